@@ -1,0 +1,1 @@
+//! Automatic differentiation for Tinsmith's tensors.

@@ -1,0 +1,1 @@
+//! Tinsmith's CPU back end.

@@ -1,0 +1,90 @@
+//! Internal: what a device must do.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+
+use half::f16;
+
+use crate::graph::Graph;
+use crate::{DType, Result};
+
+/// A back end's own handle to device memory, which returns to its pool when the last clone is dropped.
+pub type Buffer = Arc<dyn Any + Send + Sync>;
+
+/// The number of `i32` words in a fault record: site, index, limit and a spare. See [`crate::func::Func::Check`].
+pub const FAULT_WORDS: usize = 4;
+
+/// Elements on the host. Bools travel as the integers 0 and 1.
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostData {
+    F32(Vec<f32>),
+    F16(Vec<f16>),
+    I32(Vec<i32>),
+}
+
+/// A part of a buffer to bring to the host.
+pub struct Download<'a> {
+    pub buffer: &'a Buffer,
+    pub dtype: DType,
+    /// In elements; never empty.
+    pub range: Range<usize>,
+}
+
+/// What a device is.
+#[derive(Clone, Debug)]
+pub struct Description {
+    pub is_gpu: bool,
+    /// A GPU that is imitated on the CPU.
+    pub is_software: bool,
+    /// The adapter or the processor, such as `Apple M1`.
+    pub name: String,
+    /// How it is driven, such as `Metal`, `Vulkan` or `AVX2, 2 threads`.
+    pub api: String,
+    /// False if halves are kept in 32 bits, rounded as halves are.
+    pub native_f16: bool,
+}
+
+/// Counters since the device was opened.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counters {
+    /// Bytes in buffers that tensors or running plans hold.
+    pub active_bytes: usize,
+    /// Bytes kept in pools for reuse.
+    pub cached_bytes: usize,
+    /// The most that `active_bytes` has been.
+    pub peak_bytes: usize,
+    /// Dispatches on a GPU; kernels on the CPU.
+    pub dispatches: u64,
+    /// Shaders compiled.
+    pub shaders: u64,
+}
+
+/// A device. Any thread may call it, and calls take effect in the order in which they were made.
+pub trait Backend: Send + Sync {
+    fn description(&self) -> &Description;
+
+    /// Copies at least one element to the device.
+    fn upload(&self, data: HostData) -> Result<Buffer>;
+
+    /// Waits for earlier work and copies the parts to the host, in one round trip.
+    fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>>;
+
+    /// Prepares a graph to be run many times. The result holds no tensor memory between runs.
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>>;
+
+    /// Waits until all earlier work has run.
+    fn wait(&self) -> Result<()>;
+
+    fn counters(&self) -> Counters;
+}
+
+/// A compiled graph. Several threads may run it at once.
+pub trait Executable: Send + Sync {
+    /// Runs the graph, or promises to, and returns a buffer for each of [`Graph::outputs`].
+    ///
+    /// `inputs` follow [`Graph::inputs`]; one that is not held may be overwritten and returned as an output.
+    /// `fault` is an uploaded record of [`FAULT_WORDS`] integers, which the run may change.
+    /// After an error the inputs are untouched, unless the device itself is lost.
+    fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>>;
+}

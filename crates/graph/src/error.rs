@@ -1,0 +1,86 @@
+//! The one error type.
+
+use std::fmt;
+use std::panic::Location;
+
+/// The result of anything in Tinsmith that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The sort of thing that went wrong, for code that reacts to errors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Shapes or axes do not fit the operation.
+    Shape,
+    /// An element type does not fit the operation.
+    DType,
+    /// An index or a label is out of range.
+    Index,
+    /// A setting has a value that makes no sense.
+    Argument,
+    /// A gradient cannot be computed.
+    Gradient,
+    /// A device is missing, has failed, or differs between operands.
+    Device,
+    /// Something is too large for the device.
+    Memory,
+    /// A file's contents are not what they should be.
+    Data,
+    /// Reading, writing or downloading failed.
+    Io,
+}
+
+/// What failed, why, and on which line of the caller's code.
+///
+/// It prints as `matmul: [32, 784] × [128, 10]: inner sizes 784 and 128 differ (src/main.rs:14)`.
+#[derive(Clone, thiserror::Error)]
+#[error("{} ({}:{})", .0.message, .0.location.file(), .0.location.line())]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    location: &'static Location<'static>,
+}
+
+impl Error {
+    /// An error in `subject` (an operation, a layer, a file), blamed on the caller's line.
+    #[cold]
+    #[track_caller]
+    pub fn new(kind: ErrorKind, subject: impl fmt::Display, reason: impl fmt::Display) -> Self {
+        Self(Box::new(Details { kind, message: format!("{subject}: {reason}"), location: Location::caller() }))
+    }
+
+    /// The sort of error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The message without the source line, for people who did not write the program.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// Names what the failed operation was a part of, such as a layer.
+    #[must_use]
+    pub fn within(mut self, whole: impl fmt::Display) -> Self {
+        self.0.message = format!("{whole}: {}", self.0.message);
+        self
+    }
+
+    /// Blames another line, where `#[track_caller]` could not carry the user's.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn at(mut self, location: &'static Location<'static>) -> Self {
+        self.0.location = location;
+        self
+    }
+}
+
+// `main` and `unwrap` print with `Debug`, and should read as well as `Display` does.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,149 @@
+//! Internal: fused kernels, as the planner hands them to a back end.
+
+use crate::func::Func;
+use crate::graph::Arg;
+use crate::layout::{Dims, Layout, Strides, displacement};
+use crate::op::{Fixed, Product, Reducer};
+use crate::{Class, DType};
+
+/// An index into a plan's slots, which is to say a buffer.
+pub type SlotId = usize;
+/// An index into [`Program::instrs`]: the value that an earlier instruction computed.
+pub type Reg = usize;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Kernel {
+    /// Runs the program at every element. Its domain is `[[1], leading axes, [last axis]]`.
+    Map(Program),
+    /// Runs a program that reduces. Its domain is `[outer, reduced, inner]`; a *row* is one `(outer, inner)` pair.
+    ///
+    /// It may hold several reductions, and store values of each element and of each row. Where `inner` is 1, the
+    /// result of a reduction may also feed the elements of its row, and so later reductions: a softmax or a layer
+    /// norm is one kernel of several passes. See [`Instr::pass`].
+    Reduce(Program),
+    /// Runs the program on each result of the product, which it sees as [`Expr::Product`]. Its domain is
+    /// [`Product::grid`]. It never stores to a slot that it reads, and never uses the fault record.
+    Product { op: Product, a: View, b: View, program: Program },
+    /// Outputs are packed, flat and whole, are written in full, and share no slot with an input.
+    Fixed { op: Fixed, inputs: Vec<View>, outputs: Vec<View> },
+}
+
+/// An operand of a product or of a fixed kernel.
+#[derive(Clone, Debug, PartialEq)]
+pub struct View {
+    pub slot: SlotId,
+    pub dtype: DType,
+    pub layout: Layout,
+    /// An argument to add to the layout's offset, a multiple of 4.
+    pub shift: Option<Arg>,
+}
+
+/// An expression over a domain, in single-assignment form.
+///
+/// A store may go to a slot that is also loaded. Then both use the same address at each element, and the back end
+/// must finish that element's loads, in every pass, before any of its stores.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    /// Three groups of axes, none empty, whose meaning depends on the kernel. Usually each is one axis;
+    /// a group is split where some view needs that.
+    pub domain: [Dims; 3],
+    pub instrs: Vec<Instr>,
+    pub stores: Vec<Store>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Instr {
+    pub expr: Expr,
+    /// The class of the result.
+    pub class: Class,
+    /// In a reducing kernel: the value is the same along the reduced axes. Always false elsewhere.
+    pub per_row: bool,
+    /// How many passes over the row must have ended before it is known. A reduction's is its operand's plus one.
+    pub pass: usize,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    /// A run-time scalar.
+    Arg(Arg),
+    Load(Access),
+    /// The address itself, as an integer.
+    Position(Walk),
+    /// The element `index * stride` past the access's address. It is in range.
+    Gather {
+        table: Access,
+        index: Reg,
+        stride: isize,
+    },
+    /// The product's result at this element.
+    Product,
+    /// Registers past the function's arity repeat the first.
+    Apply(Func, [Reg; 3]),
+    /// The operand, folded along the reduced axes. The operand may itself be `per_row`.
+    Reduce(Reducer, Reg),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Store {
+    pub value: Reg,
+    /// Usually packed. A part of a concatenation has gaps, which other kernels fill.
+    pub to: Access,
+    /// Once for each row of a reducing kernel, rather than for each element.
+    pub per_row: bool,
+}
+
+/// A buffer as a program reads or writes it. Halves convert to and from `f32` on the way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Access {
+    pub slot: SlotId,
+    pub dtype: DType,
+    pub walk: Walk,
+}
+
+/// An address, in elements, for each point of a domain.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Walk {
+    pub offset: usize,
+    /// An argument to add to the offset, a multiple of 4.
+    pub shift: Option<Arg>,
+    /// One for each axis of the domain. An axis of size 1 has stride 0.
+    pub strides: [Strides; 3],
+}
+
+impl Walk {
+    /// The address at a row-major index within each of the domain's groups.
+    #[inline]
+    pub fn address(&self, domain: &[Dims; 3], at: [usize; 3], args: &[u32]) -> usize {
+        let moved: isize = (0..3).map(|group| displacement(at[group], &domain[group], &self.strides[group])).sum();
+        (self.offset + self.shift.map_or(0, |arg| args[arg] as usize)).wrapping_add_signed(moved)
+    }
+}
+
+impl Expr {
+    /// The registers that it reads.
+    pub fn operands(&self) -> &[Reg] {
+        match self {
+            Self::Arg(_) | Self::Load(_) | Self::Position(_) | Self::Product => &[],
+            Self::Gather { index: reg, .. } | Self::Reduce(_, reg) => std::slice::from_ref(reg),
+            Self::Apply(func, regs) => &regs[..func.arity()],
+        }
+    }
+}
+
+impl Program {
+    /// The number of points in each group of the domain.
+    pub fn sizes(&self) -> [usize; 3] {
+        self.domain.each_ref().map(|axes| axes.iter().product())
+    }
+
+    /// Whether it checks indices or commits a write, and so needs the fault record.
+    pub fn uses_fault(&self) -> bool {
+        self.instrs.iter().any(|instr| matches!(instr.expr, Expr::Apply(func, _) if func.uses_fault()))
+    }
+
+    /// Whether a reduction's result goes back to the elements, so that a row cannot be split between workers.
+    pub fn revisits_rows(&self) -> bool {
+        let late = |reg: Reg| self.instrs[reg].pass > 0;
+        self.instrs.iter().any(|instr| instr.pass > 1) || self.stores.iter().any(|s| !s.per_row && late(s.value))
+    }
+}

@@ -1,0 +1,34 @@
+//! What Tinsmith's crates agree on: element types, errors, operations, the planner and the back-end interface.
+//!
+//! [`DType`] and [`Error`] are for users, who meet them through `tinsmith-tensor`. The hidden modules only join
+//! Tinsmith's own crates and may change in any release.
+//!
+//! ```
+//! use tinsmith_graph::{DType, Error, ErrorKind};
+//!
+//! let error = Error::new(ErrorKind::DType, "sqrt", format!("needs floats, not {}", DType::Bool));
+//! assert!(error.to_string().starts_with("sqrt: needs floats, not bool ("));
+//! ```
+
+mod dtype;
+mod error;
+
+#[doc(hidden)]
+pub mod backend;
+#[doc(hidden)]
+pub mod func;
+#[doc(hidden)]
+pub mod graph;
+#[doc(hidden)]
+pub mod kernel;
+#[doc(hidden)]
+pub mod layout;
+#[doc(hidden)]
+pub mod op;
+#[doc(hidden)]
+pub mod plan;
+
+#[doc(hidden)]
+pub use dtype::Class;
+pub use dtype::DType;
+pub use error::{Error, ErrorKind, Result};

@@ -1,0 +1,80 @@
+//! Internal: the primitive operations. Everything else is composed from these in `tinsmith-tensor`.
+//!
+//! Operands have been checked before a back end sees them, and no operand or result is empty.
+//! Results are packed, row-major. Sums of halves accumulate in `f32`.
+
+use crate::func::Func;
+
+/// What a node computes.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    /// A function of each element. Every operand has the node's shape.
+    Map(Func),
+    /// `(table, index)`, both viewed in the node's shape: the element of `table` that lies `index * stride` past
+    /// the view's own address. The indices are in range.
+    Gather { stride: isize },
+    /// Folds the middle axis of its one operand, whose elements are taken in order as `[outer, extent, inner]`.
+    /// Floats or integers. `extent` is at least 2.
+    Reduce { reducer: Reducer, split: Split },
+    /// Joins its operands along an axis.
+    Concat { axis: usize },
+    /// Sums of products, which can take an elementwise expression on their way out.
+    Product(Product),
+    /// A kernel that fuses with nothing.
+    Fixed(Fixed),
+}
+
+/// How a reduction combines two values. `Max` and `Min` pass NaN on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Reducer {
+    Sum,
+    Prod,
+    Max,
+    Min,
+}
+
+/// A row-major array seen as three axes, for an operation along the middle one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Split {
+    pub outer: usize,
+    pub extent: usize,
+    pub inner: usize,
+}
+
+impl Split {
+    /// `shape` around the neighbouring axes in `axes`.
+    pub fn around(shape: &[usize], axes: std::ops::Range<usize>) -> Self {
+        let product = |sizes: &[usize]| sizes.iter().product();
+        Self { outer: product(&shape[..axes.start]), inner: product(&shape[axes.end..]), extent: product(&shape[axes]) }
+    }
+}
+
+/// Operations on two float operands of one type.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Product {
+    /// `[batch.., m, k] × [batch.., k, n]`, with the same batch shape on both sides and any strides.
+    Matmul,
+}
+
+impl Product {
+    /// The result's shape as `[batch, rows, columns]`.
+    pub fn grid(&self, result: &[usize]) -> [usize; 3] {
+        match self {
+            Self::Matmul => {
+                let Split { outer, extent, inner } = Split::around(result, result.len() - 2..result.len() - 1);
+                [outer, extent, inner]
+            }
+        }
+    }
+}
+
+/// Operations with kernels of their own. Operands are packed, from any offset, unless a variant says otherwise.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Fixed {
+    /// Running sums along the middle axis of `[outer, extent, inner]`, of floats or integers.
+    CumSum,
+    /// `(updates, indices)`, both `[outer, count, inner]`, to `[outer, rows, inner]`: zeros, plus each update at the
+    /// row that its index names, summed in an order that never varies. Updates are floats or integers.
+    /// The indices are in range and have any strides; usually only the middle one is not zero.
+    ScatterAdd { rows: usize },
+}

@@ -1,0 +1,50 @@
+//! Internal: the planner, which turns a graph into fused kernels and the buffers that they share.
+
+use crate::DType;
+use crate::graph::Graph;
+use crate::kernel::{Kernel, SlotId};
+
+/// What a back end allows.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// With this off, every node is a kernel of its own.
+    pub fuse: bool,
+    /// The most slots that one step may touch, with the fault record counted as one. At least 6.
+    pub max_bindings: usize,
+    /// The most small, independent map and reduce kernels to put side by side in one step.
+    pub max_side_by_side: usize,
+    /// The bytes that a half takes in memory: 2, or 4 where they are not supported.
+    pub half_bytes: usize,
+}
+
+impl Options {
+    pub fn bytes(&self, dtype: DType, elements: usize) -> usize {
+        elements * if dtype == DType::F16 { self.half_bytes } else { 4 }
+    }
+}
+
+/// Steps to run in order, over a set of buffers that is fixed for the whole run.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The bytes that each slot needs. The first `inputs` slots are the run's inputs, in order; the back end
+    /// allocates the rest, with any contents. A slot may hold different types in different steps, but not in one.
+    pub slots: Vec<usize>,
+    pub inputs: usize,
+    pub steps: Vec<Step>,
+    /// The slot of each of [`Graph::outputs`], all different. One may be an input that was taken over.
+    pub outputs: Vec<SlotId>,
+}
+
+/// Kernels that may run at the same time: none writes an element that another reads or writes.
+/// Where there are several, all are maps or reductions.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub kernels: Vec<Kernel>,
+}
+
+impl Plan {
+    pub fn new(graph: &Graph, options: &Options) -> Self {
+        let _ = (graph, options);
+        Self { slots: Vec::new(), inputs: 0, steps: Vec::new(), outputs: Vec::new() }
+    }
+}

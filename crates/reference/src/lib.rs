@@ -1,0 +1,1 @@
+//! Tinsmith's reference back end: every operation, naively, in f64.

@@ -1,0 +1,1 @@
+//! Tensors for Tinsmith: eager code, planned execution.

@@ -1,0 +1,3 @@
+//! Verification and benchmarks.
+
+fn main() {}
