@@ -1,1 +1,75 @@
-//! Tinsmith's WGSL shaders.
+//! Tinsmith's WGSL shaders, as templates that `tinsmith-wgpu` fills in.
+//!
+//! A template marks each hole as `{{name}}`. Sizes and strides arrive as fields of `params`, so a hole for one
+//! holds a name and not a number, and one shader serves many shapes.
+//!
+//! ```
+//! let source = tinsmith_shaders::fill("let n = {{count}};", &[("count", &"params.w2")]);
+//! assert_eq!(source, "let n = params.w2;");
+//! ```
+
+use std::fmt::{Display, Write};
+
+macro_rules! templates {
+    ($($name:ident = $file:literal;)*) => {$(
+        #[doc = concat!("Internal: the text of `", $file, "`.")]
+        #[doc(hidden)]
+        pub const $name: &str = include_str!(concat!("../", $file));
+    )*};
+}
+
+templates! {
+    CHECK = "check.wgsl";
+    CUMSUM = "cumsum.wgsl";
+    FOLD = "fold.wgsl";
+    FRAME = "frame.wgsl";
+    FUNCTIONS = "functions.wgsl";
+    MAP = "map.wgsl";
+    MATMUL = "matmul.wgsl";
+    MATMUL_OPERAND = "matmul_operand.wgsl";
+    MATMUL_SLICES = "matmul_slices.wgsl";
+    POISON_CHECK = "poison_check.wgsl";
+    POISON_FILL = "poison_fill.wgsl";
+    REDUCE = "reduce.wgsl";
+    SCATTER_ELEMENTS = "scatter_elements.wgsl";
+    SCATTER_ROWS = "scatter_rows.wgsl";
+    TICK = "tick.wgsl";
+}
+
+/// Replaces each `{{name}}` in `template` by its value. A value of several lines keeps the hole's indentation.
+///
+/// A hole with no value stays as it is, which the shader compiler then reports.
+pub fn fill(template: &str, values: &[(&str, &dyn Display)]) -> String {
+    let mut out = String::with_capacity(template.len() * 2);
+    let mut rest = template;
+    while let Some((before, after)) = rest.split_once("{{")
+        && let Some((name, after)) = after.split_once("}}")
+    {
+        out.push_str(before);
+        match values.iter().find(|(key, _)| *key == name) {
+            Some((_, value)) => {
+                let line = &out[out.rfind('\n').map_or(0, |at| at + 1)..];
+                let new_line = format!("\n{}", &line[..line.len() - line.trim_start().len()]);
+                out.push_str(&value.to_string().trim_end().replace('\n', &new_line));
+            }
+            None => _ = write!(out, "{{{{{name}}}}}"),
+        }
+        rest = after;
+    }
+    out + rest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fill;
+
+    #[test]
+    fn lines_keep_the_indentation_of_their_hole() {
+        assert_eq!(fill("{\n    {{body}}\n}", &[("body", &"a;\nb;\n")]), "{\n    a;\n    b;\n}");
+    }
+
+    #[test]
+    fn a_hole_with_no_value_is_left_for_the_compiler_to_report() {
+        assert_eq!(fill("{{a}} {{b}} {{a}}", &[("a", &1)]), "1 {{b}} 1");
+    }
+}

@@ -1,1 +1,29 @@
 //! Tinsmith's GPU back end: Metal, Vulkan and DX12 through wgpu.
+//!
+//! Most programs reach it through `Device::gpu()` in `tinsmith-tensor`.
+//!
+//! ```
+//! use tinsmith_graph::backend::Backend;
+//! use tinsmith_wgpu::{Gpu, GpuOptions};
+//!
+//! match Gpu::open(&GpuOptions::default().allow_software(true)) {
+//!     Ok(gpu) => println!("{} through {}", gpu.description().name, gpu.description().api),
+//!     Err(error) => assert!(error.message().contains("install")),
+//! }
+//! ```
+
+mod adapter;
+mod bind_groups;
+mod gpu;
+mod lower;
+mod options;
+mod pipelines;
+mod pool;
+mod stream;
+mod tuning;
+mod worker;
+
+pub use gpu::Gpu;
+pub use options::{GpuOptions, Profile};
+#[doc(hidden)]
+pub use tuning::Tile;

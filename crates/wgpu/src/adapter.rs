@@ -1,0 +1,146 @@
+//! Chooses an adapter and opens it.
+
+use std::fmt::Display;
+use std::sync::{Arc, OnceLock};
+
+use tinsmith_graph::backend::Description;
+use tinsmith_graph::plan::Options;
+use tinsmith_graph::{Error, ErrorKind, Result};
+use wgpu::{DeviceType, Features, Limits};
+
+use crate::lower::Target;
+use crate::{GpuOptions, Profile, tuning};
+
+const WHAT_TO_INSTALL: &str = "On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver: \
+    NVIDIA's own, or mesa-vulkan-drivers for AMD, Intel and the software adapter. On Windows, update the graphics \
+    driver. On macOS nothing is needed, but a virtual machine may have no GPU";
+
+/// Older lavapipe silently ends a thread's loops after 65,535 iterations in all. This leaves room for inner loops.
+const SOFTWARE_ITERATIONS: usize = 16384;
+
+pub(crate) fn device_error(reason: impl Display) -> Error {
+    Error::new(ErrorKind::Device, "GPU", reason)
+}
+
+/// The first thing that went wrong on the device. After it, nothing there can be trusted.
+#[derive(Clone, Default)]
+pub(crate) struct Health(Arc<OnceLock<Error>>);
+
+impl Health {
+    /// Records a failure, and returns the first.
+    pub fn fail(&self, error: Error) -> Error {
+        self.0.get_or_init(|| error).clone()
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+}
+
+pub(crate) struct Opened {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub health: Health,
+    pub description: Description,
+    pub target: Target,
+}
+
+pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
+    let adapter = choose(options.allow_software)?;
+    let info = adapter.get_info();
+    let is_software = info.device_type == DeviceType::Cpu;
+    let wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
+    let (features, limits) = match options.profile {
+        Profile::Native => (wanted, adapter.limits()),
+        Profile::M1 => (wanted, within_m1(adapter.limits())),
+        Profile::Baseline => (Features::empty(), Limits::default()),
+    };
+    let tuning = match info.device_type {
+        _ if options.profile == Profile::M1 => &tuning::APPLE,
+        DeviceType::Cpu => &tuning::SOFTWARE,
+        DeviceType::IntegratedGpu => &tuning::APPLE,
+        _ => &tuning::DISCRETE,
+    };
+    let descriptor = wgpu::DeviceDescriptor {
+        label: Some("tinsmith"),
+        required_features: features,
+        required_limits: limits.clone(),
+        memory_hints: wgpu::MemoryHints::MemoryUsage,
+        ..Default::default()
+    };
+    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+        .map_err(|error| device_error(format!("{} could not be opened: {error}", info.name)))?;
+
+    let health = Health::default();
+    let (on_error, on_loss) = (health.clone(), health.clone());
+    device.on_uncaptured_error(Arc::new(move |error| _ = on_error.fail(device_error(error))));
+    device
+        .set_device_lost_callback(move |_, why| _ = on_loss.fail(device_error(format!("the device was lost: {why}"))));
+
+    let native_f16 = features.contains(Features::SHADER_F16);
+    // On Metal the uniform buffer of parameters takes one of the same places.
+    let bindings = limits
+        .max_storage_buffers_per_shader_stage
+        .min(limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1));
+    let target = Target {
+        tuning,
+        planner: Options {
+            fuse: options.fuse,
+            // One is kept for a scratch buffer.
+            max_bindings: (bindings as usize).min(tuning.max_bindings).saturating_sub(1).max(6),
+            max_side_by_side: 16,
+            half_bytes: if native_f16 { 2 } else { 4 },
+        },
+        immediate_bytes: if features.contains(Features::IMMEDIATES) { limits.max_immediate_size as usize } else { 0 },
+        workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+        max_groups: limits.max_compute_workgroups_per_dimension as usize,
+        max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
+        forced_tile: None,
+        plant_fault: options.plant_fault,
+    };
+    let api = match info.backend {
+        wgpu::Backend::Dx12 => "DX12".to_owned(),
+        backend => format!("{backend:?}"),
+    };
+    let description = Description { is_gpu: true, is_software, name: info.name, api, native_f16 };
+    Ok(Opened { device, queue, health, description, target })
+}
+
+fn choose(allow_software: bool) -> Result<wgpu::Adapter> {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends: wgpu::Backends::PRIMARY,
+        flags: wgpu::InstanceFlags::empty(),
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let rank = |adapter: &wgpu::Adapter| match adapter.get_info().device_type {
+        DeviceType::DiscreteGpu => 0,
+        DeviceType::IntegratedGpu => 1,
+        DeviceType::VirtualGpu | DeviceType::Other => 2,
+        DeviceType::Cpu => 3,
+    };
+    let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    let Some(adapter) = adapters.into_iter().min_by_key(rank) else {
+        return Err(device_error(format!("no adapter was found. {WHAT_TO_INSTALL}")));
+    };
+    let info = adapter.get_info();
+    if info.device_type == DeviceType::Cpu && !allow_software {
+        return Err(device_error(format!("the only adapter, {}, runs on the CPU. {WHAT_TO_INSTALL}", info.name)));
+    }
+    Ok(adapter)
+}
+
+fn within_m1(limits: Limits) -> Limits {
+    Limits {
+        max_storage_buffers_per_shader_stage: limits.max_storage_buffers_per_shader_stage.min(29),
+        max_buffers_and_acceleration_structures_per_shader_stage: limits
+            .max_buffers_and_acceleration_structures_per_shader_stage
+            .min(29),
+        max_compute_workgroup_storage_size: limits.max_compute_workgroup_storage_size.min(32 << 10),
+        max_compute_invocations_per_workgroup: limits.max_compute_invocations_per_workgroup.min(1024),
+        max_compute_workgroups_per_dimension: limits.max_compute_workgroups_per_dimension.min(65535),
+        max_immediate_size: limits.max_immediate_size.min(256),
+        min_storage_buffer_offset_alignment: limits.min_storage_buffer_offset_alignment.max(32),
+        min_uniform_buffer_offset_alignment: limits.min_uniform_buffer_offset_alignment.max(256),
+        ..limits
+    }
+}

@@ -1,0 +1,241 @@
+//! The back end as its callers see it: calls become jobs for the device's thread.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::sync_channel;
+
+use half::f16;
+use parking_lot::Mutex;
+use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
+use tinsmith_graph::graph::Graph;
+use tinsmith_graph::kernel::SlotId;
+use tinsmith_graph::plan::Plan;
+use tinsmith_graph::{DType, Result};
+
+use crate::adapter::{self, Health, device_error};
+use crate::lower::{Lowered, Target};
+use crate::pipelines::{Pipelines, Ready};
+use crate::pool::{Lease, Pool, Region};
+use crate::stream::Stream;
+use crate::worker::{Job, Part, Worker};
+use crate::{GpuOptions, Tile};
+
+/// The least padding after a buffer when it is poisoned.
+const POISONED_BYTES: usize = 256;
+
+/// An open GPU.
+pub struct Gpu {
+    description: Description,
+    target: Mutex<Target>,
+    pipelines: Pipelines,
+    shared: Arc<Shared>,
+}
+
+/// What compiled graphs need as well.
+struct Shared {
+    worker: Worker,
+    pool: Arc<Pool>,
+    health: Health,
+    dispatches: AtomicU64,
+}
+
+impl Gpu {
+    /// Opens the best adapter: a discrete GPU, else an integrated one, else a software one if that is allowed.
+    ///
+    /// With none, the error says what to install.
+    pub fn open(options: &GpuOptions) -> Result<Self> {
+        let opened = adapter::open(options)?;
+        let pipelines = Pipelines::new(&opened.device, options.keep_shaders);
+        let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }));
+        let stream = Stream::new(&opened, &pipelines, &pool, options.poison)?;
+        opened.health.check()?;
+        let worker = Worker::start(stream, opened.health.clone())?;
+        let shared = Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0) });
+        Ok(Self { description: opened.description, target: Mutex::new(opened.target), pipelines, shared })
+    }
+
+    /// Internal: the name and the WGSL of each cached shader; with `keep_shaders`, of all that were ever compiled.
+    #[doc(hidden)]
+    pub fn shaders(&self) -> Vec<(String, String)> {
+        self.pipelines.sources()
+    }
+
+    /// Internal: throws the next submission away, as a watchdog would. Reads fail from then on.
+    #[doc(hidden)]
+    pub fn lose_next_submission(&self) {
+        self.shared.worker.send(Job::LoseSubmission);
+    }
+
+    /// Internal: makes graphs that are compiled from now on use one tile for every product, to test or time it.
+    #[doc(hidden)]
+    pub fn force_tile(&self, tile: Option<Tile>) {
+        self.target.lock().forced_tile = tile;
+    }
+
+    /// The number of elements of `dtype` in a 32-bit word.
+    fn per_word(&self, dtype: DType) -> usize {
+        if dtype == DType::F16 && self.description.native_f16 { 2 } else { 1 }
+    }
+}
+
+impl Shared {
+    fn take(&self, bytes: usize) -> Result<Region> {
+        if let Some(region) = self.pool.reuse(bytes) {
+            return Ok(region);
+        }
+        let old = self.pool.make_room(bytes);
+        if !old.is_empty() {
+            self.worker.send(Job::Free(old));
+        }
+        self.pool.allocate(bytes).or_else(|_| {
+            self.worker.send(Job::Free(self.pool.drain()));
+            self.read(Vec::new())?;
+            self.pool.allocate(bytes)
+        })
+    }
+
+    fn lease(&self, region: Region) -> Buffer {
+        Arc::new(Lease { region, pool: self.pool.clone() })
+    }
+
+    fn region<'b>(&self, buffer: &'b Buffer) -> Result<&'b Region> {
+        match buffer.downcast_ref::<Lease>() {
+            Some(lease) if Arc::ptr_eq(&lease.pool, &self.pool) => Ok(&lease.region),
+            _ => Err(device_error("a buffer belongs to another device")),
+        }
+    }
+
+    fn read(&self, parts: Vec<Part>) -> Result<Vec<Vec<u32>>> {
+        let (reply, answer) = sync_channel(1);
+        self.worker.send(Job::Read(parts, reply));
+        answer.recv().map_err(|_| device_error("its thread has stopped"))?
+    }
+}
+
+impl Backend for Gpu {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn upload(&self, data: HostData) -> Result<Buffer> {
+        self.shared.health.check()?;
+        let data = match data {
+            HostData::F16(values) if !self.description.native_f16 => {
+                HostData::F32(values.into_iter().map(f16::to_f32).collect())
+            }
+            data => data,
+        };
+        let bytes = match &data {
+            HostData::F32(values) => size_of_val(&values[..]),
+            HostData::F16(values) => size_of_val(&values[..]),
+            HostData::I32(values) => size_of_val(&values[..]),
+        };
+        self.shared.pool.check_size(bytes)?;
+        let region = self.shared.take(bytes)?;
+        self.shared.worker.send(Job::Upload(region.clone(), data));
+        Ok(self.shared.lease(region))
+    }
+
+    fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
+        let words = parts.iter().map(|Download { buffer, dtype, range }| {
+            let (region, per_word) = (self.shared.region(buffer)?, self.per_word(*dtype));
+            if range.end * (4 / per_word) > region.bytes {
+                return Err(device_error(format!("elements {range:?} lie outside a buffer of {} bytes", region.bytes)));
+            }
+            Ok((region.block.clone(), range.start / per_word..range.end.div_ceil(per_word)))
+        });
+        let words = self.shared.read(words.collect::<Result<_>>()?)?;
+        let convert = |(part, words): (&Download<'_>, Vec<u32>)| match part.dtype {
+            DType::F16 if self.description.native_f16 => {
+                HostData::F16(bytemuck::cast_slice(&words)[part.range.start % 2..][..part.range.len()].to_vec())
+            }
+            DType::F16 => HostData::F16(words.into_iter().map(|word| f16::from_f32(f32::from_bits(word))).collect()),
+            DType::F32 => HostData::F32(bytemuck::cast_vec(words)),
+            _ => HostData::I32(bytemuck::cast_vec(words)),
+        };
+        Ok(parts.iter().zip(words).map(convert).collect())
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>> {
+        self.shared.health.check()?;
+        let target = self.target.lock().clone();
+        let plan = Plan::new(graph, &target.planner);
+        let Lowered { scratch, launches, .. } = Lowered::new(&plan, &target);
+        plan.slots.iter().chain(&scratch).try_for_each(|&bytes| self.shared.pool.check_size(bytes))?;
+        let launches: Arc<[Ready]> = self.pipelines.prepare(launches)?.into();
+        let patches = launches.iter().flat_map(|ready| &ready.launch.patches);
+        Ok(Box::new(Compiled {
+            shared: self.shared.clone(),
+            args: patches.map(|&(_, arg)| arg + 1).max().unwrap_or(0),
+            dispatches: launches.iter().map(|ready| ready.launch.dispatches().len() as u64).sum(),
+            launches,
+            temporaries: (plan.inputs..plan.slots.len())
+                .filter(|slot| !plan.outputs.contains(slot))
+                .chain((1..=scratch.len()).map(|index| plan.slots.len() + index))
+                .collect(),
+            fault: plan.slots.len(),
+            slots: [&plan.slots[..], &[0], &scratch].concat(),
+            inputs: plan.inputs,
+            outputs: plan.outputs,
+        }))
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.shared.read(Vec::new()).map(drop)
+    }
+
+    fn counters(&self) -> Counters {
+        let dispatches = self.shared.dispatches.load(Ordering::Relaxed);
+        Counters { dispatches, shaders: self.pipelines.compiled(), ..self.shared.pool.counters() }
+    }
+}
+
+struct Compiled {
+    shared: Arc<Shared>,
+    launches: Arc<[Ready]>,
+    /// The bytes of the plan's slots, the fault record and the scratch buffers.
+    slots: Vec<usize>,
+    inputs: usize,
+    fault: SlotId,
+    outputs: Vec<SlotId>,
+    /// The slots that go back to the pool after a run.
+    temporaries: Vec<SlotId>,
+    args: usize,
+    dispatches: u64,
+}
+
+impl Executable for Compiled {
+    fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>> {
+        let shared = &*self.shared;
+        shared.health.check()?;
+        let mut regions = Vec::with_capacity(self.slots.len());
+        for input in inputs {
+            regions.push(shared.region(input)?.clone());
+        }
+        // Shaders do not check their addresses, so a buffer that is too small must not reach them.
+        let fits = regions.iter().zip(&self.slots).all(|(region, &bytes)| region.bytes >= bytes);
+        if inputs.len() != self.inputs || args.len() < self.args || !fits {
+            return Err(device_error("a run's inputs do not match its graph"));
+        }
+        let record = shared.region(fault)?;
+        for (slot, &bytes) in self.slots.iter().enumerate().skip(self.inputs) {
+            match if slot == self.fault { Ok(record.clone()) } else { shared.take(bytes) } {
+                Ok(region) => regions.push(region),
+                Err(error) => {
+                    let taken = (self.inputs..slot).filter(|&slot| slot != self.fault);
+                    shared.pool.give_back(taken.map(|slot| regions[slot].block.clone()));
+                    return Err(error);
+                }
+            }
+        }
+
+        let output = |&slot: &SlotId| inputs.get(slot).cloned().unwrap_or_else(|| shared.lease(regions[slot].clone()));
+        let outputs = self.outputs.iter().map(output).collect();
+        let temporaries: Vec<_> = self.temporaries.iter().map(|&slot| regions[slot].block.clone()).collect();
+        let (launches, args) = (self.launches.clone(), args[..self.args].to_vec());
+        shared.worker.send(Job::Run { launches, regions, inputs: self.inputs, fault: self.fault, args });
+        shared.pool.give_back(temporaries);
+        shared.dispatches.fetch_add(self.dispatches, Ordering::Relaxed);
+        Ok(outputs)
+    }
+}

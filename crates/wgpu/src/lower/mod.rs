@@ -1,0 +1,148 @@
+//! Turns a plan into dispatches: WGSL, the buffers to bind and the parameters to pass. Nothing here needs a device.
+
+mod address;
+mod cumsum;
+mod expr;
+mod map;
+mod matmul;
+mod product;
+mod reduce;
+mod scatter;
+pub(crate) mod service;
+mod shader;
+
+use std::ops::Range;
+
+use tinsmith_graph::graph::Arg;
+use tinsmith_graph::kernel::{Kernel, SlotId};
+use tinsmith_graph::op::{Fixed, Product};
+use tinsmith_graph::plan::{Options, Plan, Step};
+
+use crate::tuning::{Tile, Tuning};
+use shader::Shader;
+
+/// The workgroup size of every kernel but the products. All adapters allow it.
+const THREADS: usize = 256;
+
+/// What shaders are written for.
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub tuning: &'static Tuning,
+    pub planner: Options,
+    pub immediate_bytes: usize,
+    pub workgroup_bytes: usize,
+    /// The most workgroups in a dispatch.
+    pub max_groups: usize,
+    /// The most times that a thread may go round its main loops, if the driver has a limit.
+    pub max_iterations: Option<usize>,
+    pub forced_tile: Option<Tile>,
+    pub plant_fault: bool,
+}
+
+impl Target {
+    pub fn native_f16(&self) -> bool {
+        self.planner.half_bytes == 2
+    }
+
+    /// How many copies of its body a loop needs so that `iterations` stay within what the driver runs.
+    fn unrolling(&self, iterations: usize) -> usize {
+        self.max_iterations.map_or(1, |most| iterations.div_ceil(most).next_power_of_two())
+    }
+}
+
+/// All that a pipeline is made from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Source {
+    /// The kernels and their variants.
+    pub name: String,
+    pub wgsl: String,
+    /// For each binding, whether it is written.
+    pub writes: Vec<bool>,
+    /// 0 if the parameters are in a uniform buffer.
+    pub immediate_bytes: usize,
+}
+
+/// How to run a shader once.
+#[derive(Clone, Debug)]
+pub(crate) struct Launch {
+    /// The buffer for each binding.
+    pub slots: Vec<SlotId>,
+    /// The parameters. The first is for the dispatch's first workgroup.
+    pub words: Vec<u32>,
+    /// Words to which a run adds one of its arguments.
+    pub patches: Vec<(usize, Arg)>,
+    groups: usize,
+    groups_at_once: usize,
+    /// A rough cost for each workgroup, in floating-point operations.
+    pub group_work: usize,
+}
+
+impl Launch {
+    /// The workgroups of each dispatch. There are several where one would be too wide or run too long.
+    pub fn dispatches(&self) -> impl ExactSizeIterator<Item = Range<usize>> + '_ {
+        (0..self.groups).step_by(self.groups_at_once).map(|first| first..self.groups.min(first + self.groups_at_once))
+    }
+}
+
+/// A plan in the course of being lowered. Its slots are followed by the fault record and then by scratch buffers.
+pub(crate) struct Lowered<'a> {
+    target: &'a Target,
+    fault: SlotId,
+    /// The bytes of each scratch buffer. They hold nothing from one step to the next.
+    pub scratch: Vec<usize>,
+    scratch_in_use: usize,
+    pub launches: Vec<(Source, Launch)>,
+}
+
+impl<'a> Lowered<'a> {
+    pub fn new(plan: &Plan, target: &'a Target) -> Self {
+        let mut lowered =
+            Self { target, fault: plan.slots.len(), scratch: Vec::new(), scratch_in_use: 0, launches: Vec::new() };
+        plan.steps.iter().for_each(|step| lowered.step(step));
+        lowered
+    }
+
+    fn step(&mut self, step: &Step) {
+        self.scratch_in_use = 0;
+        let mut shader = self.shader();
+        let mut splits = reduce::Splits::new(self.shader());
+        for kernel in &step.kernels {
+            match kernel {
+                Kernel::Map(program) => map::lower(&mut shader, program),
+                Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
+                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(&mut shader, a, b, program),
+                Kernel::Fixed { op: Fixed::CumSum, inputs, outputs } => cumsum::lower(self, &inputs[0], &outputs[0]),
+                Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs } => {
+                    scatter::lower(self, &inputs[0], &inputs[1], &outputs[0], *rows);
+                }
+            }
+        }
+        self.push(shader);
+        self.push(splits.finals);
+    }
+
+    fn shader(&self) -> Shader<'a> {
+        Shader::new(self.target, self.fault)
+    }
+
+    /// Runs `shader` after those pushed before it.
+    fn push(&mut self, shader: Shader<'_>) {
+        self.launches.extend(shader.finish());
+    }
+
+    /// A buffer of 32-bit words for the rest of this step.
+    fn scratch(&mut self, words: usize) -> SlotId {
+        if self.scratch_in_use == self.scratch.len() {
+            self.scratch.push(0);
+        }
+        self.scratch_in_use += 1;
+        let slot = self.fault + self.scratch_in_use;
+        self.grow_scratch(slot, words);
+        slot
+    }
+
+    fn grow_scratch(&mut self, slot: SlotId, words: usize) {
+        let bytes = &mut self.scratch[slot - self.fault - 1];
+        *bytes = (4 * words).max(*bytes);
+    }
+}

@@ -1,0 +1,275 @@
+//! Gathers the kernels of one dispatch, with their buffers and parameters, into a shader.
+
+use std::fmt::{Display, Write};
+
+use rustc_hash::FxHashMap;
+use tinsmith_graph::graph::Arg;
+use tinsmith_graph::kernel::SlotId;
+use tinsmith_graph::{Class, DType};
+use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
+
+use super::address::Memo;
+use super::{Launch, Source, THREADS, Target};
+
+/// The parameters that `frame.wgsl` declares itself.
+const FRAME_WORDS: [u32; 2] = [0, f32::INFINITY.to_bits()];
+
+/// What moving one element costs, in floating-point operations.
+pub(super) const ACCESS_WORK: usize = 128;
+
+/// The WGSL type of a register.
+pub(super) fn scalar_type(class: Class) -> &'static str {
+    if class == Class::Float { "f32" } else { "i32" }
+}
+
+struct Binding {
+    slot: SlotId,
+    dtype: DType,
+    /// Indexed by `[stores][four at a time]`.
+    used: [[bool; 2]; 2],
+    atomic: bool,
+}
+
+pub(super) struct Shader<'a> {
+    pub target: &'a Target,
+    pub threads: usize,
+    /// Addresses that the current kernel has already asked for.
+    pub memo: Memo,
+    /// Words of `partials`, the workgroup memory that the kernels share, for each thread.
+    pub partial_words: usize,
+    fault: SlotId,
+    bindings: Vec<Binding>,
+    words: Vec<u32>,
+    patches: Vec<(usize, Arg)>,
+    args: FxHashMap<Arg, String>,
+    /// Each kernel's variant and number of workgroups.
+    kernels: Vec<(String, usize)>,
+    text: String,
+    work: usize,
+    reads_fault: bool,
+}
+
+impl<'a> Shader<'a> {
+    pub fn new(target: &'a Target, fault: SlotId) -> Self {
+        Self {
+            target,
+            threads: THREADS,
+            memo: Memo::default(),
+            partial_words: 0,
+            fault,
+            bindings: Vec::new(),
+            words: FRAME_WORDS.to_vec(),
+            patches: Vec::new(),
+            args: FxHashMap::default(),
+            kernels: Vec::new(),
+            text: String::new(),
+            work: 0,
+            reads_fault: false,
+        }
+    }
+
+    /// A `u32` that is passed with the dispatch, and so is no part of the shader.
+    pub fn param(&mut self, value: usize) -> String {
+        self.words.push(value as u32);
+        format!("params.w{}", self.words.len() - 1)
+    }
+
+    /// A size or a stride: 0 and 1 go into the shader, and the rest are parameters. Addresses wrap, so a negative
+    /// stride works as a `u32`.
+    pub fn factor(&mut self, value: isize) -> String {
+        if matches!(value, 0 | 1) { format!("{value}u") } else { self.param(value as usize) }
+    }
+
+    /// `base` plus one of the run's arguments, as a `u32`.
+    pub fn param_plus_arg(&mut self, base: usize, arg: Arg) -> String {
+        if base == 0
+            && let Some(name) = self.args.get(&arg)
+        {
+            return name.clone();
+        }
+        self.patches.push((self.words.len(), arg));
+        let name = self.param(base);
+        if base == 0 {
+            self.args.insert(arg, name.clone());
+        }
+        name
+    }
+
+    fn bind(&mut self, slot: SlotId, dtype: DType) -> usize {
+        self.bindings.iter().position(|binding| binding.slot == slot).unwrap_or_else(|| {
+            self.bindings.push(Binding { slot, dtype, used: Default::default(), atomic: false });
+            self.bindings.len() - 1
+        })
+    }
+
+    fn access(&mut self, slot: SlotId, dtype: DType, stores: bool, four: bool) -> usize {
+        let index = self.bind(slot, dtype);
+        self.bindings[index].used[usize::from(stores)][usize::from(four)] = true;
+        index
+    }
+
+    /// An expression for one element, as an `f32` or an `i32`.
+    pub fn load(&mut self, slot: SlotId, dtype: DType, address: &str) -> String {
+        format!("load{}({address})", self.access(slot, dtype, false, false))
+    }
+
+    /// An expression for four elements, from an address that is a multiple of 4.
+    pub fn load4(&mut self, slot: SlotId, dtype: DType, address: &str) -> String {
+        format!("load{}x4({address})", self.access(slot, dtype, false, true))
+    }
+
+    /// A statement that stores one element.
+    pub fn store(&mut self, slot: SlotId, dtype: DType, address: &str, value: &str) -> String {
+        format!("store{}({address}, {value});\n", self.access(slot, dtype, true, false))
+    }
+
+    /// A statement that stores four elements, at an address that is a multiple of 4.
+    pub fn store4(&mut self, slot: SlotId, dtype: DType, address: &str, value: &str) -> String {
+        format!("store{}x4({address}, {value});\n", self.access(slot, dtype, true, true))
+    }
+
+    /// The name of a buffer as a writable `array<i32>`.
+    pub fn raw_words(&mut self, slot: SlotId) -> String {
+        format!("buffer{}", self.access(slot, DType::I32, true, false))
+    }
+
+    /// Declares `check(index, limit, site)`.
+    pub fn declare_check(&mut self) {
+        let index = self.bind(self.fault, DType::I32);
+        self.bindings[index].atomic = true;
+    }
+
+    /// Declares `faulted()`.
+    pub fn declare_faulted(&mut self) {
+        self.bind(self.fault, DType::I32);
+        self.reads_fault = true;
+    }
+
+    /// Adds a kernel, whose template defines `fn {{name}}(group: u32, thread: u32)`.
+    /// `work` is its rough cost in floating-point operations.
+    pub fn kernel(
+        &mut self,
+        variant: &str,
+        groups: usize,
+        work: usize,
+        template: &str,
+        holes: &[(&str, &dyn Display)],
+    ) {
+        let name = format!("kernel{}", self.kernels.len());
+        self.text += &fill(template, &[holes, &[("name", &name)]].concat());
+        self.kernels.push((variant.to_owned(), groups));
+        self.work = self.work.saturating_add(work);
+        self.memo = Memo::default();
+    }
+
+    /// `None` if it has no kernel.
+    pub fn finish(mut self) -> Option<(Source, Launch)> {
+        let kernels = std::mem::take(&mut self.kernels);
+        let last = kernels.len().checked_sub(1)?;
+        let (mut calls, mut start, mut groups) = (String::new(), "0u".to_owned(), 0);
+        for (index, (_, count)) in kernels.iter().enumerate() {
+            groups += count;
+            let call = format!("kernel{index}(group - {start}, thread);");
+            if index < last {
+                start = self.param(groups);
+                _ = write!(calls, "if (group < {start}) {{\n    {call}\n}} else ");
+            } else {
+                _ = write!(calls, "{{\n    {call}\n}}");
+            }
+        }
+
+        let immediate = 4 * self.words.len() <= self.target.immediate_bytes;
+        let fields: String = (FRAME_WORDS.len()..self.words.len()).map(|word| format!("w{word}: u32,\n")).collect();
+        let mut buffers: String = (0..self.bindings.len()).map(|index| self.declare(index)).collect();
+        if self.partial_words > 0 {
+            _ = writeln!(buffers, "var<workgroup> partials: array<u32, {}u * THREADS>;", self.partial_words);
+        }
+        let halves = self.target.native_f16() && self.bindings.iter().any(|binding| binding.dtype == DType::F16);
+        let wgsl = fill(
+            FRAME,
+            &[
+                ("enables", &if halves { "enable f16;" } else { "" }),
+                ("fields", &fields),
+                ("params", &if immediate { "var<immediate>" } else { "@group(1) @binding(0) var<uniform>" }),
+                ("threads", &self.threads),
+                ("buffers", &buffers),
+                ("functions", &FUNCTIONS),
+                ("kernels", &self.text),
+                ("calls", &calls),
+            ],
+        );
+        let source = Source {
+            name: kernels.iter().map(|(variant, _)| variant.as_str()).collect::<Vec<_>>().join(" + "),
+            wgsl,
+            writes: self.bindings.iter().map(Binding::is_written).collect(),
+            immediate_bytes: if immediate { 4 * self.words.len() } else { 0 },
+        };
+        let tuning = self.target.tuning;
+        let group_work = self.work.div_ceil(groups).max(1);
+        let launch = Launch {
+            slots: self.bindings.iter().map(|binding| binding.slot).collect(),
+            words: self.words,
+            patches: self.patches,
+            groups,
+            groups_at_once: (tuning.submission_work / group_work).max(4 * tuning.cores).min(self.target.max_groups),
+            group_work,
+        };
+        Some((source, launch))
+    }
+
+    /// A binding and the functions that reach it.
+    fn declare(&self, index: usize) -> String {
+        let binding = &self.bindings[index];
+        let [[load, load4], [store, store4]] = binding.used;
+        let register = scalar_type(binding.dtype.class());
+        let half = binding.dtype == DType::F16;
+        let stored = if half && self.target.native_f16() { "f16" } else { register };
+        // On Metal, threads that write parts of one vector may undo each other's work.
+        let vectors = (load4 || store4) && !store;
+        let element = match (binding.atomic, vectors) {
+            (true, _) => "atomic<i32>".to_owned(),
+            (_, true) => format!("vec4<{stored}>"),
+            _ => stored.to_owned(),
+        };
+        let buffer = format!("buffer{index}");
+        let mode = if binding.is_written() { "read_write" } else { "read" };
+        let mut out = format!("@group(0) @binding({index}) var<storage, {mode}> {buffer}: array<{element}>;\n");
+
+        let narrow = |value: &str| if half { format!("{stored}(round_to_half({value}))") } else { value.to_owned() };
+        let lanes = ["value.x", "value.y", "value.z", "value.w"].map(narrow);
+        if load {
+            let place = if vectors { "[at / 4u][at % 4u]" } else { "[at]" };
+            _ = writeln!(out, "fn load{index}(at: u32) -> {register} {{ return {register}({buffer}{place}); }}");
+        }
+        if load4 {
+            let each = [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u]")).join(", ");
+            let value = if vectors { format!("{buffer}[at / 4u]") } else { format!("vec4({each})") };
+            _ = writeln!(out, "fn load{index}x4(at: u32) -> vec4<{register}> {{ return vec4<{register}>({value}); }}");
+        }
+        if store {
+            _ = writeln!(out, "fn store{index}(at: u32, value: {register}) {{ {buffer}[at] = {}; }}", narrow("value"));
+        }
+        if store4 {
+            let body = if vectors {
+                format!("{buffer}[at / 4u] = vec4({});", lanes.join(", "))
+            } else {
+                [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u] = {};", lanes[lane])).join(" ")
+            };
+            _ = writeln!(out, "fn store{index}x4(at: u32, value: vec4<{register}>) {{ {body} }}");
+        }
+        if binding.atomic {
+            out += &fill(CHECK, &[("record", &buffer)]);
+        }
+        if binding.slot == self.fault && self.reads_fault {
+            let site = if binding.atomic { format!("atomicLoad(&{buffer}[0])") } else { format!("{buffer}[0]") };
+            _ = writeln!(out, "fn faulted() -> bool {{ return {site} != 0; }}");
+        }
+        out
+    }
+}
+
+impl Binding {
+    fn is_written(&self) -> bool {
+        self.atomic || self.used[1] != [false; 2]
+    }
+}

@@ -1,0 +1,80 @@
+//! How to open a GPU.
+
+/// Which limits and features to use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Profile {
+    /// All that the adapter has.
+    #[default]
+    Native,
+    /// No more than an Apple M1 has, and the kernels that it would run, on any adapter.
+    M1,
+    /// WebGPU's default limits, and no optional feature.
+    Baseline,
+}
+
+/// Settings for [`Gpu::open`](crate::Gpu::open).
+#[derive(Clone, Debug)]
+pub struct GpuOptions {
+    pub(crate) allow_software: bool,
+    pub(crate) fuse: bool,
+    pub(crate) profile: Profile,
+    pub(crate) poison: bool,
+    pub(crate) keep_shaders: bool,
+    pub(crate) plant_fault: bool,
+}
+
+impl Default for GpuOptions {
+    fn default() -> Self {
+        Self {
+            allow_software: false,
+            fuse: true,
+            profile: Profile::Native,
+            poison: false,
+            keep_shaders: false,
+            plant_fault: false,
+        }
+    }
+}
+
+impl GpuOptions {
+    /// Whether to take a GPU that is imitated on the CPU if there is no real one. Off by default.
+    #[must_use]
+    pub fn allow_software(self, allow_software: bool) -> Self {
+        Self { allow_software, ..self }
+    }
+
+    /// Whether to join operations into larger kernels. On by default.
+    #[must_use]
+    pub fn fuse(self, fuse: bool) -> Self {
+        Self { fuse, ..self }
+    }
+
+    /// Which limits and features to use.
+    #[must_use]
+    pub fn profile(self, profile: Profile) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// Internal: fills outputs, scratch buffers and the padding after every buffer with NaN before each run.
+    /// A read then fails if padding was overwritten.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn poison(self, poison: bool) -> Self {
+        Self { poison, ..self }
+    }
+
+    /// Internal: makes `Gpu::shaders` remember shaders that have left the cache.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn keep_shaders(self, keep_shaders: bool) -> Self {
+        Self { keep_shaders, ..self }
+    }
+
+    /// Internal: makes the last row of every matrix product 1% too large, to show that checks can fail.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn plant_fault(self, plant_fault: bool) -> Self {
+        Self { plant_fault, ..self }
+    }
+}

@@ -1,0 +1,164 @@
+//! Compiles shaders, several at once, and keeps the recent ones.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tinsmith_graph::Result;
+
+use crate::adapter::device_error;
+use crate::lower::{Launch, Source};
+
+const MOST_PIPELINES: usize = 2048;
+/// The most bytes of parameters that a dispatch can have.
+pub(crate) const PARAMS_WINDOW: u64 = 16 << 10;
+
+pub(crate) struct Pipeline {
+    pub id: u64,
+    pub raw: wgpu::ComputePipeline,
+    pub buffers: wgpu::BindGroupLayout,
+    pub uses_immediates: bool,
+}
+
+/// A launch and the pipeline that it runs.
+pub(crate) struct Ready {
+    pub pipeline: Arc<Pipeline>,
+    pub launch: Launch,
+}
+
+/// Threads that want the same shader wait for one of them to compile it.
+type Entry = Arc<OnceLock<Result<Arc<Pipeline>>>>;
+
+#[derive(Default)]
+struct Cache {
+    /// With the time of the last use.
+    entries: FxHashMap<Source, (Entry, u64)>,
+    clock: u64,
+    evicted: Vec<Source>,
+}
+
+pub(crate) struct Pipelines {
+    device: wgpu::Device,
+    /// The layout of group 1, for parameters that do not fit in immediates.
+    pub params: wgpu::BindGroupLayout,
+    cache: Mutex<Cache>,
+    compiled: AtomicU64,
+    keep_evicted: bool,
+}
+
+impl Pipelines {
+    pub fn new(device: &wgpu::Device, keep_evicted: bool) -> Self {
+        let params = layout(device, [wgpu::BufferBindingType::Uniform].into_iter());
+        Self { device: device.clone(), params, cache: Mutex::default(), compiled: AtomicU64::new(0), keep_evicted }
+    }
+
+    pub fn compiled(&self) -> u64 {
+        self.compiled.load(Ordering::Relaxed)
+    }
+
+    /// The name and the WGSL of each shader.
+    pub fn sources(&self) -> Vec<(String, String)> {
+        let cache = self.cache.lock();
+        let all = cache.entries.keys().chain(&cache.evicted);
+        let mut sources: Vec<_> = all.map(|source| (source.name.clone(), source.wgsl.clone())).collect();
+        sources.sort();
+        sources
+    }
+
+    pub fn prepare(&self, launches: Vec<(Source, Launch)>) -> Result<Vec<Ready>> {
+        let entries: Vec<Entry> = launches.iter().map(|(source, _)| self.entry(source)).collect();
+        let get = |index: usize| entries[index].get_or_init(|| self.compile(&launches[index].0)).clone();
+
+        let mut missing: Vec<usize> = (0..entries.len()).filter(|&index| entries[index].get().is_none()).collect();
+        missing.sort_by_key(|&index| (usize::MAX - launches[index].0.wgsl.len(), Arc::as_ptr(&entries[index])));
+        missing.dedup_by_key(|index| Arc::as_ptr(&entries[*index]));
+        if missing.len() > 1 {
+            let next = AtomicUsize::new(0);
+            let work = || {
+                while let Some(&index) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    _ = get(index);
+                }
+            };
+            let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(missing.len());
+            std::thread::scope(|scope| {
+                // If a thread cannot be started, the others take its share.
+                (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
+                work();
+            });
+        }
+        let pipelines: Vec<_> = (0..entries.len()).map(get).collect::<Result<_>>()?;
+        Ok(pipelines.into_iter().zip(launches).map(|(pipeline, (_, launch))| Ready { pipeline, launch }).collect())
+    }
+
+    fn entry(&self, source: &Source) -> Entry {
+        let cache = &mut *self.cache.lock();
+        cache.clock += 1;
+        if let Some((entry, used)) = cache.entries.get_mut(source) {
+            *used = cache.clock;
+            return entry.clone();
+        }
+        if cache.entries.len() >= MOST_PIPELINES {
+            let oldest = cache.entries.values().map(|&(_, used)| used).min();
+            let evicted = cache.entries.extract_if(|_, (_, used)| Some(*used) == oldest);
+            cache.evicted.extend(evicted.map(|(source, _)| source).filter(|_| self.keep_evicted));
+        }
+        cache.entries.entry(source.clone()).or_insert((Entry::default(), cache.clock)).0.clone()
+    }
+
+    fn compile(&self, source: &Source) -> Result<Arc<Pipeline>> {
+        let device = &self.device;
+        let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
+        let scopes = filters.map(|filter| device.push_error_scope(filter));
+        let label = Some(source.name.as_str());
+        let descriptor =
+            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl((&source.wgsl).into()) };
+        // SAFETY: the shader is one of our templates. Each bounds its addresses by the sizes of a checked plan, uses
+        // only indices that are known to be in range, divides by nothing that can be zero, and ends all its loops.
+        #[allow(unsafe_code)]
+        let module = unsafe { device.create_shader_module_trusted(descriptor, wgpu::ShaderRuntimeChecks::unchecked()) };
+        let buffers =
+            layout(device, source.writes.iter().map(|&writes| wgpu::BufferBindingType::Storage { read_only: !writes }));
+        let uses_immediates = source.immediate_bytes > 0;
+        let groups = [Some(&buffers), Some(&self.params)];
+        let layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &groups[..if uses_immediates { 1 } else { 2 }],
+            immediate_size: source.immediate_bytes as u32,
+        });
+        let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&layout),
+            module: &module,
+            entry_point: Some("main"),
+            // On Metal one thread would clear it all while the others wait.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        });
+        let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
+        if let Some(error) = errors.first() {
+            return Err(device_error(format!("the shader for {} did not compile: {error}", source.name)));
+        }
+        let id = self.compiled.fetch_add(1, Ordering::Relaxed);
+        Ok(Arc::new(Pipeline { id, raw, buffers, uses_immediates }))
+    }
+}
+
+fn layout(device: &wgpu::Device, types: impl Iterator<Item = wgpu::BufferBindingType>) -> wgpu::BindGroupLayout {
+    let entry = |(ty, binding)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer {
+            ty,
+            has_dynamic_offset: ty == wgpu::BufferBindingType::Uniform,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let entries: Vec<_> = types.zip(0..).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries })
+}

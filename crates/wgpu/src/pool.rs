@@ -1,0 +1,172 @@
+//! Device memory, kept for reuse in size classes.
+//!
+//! A block returns to the pool as soon as the last job that uses it is *queued*. Jobs run in order, so whatever
+//! takes the block next cannot disturb them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use tinsmith_graph::backend::Counters;
+use tinsmith_graph::{Error, ErrorKind, Result};
+
+const SMALLEST: usize = 256;
+/// Blocks in use and cached may together take one and a half times the peak, and this much more.
+const SPARE_BYTES: usize = 32 << 20;
+
+/// One buffer on the device.
+pub(crate) struct Block {
+    pub id: u64,
+    pub raw: wgpu::Buffer,
+    pub size: usize,
+    /// The last submission whose dispatches use it.
+    pub submission: AtomicU64,
+}
+
+/// A block, and how many of its bytes are in use.
+#[derive(Clone)]
+pub(crate) struct Region {
+    pub block: Arc<Block>,
+    pub bytes: usize,
+}
+
+/// What a tensor holds. Dropping it returns the block.
+pub(crate) struct Lease {
+    pub region: Region,
+    pub pool: Arc<Pool>,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.pool.give_back([self.region.block.clone()]);
+    }
+}
+
+#[derive(Default)]
+struct State {
+    /// For each size, blocks by falling id, with the time of their return. Always taking the lowest id makes a
+    /// loop's steps use the same blocks again, and so the same bind groups.
+    free: FxHashMap<usize, Vec<(Arc<Block>, u64)>>,
+    clock: u64,
+    counters: Counters,
+}
+
+pub(crate) struct Pool {
+    device: wgpu::Device,
+    /// The most bytes that a shader can reach in one buffer.
+    limit: usize,
+    padding: usize,
+    next_id: AtomicU64,
+    state: Mutex<State>,
+}
+
+impl Pool {
+    /// Blocks are at least `padding` bytes larger than asked for, where the limit allows.
+    pub fn new(device: &wgpu::Device, padding: usize) -> Self {
+        let limits = device.limits();
+        let limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize / 16 * 16;
+        Self { device: device.clone(), limit, padding, next_id: AtomicU64::new(0), state: Mutex::default() }
+    }
+
+    pub fn counters(&self) -> Counters {
+        self.state.lock().counters
+    }
+
+    pub fn check_size(&self, bytes: usize) -> Result<()> {
+        if bytes <= self.limit {
+            return Ok(());
+        }
+        let reason = format!("a tensor needs {bytes} bytes, but this adapter allows {} in one buffer", self.limit);
+        Err(Error::new(ErrorKind::Memory, "GPU", reason))
+    }
+
+    /// Eight classes to each doubling, so at most an eighth is wasted.
+    fn class(&self, bytes: usize) -> usize {
+        let bytes = (bytes + self.padding).max(SMALLEST);
+        bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.limit)
+    }
+
+    /// A cached block for `bytes`, if there is one.
+    pub fn reuse(&self, bytes: usize) -> Option<Region> {
+        let state = &mut *self.state.lock();
+        let (block, _) = state.free.get_mut(&self.class(bytes))?.pop()?;
+        state.counters.cached_bytes -= block.size;
+        state.activate(block.size);
+        Some(Region { block, bytes })
+    }
+
+    /// A new block for `bytes`.
+    pub fn allocate(&self, bytes: usize) -> Result<Region> {
+        let block = self.unpooled(self.class(bytes))?;
+        self.state.lock().activate(block.size);
+        Ok(Region { block, bytes })
+    }
+
+    /// A block of zeros that is not counted and never comes back.
+    pub fn unpooled(&self, size: usize) -> Result<Arc<Block>> {
+        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+        let raw = create_buffer(&self.device, size, usage)?;
+        let id = self.next_id.fetch_add(1, Ordering::Relaxed);
+        Ok(Arc::new(Block { id, raw, size, submission: AtomicU64::new(0) }))
+    }
+
+    pub fn give_back(&self, blocks: impl IntoIterator<Item = Arc<Block>>) {
+        let state = &mut *self.state.lock();
+        for block in blocks {
+            state.clock += 1;
+            state.counters.active_bytes -= block.size;
+            state.counters.cached_bytes += block.size;
+            let free = state.free.entry(block.size).or_default();
+            free.insert(free.partition_point(|(other, _)| other.id > block.id), (block, state.clock));
+        }
+    }
+
+    /// Takes out the blocks that have lain longest, until the cache is within its bound with `bytes` more in use.
+    pub fn make_room(&self, bytes: usize) -> Vec<Arc<Block>> {
+        let state = &mut *self.state.lock();
+        let active = state.counters.active_bytes + self.class(bytes);
+        let peak = state.counters.peak_bytes.max(active);
+        state.shrink_to(peak + peak / 2 + SPARE_BYTES - active)
+    }
+
+    /// Takes out every cached block.
+    pub fn drain(&self) -> Vec<Arc<Block>> {
+        self.state.lock().shrink_to(0)
+    }
+}
+
+impl State {
+    fn activate(&mut self, bytes: usize) {
+        self.counters.active_bytes += bytes;
+        self.counters.peak_bytes = self.counters.peak_bytes.max(self.counters.active_bytes);
+    }
+
+    fn shrink_to(&mut self, bytes: usize) -> Vec<Arc<Block>> {
+        if self.counters.cached_bytes <= bytes {
+            return Vec::new();
+        }
+        let mut ages: Vec<_> = self.free.values().flatten().map(|(block, returned)| (*returned, block.size)).collect();
+        ages.sort_unstable();
+        let mut newest = 0;
+        for (returned, size) in ages {
+            if self.counters.cached_bytes > bytes {
+                self.counters.cached_bytes -= size;
+                newest = returned;
+            }
+        }
+        let old = self.free.values_mut().flat_map(|free| free.extract_if(.., |(_, returned)| *returned <= newest));
+        old.map(|(block, _)| block).collect()
+    }
+}
+
+/// A buffer, or an error if the device has no room for it.
+pub(crate) fn create_buffer(device: &wgpu::Device, size: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+    let scope = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+    let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
+    let buffer = device.create_buffer(&descriptor);
+    match pollster::block_on(scope.pop()) {
+        None => Ok(buffer),
+        Some(_) => Err(Error::new(ErrorKind::Memory, "GPU", format!("out of memory for a buffer of {size} bytes"))),
+    }
+}

@@ -1,0 +1,311 @@
+//! Encodes dispatches and copies into short submissions, and proves on each read that they all ran.
+
+use std::collections::VecDeque;
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use tinsmith_graph::Result;
+use tinsmith_graph::backend::HostData;
+use wgpu::BufferUsages;
+
+use crate::adapter::{Opened, device_error};
+use crate::bind_groups::BindGroups;
+use crate::lower::service::{self, POISON};
+use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
+use crate::pool::{Block, Pool, Region, create_buffer};
+use crate::worker::Part;
+
+const MOST_IN_FLIGHT: usize = 4;
+/// A submission with this many dispatches is sent off, so that the GPU need not wait for the rest to be encoded.
+const MOST_DISPATCHES: usize = 256;
+/// Transfers are staged in pieces of this many bytes, since running out of staging memory loses the device.
+const CHUNK: usize = 16 << 20;
+const PARAMS_BYTES: usize = 128 << 10;
+/// The largest alignment that an adapter may ask of a uniform buffer's offset.
+const PARAMS_ALIGNMENT: usize = 256;
+/// The status record: the passes that have run, and the size of a buffer whose padding was overwritten.
+const STATUS_BYTES: usize = 16;
+
+/// A submission that is being put together.
+struct Open {
+    pass: wgpu::ComputePass<'static>,
+    encoder: wgpu::CommandEncoder,
+    dispatches: usize,
+    work: usize,
+}
+
+pub(crate) struct Stream {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    submission_work: usize,
+    patience: Duration,
+    /// See [`service::kernels`]. Only the first is there unless buffers are poisoned.
+    services: Arc<[Ready]>,
+    status: Region,
+    bind_groups: BindGroups,
+    params_buffer: wgpu::Buffer,
+    params_group: wgpu::BindGroup,
+    /// Host-visible memory for reads, which grows up to a chunk.
+    staging: wgpu::Buffer,
+
+    open: Option<Open>,
+    /// What goes with the next submission: parameters, the size of its uploads, and blocks to free after it.
+    params: Vec<u8>,
+    uploaded: usize,
+    to_free: Vec<Arc<Block>>,
+    words: Vec<u32>,
+    /// How many submissions there have been, and so what the status record should say.
+    submitted: u64,
+    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    lose_next: bool,
+}
+
+impl Stream {
+    pub fn new(opened: &Opened, pipelines: &Pipelines, pool: &Pool, poison: bool) -> Result<Self> {
+        let device = &opened.device;
+        let mut services = service::kernels(&opened.target);
+        if !poison {
+            services.truncate(1);
+        }
+        let params_size = PARAMS_BYTES + 2 * PARAMS_WINDOW as usize;
+        let params_buffer = create_buffer(device, params_size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
+        let window = wgpu::BufferBinding { buffer: &params_buffer, offset: 0, size: NonZero::new(PARAMS_WINDOW) };
+        let params_group = device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipelines.params,
+            entries: &[wgpu::BindGroupEntry { binding: 0, resource: wgpu::BindingResource::Buffer(window) }],
+        });
+        Ok(Self {
+            device: device.clone(),
+            queue: opened.queue.clone(),
+            submission_work: opened.target.tuning.submission_work,
+            patience: Duration::from_secs(if opened.description.is_software { 3600 } else { 120 }),
+            services: pipelines.prepare(services)?.into(),
+            status: Region { block: pool.unpooled(STATUS_BYTES)?, bytes: STATUS_BYTES },
+            bind_groups: BindGroups::default(),
+            params_buffer,
+            params_group,
+            staging: create_buffer(device, 64 << 10, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            open: None,
+            params: Vec::new(),
+            uploaded: 0,
+            to_free: Vec::new(),
+            words: Vec::new(),
+            submitted: 0,
+            in_flight: VecDeque::new(),
+            lose_next: false,
+        })
+    }
+
+    fn poisons(&self) -> bool {
+        self.services.len() > 1
+    }
+
+    pub fn run(
+        &mut self,
+        launches: &[Ready],
+        regions: &[Region],
+        inputs: usize,
+        fault: usize,
+        args: &[u32],
+    ) -> Result<()> {
+        if self.poisons() {
+            let mut fresh = (inputs..regions.len()).filter(|&slot| slot != fault);
+            fresh.try_for_each(|slot| self.treat(1, &regions[slot]))?;
+        }
+        launches.iter().try_for_each(|ready| self.launch(ready, regions, args))?;
+        if self.poisons() {
+            regions.iter().try_for_each(|region| self.treat(2, region))?;
+        }
+        Ok(())
+    }
+
+    /// Runs one of the poison kernels on a buffer.
+    fn treat(&mut self, service: usize, region: &Region) -> Result<()> {
+        let args = [(region.block.size / 4) as u32, region.bytes as u32];
+        self.launch(&self.services.clone()[service], &[self.status.clone(), region.clone()], &args)
+    }
+
+    fn launch(&mut self, ready: &Ready, regions: &[Region], args: &[u32]) -> Result<()> {
+        for groups in ready.launch.dispatches() {
+            self.dispatch(ready, regions, args, groups);
+            let is_full = |open: &Open| open.dispatches >= MOST_DISPATCHES || open.work >= self.submission_work;
+            if self.open.as_ref().is_some_and(is_full) || self.params.len() >= PARAMS_BYTES {
+                self.submit(|_| {})?;
+            }
+        }
+        Ok(())
+    }
+
+    fn dispatch(&mut self, ready: &Ready, regions: &[Region], args: &[u32], groups: Range<usize>) {
+        let Ready { pipeline, launch } = ready;
+        let open = self.open.get_or_insert_with(|| {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            Open { pass, encoder, dispatches: 0, work: 0 }
+        });
+        self.words.clone_from(&launch.words);
+        self.words[0] = groups.start as u32;
+        for &(word, arg) in &launch.patches {
+            self.words[word] = self.words[word].wrapping_add(args[arg]);
+        }
+        for &slot in &launch.slots {
+            regions[slot].block.submission.store(self.submitted + 1, Ordering::Relaxed);
+        }
+        open.pass.set_pipeline(&pipeline.raw);
+        open.pass.set_bind_group(0, &self.bind_groups.get(&self.device, ready, regions), &[]);
+        if pipeline.uses_immediates {
+            open.pass.set_immediates(0, bytemuck::cast_slice(&self.words));
+        } else {
+            open.pass.set_bind_group(1, &self.params_group, &[self.params.len() as u32]);
+            self.params.extend_from_slice(bytemuck::cast_slice(&self.words));
+            self.params.resize(self.params.len().next_multiple_of(PARAMS_ALIGNMENT), 0);
+        }
+        open.pass.dispatch_workgroups(groups.len() as u32, 1, 1);
+        open.dispatches += 1;
+        open.work = open.work.saturating_add(groups.len().saturating_mul(launch.group_work));
+    }
+
+    /// Sends off what there is. Uploads alone wait for the work that needs them.
+    pub fn start_pending(&mut self) -> Result<()> {
+        if self.open.is_some() || !self.to_free.is_empty() { self.submit(|_| {}) } else { Ok(()) }
+    }
+
+    /// Ends the pass with a tick, lets `copies` follow it, and submits.
+    ///
+    /// The tick is a dispatch of its own because only that shows that the last kernel ran to its end.
+    fn submit(&mut self, copies: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+        self.dispatch(&self.services.clone()[0], &[self.status.clone()], &[], 0..1);
+        let Some(Open { pass, mut encoder, .. }) = self.open.take() else { return Ok(()) };
+        drop(pass);
+        copies(&mut encoder);
+        if !self.params.is_empty() {
+            self.queue.write_buffer(&self.params_buffer, 0, &self.params);
+            self.params.clear();
+        }
+        let commands = Some(encoder.finish()).filter(|_| !std::mem::take(&mut self.lose_next));
+        let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
+        self.submitted += 1;
+        self.uploaded = 0;
+        self.to_free.drain(..).for_each(|block| block.raw.destroy());
+        self.in_flight.push_back(index);
+        if self.in_flight.len() > MOST_IN_FLIGHT {
+            let oldest = self.in_flight.pop_front();
+            self.wait_for(oldest)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for a submission, or for them all.
+    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        match self.device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(self.patience) }) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(device_error(format!("no answer within {} s: {error}", self.patience.as_secs()))),
+        }
+    }
+
+    pub fn upload(&mut self, region: &Region, data: &HostData) -> Result<()> {
+        // A write happens before the dispatches of its submission, which may still need the block's old contents.
+        if region.block.submission.load(Ordering::Relaxed) > self.submitted {
+            self.submit(|_| {})?;
+        }
+        let bytes: &[u8] = match data {
+            HostData::F32(values) => bytemuck::cast_slice(values),
+            HostData::F16(values) => bytemuck::cast_slice(values),
+            HostData::I32(values) => bytemuck::cast_slice(values),
+        };
+        let (whole_words, odd_half) = bytes.split_at(bytes.len() / 4 * 4);
+        let end = if self.poisons() { region.block.size } else { bytes.len().next_multiple_of(4) };
+        let mut tail = POISON.to_le_bytes().repeat((end - whole_words.len()) / 4);
+        tail[..odd_half.len()].copy_from_slice(odd_half);
+
+        let mut offset = 0;
+        for chunk in whole_words.chunks(CHUNK).chain(tail.chunks(CHUNK)) {
+            self.queue.write_buffer(&region.block.raw, offset, chunk);
+            offset += chunk.len() as u64;
+            // However small, each write holds a staging buffer until it is submitted.
+            self.uploaded += chunk.len().max(CHUNK / MOST_DISPATCHES);
+            if self.uploaded >= CHUNK {
+                self.submit(|_| {})?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn read(&mut self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
+        let mut results: Vec<Vec<u32>> = parts.iter().map(|(_, words)| Vec::with_capacity(words.len())).collect();
+        loop {
+            // The next chunk: for each part that is in it, the first word and how many.
+            let mut room = (CHUNK - STATUS_BYTES) / 4;
+            let mut pieces = Vec::new();
+            for (index, (_, words)) in parts.iter().enumerate() {
+                let count = room.min(words.len() - results[index].len());
+                if count > 0 {
+                    pieces.push((index, words.start + results[index].len(), count));
+                    room -= count;
+                }
+            }
+            let size = CHUNK - 4 * room;
+            if size as u64 > self.staging.size() {
+                self.staging = create_buffer(&self.device, size.next_power_of_two(), self.staging.usage())?;
+            }
+            let (staging, status) = (self.staging.clone(), self.status.block.clone());
+            self.submit(|encoder| {
+                let mut to = STATUS_BYTES as u64;
+                for &(index, first, count) in &pieces {
+                    encoder.copy_buffer_to_buffer(
+                        &parts[index].0.raw,
+                        4 * first as u64,
+                        &staging,
+                        to,
+                        4 * count as u64,
+                    );
+                    to += 4 * count as u64;
+                }
+                encoder.copy_buffer_to_buffer(&status.raw, 0, &staging, 0, STATUS_BYTES as u64);
+            })?;
+
+            staging.map_async(wgpu::MapMode::Read, ..size as u64, |_| {});
+            self.wait_for(None)?;
+            self.in_flight.clear();
+            let view = staging.get_mapped_range(..size as u64).map_err(device_error)?;
+            let (status, mut rest) = bytemuck::cast_slice::<u8, u32>(&view).split_at(STATUS_BYTES / 4);
+            self.check_status(status)?;
+            for &(index, _, count) in &pieces {
+                results[index].extend_from_slice(&rest[..count]);
+                rest = &rest[count..];
+            }
+            drop(view);
+            staging.unmap();
+            if room > 0 {
+                return Ok(results);
+            }
+        }
+    }
+
+    fn check_status(&self, status: &[u32]) -> Result<()> {
+        if status[0] != self.submitted as u32 {
+            return Err(device_error(
+                "work that was submitted did not run, so nothing on the device can be trusted. \
+                 The system may have stopped it for taking too long or for lack of memory",
+            ));
+        }
+        match status[1] {
+            0 => Ok(()),
+            bytes => Err(device_error(format!("a kernel wrote into the padding after a buffer of {bytes} bytes"))),
+        }
+    }
+
+    pub fn free(&mut self, blocks: Vec<Arc<Block>>) {
+        self.to_free.extend(blocks);
+    }
+
+    pub fn lose_next_submission(&mut self) -> Result<()> {
+        self.start_pending()?;
+        self.lose_next = true;
+        Ok(())
+    }
+}

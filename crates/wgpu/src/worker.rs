@@ -1,0 +1,137 @@
+//! The thread that talks to the device, and the bounded queue of jobs that feeds it.
+//!
+//! It takes all the jobs that are waiting and submits them together. So a caller that is ahead pays for one
+//! submission in many runs, and one that is not sees its work start at once.
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::SyncSender;
+use std::thread::JoinHandle;
+
+use parking_lot::{Condvar, Mutex};
+use tinsmith_graph::Result;
+use tinsmith_graph::backend::HostData;
+
+use crate::adapter::{Health, device_error};
+use crate::pipelines::Ready;
+use crate::pool::{Block, Region};
+use crate::stream::Stream;
+
+const MOST_JOBS: usize = 32;
+const MOST_UPLOAD_BYTES: usize = 64 << 20;
+
+/// Words of a block.
+pub(crate) type Part = (Arc<Block>, Range<usize>);
+
+pub(crate) enum Job {
+    /// `regions` holds a buffer for each slot, and those from `inputs` on, but for `fault`, have no contents yet.
+    Run {
+        launches: Arc<[Ready]>,
+        regions: Vec<Region>,
+        inputs: usize,
+        fault: usize,
+        args: Vec<u32>,
+    },
+    Upload(Region, HostData),
+    /// Waits for earlier jobs, and sends back the parts.
+    Read(Vec<Part>, SyncSender<Result<Vec<Vec<u32>>>>),
+    /// Frees blocks once earlier jobs are done with them.
+    Free(Vec<Arc<Block>>),
+    /// Throws the next submission away, as a watchdog would.
+    LoseSubmission,
+}
+
+#[derive(Default)]
+struct Backlog {
+    jobs: Vec<Job>,
+    upload_bytes: usize,
+    closed: bool,
+}
+
+#[derive(Default)]
+struct Channel {
+    backlog: Mutex<Backlog>,
+    has_jobs: Condvar,
+    has_room: Condvar,
+}
+
+pub(crate) struct Worker {
+    channel: Arc<Channel>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Worker {
+    pub fn start(stream: Stream, health: Health) -> Result<Self> {
+        let channel = Arc::<Channel>::default();
+        let theirs = channel.clone();
+        let thread = std::thread::Builder::new()
+            .name("tinsmith-gpu".into())
+            .spawn(move || serve(&theirs, stream, &health))
+            .map_err(|error| device_error(format!("its thread could not be started: {error}")))?;
+        Ok(Self { channel, thread: Some(thread) })
+    }
+
+    /// Queues a job, first waiting for room.
+    pub fn send(&self, job: Job) {
+        let mut backlog = self.channel.backlog.lock();
+        while backlog.jobs.len() >= MOST_JOBS || backlog.upload_bytes >= MOST_UPLOAD_BYTES {
+            self.channel.has_room.wait(&mut backlog);
+        }
+        if let Job::Upload(region, _) = &job {
+            backlog.upload_bytes += region.bytes;
+        }
+        backlog.jobs.push(job);
+        drop(backlog);
+        self.channel.has_jobs.notify_one();
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.channel.backlog.lock().closed = true;
+        self.channel.has_jobs.notify_one();
+        _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
+    let mut jobs = Vec::new();
+    loop {
+        let mut backlog = channel.backlog.lock();
+        while backlog.jobs.is_empty() && !backlog.closed {
+            channel.has_jobs.wait(&mut backlog);
+        }
+        if backlog.closed {
+            return;
+        }
+        std::mem::swap(&mut jobs, &mut backlog.jobs);
+        backlog.upload_bytes = 0;
+        drop(backlog);
+        channel.has_room.notify_all();
+
+        for job in jobs.drain(..) {
+            match job {
+                Job::Run { launches, regions, inputs, fault, args } => {
+                    _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args));
+                }
+                Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),
+                Job::Read(parts, reply) => _ = reply.send(guarded(health, || stream.read(&parts))),
+                Job::Free(blocks) => stream.free(blocks),
+                Job::LoseSubmission => _ = guarded(health, || stream.lose_next_submission()),
+            }
+        }
+        _ = guarded(health, || stream.start_pending());
+    }
+}
+
+/// Does `work` if the device is sound, and remembers a failure. wgpu panics when it waits on a lost device.
+fn guarded<T>(health: &Health, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    health.check()?;
+    let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let reason = panic.downcast_ref::<String>().map_or("no reason was given", String::as_str);
+        Err(device_error(format!("the driver failed: {reason}")))
+    });
+    let value = result.map_err(|error| health.fail(error))?;
+    health.check().map(|()| value)
+}

@@ -1,0 +1,18 @@
+// Adds up the slices' sums through workgroup memory, in a fixed order: first with every thread, then what is left.
+const QUADS = TILE_ROWS * TILE_COLUMNS / 4u;
+const SPREAD = max(QUADS, THREADS);
+{{publish}}
+workgroupBarrier();
+if (QUADS < THREADS) {
+    var total = staged[thread];
+    for (var next = SPREAD; next < SLICES * QUADS; next += SPREAD) { total += staged[thread + next]; }
+    staged[thread] = total;
+    workgroupBarrier();
+}
+for (var quad = thread; quad < QUADS; quad += THREADS) {
+    var total = staged[quad];
+    for (var next = QUADS; next < select(SLICES * QUADS, SPREAD, QUADS < THREADS); next += QUADS) {
+        total += staged[quad + next];
+    }
+    finish(batch, corner.x + quad / (TILE_COLUMNS / 4u), corner.y + quad % (TILE_COLUMNS / 4u) * 4u, total);
+}
