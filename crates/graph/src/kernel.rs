@@ -119,7 +119,58 @@ impl Walk {
     }
 }
 
+impl Kernel {
+    pub fn program(&self) -> Option<&Program> {
+        match self {
+            Self::Map(program) | Self::Reduce(program) | Self::Product { program, .. } => Some(program),
+            Self::Fixed { .. } => None,
+        }
+    }
+
+    /// The slots that it reads, some perhaps twice.
+    pub fn reads(&self) -> impl Iterator<Item = SlotId> + '_ {
+        let views = match self {
+            Self::Map(_) | Self::Reduce(_) => Vec::new(),
+            Self::Product { a, b, .. } => vec![a, b],
+            Self::Fixed { inputs, .. } => inputs.iter().collect(),
+        };
+        let loads = self.program().into_iter().flat_map(|program| &program.instrs).filter_map(|i| i.expr.access());
+        views.into_iter().map(|view| view.slot).chain(loads.map(|access| access.slot))
+    }
+
+    /// The slots that it writes, some perhaps twice.
+    pub fn writes(&self) -> impl Iterator<Item = SlotId> + '_ {
+        let outputs = if let Self::Fixed { outputs, .. } = self { &outputs[..] } else { &[] };
+        let stores = self.program().into_iter().flat_map(|program| &program.stores);
+        outputs.iter().map(|view| view.slot).chain(stores.map(|store| store.to.slot))
+    }
+
+    pub(crate) fn rename_slots(&mut self, rename: impl Fn(SlotId) -> SlotId) {
+        let (views, program) = match self {
+            Self::Map(program) | Self::Reduce(program) => (Vec::new(), Some(program)),
+            Self::Product { a, b, program, .. } => (vec![a, b], Some(program)),
+            Self::Fixed { inputs, outputs, .. } => (inputs.iter_mut().chain(outputs).collect(), None),
+        };
+        views.into_iter().for_each(|view| view.slot = rename(view.slot));
+        let Some(program) = program else { return };
+        for instr in &mut program.instrs {
+            if let Expr::Load(access) | Expr::Gather { table: access, .. } = &mut instr.expr {
+                access.slot = rename(access.slot);
+            }
+        }
+        program.stores.iter_mut().for_each(|store| store.to.slot = rename(store.to.slot));
+    }
+}
+
 impl Expr {
+    /// The buffer that it reads, if it reads one.
+    pub fn access(&self) -> Option<&Access> {
+        match self {
+            Self::Load(access) | Self::Gather { table: access, .. } => Some(access),
+            Self::Arg(_) | Self::Position(_) | Self::Product | Self::Apply(..) | Self::Reduce(..) => None,
+        }
+    }
+
     /// The registers that it reads.
     pub fn operands(&self) -> &[Reg] {
         match self {

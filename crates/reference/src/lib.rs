@@ -1,1 +1,130 @@
-//! Tinsmith's reference back end: every operation, naively, in f64.
+//! Tinsmith's reference back end: the oracle that the fast back ends are checked against.
+//!
+//! It runs one operation at a time, naively, and keeps every value as an `f64`, between runs too, so that finite
+//! differences are exact enough to check gradients. It shares neither the planner nor any kernel with them.
+//!
+//! ```
+//! use tinsmith_graph::backend::Backend;
+//!
+//! let reference = tinsmith_reference::Reference::default();
+//! assert_eq!(reference.description().name, "reference");
+//! ```
+
+mod func;
+mod ops;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use half::f16;
+use ndarray::{ArrayD, IxDyn};
+use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
+use tinsmith_graph::graph::{Graph, Operand, Source};
+use tinsmith_graph::{Class, DType, Result};
+
+/// The reference back end.
+pub struct Reference {
+    description: Description,
+}
+
+impl Default for Reference {
+    fn default() -> Self {
+        let (name, api) = ("reference".into(), "ndarray, f64".into());
+        Self { description: Description { is_gpu: false, is_software: false, name, api, native_f16: false } }
+    }
+}
+
+fn buffer(numbers: Vec<f64>) -> Buffer {
+    Arc::new(Mutex::new(numbers))
+}
+
+fn numbers(buffer: &Buffer) -> MutexGuard<'_, Vec<f64>> {
+    let cell = buffer.downcast_ref::<Mutex<Vec<f64>>>().expect("a buffer of the reference back end");
+    cell.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Backend for Reference {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn upload(&self, data: HostData) -> Result<Buffer> {
+        Ok(buffer(match data {
+            HostData::F32(values) => values.into_iter().map(f64::from).collect(),
+            HostData::F16(values) => values.into_iter().map(f64::from).collect(),
+            HostData::I32(values) => values.into_iter().map(f64::from).collect(),
+        }))
+    }
+
+    fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
+        let fetch = |part: &Download<'_>| {
+            let numbers = numbers(part.buffer);
+            let values = numbers[part.range.clone()].iter().copied();
+            match part.dtype {
+                DType::F32 => HostData::F32(values.map(|x| x as f32).collect()),
+                DType::F16 => HostData::F16(values.map(f16::from_f64).collect()),
+                _ => HostData::I32(values.map(|x| x as i32).collect()),
+            }
+        };
+        Ok(parts.iter().map(fetch).collect())
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>> {
+        Ok(Box::new(Interpreter(graph.clone())))
+    }
+
+    fn wait(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn counters(&self) -> Counters {
+        Counters::default()
+    }
+}
+
+struct Interpreter(Graph);
+
+impl Executable for Interpreter {
+    fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>> {
+        let graph = &self.0;
+        let mut values = vec![Vec::new(); graph.values.len()];
+        for (id, input) in graph.inputs().zip(inputs) {
+            values[id] = numbers(input).clone();
+        }
+        let mut fault = numbers(fault);
+        for (node, _) in graph.nodes.iter().zip(graph.needed()).filter(|&(_, needed)| needed) {
+            let results = ops::run(node, graph.operands_of(node), &Memory { values: &values, args }, &mut fault);
+            for (id, result) in node.results.clone().zip(results) {
+                values[id] = result.iter().copied().collect();
+            }
+        }
+        Ok(graph.outputs().map(|id| buffer(std::mem::take(&mut values[id]))).collect())
+    }
+}
+
+/// What a run's operands can view.
+struct Memory<'a> {
+    values: &'a [Vec<f64>],
+    args: &'a [u32],
+}
+
+impl Memory<'_> {
+    /// The operand's elements, each taken from `beyond(index)` past its own address.
+    fn read_beyond(&self, operand: &Operand, beyond: impl Fn(&IxDyn) -> isize) -> ArrayD<f64> {
+        let start = operand.layout.offset + operand.shift.map_or(0, |arg| self.args[arg] as usize);
+        ArrayD::from_shape_fn(&operand.layout.shape[..], |index| {
+            let strides = operand.layout.strides.iter().enumerate();
+            let moved: isize = strides.map(|(axis, stride)| index[axis] as isize * stride).sum();
+            let address = (start as isize + moved + beyond(&index)) as usize;
+            match operand.source {
+                Source::Value(id) => self.values[id][address],
+                Source::Position => address as f64,
+                Source::Arg(arg) if operand.dtype.class() == Class::Float => f32::from_bits(self.args[arg]).into(),
+                Source::Arg(arg) => (self.args[arg] as i32).into(),
+            }
+        })
+    }
+
+    fn read(&self, operand: &Operand) -> ArrayD<f64> {
+        self.read_beyond(operand, |_| 0)
+    }
+}

@@ -1,4 +1,14 @@
 //! Internal: the planner, which turns a graph into fused kernels and the buffers that they share.
+//!
+//! `tasks` drops dead nodes and links the rest, `fuse` groups them, `lower` writes a kernel for each group,
+//! `memory` lets kernels work in place, `steps` puts small ones side by side, and `memory` shares the buffers.
+
+mod fuse;
+mod group;
+mod lower;
+mod memory;
+mod steps;
+mod tasks;
 
 use crate::DType;
 use crate::graph::Graph;
@@ -44,7 +54,12 @@ pub struct Step {
 
 impl Plan {
     pub fn new(graph: &Graph, options: &Options) -> Self {
-        let _ = (graph, options);
-        Self { slots: Vec::new(), inputs: 0, steps: Vec::new(), outputs: Vec::new() }
+        let tasks = tasks::Tasks::new(graph);
+        let groups = fuse::fuse(&tasks, options);
+        // Until the last line, a kernel's slots are the graph's value ids.
+        let mut kernels: Vec<Kernel> = groups.iter().filter_map(|group| lower::lower(&tasks, group)).collect();
+        let homes = memory::work_in_place(graph, &mut kernels);
+        let steps = steps::pack(kernels, options);
+        memory::assign_slots(graph, &homes, steps, options)
     }
 }

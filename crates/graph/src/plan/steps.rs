@@ -1,0 +1,83 @@
+//! Puts small, independent kernels side by side, since a dispatch costs more than they do.
+
+use std::collections::VecDeque;
+
+use rustc_hash::FxHashSet;
+
+use super::{Options, Step};
+use crate::func::Func;
+use crate::kernel::{Expr, Kernel, SlotId};
+
+/// A kernel of at most this many elements waits for company until something needs its result.
+const SMALL: usize = 1 << 18;
+/// Bounds how long it waits, and so how long its inputs are kept.
+const MAX_WAITING: usize = 8;
+
+pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<Step> {
+    let mut steps = Vec::new();
+    let mut waiting: VecDeque<Wave> = VecDeque::new();
+    for kernel in kernels {
+        let is_small = matches!(&kernel, Kernel::Map(program) | Kernel::Reduce(program)
+            if program.sizes().iter().product::<usize>() <= SMALL);
+        let wave = Wave::of(kernel);
+        let earliest = waiting.iter().rposition(|other| other.conflicts_with(&wave)).map_or(0, |index| index + 1);
+        if !(is_small && options.fuse && options.max_side_by_side > 1) {
+            steps.extend(waiting.drain(..earliest).chain([wave]).map(Wave::into_step));
+        } else if let Some(host) = waiting.iter_mut().skip(earliest).find(|other| other.has_room_for(&wave, options)) {
+            host.absorb(wave);
+        } else {
+            waiting.push_back(wave);
+            steps.extend(waiting.drain(..waiting.len().saturating_sub(MAX_WAITING)).map(Wave::into_step));
+        }
+    }
+    steps.extend(waiting.into_iter().map(Wave::into_step));
+    steps
+}
+
+/// A step that is still being filled.
+struct Wave {
+    kernels: Vec<Kernel>,
+    reads: FxHashSet<SlotId>,
+    writes: FxHashSet<SlotId>,
+    checks: bool,
+    commits: bool,
+}
+
+impl Wave {
+    fn of(kernel: Kernel) -> Self {
+        let instrs = || kernel.program().into_iter().flat_map(|program| &program.instrs);
+        let applies = |wanted: Func| instrs().any(|instr| matches!(instr.expr, Expr::Apply(func, _) if func == wanted));
+        let (checks, commits) = (applies(Func::Check), applies(Func::Commit));
+        Self {
+            reads: kernel.reads().collect(),
+            writes: kernel.writes().collect(),
+            checks,
+            commits,
+            kernels: vec![kernel],
+        }
+    }
+
+    /// Two writers of one slot, neither reading it, are parts of a concatenation and do not conflict.
+    fn conflicts_with(&self, other: &Self) -> bool {
+        let spoils = |a: &Self, b: &Self| !a.writes.is_disjoint(&b.reads) || (a.checks && b.commits);
+        spoils(self, other) || spoils(other, self)
+    }
+
+    fn has_room_for(&self, other: &Self, options: &Options) -> bool {
+        let slots: FxHashSet<_> = [self, other].into_iter().flat_map(|wave| wave.reads.union(&wave.writes)).collect();
+        let fault = self.checks || self.commits || other.checks || other.commits;
+        self.kernels.len() < options.max_side_by_side && slots.len() + usize::from(fault) <= options.max_bindings
+    }
+
+    fn absorb(&mut self, other: Self) {
+        self.kernels.extend(other.kernels);
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+        self.checks |= other.checks;
+        self.commits |= other.commits;
+    }
+
+    fn into_step(self) -> Step {
+        Step { kernels: self.kernels }
+    }
+}

@@ -1,0 +1,172 @@
+//! The needed nodes of a graph as tasks, and the edges that order them.
+
+use std::ops::Range;
+
+use crate::func::Func;
+use crate::graph::{Graph, Node, Operand, ValueId};
+use crate::layout::Layout;
+use crate::op::Op;
+
+pub(super) type TaskId = usize;
+
+pub(super) enum Work<'g> {
+    /// A whole node, other than a concatenation.
+    Node(&'g Node),
+    /// Copies one operand of a concatenation to its place in `value`.
+    Part { value: ValueId, place: Layout },
+    /// No work: a point that other tasks come before or after.
+    Join,
+}
+
+pub(super) struct Task<'g> {
+    pub work: Work<'g>,
+    pub operands: &'g [Operand],
+    /// The values that are whole once it has run.
+    pub results: Range<ValueId>,
+    /// Where it stands among the recorded nodes.
+    pub position: usize,
+    pub consumers: Vec<Edge>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Edge {
+    pub to: TaskId,
+    pub link: Link,
+}
+
+/// How a consumer reads what a producer made, which decides whether one kernel can do both.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Link {
+    /// Element for element.
+    Same,
+    /// Each of `rows` elements, `extent` times in a row.
+    Spread { rows: usize, extent: usize },
+    /// Through memory.
+    Apart,
+}
+
+/// Tasks in an order in which they could run.
+pub(super) struct Tasks<'g> {
+    pub graph: &'g Graph,
+    pub list: Vec<Task<'g>>,
+    pub producers: Vec<Option<TaskId>>,
+}
+
+impl<'g> Task<'g> {
+    pub fn op(&self) -> Option<&'g Op> {
+        match self.work {
+            Work::Node(node) => Some(&node.op),
+            Work::Part { .. } | Work::Join => None,
+        }
+    }
+
+    pub fn uses_fault(&self) -> bool {
+        matches!(self.op(), Some(Op::Map(func)) if func.uses_fault())
+    }
+
+    /// Whether operand `index` is read one element at a time, so that it could come from a register.
+    pub fn streams(&self, index: usize) -> bool {
+        match self.op() {
+            None | Some(Op::Map(_) | Op::Reduce { .. } | Op::Concat { .. }) => true,
+            Some(Op::Gather { .. }) => index == 1,
+            Some(Op::Product(_) | Op::Fixed(_)) => false,
+        }
+    }
+}
+
+impl<'g> Tasks<'g> {
+    pub fn new(graph: &'g Graph) -> Self {
+        let mut tasks = Self { graph, list: Vec::new(), producers: vec![None; graph.values.len()] };
+        let mut faults = FaultOrder::default();
+        let needed = graph.needed();
+        for (position, node) in graph.nodes.iter().enumerate().filter(|&(position, _)| needed[position]) {
+            match node.op {
+                Op::Concat { axis } => tasks.push_concat(node, axis, position),
+                Op::Map(func) if func.uses_fault() => faults.push(&mut tasks, node, func, position),
+                _ => _ = tasks.push_node(node, position),
+            }
+        }
+        tasks
+    }
+
+    fn push_node(&mut self, node: &'g Node, position: usize) -> TaskId {
+        self.push(Work::Node(node), self.graph.operands_of(node), node.results.clone(), position)
+    }
+
+    fn push(&mut self, work: Work<'g>, operands: &'g [Operand], results: Range<ValueId>, position: usize) -> TaskId {
+        let id = self.list.len();
+        let task = Task { work, operands, results, position, consumers: Vec::new() };
+        for (index, operand) in operands.iter().enumerate() {
+            let Some((value, producer)) = operand.value().and_then(|value| Some((value, self.producers[value]?)))
+            else {
+                continue;
+            };
+            let link = if task.streams(index) { link(operand, self.graph.values[value].elements) } else { Link::Apart };
+            self.list[producer].consumers.push(Edge { to: id, link });
+        }
+        self.producers[task.results.clone()].fill(Some(id));
+        self.list.push(task);
+        id
+    }
+
+    fn push_join(&mut self, before: &[TaskId], results: Range<ValueId>, position: usize) -> TaskId {
+        let join = self.push(Work::Join, &[], results, position);
+        before.iter().for_each(|&task| self.order(task, join));
+        join
+    }
+
+    fn order(&mut self, first: TaskId, second: TaskId) {
+        self.list[first].consumers.push(Edge { to: second, link: Link::Apart });
+    }
+
+    /// Each part is a task of its own, so that whatever computes it can write it straight to its place.
+    fn push_concat(&mut self, node: &'g Node, axis: usize, position: usize) {
+        let mut place = Layout::packed(&node.shape);
+        let mut parts = Vec::new();
+        for operand in self.graph.operands_of(node) {
+            place.shape[axis] = operand.layout.shape[axis];
+            let producer = operand.value().and_then(|value| self.producers[value]);
+            let early = producer.map_or(position, |producer| self.list[producer].position);
+            let work = Work::Part { value: node.results.start, place: place.clone() };
+            parts.push(self.push(work, std::slice::from_ref(operand), 0..0, early));
+            place.offset += place.shape[axis] * place.strides[axis] as usize;
+        }
+        self.push_join(&parts, node.results.clone(), position);
+    }
+}
+
+/// Keeps index checks and commits in their recorded order, so that a bad index stops every later write and no other.
+#[derive(Default)]
+struct FaultOrder {
+    func: Option<Func>,
+    /// The tasks since the last change between checking and committing.
+    run: Vec<TaskId>,
+    barrier: Option<TaskId>,
+}
+
+impl FaultOrder {
+    fn push<'g>(&mut self, tasks: &mut Tasks<'g>, node: &'g Node, func: Func, position: usize) {
+        if self.func.replace(func).is_some_and(|previous| previous != func) {
+            self.barrier = Some(tasks.push_join(&std::mem::take(&mut self.run), 0..0, position));
+        }
+        let task = tasks.push_node(node, position);
+        if let Some(barrier) = self.barrier {
+            tasks.order(barrier, task);
+        }
+        self.run.push(task);
+    }
+}
+
+fn link(operand: &Operand, elements: usize) -> Link {
+    let layout = operand.layout.collapsed();
+    if layout.offset != 0 || operand.shift.is_some() {
+        return Link::Apart;
+    }
+    match (&layout.shape[..], &layout.strides[..]) {
+        ([], []) if elements == 1 => Link::Same,
+        (&[size], [1]) if size == elements => Link::Same,
+        (&[extent], [0]) if elements == 1 => Link::Spread { rows: 1, extent },
+        (&[rows, extent], [1, 0]) if rows == elements => Link::Spread { rows, extent },
+        _ => Link::Apart,
+    }
+}

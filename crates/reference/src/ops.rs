@@ -1,0 +1,63 @@
+//! Each primitive operation, written as its definition.
+
+use ndarray::{Array3, ArrayD, Axis};
+use tinsmith_graph::func::Func;
+use tinsmith_graph::graph::{Node, Operand};
+use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
+
+use crate::Memory;
+use crate::func::apply;
+
+pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [f64]) -> Vec<ArrayD<f64>> {
+    let arrays: Vec<_> = operands.iter().map(|operand| memory.read(operand)).collect();
+    let class = operands[0].dtype.class();
+    let combine = |func, a, b| apply(func, class, [a, b, 0.0], &mut []);
+    let result = match &node.op {
+        &Op::Map(func) => ArrayD::from_shape_fn(&node.shape[..], |index| {
+            apply(func, class, [0, 1, 2].map(|n| arrays.get(n).map_or(0.0, |array| array[&index])), fault)
+        }),
+        Op::Gather { stride } => memory.read_beyond(&operands[0], |index| arrays[1][index] as isize * stride),
+        Op::Reduce { reducer, split } => {
+            let func = match reducer {
+                Reducer::Sum => Func::Add,
+                Reducer::Prod => Func::Mul,
+                Reducer::Max => Func::Max,
+                Reducer::Min => Func::Min,
+            };
+            let fold = |lane: ndarray::ArrayView1<f64>| lane.iter().skip(1).fold(lane[0], |a, &b| combine(func, a, b));
+            cube(&arrays[0], [split.outer, split.extent, split.inner]).map_axis(Axis(1), fold).into_dyn()
+        }
+        &Op::Concat { axis } => {
+            let views: Vec<_> = arrays.iter().map(|array| array.view()).collect();
+            ndarray::concatenate(Axis(axis), &views).expect("shapes were checked")
+        }
+        Op::Product(op @ Product::Matmul) => {
+            let [batch, rows, columns] = op.grid(&node.shape);
+            let depth = arrays[0].len() / (batch * rows);
+            let (a, b) = (cube(&arrays[0], [batch, rows, depth]), cube(&arrays[1], [batch, depth, columns]));
+            let mut result = Array3::zeros([batch, rows, columns]);
+            for ((a, b), mut matrix) in a.outer_iter().zip(b.outer_iter()).zip(result.outer_iter_mut()) {
+                matrix.assign(&a.dot(&b));
+            }
+            result.into_dyn()
+        }
+        Op::Fixed(Fixed::CumSum) => {
+            let mut sums = arrays[0].clone();
+            sums.accumulate_axis_inplace(Axis(1), |&before, here| *here = combine(Func::Add, before, *here));
+            sums
+        }
+        Op::Fixed(Fixed::ScatterAdd { .. }) => {
+            let mut table = ArrayD::zeros(&node.shape[..]);
+            for (index, &update) in arrays[0].indexed_iter() {
+                let cell = &mut table[[index[0], arrays[1][&index] as usize, index[2]]];
+                *cell = combine(Func::Add, *cell, update);
+            }
+            table
+        }
+    };
+    vec![result]
+}
+
+fn cube(array: &ArrayD<f64>, shape: [usize; 3]) -> Array3<f64> {
+    array.to_shape(shape).expect("shapes were checked").into_owned()
+}
