@@ -1,1 +1,50 @@
 //! Tensors for Tinsmith: eager code, planned execution.
+//!
+//! An operation checks its operands at once and joins this thread's queue. The queue runs, fused, when a value is
+//! read. There is nothing to compile or capture.
+//!
+//! ```
+//! use tinsmith_tensor::{Result, Tensor};
+//!
+//! # fn main() -> Result<()> {
+//! let x = Tensor::from_vec(vec![1.0, 2.0, 3.0, 4.0], [2, 2])?;
+//! let y = (x.matmul(&x)? * 0.5 + &x)?.sum(-1)?;
+//! assert_eq!(y.to_vec::<f32>()?, [11.5, 25.5]);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Operators give a `Result` and take one as either operand, provided that the other is a tensor.
+//! Types combine as in Keras: bools become integers, integers floats, and halves `f32`; a plain number takes the
+//! tensor's type where it fits.
+
+mod axes;
+mod create;
+mod device;
+mod display;
+mod gradients;
+mod host;
+mod module;
+mod ops;
+mod param;
+mod random;
+mod runtime;
+mod tensor;
+
+#[doc(hidden)]
+pub mod record;
+
+pub use axes::{Axes, Index, Keep};
+pub use device::{Device, Usage};
+pub use gradients::Gradients;
+pub use half::f16;
+pub use host::Element;
+pub use module::{Module, Visitor};
+pub use ndarray;
+#[doc(hidden)]
+pub use ops::Squash;
+pub use ops::{INFER, Operand};
+pub use param::Param;
+pub use random::Random;
+pub use tensor::Tensor;
+pub use tinsmith_graph::{DType, Error, ErrorKind, Result};

@@ -1,0 +1,95 @@
+//! The record of a forward pass, and the walk back along it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+use tinsmith_tensor::record::{Call, Recorder, recording};
+use tinsmith_tensor::{Result, Tensor};
+
+use crate::rules::{self, Rule};
+
+/// Gradients so far, by tensor id.
+pub(crate) type Flows = FxHashMap<u64, Tensor>;
+
+#[derive(Default)]
+struct Tape {
+    /// The tensors that depend on a source.
+    tracked: RefCell<FxHashSet<u64>>,
+    steps: RefCell<Vec<Step>>,
+}
+
+struct Step {
+    /// The id and shape of each input that is tracked.
+    inputs: SmallVec<[Option<(u64, SmallVec<[usize; 4]>)>; 2]>,
+    outputs: SmallVec<[u64; 1]>,
+    rule: Rule,
+}
+
+impl Recorder for Tape {
+    fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+        let mut tracked = self.tracked.borrow_mut();
+        if !outputs.iter().any(|y| y.dtype().is_float()) || !inputs.iter().any(|x| tracked.contains(&x.id())) {
+            return;
+        }
+        let Some(rule) = rules::rule(call, inputs, outputs) else { return };
+        let inputs = inputs.iter().map(|x| tracked.contains(&x.id()).then(|| (x.id(), x.shape().into()))).collect();
+        tracked.extend(outputs.iter().filter(|y| y.dtype().is_float()).map(Tensor::id));
+        self.steps.borrow_mut().push(Step { inputs, outputs: outputs.iter().map(Tensor::id).collect(), rule });
+    }
+}
+
+/// What a closure did to its sources.
+pub(crate) struct Trace(Vec<Step>);
+
+impl Trace {
+    pub fn of<T>(sources: &[Tensor], work: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
+        let tape = Rc::new(Tape::default());
+        tape.tracked.borrow_mut().extend(sources.iter().map(Tensor::id));
+        let result = recording(tape.clone(), work)?;
+        Ok((result, Self(tape.steps.take())))
+    }
+
+    /// Carries the gradients of some results back to the sources. Each step's saved tensors go as it is passed.
+    pub fn backward(mut self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<Flows> {
+        let mut flows = Flows::default();
+        for (id, gradient) in seeds {
+            accumulate(&mut flows, id, gradient)?;
+        }
+        while let Some(Step { inputs, outputs, rule }) = self.0.pop() {
+            let gradients: SmallVec<[_; 1]> = outputs.iter().map(|id| flows.remove(id)).collect();
+            if gradients.iter().all(Option::is_none) {
+                continue;
+            }
+            let wanted = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?)));
+            // Elementwise rules answer in the result's shape; undoing the broadcast is the same for all.
+            match rule {
+                Rule::Each(rule) => {
+                    let Some(gradient) = &gradients[0] else { continue };
+                    for (index, (id, shape)) in wanted {
+                        accumulate(&mut flows, *id, rule(gradient, index)?.sum_to(shape)?)?;
+                    }
+                }
+                Rule::Joint(rule) => {
+                    let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
+                    for (index, (id, shape)) in wanted {
+                        if let Some(gradient) = results[index].take() {
+                            accumulate(&mut flows, *id, gradient.sum_to(shape)?)?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(flows)
+    }
+}
+
+fn accumulate(flows: &mut Flows, id: u64, gradient: Tensor) -> Result<()> {
+    let total = match flows.remove(&id) {
+        Some(earlier) => (earlier + gradient)?,
+        None => gradient,
+    };
+    flows.insert(id, total);
+    Ok(())
+}

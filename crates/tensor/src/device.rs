@@ -1,0 +1,178 @@
+//! Devices, and the one on which this thread creates tensors.
+
+use std::cell::RefCell;
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use tinsmith_graph::backend::{Backend, Description};
+
+use crate::runtime::{self, Plans};
+use crate::{Error, ErrorKind, Result};
+
+/// A CPU or a GPU. Clones are the same device.
+///
+/// Operands must be on one device, and the result stays there: nothing moves or falls back by itself.
+#[derive(Clone)]
+pub struct Device(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub backend: Box<dyn Backend>,
+    pub plans: Plans,
+}
+
+/// What a device has used and done since it was opened.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Bytes that tensors and running work hold.
+    pub active_bytes: usize,
+    /// Bytes kept for reuse.
+    pub cached_bytes: usize,
+    /// The most that `active_bytes` has been.
+    pub peak_bytes: usize,
+    /// Dispatches on a GPU; kernels run on the CPU.
+    pub dispatches: u64,
+    /// Plans made. A steady loop makes no new ones.
+    pub plans: u64,
+    /// Shaders compiled.
+    pub shaders: u64,
+}
+
+thread_local!(static CURRENT: RefCell<Option<Device>> = const { RefCell::new(None) });
+
+impl Device {
+    /// The processor.
+    pub fn cpu() -> Self {
+        static CPU: OnceLock<Device> = OnceLock::new();
+        CPU.get_or_init(|| Self::from_backend(tinsmith_reference::Reference::default())).clone()
+    }
+
+    /// The best GPU. If there is only a software adapter it takes that, and [`Device::is_software`] says so.
+    #[track_caller]
+    pub fn gpu() -> Result<Self> {
+        Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
+    }
+
+    /// A real GPU if there is one, and otherwise the CPU; never a software adapter.
+    pub fn auto() -> Self {
+        Self::gpu().ok().filter(|gpu| !gpu.is_software()).unwrap_or_else(Self::cpu)
+    }
+
+    /// A new device, distinct from every other.
+    #[doc(hidden)]
+    pub fn from_backend(backend: impl Backend + 'static) -> Self {
+        Self(Arc::new(Shared { backend: Box::new(backend), plans: Plans::default() }))
+    }
+
+    /// The device on which this thread creates tensors: the CPU, until another is made current.
+    pub fn current() -> Self {
+        CURRENT.with_borrow(Clone::clone).unwrap_or_else(Self::cpu)
+    }
+
+    /// Makes this the device on which this thread creates tensors.
+    pub fn make_current(&self) {
+        CURRENT.set(Some(self.clone()));
+    }
+
+    /// Makes this the current device while `work` runs.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        struct Restore(Option<Device>);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                CURRENT.set(self.0.take());
+            }
+        }
+        let _restore = Restore(CURRENT.replace(Some(self.clone())));
+        work()
+    }
+
+    /// Whether this is a GPU, real or imitated.
+    pub fn is_gpu(&self) -> bool {
+        self.description().is_gpu
+    }
+
+    /// Whether this is a GPU imitated on the CPU, which is right but slow.
+    pub fn is_software(&self) -> bool {
+        self.description().is_software
+    }
+
+    /// Whether halves take 16 bits here. If not they are kept in 32, rounded as halves are.
+    pub fn has_native_f16(&self) -> bool {
+        self.description().native_f16
+    }
+
+    /// Starts the work that this thread has queued here, without waiting for it.
+    ///
+    /// Reading a value and an optimizer's step do this. Call it in a loop that does neither, so that each turn
+    /// reuses one plan.
+    #[track_caller]
+    pub fn flush(&self) -> Result<()> {
+        runtime::flush(self)
+    }
+
+    /// Runs the work that this thread has queued here, waits for it, and reports any failure in it.
+    #[track_caller]
+    pub fn wait(&self) -> Result<()> {
+        runtime::read(self, None)?;
+        self.0.backend.wait()
+    }
+
+    /// Memory and work so far.
+    pub fn usage(&self) -> Usage {
+        let counters = self.0.backend.counters();
+        Usage {
+            active_bytes: counters.active_bytes,
+            cached_bytes: counters.cached_bytes,
+            peak_bytes: counters.peak_bytes,
+            dispatches: counters.dispatches,
+            plans: self.0.plans.made(),
+            shaders: counters.shaders,
+        }
+    }
+
+    fn description(&self) -> &Description {
+        self.0.backend.description()
+    }
+}
+
+impl PartialEq for Device {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+/// Reads `auto`, `cpu` or `gpu`, and opens that device.
+impl std::str::FromStr for Device {
+    type Err = Error;
+
+    #[track_caller]
+    fn from_str(name: &str) -> Result<Self> {
+        match name {
+            "auto" => Ok(Self::auto()),
+            "cpu" => Ok(Self::cpu()),
+            "gpu" => Self::gpu(),
+            _ => Err(Error::new(ErrorKind::Argument, "device", format!("`{name}` is not one of auto, cpu and gpu"))),
+        }
+    }
+}
+
+/// Such as `GPU (Apple M1, Metal)`.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Description { is_gpu, is_software, name, api, .. } = self.description();
+        let kind = match (is_gpu, is_software) {
+            (false, _) => "CPU",
+            (true, false) => "GPU",
+            (true, true) => "software GPU",
+        };
+        write!(f, "{kind} ({name}, {api})")
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,0 +1,76 @@
+//! Activation functions that are more than one primitive.
+
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
+use std::sync::Arc;
+
+use crate::record::{Call, composite, recomputed};
+use crate::{Result, Tensor};
+
+/// Internal: an activation that turns logits into probabilities.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Squash {
+    /// Along the last axis.
+    Softmax,
+    /// Of each element.
+    Sigmoid,
+}
+
+impl Tensor {
+    /// `max(x, 0)`. The gradient at 0 is 0.
+    #[track_caller]
+    pub fn relu(&self) -> Result<Self> {
+        composite(Call::Relu, &[self], || self.maximum(0))
+    }
+
+    /// `x Φ(x)`, with the exact normal distribution.
+    #[track_caller]
+    pub fn gelu(&self) -> Result<Self> {
+        recomputed(&[self], |x| ((&x[0] * FRAC_1_SQRT_2)?.erf()? + 1.0)? * (&x[0] * 0.5))
+    }
+
+    /// GELU by its approximation with `tanh`, as GPT-2 has it.
+    #[track_caller]
+    pub fn gelu_tanh(&self) -> Result<Self> {
+        const SCALE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+        recomputed(&[self], |x| {
+            // tanh is exactly ±1 well inside these bounds, and beyond them the cube would overflow a half.
+            let near = x[0].clip(-16.0, 16.0)?;
+            let inner = (((near.square()? * (SCALE * 0.044715))? + SCALE) * &near)?;
+            (inner.tanh()? + 1.0)? * (&x[0] * 0.5)
+        })
+    }
+
+    /// `x sigmoid(x)`, also called swish.
+    #[track_caller]
+    pub fn silu(&self) -> Result<Self> {
+        recomputed(&[self], |x| &x[0] * x[0].sigmoid())
+    }
+
+    /// `log(1 + exp(x))`, without overflow.
+    #[track_caller]
+    pub fn softplus(&self) -> Result<Self> {
+        recomputed(&[self], |x| {
+            // One branch on both sides of the sum, so that the gradient at 0 is right too.
+            let positive = x[0].greater(0.0)?;
+            positive.select(&x[0], 0.0)? + positive.select(-&x[0], &x[0])?.exp()?.log1p()
+        })
+    }
+
+    /// Applies the activation and remembers its input, which a cross-entropy can use without losing precision.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn squash(&self, squash: Squash) -> Result<Self> {
+        let mut probabilities = match squash {
+            Squash::Softmax => self.softmax(-1)?,
+            Squash::Sigmoid => self.sigmoid()?,
+        };
+        probabilities.logits = Some(Arc::new((squash, self.clone())));
+        Ok(probabilities)
+    }
+
+    /// What this was made from, if it came straight from [`squash`](Self::squash) with that activation.
+    #[doc(hidden)]
+    pub fn logits(&self, squash: Squash) -> Option<&Self> {
+        self.logits.as_deref().filter(|(made_by, _)| *made_by == squash).map(|(_, logits)| logits)
+    }
+}

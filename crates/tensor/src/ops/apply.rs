@@ -1,0 +1,129 @@
+//! The elementwise primitive, and the checks that all operations share.
+
+use tinsmith_graph::func::Func;
+use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::op::Op;
+
+use crate::create::count;
+use crate::record::{Call, noted};
+use crate::runtime::{self, Input};
+use crate::tensor::Data;
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+
+/// The shape that both broadcast to, by NumPy's rule, or the two sizes that differ.
+pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims, (usize, usize)> {
+    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
+    let mut shape = Dims::from_slice(long);
+    for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+        if *size == 1 {
+            *size = other;
+        } else if other != 1 && other != *size {
+            return Err(if a.len() >= b.len() { (*size, other) } else { (other, *size) });
+        }
+    }
+    Ok(shape)
+}
+
+/// `layout`, repeated to a shape that it broadcasts to.
+#[inline]
+pub(super) fn stretched(layout: &Layout, shape: &[usize]) -> Layout {
+    let mut wide = Layout { offset: layout.offset, ..Layout::repeated(shape) };
+    let axes = layout.shape.iter().zip(&layout.strides).rev();
+    for (stride, (&size, &own)) in wide.strides.iter_mut().rev().zip(axes) {
+        *stride = if size == 1 { 0 } else { own };
+    }
+    wide
+}
+
+impl Tensor {
+    /// Applies a function to operands of the types that it takes, unseen by recorders.
+    #[track_caller]
+    pub(crate) fn apply<const N: usize>(name: &str, func: Func, operands: [&Self; N], dtype: DType) -> Result<Self> {
+        let first = operands[0];
+        let mut shape = Dims::from_slice(first.shape());
+        for other in &operands[1..] {
+            first.same_device(name, other)?;
+            if other.rank() > 0 && other.shape() != &shape[..] {
+                shape = match broadcast_shapes(&shape, other.shape()) {
+                    Ok(wider) => wider,
+                    Err((a, b)) => {
+                        let reason =
+                            format!("{shape:?} and {:?} do not broadcast: sizes {a} and {b} differ", other.shape());
+                        return Err(Error::new(ErrorKind::Shape, name, reason));
+                    }
+                };
+                count(name, &shape)?;
+            }
+        }
+        if shape.contains(&0) {
+            return Ok(first.constant(0, dtype, &shape));
+        }
+        if let Some(word) = fold(func, &operands) {
+            return Ok(first.constant(word, dtype, &shape));
+        }
+        runtime::push(Op::Map(func), operands.map(|tensor| (tensor, stretched(&tensor.layout, &shape))), dtype, &shape)
+    }
+
+    /// As [`apply`](Self::apply), seen by recorders.
+    #[track_caller]
+    pub(crate) fn map<const N: usize>(name: &str, func: Func, operands: [&Self; N], dtype: DType) -> Result<Self> {
+        Ok(noted(Call::Map(func), &operands, Self::apply(name, func, operands, dtype)?))
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(crate) fn same_device(&self, name: &str, other: &Self) -> Result<()> {
+        if self.device == other.device {
+            return Ok(());
+        }
+        let reason =
+            format!("one operand is on the {} and another on the {}; use to_device", self.device, other.device);
+        Err(Error::new(ErrorKind::Device, name, reason))
+    }
+
+    /// An error about this tensor's type.
+    #[track_caller]
+    pub(crate) fn mistyped(&self, name: &str, wanted: &str) -> Error {
+        Error::new(ErrorKind::DType, name, format!("needs {wanted}, but {:?} holds {}", self.shape(), self.dtype))
+    }
+
+    pub(crate) fn input(&self) -> Input<'_> {
+        (self, self.layout.clone())
+    }
+
+    /// Whether it is all of a buffer, in order.
+    pub(crate) fn is_whole(&self) -> bool {
+        matches!(&self.data, Data::Stored(value) if value.elements == self.size()) && self.layout.is_packed()
+    }
+
+    /// The elements in a new buffer, unseen by recorders.
+    #[track_caller]
+    pub(crate) fn copied(&self) -> Result<Self> {
+        if self.size() == 0 {
+            return Ok(self.zeros_like());
+        }
+        runtime::push(Op::Map(Func::Copy), [self.input()], self.dtype, self.shape())
+    }
+
+    /// A view of memory, as most kernels need.
+    #[track_caller]
+    pub(crate) fn stored(&self) -> Result<Self> {
+        if matches!(self.data, Data::Stored(_)) { Ok(self.clone()) } else { self.copied() }
+    }
+
+    /// A row-major view of memory.
+    #[track_caller]
+    pub(crate) fn packed(&self) -> Result<Self> {
+        if self.layout.is_packed() { self.stored() } else { self.copied() }
+    }
+}
+
+/// Arithmetic on constants is done here, so that a loss's scale or a gradient's seed costs no kernel.
+fn fold(func: Func, operands: &[&Tensor]) -> Option<u32> {
+    let mut words = [0; 3];
+    for (word, operand) in words.iter_mut().zip(operands) {
+        let Data::Constant(bits) = operand.data else { return None };
+        *word = bits;
+    }
+    func.eval(operands[0].dtype.class(), words)
+}

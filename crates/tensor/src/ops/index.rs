@@ -1,0 +1,142 @@
+//! Operations that take indices.
+//!
+//! Indices are checked on the device. One outside `0..size` is an error at the next read, and until then no
+//! parameter is written.
+
+use tinsmith_graph::func::Func;
+use tinsmith_graph::layout::Dims;
+use tinsmith_graph::op::{Fixed, Op, Split};
+
+use super::apply::stretched;
+use super::operand::{common_type, number_type};
+use crate::create::count;
+use crate::record::{Call, noted};
+use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
+
+/// `shape`, with `sizes` in place of one axis.
+fn spliced(shape: &[usize], axis: usize, sizes: &[usize]) -> Dims {
+    shape[..axis].iter().chain(sizes).chain(&shape[axis + 1..]).copied().collect()
+}
+
+/// `[outer, size, inner]` around one axis.
+fn cube(shape: &[usize], axis: usize, size: usize) -> [usize; 3] {
+    let Split { outer, inner, .. } = Split::around(shape, axis..axis + 1);
+    [outer, size, inner]
+}
+
+impl Tensor {
+    /// The slices along `axis` that `indices` name, as NumPy's `take`: the indices' shape replaces that axis.
+    ///
+    /// An index outside `0..size` is an error at the next read, and no parameter is written until then.
+    #[doc(alias = "take")]
+    #[track_caller]
+    pub fn gather(&self, indices: &Self, axis: impl Index) -> Result<Self> {
+        let axis = self.axis("gather", axis)?;
+        let table = self.reshape(cube(self.shape(), axis, self.shape()[axis]))?;
+        let taken = table.take_rows("gather", &indices.reshape([1, indices.size(), 1])?)?;
+        taken.reshape(spliced(self.shape(), axis, indices.shape()))
+    }
+
+    /// For each element of `indices`, the element that it names along `axis`. The other axes must agree.
+    #[track_caller]
+    pub fn take_along_axis(&self, indices: &Self, axis: impl Index) -> Result<Self> {
+        let name = "take_along_axis";
+        let axis = self.axis(name, axis)?;
+        let Some(&taken) =
+            indices.shape().get(axis).filter(|&&size| spliced(self.shape(), axis, &[size])[..] == *indices.shape())
+        else {
+            return Err(
+                self.misfit(name, format!("the indices {:?} differ from it outside axis {axis}", indices.shape()))
+            );
+        };
+        let table = self.reshape(cube(self.shape(), axis, self.shape()[axis]))?;
+        table.take_rows(name, &indices.reshape(cube(self.shape(), axis, taken))?)?.reshape(indices.shape())
+    }
+
+    /// Adds each slice of `updates` to the slice along `axis` that its index names: the reverse of
+    /// [`gather`](Self::gather), whose result's shape `updates` must have. Repeats add up, in a fixed order.
+    #[track_caller]
+    pub fn scatter_add(&self, indices: &Self, updates: &Self, axis: impl Index) -> Result<Self> {
+        let name = "scatter_add";
+        let axis = self.axis(name, axis)?;
+        self.same_device(name, updates)?;
+        let wanted = spliced(self.shape(), axis, indices.shape());
+        if updates.shape() != &wanted[..] {
+            let (indices, updates) = (indices.shape(), updates.shape());
+            return Err(self.misfit(name, format!("indices {indices:?} need updates {wanted:?}, not {updates:?}")));
+        }
+        let updates = updates.cast(number_type(common_type(self.dtype, updates.dtype)))?;
+        let updates = updates.reshape(cube(self.shape(), axis, indices.size()))?;
+        let sums = updates.sum_into_rows(name, &indices.reshape([1, indices.size(), 1])?, self.shape()[axis])?;
+        self + sums.reshape(self.shape())
+    }
+
+    /// For each of these indices, `depth` `f32`s along a new last axis: 1 at the index, and 0 elsewhere.
+    #[track_caller]
+    pub fn one_hot(&self, depth: usize) -> Result<Self> {
+        self.marks("one_hot", "index", depth)?.cast(DType::F32)
+    }
+
+    /// As [`one_hot`](Self::one_hot), as bools.
+    #[track_caller]
+    pub(super) fn marks(&self, name: &'static str, noun: &'static str, depth: usize) -> Result<Self> {
+        self.usable_as_indices(name, depth)?;
+        let shape: Dims = self.shape().iter().copied().chain([depth]).collect();
+        let indices = self.expand_dims(-1)?.broadcast_to(shape)?.checked(name, noun, depth)?;
+        indices.equal(indices.positions_along(self.rank()))
+    }
+
+    /// From `[outer, rows, inner]` to `[outer, count, inner]`, by indices that broadcast to that.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn take_rows(&self, name: &'static str, indices: &Self) -> Result<Self> {
+        self.same_device(name, indices)?;
+        let (rows, shape) = (self.shape()[1], spliced(self.shape(), 1, &indices.shape()[1..2]));
+        indices.usable_as_indices(name, rows)?;
+        let taken = if count(name, &shape)? == 0 {
+            self.constant(0, self.dtype, &shape)
+        } else {
+            // Checked after broadcasting, so that the check is part of the gather's kernel.
+            let checked = indices.view(stretched(&indices.layout, &shape)).checked(name, "index", rows)?;
+            let table = self.stored()?;
+            let first_row = stretched(&table.narrowed(1, 0, 1), &shape);
+            let op = Op::Gather { stride: table.layout.strides[1] };
+            runtime::push(op, [(&table, first_row), checked.input()], self.dtype, &shape)?
+        };
+        Ok(noted(Call::TakeRows, &[self, indices], taken))
+    }
+
+    /// From `[outer, count, inner]` to `[outer, rows, inner]`: the reverse of [`take_rows`](Self::take_rows).
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn sum_into_rows(&self, name: &'static str, indices: &Self, rows: usize) -> Result<Self> {
+        self.same_device(name, indices)?;
+        indices.usable_as_indices(name, rows)?;
+        let shape = spliced(self.shape(), 1, &[rows]);
+        let sums = if self.size() == 0 {
+            self.constant(0, self.dtype, &shape)
+        } else {
+            let (updates, checked) = (self.packed()?, indices.checked(name, "index", rows)?);
+            let inputs = [updates.input(), (&checked, stretched(&checked.layout, self.shape()))];
+            runtime::push(Op::Fixed(Fixed::ScatterAdd { rows }), inputs, self.dtype, &shape)?
+        };
+        Ok(noted(Call::SumIntoRows, &[self, indices], sums))
+    }
+
+    #[track_caller]
+    fn usable_as_indices(&self, name: &str, limit: usize) -> Result<()> {
+        if self.dtype != DType::I32 {
+            return Err(self.mistyped(name, "i32 indices"));
+        }
+        if limit == 0 && self.size() > 0 {
+            return Err(Error::new(ErrorKind::Index, name, "every index is outside the range 0..0"));
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn checked(&self, name: &'static str, noun: &'static str, limit: usize) -> Result<Self> {
+        let [limit, site] = [limit as u32, runtime::site(name, noun)].map(|word| self.constant(word, DType::I32, &[]));
+        Self::apply(name, Func::Check, [self, &limit, &site], DType::I32)
+    }
+}

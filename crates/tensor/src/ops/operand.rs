@@ -1,0 +1,105 @@
+//! What can stand beside a tensor in an operation, and the type that the two then share.
+
+use std::borrow::Cow;
+
+use crate::{DType, Result, Tensor};
+
+/// A tensor, a reference to one, a `Result` of one, or a plain `f32`, `f64`, `i32` or `bool`.
+pub trait Operand: Sealed {}
+
+impl<T: Sealed> Operand for T {}
+
+pub trait Sealed {
+    /// A plain number goes to the device of `like`, and takes its type if that is at least as general.
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>>;
+
+    /// The tensor, unless this is a plain number.
+    fn tensor(&self) -> Option<&Tensor> {
+        None
+    }
+}
+
+impl Sealed for Tensor {
+    fn beside(&self, _: &Tensor) -> Result<Cow<'_, Tensor>> {
+        Ok(Cow::Borrowed(self))
+    }
+
+    fn tensor(&self) -> Option<&Tensor> {
+        Some(self)
+    }
+}
+
+impl<T: Sealed> Sealed for &T {
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
+        (**self).beside(like)
+    }
+
+    fn tensor(&self) -> Option<&Tensor> {
+        (**self).tensor()
+    }
+}
+
+impl Sealed for Result<Tensor> {
+    fn beside(&self, _: &Tensor) -> Result<Cow<'_, Tensor>> {
+        self.as_ref().map(Cow::Borrowed).map_err(Clone::clone)
+    }
+
+    fn tensor(&self) -> Option<&Tensor> {
+        self.as_ref().ok()
+    }
+}
+
+fn float(value: f32, like: &Tensor) -> Result<Cow<'static, Tensor>> {
+    Ok(Cow::Owned(like.constant(value.to_bits(), float_type(like.dtype), &[])))
+}
+
+impl Sealed for f32 {
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
+        float(*self, like)
+    }
+}
+
+impl Sealed for f64 {
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
+        float(*self as f32, like)
+    }
+}
+
+impl Sealed for i32 {
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
+        if like.dtype.is_float() {
+            return float(*self as f32, like);
+        }
+        Ok(Cow::Owned(like.constant(*self as u32, DType::I32, &[])))
+    }
+}
+
+impl Sealed for bool {
+    fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
+        Ok(Cow::Owned(like.constant(u32::from(*self), DType::Bool, &[])))
+    }
+}
+
+/// The more general of two types.
+pub(super) fn common_type(a: DType, b: DType) -> DType {
+    let generality = |dtype| [DType::Bool, DType::I32, DType::F16].iter().position(|&d| d == dtype).unwrap_or(3);
+    if a == b || generality(a) >= generality(b) { a } else { b }
+}
+
+/// The type in which arithmetic is done: bools count as integers.
+pub(super) fn number_type(dtype: DType) -> DType {
+    common_type(dtype, DType::I32)
+}
+
+/// The type in which a function of real numbers is done.
+pub(super) fn float_type(dtype: DType) -> DType {
+    if dtype.is_float() { dtype } else { DType::F32 }
+}
+
+impl Tensor {
+    #[inline]
+    #[track_caller]
+    pub(super) fn as_type(&self, dtype: DType) -> Result<Cow<'_, Self>> {
+        Ok(if self.dtype == dtype { Cow::Borrowed(self) } else { Cow::Owned(self.cast(dtype)?) })
+    }
+}

@@ -1,0 +1,161 @@
+//! Reductions and running sums.
+
+use std::ops::Range;
+
+use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
+
+use super::operand::{float_type, number_type};
+use crate::record::{Call, noted};
+use crate::{Axes, DType, Index, Keep, Result, Tensor, runtime};
+
+impl Tensor {
+    /// The sum along some [`Axes`]: `sum(..)`, `sum(-1)`, `sum([0, 2])`, `sum(Keep(1))`. Bools are counted.
+    #[track_caller]
+    pub fn sum(&self, axes: impl Axes) -> Result<Self> {
+        self.reduce("sum", Reducer::Sum, axes)
+    }
+
+    /// The product along some axes.
+    #[track_caller]
+    pub fn prod(&self, axes: impl Axes) -> Result<Self> {
+        self.reduce("prod", Reducer::Prod, axes)
+    }
+
+    /// The greatest element along some axes, or NaN if any is. Ties share the gradient.
+    #[track_caller]
+    pub fn max(&self, axes: impl Axes) -> Result<Self> {
+        self.reduce("max", Reducer::Max, axes)?.cast(self.dtype)
+    }
+
+    /// The least element along some axes, or NaN if any is. Ties share the gradient.
+    #[track_caller]
+    pub fn min(&self, axes: impl Axes) -> Result<Self> {
+        self.reduce("min", Reducer::Min, axes)?.cast(self.dtype)
+    }
+
+    /// The mean along some axes.
+    #[track_caller]
+    pub fn mean(&self, axes: impl Axes) -> Result<Self> {
+        let (axes, keep) = self.axes("mean", axes)?;
+        let extent: usize = axes.iter().map(|&axis| self.shape()[axis]).product();
+        let sum = self.cast(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes, keep)?;
+        (sum / extent as f32)?.cast(float_type(self.dtype))
+    }
+
+    /// The variance along some axes, dividing by the count.
+    #[track_caller]
+    pub fn var(&self, axes: impl Axes) -> Result<Self> {
+        let (axes, keep) = self.axes("var", axes)?;
+        let wide = self.cast(DType::F32)?;
+        let squares = (&wide - wide.mean(Keep(&axes[..])))?.square()?;
+        if keep { squares.mean(Keep(&axes[..])) } else { squares.mean(&axes[..]) }?.cast(float_type(self.dtype))
+    }
+
+    /// The standard deviation along some axes, dividing by the count.
+    #[track_caller]
+    pub fn std(&self, axes: impl Axes) -> Result<Self> {
+        self.var(axes)?.sqrt()
+    }
+
+    /// Whether any element along some axes is true, or not zero.
+    #[track_caller]
+    pub fn any(&self, axes: impl Axes) -> Result<Self> {
+        self.cast(DType::Bool)?.reduce("any", Reducer::Sum, axes)?.not_equal(0)
+    }
+
+    /// Whether every element along some axes is true, or not zero.
+    #[track_caller]
+    pub fn all(&self, axes: impl Axes) -> Result<Self> {
+        self.cast(DType::Bool)?.reduce("all", Reducer::Prod, axes)?.not_equal(0)
+    }
+
+    /// The index of the first greatest element along an axis. NaN counts as greatest.
+    #[track_caller]
+    pub fn argmax(&self, axis: impl Index) -> Result<Self> {
+        self.arg_extreme("argmax", Reducer::Max, axis)
+    }
+
+    /// The index of the first least element along an axis. NaN counts as least.
+    #[track_caller]
+    pub fn argmin(&self, axis: impl Index) -> Result<Self> {
+        self.arg_extreme("argmin", Reducer::Min, axis)
+    }
+
+    /// Running sums along an axis.
+    #[track_caller]
+    pub fn cumsum(&self, axis: impl Index) -> Result<Self> {
+        let axis = self.axis("cumsum", axis)?;
+        let numbers = self.cast(number_type(self.dtype))?;
+        if self.size() == 0 {
+            return Ok(numbers);
+        }
+        let Split { outer, extent, inner } = Split::around(self.shape(), axis..axis + 1);
+        let (packed, cube) = (numbers.packed()?, [outer, extent, inner]);
+        let layout = Layout { offset: packed.layout.offset, ..Layout::packed(&cube) };
+        let sums = runtime::push(Op::Fixed(Fixed::CumSum), [(&packed, layout)], packed.dtype, &cube)?;
+        Ok(noted(Call::CumSum(axis), &[&numbers], sums.view(Layout::packed(self.shape()))))
+    }
+
+    /// Sums away what broadcasting from `shape` would have added.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn sum_to(&self, shape: &[usize]) -> Result<Self> {
+        if self.shape() == shape {
+            return Ok(self.clone());
+        }
+        let added = self.rank().saturating_sub(shape.len());
+        let axes = (0..self.rank()).filter(|&axis| axis < added || shape[axis - added] == 1).collect();
+        self.reduce_resolved("sum", Reducer::Sum, axes, true)?.reshape(shape)
+    }
+
+    #[track_caller]
+    fn arg_extreme(&self, name: &str, reducer: Reducer, axis: impl Index) -> Result<Self> {
+        let (values, axis) = (self.stop_gradient(), self.axis(name, axis)?);
+        let mut found = values.equal(values.reduce(name, reducer, Keep(axis)))?;
+        if self.dtype.is_float() {
+            found = (found | values.is_nan())?;
+        }
+        found.select(self.positions_along(axis), i32::MAX)?.reduce(name, Reducer::Min, axis)
+    }
+
+    #[track_caller]
+    fn reduce(&self, name: &str, reducer: Reducer, axes: impl Axes) -> Result<Self> {
+        let (axes, keep) = self.axes(name, axes)?;
+        self.reduce_resolved(name, reducer, axes, keep)
+    }
+
+    /// One primitive for each run of neighbouring axes.
+    #[track_caller]
+    fn reduce_resolved(&self, name: &str, reducer: Reducer, mut axes: Dims, keep: bool) -> Result<Self> {
+        axes.sort_unstable();
+        let runs: smallvec::SmallVec<[_; 2]> = axes.chunk_by(|a, b| a + 1 == *b).collect();
+        let dtype = number_type(self.dtype);
+        // Partial sums of halves would round, and could overflow.
+        let mut reduced = self.cast(if dtype == DType::F16 && runs.len() > 1 { DType::F32 } else { dtype })?;
+        for run in runs.iter().rev() {
+            reduced = reduced.reduce_run(name, reducer, run[0]..run[0] + run.len())?;
+        }
+        let reduced = reduced.cast(dtype)?;
+        if keep {
+            return Ok(reduced);
+        }
+        let kept = self.shape().iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
+        reduced.reshape(kept.map(|(_, &size)| size).collect::<Dims>())
+    }
+
+    #[track_caller]
+    fn reduce_run(&self, name: &str, reducer: Reducer, axes: Range<usize>) -> Result<Self> {
+        let split = Split::around(self.shape(), axes.clone());
+        let mut shape = Dims::from_slice(self.shape());
+        shape[axes.clone()].fill(1);
+        let reduced = match (split.extent, reducer) {
+            (1, _) => return Ok(self.clone()),
+            (0, Reducer::Max | Reducer::Min) => return Err(self.misfit(name, "an empty axis has no extreme")),
+            (0, Reducer::Prod) => self.constant(0, self.dtype, &shape).ones_like(),
+            _ if self.size() == 0 => self.constant(0, self.dtype, &shape),
+            _ => runtime::push(Op::Reduce { reducer, split }, [self.stored()?.input()], self.dtype, &shape)?,
+        };
+        Ok(noted(Call::Reduce(reducer, &axes), &[self], reduced))
+    }
+}

@@ -1,0 +1,120 @@
+//! Parameters: the one thing that changes.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tinsmith_graph::func::Func;
+
+use crate::record::paused;
+use crate::tensor::Data;
+use crate::{Device, Error, ErrorKind, Result, Tensor, runtime};
+
+/// A weight, or state such as a moving average: a cell that holds a tensor.
+///
+/// Clones are the same cell, which is how weights are tied; they compare and hash by identity.
+#[derive(Clone)]
+pub struct Param(Arc<Cell>);
+
+struct Cell {
+    /// Always a whole, packed buffer, so that an update can take it over.
+    value: Mutex<Tensor>,
+    is_state: bool,
+    frozen: AtomicBool,
+}
+
+impl Param {
+    /// A weight for an optimizer to train. It must hold floats.
+    #[track_caller]
+    pub fn new(value: Tensor) -> Result<Self> {
+        if !value.dtype.is_float() {
+            let reason = format!("a trainable weight must hold floats, not {}", value.dtype);
+            return Err(Error::new(ErrorKind::DType, "Param::new", reason));
+        }
+        Self::holding(&value, false)
+    }
+
+    /// State that is saved and moved with a model but never trained.
+    #[track_caller]
+    pub fn state(value: Tensor) -> Result<Self> {
+        Self::holding(&value, true)
+    }
+
+    #[track_caller]
+    fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
+        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen: AtomicBool::new(false) })))
+    }
+
+    /// The tensor that it holds now. Later writes do not change that tensor.
+    pub fn value(&self) -> Tensor {
+        self.0.value.lock().clone()
+    }
+
+    /// Replaces the tensor with one of the same shape, type and device.
+    ///
+    /// If an operation before this one turns out to have had a bad index, or the device cannot run the work,
+    /// the parameter keeps its old value.
+    #[track_caller]
+    pub fn assign(&self, new: &Tensor) -> Result<()> {
+        let mut old = self.0.value.lock();
+        if (new.shape(), new.dtype) != (old.shape(), old.dtype) {
+            let kind = if new.dtype == old.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+            let reason = format!("{:?} {} cannot replace {:?} {}", new.shape(), new.dtype, old.shape(), old.dtype);
+            return Err(Error::new(kind, "assign", reason));
+        }
+        old.same_device("assign", new)?;
+        *old = match &new.data {
+            Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
+            _ => Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?,
+        };
+        Ok(())
+    }
+
+    /// Whether it gets gradients: it is a weight, and is not frozen.
+    pub fn is_trainable(&self) -> bool {
+        !self.0.is_state && !self.0.frozen.load(Ordering::Relaxed)
+    }
+
+    /// Freezes or thaws a weight. State is never trainable.
+    pub fn set_trainable(&self, trainable: bool) {
+        self.0.frozen.store(!trainable, Ordering::Relaxed);
+    }
+
+    #[track_caller]
+    pub(crate) fn move_to(&self, device: &Device) -> Result<()> {
+        let mut value = self.0.value.lock();
+        if value.device != *device {
+            *value = own(&paused(|| value.to_device(device))?)?;
+        }
+        Ok(())
+    }
+}
+
+/// The same elements in a whole buffer, with no history.
+#[track_caller]
+fn own(value: &Tensor) -> Result<Tensor> {
+    if value.is_whole() { Ok(value.view(value.layout.clone())) } else { value.copied() }
+}
+
+impl PartialEq for Param {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Param {}
+
+impl Hash for Param {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Debug for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let value = self.value();
+        write!(f, "Param {:?} {} on {}", value.shape(), value.dtype, value.device)
+    }
+}

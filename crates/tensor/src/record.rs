@@ -1,0 +1,138 @@
+//! Internal: lets another crate watch the operations that a closure runs. Nothing here knows of derivatives.
+
+use std::any::Any;
+use std::cell::{Cell, RefCell};
+use std::ops::Range;
+use std::panic::Location;
+use std::rc::Rc;
+
+pub use tinsmith_graph::func::Func;
+pub use tinsmith_graph::op::Reducer;
+
+use crate::{Random, Result, Tensor};
+
+/// A function of tensors that gives the same results whenever it is called.
+pub type Pure = Rc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
+
+/// An operation as a recorder sees it. Every public operation is one of these, or is made of them.
+#[derive(Clone, Copy)]
+pub enum Call<'a> {
+    /// The operands broadcast to the result's shape.
+    Map(Func),
+    /// The same values, broadcast or not, under a new id.
+    Identity,
+    /// The same values under a new id, with no gradient.
+    Detach,
+    Transfer,
+    Reshape,
+    Permute(&'a [usize]),
+    Slice {
+        axis: usize,
+        start: usize,
+        step: usize,
+    },
+    Flip(usize),
+    Concat(usize),
+    Split(usize),
+    /// Along neighbouring axes, which the result keeps with size 1.
+    Reduce(Reducer, &'a Range<usize>),
+    CumSum(usize),
+    /// Both operands have the same batch shape.
+    Matmul,
+    /// See [`Tensor::take_rows`].
+    TakeRows,
+    /// See [`Tensor::sum_into_rows`].
+    SumIntoRows,
+    Relu,
+    Softmax(usize),
+    LogSoftmax(usize),
+    /// Along one axis, which the result keeps with size 1.
+    LogSumExp(usize),
+    /// `(logits, labels)`.
+    SparseCrossEntropy,
+    /// `random` is the stream as it was before the draw.
+    Dropout {
+        rate: f32,
+        noise_shape: &'a [usize],
+        random: &'a Random,
+    },
+    /// A function that is cheaper to run again than its intermediate values are to keep.
+    Recomputed(&'a Pure),
+    /// An operation that only its recorder understands.
+    Custom(&'a dyn Any),
+}
+
+/// Sees operations after they succeed. It must not run any itself.
+pub trait Recorder {
+    fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]);
+}
+
+thread_local! {
+    static RECORDERS: RefCell<Vec<Rc<dyn Recorder>>> = const { RefCell::new(Vec::new()) };
+    /// How many of the outermost recorders are paused.
+    static PAUSED: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Runs its function when dropped, so that a panic in the user's closure leaves the thread as it was.
+struct Finally<F: FnMut()>(F);
+
+impl<F: FnMut()> Drop for Finally<F> {
+    fn drop(&mut self) {
+        (self.0)();
+    }
+}
+
+/// Shows `recorder` what `work` does on this thread. Recorders outside it see that too.
+pub fn recording<T>(recorder: Rc<dyn Recorder>, work: impl FnOnce() -> T) -> T {
+    RECORDERS.with_borrow_mut(|recorders| recorders.push(recorder));
+    let _pop = Finally(|| drop(RECORDERS.with_borrow_mut(Vec::pop)));
+    work()
+}
+
+/// Hides what `work` does from the present recorders.
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    let before = PAUSED.replace(RECORDERS.with_borrow(Vec::len));
+    let _resume = Finally(|| PAUSED.set(before));
+    work()
+}
+
+/// Shows the recorders an operation whose outputs have new ids.
+pub fn note(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+    RECORDERS.with_borrow(|recorders| {
+        recorders[PAUSED.get()..].iter().for_each(|recorder| recorder.record(call, inputs, outputs));
+    });
+}
+
+#[inline]
+pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tensor {
+    note(call, inputs, std::slice::from_ref(&output));
+    output
+}
+
+/// Runs `work`, which recorders see as the one operation `call`.
+#[track_caller]
+pub fn composite(call: Call<'_>, inputs: &[&Tensor], work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+    let here = Location::caller();
+    let output = paused(work).map_err(|error| error.at(here))?;
+    Ok(noted(call, inputs, output.view(output.layout.clone())))
+}
+
+/// As [`composite`], for several outputs. Errors keep their lines, since `work` may be the user's.
+pub fn composite_many(
+    call: Call<'_>,
+    inputs: &[&Tensor],
+    work: impl FnOnce() -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    let outputs: Vec<_> = paused(work)?.iter().map(|output| output.view(output.layout.clone())).collect();
+    note(call, inputs, &outputs);
+    Ok(outputs)
+}
+
+/// Runs `function`, and has a backward pass run it again rather than keep what it computed on the way.
+/// Gradients reach `inputs` only, not what the function captures.
+#[track_caller]
+pub fn recomputed(inputs: &[&Tensor], function: impl Fn(&[Tensor]) -> Result<Tensor> + 'static) -> Result<Tensor> {
+    let owned: Vec<Tensor> = inputs.iter().copied().cloned().collect();
+    let pure: Pure = Rc::new(move |inputs| Ok(vec![function(inputs)?]));
+    composite(Call::Recomputed(&pure), inputs, || Ok(pure(&owned)?.swap_remove(0)))
+}

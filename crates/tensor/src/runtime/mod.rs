@@ -1,0 +1,105 @@
+//! From recorded operations to values: the queues, their plans, and faults found on the device.
+
+mod fault;
+mod plans;
+mod queue;
+mod value;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::{Arc, Weak};
+
+use smallvec::SmallVec;
+use tinsmith_graph::backend::{Download, HostData};
+use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::Op;
+
+pub(crate) use fault::site;
+pub(crate) use plans::Plans;
+use queue::Queue;
+pub(crate) use value::Value;
+
+use crate::device::Shared;
+use crate::tensor::Data;
+use crate::{DType, Device, Result, Tensor};
+
+thread_local!(static QUEUES: RefCell<Vec<(Weak<Shared>, Arc<Queue>)>> = const { RefCell::new(Vec::new()) });
+
+/// This thread's queue for the device.
+fn queue_of(device: &Device) -> Arc<Queue> {
+    QUEUES.with_borrow_mut(|queues| {
+        if let Some((_, queue)) = queues.iter().find(|(owner, _)| owner.as_ptr() == Arc::as_ptr(&device.0)) {
+            return queue.clone();
+        }
+        queues.retain(|(owner, _)| owner.strong_count() > 0);
+        let queue = Arc::<Queue>::default();
+        queues.push((Arc::downgrade(&device.0), queue.clone()));
+        queue
+    })
+}
+
+/// A tensor's data under the layout in which a node reads it.
+pub(crate) type Input<'a> = (&'a Tensor, Layout);
+
+/// Queues an operation with one result. The operands are on one device, and neither they nor the result are empty.
+#[track_caller]
+pub(crate) fn push<'a>(
+    op: Op,
+    inputs: impl IntoIterator<Item = Input<'a>>,
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    Ok(push_many(op, inputs, &[(dtype, shape)])?.swap_remove(0))
+}
+
+/// Queues an operation with several results.
+#[track_caller]
+pub(crate) fn push_many<'a>(
+    op: Op,
+    inputs: impl IntoIterator<Item = Input<'a>>,
+    results: &[(DType, &[usize])],
+) -> Result<SmallVec<[Tensor; 1]>> {
+    let inputs: SmallVec<[Input<'a>; 3]> = inputs.into_iter().collect();
+    let device = &inputs[0].0.device;
+    let queue = queue_of(device);
+    // Before our own queue is locked, so that two threads that read each other's tensors cannot deadlock.
+    for (tensor, _) in &inputs {
+        if let Data::Stored(value) = &tensor.data {
+            value.settle(&queue, device)?;
+        }
+    }
+    queue.push(device, op, inputs, results, Location::caller())
+}
+
+#[track_caller]
+pub(crate) fn flush(device: &Device) -> Result<()> {
+    queue_of(device).flush(device, Location::caller())
+}
+
+#[track_caller]
+pub(crate) fn upload(device: &Device, data: HostData, elements: usize) -> Result<Arc<Value>> {
+    let here = Location::caller();
+    queue_of(device).count_upload(device, elements, here)?;
+    Ok(Value::ready(device.0.backend.upload(data).map_err(|error| error.at(here))?, elements))
+}
+
+/// Runs this thread's queue, reports any bad index found so far, and brings a part of a value to the host.
+#[track_caller]
+pub(crate) fn read(device: &Device, part: Option<(&Value, DType, Range<usize>)>) -> Result<Option<HostData>> {
+    let here = Location::caller();
+    let queue = queue_of(device);
+    queue.flush(device, here)?;
+    let mut buffer = None;
+    if let Some((value, ..)) = &part {
+        value.settle(&queue, device)?;
+        buffer = Some(value.buffer()?);
+    }
+    let download = buffer.as_ref().zip(part).map(|(buffer, (_, dtype, range))| Download { buffer, dtype, range });
+    queue.download(device, download, here)
+}
+
+/// Whether a write of this value could be spoiled by work that is queued, or that has run but not been checked.
+pub(crate) fn is_in_doubt(device: &Device, value: &Value) -> bool {
+    !value.is_certain() || queue_of(device).may_fault()
+}

@@ -1,0 +1,267 @@
+//! One thread's operations on one device, recorded and not yet run.
+
+use std::panic::Location;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+use tinsmith_graph::backend::{Buffer, Download, HostData};
+use tinsmith_graph::func::Func;
+use tinsmith_graph::graph::{self, Graph, Node, Operand, Source, ValueId};
+use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::op::Op;
+
+use super::Input;
+use super::fault::Watch;
+use super::value::{State, Value};
+use crate::tensor::Data;
+use crate::{DType, Device, Error, Result, Tensor};
+
+/// A queue runs by itself at this length, which a whole training step of a large transformer stays under.
+const MAX_NODES: usize = 1 << 14;
+/// It also runs once this many elements have been uploaded, since it keeps them alive until it does.
+const MAX_UPLOADED: usize = 1 << 26;
+
+type Caller = &'static Location<'static>;
+
+/// Only its own thread adds to it, but any thread that needs one of its results may run it.
+#[derive(Default)]
+pub(super) struct Queue(Mutex<Recording>);
+
+#[derive(Default)]
+struct Recording {
+    graph: Graph,
+    args: Vec<u32>,
+    /// For each of the graph's values.
+    entries: Vec<Entry>,
+    /// The graph's inputs, by the address of their `Value`.
+    input_ids: FxHashMap<usize, ValueId>,
+    uploaded: usize,
+    watch: Option<Arc<Watch>>,
+    /// Whether an index check has been recorded since the watch began.
+    checking: bool,
+    /// The failure of a run that another thread started.
+    unreported: Option<Error>,
+}
+
+struct Entry {
+    handle: Handle,
+    /// Whether it depends on a checked index.
+    doubtful: bool,
+}
+
+enum Handle {
+    Input(Arc<Value>),
+    /// Weak, so that a result which the user has dropped is seen to be dead.
+    Result(Weak<Value>),
+}
+
+impl Queue {
+    pub fn push(
+        self: &Arc<Self>,
+        device: &Device,
+        op: Op,
+        inputs: SmallVec<[Input<'_>; 3]>,
+        results: &[(DType, &[usize])],
+        caller: Caller,
+    ) -> Result<SmallVec<[Tensor; 1]>> {
+        let mut recording = self.0.lock();
+        let first_operand = recording.graph.operands.len();
+        let mut doubtful = op == Op::Map(Func::Check);
+        recording.checking |= doubtful;
+        for (tensor, layout) in inputs {
+            let operand = recording.operand(tensor, layout)?;
+            doubtful |= operand.value().is_some_and(|id| recording.entries[id].doubtful);
+            recording.graph.operands.push(operand);
+        }
+        // A commit keeps the old value after a fault, so it is sound either way.
+        doubtful &= op != Op::Map(Func::Commit);
+
+        let first_result = recording.graph.values.len();
+        let mut tensors = SmallVec::new();
+        for &(dtype, shape) in results {
+            let (id, elements) = (recording.graph.values.len(), shape.iter().product());
+            let value = Arc::new(Value { elements, state: Mutex::new(State::Pending(self.clone(), id)) });
+            recording.graph.values.push(graph::Value { dtype, elements, is_input: false, held: false });
+            recording.entries.push(Entry { handle: Handle::Result(Arc::downgrade(&value)), doubtful });
+            tensors.push(Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, device.clone()));
+        }
+        let graph = &mut recording.graph;
+        let (operands, shape) = (first_operand..graph.operands.len(), Dims::from_slice(results[0].1));
+        graph.nodes.push(Node { op, operands, results: first_result..graph.values.len(), shape });
+        if graph.nodes.len() >= MAX_NODES {
+            recording.run(self, device, caller)?;
+        }
+        Ok(tensors)
+    }
+
+    pub fn flush(self: &Arc<Self>, device: &Device, caller: Caller) -> Result<()> {
+        let mut recording = self.0.lock();
+        let outcome = recording.run(self, device, caller);
+        recording.unreported.take().map_or(outcome, Err)
+    }
+
+    #[track_caller]
+    pub fn flush_for_another_thread(self: &Arc<Self>, device: &Device) {
+        let mut recording = self.0.lock();
+        if let Err(error) = recording.run(self, device, Location::caller()) {
+            recording.unreported.get_or_insert(error);
+        }
+    }
+
+    pub fn count_upload(self: &Arc<Self>, device: &Device, elements: usize, caller: Caller) -> Result<()> {
+        let mut recording = self.0.lock();
+        if recording.uploaded > MAX_UPLOADED {
+            recording.run(self, device, caller)?;
+        }
+        recording.uploaded += elements;
+        Ok(())
+    }
+
+    pub fn may_fault(&self) -> bool {
+        self.0.lock().checking
+    }
+
+    /// Fetches `part`, and in the same trip the verdict on the indices checked so far. The queue must be empty.
+    pub fn download(&self, device: &Device, part: Option<Download<'_>>, caller: Caller) -> Result<Option<HostData>> {
+        let mut recording = self.0.lock();
+        let watch = recording.watch.clone().filter(|_| recording.checking);
+        let parts: SmallVec<[_; 2]> = part.into_iter().chain(watch.as_deref().map(Watch::download)).collect();
+        if parts.is_empty() {
+            return Ok(None);
+        }
+        let mut fetched = device.0.backend.download(&parts).map_err(|error| error.at(caller))?;
+        if let Some(watch) = &watch {
+            (recording.watch, recording.checking) = (None, false);
+            recording.watch = Some(watch.close(fetched.pop())?);
+        }
+        Ok(fetched.pop())
+    }
+}
+
+impl Recording {
+    fn arg(&mut self, word: u32) -> graph::Arg {
+        self.args.push(word);
+        self.args.len() - 1
+    }
+
+    fn operand(&mut self, tensor: &Tensor, mut layout: Layout) -> Result<Operand> {
+        let source = match &tensor.data {
+            &Data::Constant(word) => Source::Arg(self.arg(word)),
+            Data::Position => Source::Position,
+            Data::Stored(value) => Source::Value(self.value_id(value, tensor.dtype)?),
+        };
+        // Successive slices of a data set differ only in their offsets, which therefore stay out of the plan's key.
+        // The remainder stays in, to tell the back end whether vector loads are aligned.
+        let slides = match source {
+            Source::Value(id) => {
+                let value = self.graph.values[id];
+                value.is_input && (layout.offset != 0 || layout.elements() < value.elements)
+            }
+            Source::Position => layout.offset != 0,
+            Source::Arg(_) => false,
+        };
+        let shift = slides.then(|| self.arg((layout.offset & !3) as u32));
+        if slides {
+            layout.offset &= 3;
+        }
+        Ok(Operand { source, dtype: tensor.dtype, layout, shift })
+    }
+
+    fn value_id(&mut self, value: &Arc<Value>, dtype: DType) -> Result<ValueId> {
+        let doubtful = match &*value.state.lock() {
+            &State::Pending(_, id) => return Ok(id),
+            State::Ready { watch, .. } => watch.is_some(),
+            State::Failed(error) => return Err(error.clone()),
+        };
+        Ok(*self.input_ids.entry(Arc::as_ptr(value) as usize).or_insert_with(|| {
+            self.graph.values.push(graph::Value { dtype, elements: value.elements, is_input: true, held: true });
+            self.entries.push(Entry { handle: Handle::Input(value.clone()), doubtful });
+            self.entries.len() - 1
+        }))
+    }
+
+    /// Runs what is recorded and starts afresh. A failure attaches to the results as well as being returned.
+    fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
+        for (value, entry) in self.graph.values.iter_mut().zip(&self.entries) {
+            value.held = match &entry.handle {
+                Handle::Result(result) => result.strong_count() > 0,
+                Handle::Input(input) => {
+                    Arc::strong_count(input) > 1 || matches!(*input.state.lock(), State::Ready { aliased: true, .. })
+                }
+            };
+        }
+        let outcome = self.execute(queue, device).map_err(|error| error.at(caller));
+        if let Err(error) = &outcome {
+            self.fail(error);
+        }
+        self.graph.values.clear();
+        self.graph.nodes.clear();
+        self.graph.operands.clear();
+        self.args.clear();
+        self.entries.clear();
+        self.input_ids.clear();
+        self.uploaded = 0;
+        outcome
+    }
+
+    fn execute(&mut self, queue: &Arc<Queue>, device: &Device) -> Result<()> {
+        if self.graph.outputs().next().is_none() {
+            return Ok(());
+        }
+        let watch = match &self.watch {
+            Some(watch) => watch,
+            None => self.watch.insert(Watch::new(queue, device)?),
+        };
+        let inputs = self.entries.iter().filter_map(|entry| match &entry.handle {
+            Handle::Input(value) => Some(value.buffer()),
+            Handle::Result(_) => None,
+        });
+        let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
+        let plan = device.0.plans.get(&self.graph, &*device.0.backend)?;
+        let outputs = plan.run(&inputs, &self.args, &watch.record)?;
+        for (id, buffer) in self.graph.outputs().zip(outputs) {
+            let entry = &self.entries[id];
+            if let Some(value) = entry.value() {
+                *value.state.lock() =
+                    State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false };
+            }
+        }
+        Ok(())
+    }
+
+    /// Spoils the results, except that parameters keep the values they had, so the model is still usable.
+    fn fail(&self, error: &Error) {
+        let mut fallbacks: Vec<ValueId> = (0..self.entries.len()).collect();
+        for node in &self.graph.nodes {
+            if let (Op::Map(Func::Commit), [_, old]) = (&node.op, self.graph.operands_of(node))
+                && let Some(old) = old.value()
+            {
+                fallbacks[node.results.start] = fallbacks[old];
+            }
+        }
+        for id in self.graph.outputs() {
+            let mut state = State::Failed(error.clone());
+            if let Handle::Input(old) = &self.entries[fallbacks[id]].handle {
+                let mut old = old.state.lock();
+                if let State::Ready { aliased, .. } = &mut *old {
+                    *aliased = true;
+                }
+                state = old.clone();
+            }
+            if let Some(value) = self.entries[id].value() {
+                *value.state.lock() = state;
+            }
+        }
+    }
+}
+
+impl Entry {
+    fn value(&self) -> Option<Arc<Value>> {
+        match &self.handle {
+            Handle::Input(value) => Some(value.clone()),
+            Handle::Result(value) => value.upgrade(),
+        }
+    }
+}

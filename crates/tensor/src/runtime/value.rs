@@ -1,0 +1,73 @@
+//! The elements behind a tensor, which may not have been computed yet.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tinsmith_graph::backend::Buffer;
+use tinsmith_graph::graph::ValueId;
+
+use super::fault::Watch;
+use super::queue::Queue;
+use crate::{Device, Error, ErrorKind, Result};
+
+pub(crate) struct Value {
+    pub elements: usize,
+    /// Lock a queue before this, never after.
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Clone)]
+pub(super) enum State {
+    Pending(Arc<Queue>, ValueId),
+    Ready {
+        buffer: Buffer,
+        /// Set if it depends on an index that may yet prove bad.
+        watch: Option<Arc<Watch>>,
+        /// Another value has the same buffer, so no plan may overwrite it.
+        aliased: bool,
+    },
+    Failed(Error),
+}
+
+impl Value {
+    pub(super) fn ready(buffer: Buffer, elements: usize) -> Arc<Self> {
+        Arc::new(Self { elements, state: Mutex::new(State::Ready { buffer, watch: None, aliased: false }) })
+    }
+
+    /// Makes it usable from the queue `ours`: runs the other thread's work that makes it, and learns if it is spoiled.
+    pub(super) fn settle(&self, ours: &Arc<Queue>, device: &Device) -> Result<()> {
+        let mut state = self.state.lock();
+        if let State::Pending(producer, _) = &*state
+            && !Arc::ptr_eq(producer, ours)
+        {
+            let producer = producer.clone();
+            drop(state);
+            producer.flush_for_another_thread(device);
+            state = self.state.lock();
+        }
+        if let State::Ready { watch, .. } = &mut *state
+            && let Some(verdict) = watch.as_ref().and_then(|watch| watch.verdict_for(ours, device))
+        {
+            match verdict {
+                Ok(()) => *watch = None,
+                Err(error) => *state = State::Failed(error),
+            }
+        }
+        match &*state {
+            State::Failed(error) => Err(error.clone()),
+            State::Pending(..) | State::Ready { .. } => Ok(()),
+        }
+    }
+
+    pub(super) fn buffer(&self) -> Result<Buffer> {
+        match &*self.state.lock() {
+            State::Ready { buffer, .. } => Ok(buffer.clone()),
+            State::Failed(error) => Err(error.clone()),
+            State::Pending(..) => Err(Error::new(ErrorKind::Device, "read", "the work for this tensor did not run")),
+        }
+    }
+
+    pub(super) fn is_certain(&self) -> bool {
+        matches!(*self.state.lock(), State::Ready { watch: None, .. })
+    }
+}

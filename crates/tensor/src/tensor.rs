@@ -1,0 +1,95 @@
+//! The tensor type.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tinsmith_graph::layout::Layout;
+
+use crate::ops::Squash;
+use crate::runtime::Value;
+use crate::{DType, Device};
+
+/// An immutable array of numbers on a device. Clones and views share their elements.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) data: Data,
+    pub(crate) layout: Layout,
+    pub(crate) dtype: DType,
+    pub(crate) device: Device,
+    id: u64,
+    /// What an activation made this from, for a cross-entropy to use instead.
+    pub(crate) logits: Option<Arc<(Squash, Tensor)>>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Data {
+    Stored(Arc<Value>),
+    /// One number everywhere, which kernels receive as an argument.
+    Constant(u32),
+    /// 0, 1, 2, …, which kernels compute.
+    Position,
+}
+
+impl Tensor {
+    #[inline]
+    pub(crate) fn new(data: Data, layout: Layout, dtype: DType, device: Device) -> Self {
+        Self { data, layout, dtype, device, id: next_id(), logits: None }
+    }
+
+    /// The same elements, seen another way.
+    #[inline]
+    pub(crate) fn view(&self, layout: Layout) -> Self {
+        Self::new(self.data.clone(), layout, self.dtype, self.device.clone())
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn size(&self) -> usize {
+        self.layout.elements()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Where the elements are, and where operations on them run.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// What recorders know it by. Clones share it; the result of any operation has a new one.
+    #[doc(hidden)]
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Whether its last two axes are stored the other way round.
+    #[doc(hidden)]
+    pub fn is_transposed(&self) -> bool {
+        matches!(self.layout.strides[..], [.., 1, last] if last > 1)
+    }
+}
+
+/// Threads take ids in blocks, so as not to contend for one counter.
+fn next_id() -> u64 {
+    const BLOCK: u64 = 1 << 20;
+    static TAKEN: AtomicU64 = AtomicU64::new(0);
+    thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
+    let mut id = NEXT.get();
+    if id.is_multiple_of(BLOCK) {
+        id = TAKEN.fetch_add(BLOCK, Ordering::Relaxed);
+    }
+    NEXT.set(id + 1);
+    id
+}
