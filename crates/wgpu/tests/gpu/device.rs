@@ -1,0 +1,137 @@
+//! Ordering, memory and failures.
+
+use half::f16;
+use tinsmith_graph::backend::{Backend, Buffer, Download, HostData};
+use tinsmith_graph::func::Func;
+use tinsmith_graph::graph::{Operand, Source};
+use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::Reducer;
+use tinsmith_graph::{DType, ErrorKind, Result};
+use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
+
+use crate::build::Build;
+use crate::{gpus, open};
+
+/// Adds its second input to its first, in place.
+fn accumulate(elements: usize) -> Build {
+    let mut build = Build::default();
+    let [total, term] = [0, 1].map(|value| build.input(HostData::I32(vec![value; elements]), &[elements]));
+    let sum = build.map(Func::Add, &[&total, &term]);
+    build.hold(&total, false);
+    build.hold(&sum, true);
+    build
+}
+
+fn first(gpu: &Gpu, buffer: &Buffer) -> Result<HostData> {
+    Ok(gpu.download(&[Download { buffer, dtype: DType::I32, range: 0..1 }])?.remove(0))
+}
+
+#[test]
+fn eight_threads_upload_and_run_in_order_and_in_flat_memory() {
+    let Some(gpu) = open(GpuOptions::default().profile(Profile::Baseline)) else { return };
+    let build = accumulate(5);
+    let executable = gpu.compile(&build.graph).unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| {
+                let (inputs, fault) = build.upload(&gpu).unwrap();
+                let mut total = inputs[0].clone();
+                for step in 1..=200 {
+                    let term = gpu.upload(HostData::I32(vec![step; 5])).unwrap();
+                    total = executable.run(&[total, term], &[], &fault).unwrap().remove(0);
+                }
+                assert_eq!(first(&gpu, &total).unwrap(), HostData::I32(vec![200 * 201 / 2]));
+            });
+        }
+    });
+    let counters = gpu.counters();
+    assert_eq!((counters.active_bytes, counters.dispatches), (0, 1600));
+    assert!(counters.cached_bytes <= 8 * 5 * 256, "{counters:?}");
+}
+
+#[test]
+fn thousands_of_runs_with_one_read() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    let build = accumulate(1);
+    let (executable, (mut inputs, fault)) = (gpu.compile(&build.graph).unwrap(), build.upload(&gpu).unwrap());
+    for _ in 0..5000 {
+        inputs[0] = executable.run(&inputs, &[], &fault).unwrap().remove(0);
+    }
+    assert_eq!(first(&gpu, &inputs[0]).unwrap(), HostData::I32(vec![5000]));
+}
+
+#[test]
+fn a_submission_that_did_not_run_is_an_error() {
+    for with_work in [true, false] {
+        let Some(gpu) = open(GpuOptions::default()) else { return };
+        let build = accumulate(1);
+        let (executable, (inputs, fault)) = (gpu.compile(&build.graph).unwrap(), build.upload(&gpu).unwrap());
+        first(&gpu, &inputs[0]).unwrap();
+        gpu.lose_next_submission();
+        if with_work {
+            executable.run(&inputs, &[], &fault).unwrap();
+        }
+        let error = first(&gpu, &inputs[0]).unwrap_err();
+        assert!(error.kind() == ErrorKind::Device && error.message().contains("did not run"), "{error}");
+        assert!(gpu.wait().is_err() && executable.run(&inputs, &[], &fault).is_err());
+    }
+}
+
+/// A buffer of 0, 1, 2, ….
+fn count_to(elements: usize) -> Build {
+    let mut build = Build::default();
+    let layout = Layout::packed(&[elements]);
+    let all = build.map(Func::Copy, &[&Operand { source: Source::Position, dtype: DType::I32, layout, shift: None }]);
+    build.hold(&all, true);
+    build
+}
+
+#[test]
+fn a_launch_past_65535_workgroups_and_a_read_of_many_chunks() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    let elements = 65_536 * 256 + 1;
+    assert!(count_to(elements).run(&gpu).unwrap()[0] == HostData::I32((0..elements as i32).collect()));
+}
+
+#[test]
+fn a_buffer_past_the_limit_gives_both_sizes() {
+    let Some(baseline) = gpus().get(1) else { return };
+    let error = count_to(40_000_000).run(baseline).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Memory);
+    assert!(error.message().contains("160000000") && error.message().contains("134217728"), "{error}");
+    baseline.wait().unwrap();
+}
+
+#[test]
+fn parts_of_large_uploads_and_of_halves_come_back() {
+    let halves: Vec<f16> = (0..7u8).map(f16::from).collect();
+    for gpu in gpus() {
+        let large = gpu.upload(HostData::I32((0..5_000_000).collect())).unwrap();
+        let small = gpu.upload(HostData::F16(halves.clone())).unwrap();
+        let parts = [
+            Download { buffer: &small, dtype: DType::F16, range: 3..7 },
+            Download { buffer: &large, dtype: DType::I32, range: 4_194_302..4_194_306 },
+        ];
+        let expected = [HostData::F16(halves[3..].to_vec()), HostData::I32((4_194_302..4_194_306).collect())];
+        assert_eq!(gpu.download(&parts).unwrap(), expected);
+    }
+}
+
+#[test]
+fn new_shapes_need_no_new_shaders_and_the_cache_is_bounded() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    for rows in 2..200 {
+        let mut build = Build::default();
+        let x = build.random(DType::F32, &[rows, 10]);
+        let sums = build.reduce(Reducer::Sum, &x, 0);
+        build.hold(&sums, true);
+        build.run(&gpu).unwrap();
+    }
+    assert_eq!(gpu.counters().shaders, 2);
+    for step in 1..40 {
+        gpu.upload(HostData::I32(vec![1; step * 100_000])).unwrap();
+    }
+    gpu.wait().unwrap();
+    let counters = gpu.counters();
+    assert!(counters.cached_bytes <= counters.peak_bytes * 3 / 2 + (32 << 20), "{counters:?}");
+}
