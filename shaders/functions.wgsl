@@ -113,7 +113,7 @@ fn inverse_turn_bits(start: u32) -> u32 {
     return (words[start >> 5u] << shift) | ((words[(start >> 5u) + 1u] >> 1u) >> (31u - shift));
 }
 
-// sin(|x| + quarters · π/2). The angle is reduced in 64-bit fixed point, which fast math cannot disturb.
+// sin(|x| + quarters · π/2). The angle is reduced in fixed point, which fast math cannot disturb.
 fn sine_after(x: f32, quarters: u32) -> f32 {
     let bits = magnitude_bits(x);
     var angle = abs(x);
@@ -127,7 +127,8 @@ fn sine_after(x: f32, quarters: u32) -> f32 {
         let carry = (digits >> 16u) * (fine >> 16u) + (middle >> 16u) + (cross >> 16u);
         let turn = digits * inverse_turn_bits(start) + carry;
         let nearest = (turn + 0x20000000u) >> 30u;
-        angle = (f32(bitcast<i32>(turn - (nearest << 30u))) + f32(digits * fine) * 0x1p-32f) * 1.4629180792671596e-9;
+        let fraction = (f32(digits * fine) + f32(digits) * f32(inverse_turn_bits(start + 64u)) * 0x1p-32f) * 0x1p-32f;
+        angle = (f32(bitcast<i32>(turn - (nearest << 30u))) + fraction) * 1.4629180792671596e-9;
         quarter += nearest;
     }
     let q = angle * angle;
