@@ -1,1 +1,34 @@
-//! Tinsmith's CPU back end.
+//! Tinsmith's CPU back end: fused kernels, SIMD chosen at run time, a packed matrix product, and threads where they pay.
+//!
+//! Most programs reach it through `Device::cpu()` in `tinsmith-tensor`. Results have the same bits whatever the number
+//! of threads. Denormal numbers count as zero while a kernel runs.
+//!
+//! ```
+//! use tinsmith_cpu::{Cpu, CpuOptions};
+//! use tinsmith_graph::backend::Backend;
+//!
+//! let cpu = Cpu::new(&CpuOptions::default().threads(2).simd(false));
+//! assert_eq!(cpu.description().api, "portable, 2 threads");
+//! ```
+
+// Kernels use SIMD, and several threads write to different parts of one buffer.
+#![allow(unsafe_code)]
+
+mod backend;
+mod bounds;
+mod denormals;
+mod executable;
+mod fixed;
+mod frame;
+mod memory;
+mod options;
+mod product;
+mod program;
+mod simd;
+mod threads;
+
+pub use backend::Cpu;
+pub use options::CpuOptions;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,181 @@
+//! The operands of a product, and packing them into the order in which the inner loop reads them.
+
+use std::ops::Range;
+
+use tinsmith_graph::kernel::View;
+use tinsmith_graph::layout::displacement;
+
+use super::micro::ROWS;
+use crate::frame::{Elements, Frame};
+use crate::simd::{Routine, Simd, Target, transfer};
+
+/// The most of the depth that is packed at a time.
+pub(super) const MAX_DEPTH: usize = 384;
+
+/// A part of a factor. Its *lines* are the left factor's rows or the right factor's columns, and its *depth* is the
+/// axis that is summed over.
+pub(super) struct Part {
+    pub batch: usize,
+    pub lines: Range<usize>,
+    pub depth: Range<usize>,
+}
+
+/// Floats at regular strides.
+#[derive(Clone, Copy)]
+pub(super) struct Strided {
+    pub start: *const f32,
+    pub by_line: isize,
+    pub by_depth: isize,
+}
+
+/// One side of a product.
+pub(super) trait Factor: Send + Sync {
+    /// Where the part lies, if it is in memory as `f32`.
+    fn in_place(&self, frame: &Frame<'_>, part: &Part) -> Option<Strided>;
+
+    /// Copies the part to panels of `width` lines, each laid out as `[depth, width]`. What the last panel has beyond
+    /// the part's lines may hold anything: it reaches no result.
+    ///
+    /// # Safety
+    /// The frame is the kernel's, the part lies in the factor and is at most [`MAX_DEPTH`] deep, and `out` has room
+    /// for the panels and eight floats more.
+    unsafe fn pack(&self, frame: &Frame<'_>, part: &Part, width: usize, out: *mut f32);
+}
+
+/// A batch of matrices with any strides.
+pub(super) struct Matrices {
+    view: View,
+    simd: Simd,
+    pub lines: usize,
+    pub depth: usize,
+    pub by_line: isize,
+    pub by_depth: isize,
+}
+
+impl Matrices {
+    pub fn left(view: &View, simd: Simd) -> Self {
+        let last = view.layout.shape.len() - 1;
+        Self::new(view, simd, last - 1, last)
+    }
+
+    pub fn right(view: &View, simd: Simd) -> Self {
+        let last = view.layout.shape.len() - 1;
+        Self::new(view, simd, last, last - 1)
+    }
+
+    fn new(view: &View, simd: Simd, line_axis: usize, depth_axis: usize) -> Self {
+        let (shape, strides) = (&view.layout.shape, &view.layout.strides);
+        let (lines, depth) = (shape[line_axis], shape[depth_axis]);
+        Self { view: view.clone(), simd, lines, depth, by_line: strides[line_axis], by_depth: strides[depth_axis] }
+    }
+
+    pub fn at(&self, frame: &Frame<'_>, batch: usize, line: usize, depth: usize) -> Elements {
+        let (layout, axes) = (&self.view.layout, self.view.layout.shape.len() - 2);
+        let matrix = displacement(batch, &layout.shape[..axes], &layout.strides[..axes]);
+        frame.view(&self.view).offset(matrix + line as isize * self.by_line + depth as isize * self.by_depth)
+    }
+}
+
+impl Factor for Matrices {
+    fn in_place(&self, frame: &Frame<'_>, part: &Part) -> Option<Strided> {
+        let first = self.at(frame, part.batch, part.lines.start, part.depth.start);
+        (!first.is_half).then_some(Strided {
+            start: first.start.cast(),
+            by_line: self.by_line,
+            by_depth: self.by_depth,
+        })
+    }
+
+    unsafe fn pack(&self, frame: &Frame<'_>, part: &Part, width: usize, out: *mut f32) {
+        let (lines, depth) = (part.lines.len(), part.depth.len());
+        if let Some(from) = self.in_place(frame, part) {
+            // SAFETY: as the caller promises.
+            return unsafe { self.simd.pick::<Packing>()(&Pack { from, lines, depth, width, out }) };
+        }
+        let first = self.at(frame, part.batch, part.lines.start, part.depth.start);
+        // SAFETY: each run of halves lies in the part, and each place in a panel.
+        unsafe {
+            if self.by_depth == 1 {
+                let mut floats = [0u32; MAX_DEPTH];
+                for line in 0..lines {
+                    transfer::read(
+                        self.simd,
+                        first.offset(line as isize * self.by_line),
+                        1,
+                        floats.as_mut_ptr(),
+                        depth,
+                    );
+                    let to = Elements::words(out.add(line / width * width * depth + line % width).cast());
+                    transfer::write(self.simd, floats.as_ptr(), to, width as isize, depth);
+                }
+            } else {
+                for step in 0..depth {
+                    for line in (0..lines).step_by(width) {
+                        let from = first.offset(line as isize * self.by_line + step as isize * self.by_depth);
+                        let to = out.add(line * depth + step * width).cast();
+                        transfer::read(self.simd, from, self.by_line, to, width.min(lines - line));
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// As for [`Factor::pack`]. `width` is [`ROWS`] or two vectors.
+struct Pack {
+    from: Strided,
+    lines: usize,
+    depth: usize,
+    width: usize,
+    out: *mut f32,
+}
+
+struct Packing;
+
+impl Routine for Packing {
+    type Args = Pack;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&Pack { from, lines, depth, width, out }: &Pack) {
+        let source = |line: usize, step: usize| {
+            from.start.wrapping_offset(line as isize * from.by_line + step as isize * from.by_depth)
+        };
+        let place =
+            |line: usize, step: usize| out.wrapping_add(line / width * width * depth + step * width + line % width);
+        // The lines and the depth that the fast paths cover.
+        let (mut done_lines, mut done_depth) = (0, depth);
+        // SAFETY: every element that is read lies in the part, and every place in a panel.
+        unsafe {
+            if from.by_line == 1 {
+                let panels = lines / width;
+                done_lines = panels * width;
+                for step in 0..depth {
+                    let (mut from, mut to) = (source(0, step), out.add(step * width));
+                    for _ in 0..panels {
+                        if width == ROWS {
+                            *to.cast::<[f32; ROWS]>() = *from.cast();
+                        } else {
+                            T::store(to, T::load(from));
+                            T::store(to.add(T::WIDTH), T::load(from.add(T::WIDTH)));
+                        }
+                        (from, to) = (from.wrapping_add(width), to.wrapping_add(width * depth));
+                    }
+                }
+            } else if from.by_depth == 1 && width.is_multiple_of(8) {
+                (done_lines, done_depth) = (lines / 8 * 8, depth / 8 * 8);
+                for line in (0..done_lines).step_by(8) {
+                    let to = place(line, 0);
+                    for step in (0..done_depth).step_by(8) {
+                        T::transpose(source(line, step), from.by_line, to.add(step * width), width as isize);
+                    }
+                }
+            }
+            for line in if done_depth == depth { done_lines } else { 0 }..lines {
+                let to = place(line, 0);
+                for step in if line < done_lines { done_depth } else { 0 }..depth {
+                    *to.add(step * width) = *source(line, step);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Sums of products, with a fused program run on the results while they are in the cache.
+//!
+//! [`gemm::Gemm`] multiplies any two [`factor::Factor`]s. A new kind of product, such as a convolution, needs only a
+//! factor that knows how to pack its elements.
+
+mod factor;
+mod gemm;
+mod gemv;
+mod micro;
+
+use tinsmith_graph::kernel::{Program, View};
+use tinsmith_graph::op::Product;
+
+use self::factor::Matrices;
+use self::gemm::Gemm;
+use self::gemv::Gemv;
+use crate::backend::Engine;
+use crate::frame::{Frame, Runnable, Scratch};
+use crate::program::Epilogue;
+
+pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engine: &Engine) -> Box<dyn Runnable> {
+    let epilogue = Epilogue::new(program, engine);
+    match op {
+        Product::Matmul => {
+            let (a, b) = (Matrices::left(a, engine.simd), Matrices::right(b, engine.simd));
+            let grid = program.sizes();
+            if Gemv::suits(&a, &b) {
+                return Box::new(Gemv::new(a, b, grid[0], epilogue, engine));
+            }
+            let gemm = Gemm::new(grid, a.depth, epilogue.cost(), engine.simd, engine.threads.count());
+            Box::new(Blocked { a: Box::new(a), b: Box::new(b), gemm, epilogue })
+        }
+    }
+}
+
+/// The general product.
+struct Blocked {
+    a: Box<dyn factor::Factor>,
+    b: Box<dyn factor::Factor>,
+    gemm: Gemm,
+    epilogue: Epilogue,
+}
+
+impl Runnable for Blocked {
+    fn scratch(&self) -> Scratch {
+        Scratch { shared: 0, per_thread: self.epilogue.words() + self.gemm.words() }
+    }
+
+    unsafe fn run(&self, frame: &Frame<'_>) {
+        // SAFETY: the frame is the kernel's, and each task has its own part of the result and its own scratch memory.
+        frame.each_task(self.gemm.tasks(), &|task, scratch| unsafe {
+            let epilogue = self.epilogue.start(frame, scratch);
+            let finish = |part: &_, results, stride| epilogue.finish(part, results, stride);
+            self.gemm.run(task, frame, [&*self.a, &*self.b], scratch.add(self.epilogue.words()).cast(), &finish);
+        });
+    }
+}

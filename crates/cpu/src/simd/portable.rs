@@ -1,0 +1,31 @@
+//! Plain Rust, for any processor.
+
+use std::array::from_fn;
+
+use half::f16;
+
+use super::{Routine, Target, intrinsics};
+
+pub(super) struct Portable;
+
+impl Target for Portable {
+    const NAME: &'static str = "portable";
+    const WIDTH: usize = 4;
+    const FMA: bool = false;
+    type Vector = [f32; 4];
+
+    unsafe fn enter<R: Routine>(args: &R::Args) {
+        // SAFETY: the caller answers for the arguments.
+        unsafe { R::run::<Self>(args) }
+    }
+
+    intrinsics! {
+        fn splat(value: f32) -> [f32; 4] { [value; 4] }
+        fn load(from: *const f32) -> [f32; 4] { *from.cast() }
+        fn store(to: *mut f32, vector: [f32; 4]) { *to.cast() = vector }
+        fn add(a: [f32; 4], b: [f32; 4]) -> [f32; 4] { from_fn(|i| a[i] + b[i]) }
+        fn mul_add(a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] { from_fn(|i| a[i] * b[i] + c[i]) }
+        fn load_halves(from: *const f16) -> [f32; 4] { (*from.cast::<[f16; 4]>()).map(f16::to_f32) }
+        fn store_halves(to: *mut f16, vector: [f32; 4]) { *to.cast() = vector.map(f16::from_f32) }
+    }
+}
