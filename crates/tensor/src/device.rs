@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_graph::backend::{Backend, Description};
 
 use crate::runtime::{self, Plans};
@@ -44,7 +45,7 @@ impl Device {
     /// The processor.
     pub fn cpu() -> Self {
         static CPU: OnceLock<Device> = OnceLock::new();
-        CPU.get_or_init(|| Self::from_backend(tinsmith_reference::Reference::default())).clone()
+        CPU.get_or_init(|| Self::from_backend(Cpu::new(&CpuOptions::default()))).clone()
     }
 
     /// The best GPU. If there is only a software adapter it takes that, and [`Device::is_software`] says so.
