@@ -20,6 +20,7 @@
 
 mod custom;
 mod differentiate;
+mod norm;
 mod rules;
 mod tape;
 

@@ -4,10 +4,11 @@
 
 use std::f32::consts::FRAC_2_SQRT_PI;
 
-use tinsmith_tensor::record::{Call, Func, Pure, Reducer};
-use tinsmith_tensor::{DType, Keep, Result, Tensor};
+use tinsmith_tensor::record::{Call, Direction, Func, Pure, Reducer};
+use tinsmith_tensor::{DType, INFER, Keep, Result, Tensor};
 
 use crate::custom::CustomRule;
+use crate::norm::Norm;
 use crate::tape::Trace;
 
 type Each = dyn Fn(&Tensor, usize) -> Result<Tensor>;
@@ -18,6 +19,8 @@ pub(crate) enum Rule {
     Each(Box<Each>),
     /// From those results' gradients that exist to those inputs' that are wanted, all at once.
     Joint(Box<Joint>),
+    /// `x × weight`, whose gradients for a much-used weight the tape gathers into one product.
+    Dense { x: Tensor, weight: Tensor },
 }
 
 impl Rule {
@@ -71,12 +74,38 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             rule!(x = x, axes = Vec::from_iter(axes.clone()) => |g, _| g * product_of_others(&x, &axes))
         }
         Call::CumSum(axis) => rule!(=> |g, _| g.flip(axis)?.cumsum(axis)?.flip(axis)),
+        Call::Matmul if x.rank() == 2 => Rule::Dense { x: x.clone(), weight: inputs[1].clone() },
         Call::Matmul => rule!(a = x, b = inputs[1] => |g, i| match i {
             0 => product_like(&a, g, &b.swap_axes(-1, -2)?),
             _ => product_like(&b, &a.swap_axes(-1, -2)?, g),
         }),
         Call::TakeRows => rule!(at = inputs[1], rows = x.shape()[1] => |g, _| g.sum_into_rows("gather", &at, rows)),
         Call::SumIntoRows => rule!(at = inputs[1] => |g, _| g.take_rows("scatter_add", &at)),
+        // The three arrays of a convolution are bound by one sum, so each gradient is another direction of it.
+        Call::Conv(direction, conv) => rule!(a = x, b = inputs[1], conv = conv => |g, i| {
+            let (first, wanted, second) = match (direction, i) {
+                (Direction::Response, 0) => (g, Direction::Image, &b),
+                (Direction::Response, _) => (&a, Direction::Filter, g),
+                (Direction::Image, 0) => (g, Direction::Response, &b),
+                (Direction::Image, _) => (g, Direction::Filter, &a),
+                (Direction::Filter, 0) => (&b, Direction::Image, g),
+                (Direction::Filter, _) => (&a, Direction::Response, g),
+            };
+            first.convolve(second, wanted, &conv, [&a, &b][i].shape())
+        }),
+        Call::MaxPool(pool) => rule!(places = outputs[1], pool = pool, shape = x.shape() => |g, _| {
+            g.unpool(&places, &pool, &shape)
+        }),
+        Call::Unpool => rule!(places = inputs[1] => |g, _| {
+            let flat = |image: &Tensor| image.reshape([image.dim(0)?, INFER, image.dim(-1)?]);
+            flat(g)?.take_along_axis(&flat(&places)?, 1)?.reshape(places.shape())
+        }),
+        Call::Norm { axes, epsilon, centered } => {
+            let [x, scale, shift, mean, variance] =
+                [x, inputs[1], inputs[2], &outputs[1], &outputs[2]].map(Tensor::clone);
+            let norm = Norm { x, scale, shift, mean, variance, axes: axes.to_vec(), epsilon, centered };
+            Rule::Joint(Box::new(move |g, wanted| norm.backward(g, wanted)))
+        }
         Call::Relu => rule!(y = y => |g, _| y.greater(0.0)?.select(g, 0.0)),
         Call::Softmax(axis) => rule!(y = y => |g, _| {
             let (wide, g) = (y.cast(DType::F32)?, g.cast(DType::F32)?);
@@ -160,7 +189,7 @@ fn unslice(g: &Tensor, zeros: &Tensor, axis: usize, start: usize, step: usize) -
 }
 
 /// `a × b`, laid out as `like` is, so that the gradient of a transposed weight is packed as the weight is.
-fn product_like(like: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
+pub(crate) fn product_like(like: &Tensor, a: &Tensor, b: &Tensor) -> Result<Tensor> {
     if !like.is_transposed() {
         return a.matmul(b);
     }
@@ -178,9 +207,8 @@ fn product_of_others(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 }
 
 fn recompute(function: &Pure, inputs: &[Tensor], g: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-    let inputs: Vec<_> = inputs.iter().map(Tensor::alias).collect();
     let sources: Vec<_> = inputs.iter().zip(wanted).filter(|&(_, &wanted)| wanted).map(|(x, _)| x.clone()).collect();
-    let (outputs, trace) = Trace::of(&sources, || function(&inputs))?;
+    let (outputs, trace) = Trace::of(&sources, || function(inputs))?;
     let mut flows = trace.backward(outputs.into_iter().zip(g).filter_map(|(y, g)| Some((y.id(), g.clone()?))))?;
     Ok(inputs.iter().map(|x| flows.remove(&x.id())).collect())
 }

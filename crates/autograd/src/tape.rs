@@ -1,6 +1,7 @@
 //! The record of a forward pass, and the walk back along it.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -8,10 +9,15 @@ use smallvec::SmallVec;
 use tinsmith_tensor::record::{Call, Recorder, recording};
 use tinsmith_tensor::{Result, Tensor};
 
-use crate::rules::{self, Rule};
+use crate::rules::{self, Rule, product_like};
 
 /// Gradients so far, by tensor id.
 pub(crate) type Flows = FxHashMap<u64, Tensor>;
+
+/// A weight that this many products use, as in a recurrent loop, gets one long product for its gradient.
+const MUCH_USED: usize = 4;
+/// Only if each is this short, though: a taller one is efficient alone, and costly to keep.
+const SHORT: usize = 1024;
 
 #[derive(Default)]
 struct Tape {
@@ -57,7 +63,9 @@ impl Trace {
         for (id, gradient) in seeds {
             accumulate(&mut flows, id, gradient)?;
         }
+        let mut shared = SharedWeights::among(&self.0);
         while let Some(Step { inputs, outputs, rule }) = self.0.pop() {
+            outputs.iter().try_for_each(|&id| shared.settle(id, &mut flows))?;
             let gradients: SmallVec<[_; 1]> = outputs.iter().map(|id| flows.remove(id)).collect();
             if gradients.iter().all(Option::is_none) {
                 continue;
@@ -71,6 +79,18 @@ impl Trace {
                         accumulate(&mut flows, *id, rule(gradient, index)?.sum_to(shape)?)?;
                     }
                 }
+                Rule::Dense { x, weight } => {
+                    let Some(gradient) = &gradients[0] else { continue };
+                    for (index, &(id, _)) in wanted {
+                        if index == 0 {
+                            accumulate(&mut flows, id, product_like(&x, gradient, &weight.transpose()?)?)?;
+                        } else if let Some(pairs) = shared.0.get_mut(&id).filter(|_| x.shape()[0] <= SHORT) {
+                            pairs.push([x.clone(), gradient.clone()]);
+                        } else {
+                            accumulate(&mut flows, id, product_like(&weight, &x.transpose()?, gradient)?)?;
+                        }
+                    }
+                }
                 Rule::Joint(rule) => {
                     let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
                     for (index, (id, shape)) in wanted {
@@ -81,7 +101,31 @@ impl Trace {
                 }
             }
         }
+        while let Some(&id) = shared.0.keys().next() {
+            shared.settle(id, &mut flows)?;
+        }
         Ok(flows)
+    }
+}
+
+/// For each much-used weight, by id, the input and the result's gradient of each product passed so far.
+struct SharedWeights(BTreeMap<u64, Vec<[Tensor; 2]>>);
+
+impl SharedWeights {
+    fn among(steps: &[Step]) -> Self {
+        let mut uses = FxHashMap::<u64, usize>::default();
+        for step in steps {
+            if let Rule::Dense { weight, .. } = &step.rule {
+                *uses.entry(weight.id()).or_default() += 1;
+            }
+        }
+        Self(uses.into_iter().filter(|&(_, count)| count >= MUCH_USED).map(|(id, _)| (id, Vec::new())).collect())
+    }
+
+    fn settle(&mut self, id: u64, flows: &mut Flows) -> Result<()> {
+        let Some(pairs) = self.0.remove(&id).filter(|pairs| !pairs.is_empty()) else { return Ok(()) };
+        let joined = |side: usize| Tensor::concat(pairs.iter().map(|pair| &pair[side]), 0);
+        accumulate(flows, id, joined(0)?.transpose()?.matmul(&joined(1)?)?)
     }
 }
 

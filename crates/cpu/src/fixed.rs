@@ -17,6 +17,7 @@ pub(crate) fn prepare(op: &Fixed, inputs: &[View], outputs: &[View], engine: &En
     let (input, output, simd) = (inputs[0].clone(), outputs[0].clone(), engine.simd);
     let shape = [0, 1, 2].map(|axis| input.layout.shape[axis]);
     match *op {
+        Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. } => unimplemented!(),
         Fixed::CumSum => Box::new(CumSum { columns: Columns::new(shape, 0, engine), input, output, simd }),
         Fixed::ScatterAdd { rows } => {
             let (columns, indices) = (Columns::new(shape, rows, engine), inputs[1].clone());

@@ -27,6 +27,8 @@ pub mod layout;
 pub mod op;
 #[doc(hidden)]
 pub mod plan;
+#[doc(hidden)]
+pub mod window;
 
 #[doc(hidden)]
 pub use dtype::Class;

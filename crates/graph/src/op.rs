@@ -4,6 +4,7 @@
 //! Results are packed, row-major. Sums of halves accumulate in `f32`.
 
 use crate::func::Func;
+use crate::window::{Conv, Direction, Pool};
 
 /// What a node computes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -54,6 +55,8 @@ impl Split {
 pub enum Product {
     /// `[batch.., m, k] × [batch.., k, n]`, with the same batch shape on both sides and any strides.
     Matmul,
+    /// The operands are packed, from any offset.
+    Conv(Direction, Box<Conv>),
 }
 
 impl Product {
@@ -63,6 +66,10 @@ impl Product {
             Self::Matmul => {
                 let Split { outer, extent, inner } = Split::around(result, result.len() - 2..result.len() - 1);
                 [outer, extent, inner]
+            }
+            Self::Conv(direction, conv) => {
+                let [rows, channels] = conv.matrix(*direction);
+                [1, rows, channels]
             }
         }
     }
@@ -77,4 +84,12 @@ pub enum Fixed {
     /// row that its index names, summed in an order that never varies. Updates are floats or integers.
     /// The indices are in range and have any strides; usually only the middle one is not zero.
     ScatterAdd { rows: usize },
+    /// A float image to each window's greatest element, and to where that is in its image, as a row-major `i32`
+    /// over the spatial axes. The first of equals wins, and the first NaN beats any number.
+    MaxPool(Box<Pool>),
+    /// `(values, places)`, as `MaxPool` gives them, to an image: zeros, plus each value at its place.
+    Unpool(Box<Pool>),
+    /// `[rows, extent]` floats or integers to the `i32` order of each row. It is stable in both directions;
+    /// NaN counts as greater than any number, and the two zeros as equal.
+    ArgSort { descending: bool },
 }

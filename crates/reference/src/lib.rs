@@ -12,6 +12,7 @@
 
 mod func;
 mod ops;
+mod window;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 

@@ -5,8 +5,8 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Node, Operand};
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
 
-use crate::Memory;
 use crate::func::apply;
+use crate::{Memory, window};
 
 pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [f64]) -> Vec<ArrayD<f64>> {
     let arrays: Vec<_> = operands.iter().map(|operand| memory.read(operand)).collect();
@@ -41,6 +41,19 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
             }
             result.into_dyn()
         }
+        Op::Product(Product::Conv(direction, conv)) => window::conv(*direction, conv, &arrays[0], &arrays[1]),
+        Op::Fixed(Fixed::MaxPool(pool)) => return window::max_pool(pool, &arrays[0]),
+        Op::Fixed(Fixed::Unpool(pool)) => window::unpool(pool, &arrays[0], &arrays[1]),
+        &Op::Fixed(Fixed::ArgSort { descending }) => {
+            let mut orders = arrays[0].clone();
+            for mut row in orders.rows_mut() {
+                let rising = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
+                let mut order: Vec<usize> = (0..row.len()).collect();
+                order.sort_by(|&i, &j| if descending { rising(row[j], row[i]) } else { rising(row[i], row[j]) });
+                row.iter_mut().zip(order).for_each(|(cell, index)| *cell = index as f64);
+            }
+            orders
+        }
         Op::Fixed(Fixed::CumSum) => {
             let mut sums = arrays[0].clone();
             sums.accumulate_axis_inplace(Axis(1), |&before, here| *here = combine(Func::Add, before, *here));
@@ -58,6 +71,6 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
     vec![result]
 }
 
-fn cube(array: &ArrayD<f64>, shape: [usize; 3]) -> Array3<f64> {
+pub fn cube(array: &ArrayD<f64>, shape: [usize; 3]) -> Array3<f64> {
     array.to_shape(shape).expect("shapes were checked").into_owned()
 }

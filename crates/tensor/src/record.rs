@@ -8,6 +8,7 @@ use std::rc::Rc;
 
 pub use tinsmith_graph::func::Func;
 pub use tinsmith_graph::op::Reducer;
+pub use tinsmith_graph::window::{Conv, Direction, Pool};
 
 use crate::{Random, Result, Tensor};
 
@@ -43,6 +44,18 @@ pub enum Call<'a> {
     TakeRows,
     /// See [`Tensor::sum_into_rows`].
     SumIntoRows,
+    /// See [`Tensor::convolve`].
+    Conv(Direction, &'a Conv),
+    /// To the maxima and their places.
+    MaxPool(&'a Pool),
+    /// See [`Tensor::unpool`].
+    Unpool,
+    /// See [`Tensor::norm`].
+    Norm {
+        axes: &'a [usize],
+        epsilon: f32,
+        centered: bool,
+    },
     Relu,
     Softmax(usize),
     LogSoftmax(usize),

@@ -21,6 +21,7 @@ use crate::program::Epilogue;
 pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engine: &Engine) -> Box<dyn Runnable> {
     let epilogue = Epilogue::new(program, engine);
     match op {
+        Product::Conv(..) => unimplemented!(),
         Product::Matmul => {
             let (a, b) = (Matrices::left(a, engine.simd), Matrices::right(b, engine.simd));
             let grid = program.sizes();

@@ -111,6 +111,10 @@ impl<'a> Lowered<'a> {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
                 Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(&mut shader, a, b, program),
+                Kernel::Product { op: Product::Conv(..), .. } => unimplemented!(),
+                Kernel::Fixed { op: Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. }, .. } => {
+                    unimplemented!()
+                }
                 Kernel::Fixed { op: Fixed::CumSum, inputs, outputs } => cumsum::lower(self, &inputs[0], &outputs[0]),
                 Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs } => {
                     scatter::lower(self, &inputs[0], &inputs[1], &outputs[0], *rows);

@@ -1,0 +1,91 @@
+//! Pooling in one, two and three dimensions, channels last.
+
+use tinsmith_graph::layout::Dims;
+use tinsmith_graph::op::{Fixed, Op};
+use tinsmith_graph::window::{Conv, Direction, Pool};
+
+use super::conv::image_shape;
+use crate::create::count;
+use crate::record::{Call, note, noted};
+use crate::{DType, Padding, PerAxis, Result, Sliding, Tensor, runtime};
+
+impl Tensor {
+    /// The greatest element of each window of `[batch, size.., channels]`. The first of equals gets the gradient.
+    #[track_caller]
+    pub fn max_pool(&self, size: impl Into<PerAxis>, strides: impl Into<PerAxis>, padding: Padding) -> Result<Self> {
+        let (pool, shape) =
+            self.pooling("max_pool", &size.into(), &Sliding::new().strides(strides).padding(padding))?;
+        if self.size() == 0 {
+            return self.reshape(shape);
+        }
+        let (op, results) = (Fixed::MaxPool(Box::new(pool.clone())), [(self.dtype, &shape[..]), (DType::I32, &shape)]);
+        let mut outputs = runtime::push_many(Op::Fixed(op), [self.packed()?.input()], &results)?;
+        note(Call::MaxPool(&pool), &[self], &outputs);
+        Ok(outputs.swap_remove(0))
+    }
+
+    /// The mean of each window of `[batch, size.., channels]`. Padding does not count towards it.
+    #[track_caller]
+    pub fn average_pool(
+        &self,
+        size: impl Into<PerAxis>,
+        strides: impl Into<PerAxis>,
+        padding: Padding,
+    ) -> Result<Self> {
+        let unpadded = padding == Padding::Valid;
+        let sliding = Sliding::new().strides(strides).padding(padding);
+        let (Pool { batch, window, channels }, shape) = self.pooling("average_pool", &size.into(), &sliding)?;
+        // A depthwise convolution with equal weights. They are a power of two, exact in halves, so no sum overflows.
+        let taps = window.tap_count();
+        let weight = 1.0 / taps.next_power_of_two().min(1 << 14) as f32;
+        let sums = |image: &Self, batch, channels: usize, shape: &[usize]| {
+            let groups = channels.max(1);
+            let conv = Conv { batch, window: window.clone(), in_channels: channels, out_channels: channels, groups };
+            let filter = image.constant(weight.to_bits(), image.dtype, &[taps, 1, channels]);
+            image.convolve(&filter, Direction::Response, &conv, shape)
+        };
+        count("average_pool", &[taps, channels])?;
+        let total = sums(self, batch, channels, &shape)?;
+        if unpadded {
+            return total / (taps as f32 * weight);
+        }
+        let [input, output] = [window.input, window.output].map(|sizes| image_shape(1, &sizes, self.rank() - 2, 1));
+        let counts = sums(&self.constant(1f32.to_bits(), DType::F32, &input), 1, 1, &output)?;
+        (total / counts)?.cast(self.dtype)
+    }
+
+    /// An image of `shape`: zeros, plus each of these values at the place that max pooling took it from.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn unpool(&self, places: &Self, pool: &Pool, shape: &[usize]) -> Result<Self> {
+        let op = Op::Fixed(Fixed::Unpool(Box::new(pool.clone())));
+        let image = runtime::push(op, [self.packed()?.input(), places.input()], self.dtype, shape)?;
+        Ok(noted(Call::Unpool, &[self, places], image))
+    }
+
+    /// The pooling, and its result's shape.
+    #[track_caller]
+    fn pooling(&self, name: &str, size: &PerAxis, sliding: &Sliding) -> Result<(Pool, Dims)> {
+        if !self.dtype.is_float() {
+            return Err(self.mistyped(name, "floats"));
+        }
+        let (&[batch, ref sizes @ .., channels], 3..=5) = (self.shape(), self.rank()) else {
+            return Err(self.misfit(name, "it must be [batch, size.., channels], with 1 to 3 spatial axes"));
+        };
+        let window = match size.resolve("the pool's size", sizes.len(), 1).and_then(|taps| sliding.over(sizes, &taps)) {
+            Ok(window) => window,
+            Err(rule) => return Err(self.misfit(name, rule)),
+        };
+        let misses = |axis: usize| {
+            let last_start = (window.output[axis] - 1) * window.stride[axis];
+            window.before[axis] >= window.taps[axis] || last_start >= window.before[axis] + window.input[axis]
+        };
+        if (0..3).any(misses) {
+            return Err(self.misfit(name, "some window holds nothing but padding"));
+        }
+        let shape = image_shape(batch, &window.output, sizes.len(), channels);
+        count(name, &window.taps)?;
+        count(name, &shape)?;
+        Ok((Pool { batch, window, channels }, shape))
+    }
+}

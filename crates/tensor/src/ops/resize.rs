@@ -1,0 +1,74 @@
+//! Resizing images, one spatial axis after another.
+
+use tinsmith_graph::layout::Dims;
+
+use super::operand::float_type;
+use crate::create::count;
+use crate::{DType, Result, Tensor};
+
+/// How [`Tensor::resize`] fills in between pixels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interpolation {
+    /// The nearest pixel.
+    #[default]
+    Nearest,
+    /// Linear along each axis.
+    Bilinear,
+}
+
+impl Tensor {
+    /// Resizes the spatial axes of `[batch, size.., channels]`. As in Keras, pixels' centres are at the halves,
+    /// and nothing is blurred before it shrinks.
+    #[track_caller]
+    pub fn resize(&self, sizes: impl AsRef<[usize]>, interpolation: Interpolation) -> Result<Self> {
+        let sizes = sizes.as_ref();
+        if sizes.len() + 2 != self.rank() || sizes.contains(&0) || self.shape()[1..=sizes.len()].contains(&0) {
+            return Err(
+                self.misfit("resize", format!("{sizes:?} must give each spatial axis a size, and none may be 0"))
+            );
+        }
+        let mut image = self.clone();
+        for (axis, &new) in (1..).zip(sizes).filter(|&(axis, &new)| new != self.shape()[axis]) {
+            image = match interpolation {
+                Interpolation::Nearest => image.nearest(axis, new)?,
+                Interpolation::Bilinear => image.linear(axis, new)?,
+            };
+        }
+        if interpolation == Interpolation::Bilinear { image.cast(float_type(self.dtype)) } else { Ok(image) }
+    }
+
+    /// Where each new pixel's centre lies among the old, in steps of `1 / (2 * new)`: whole, and so exact.
+    #[track_caller]
+    fn centres(&self, axis: usize, new: usize) -> Result<Self> {
+        let old = self.shape()[axis];
+        count("resize", &[2, new, old])?;
+        ((Self::positions(&self.device, &[new]) * 2)? + 1)? * old as i32
+    }
+
+    #[track_caller]
+    fn nearest(&self, axis: usize, new: usize) -> Result<Self> {
+        let old = self.shape()[axis];
+        if !new.is_multiple_of(old) {
+            return self.gather(&self.centres(axis, new)?.floor_divide(2 * new as i32)?, axis);
+        }
+        // Whole repeats are a view, whose gradient is a plain sum.
+        let (mut repeated, mut shape) = (Dims::from_slice(self.shape()), Dims::from_slice(self.shape()));
+        repeated.insert(axis + 1, new / old);
+        shape[axis] = new;
+        self.expand_dims(axis + 1)?.broadcast_to(repeated)?.reshape(shape)
+    }
+
+    #[track_caller]
+    fn linear(&self, axis: usize, new: usize) -> Result<Self> {
+        let position = (self.centres(axis, new)? - new as i32)?.maximum(0)?;
+        let (whole, last) = (2 * new as i32, self.shape()[axis] as i32 - 1);
+        let left = position.floor_divide(whole)?;
+        let right = (&left + 1)?.minimum(last)?;
+        let mut shape = vec![1; self.rank() - axis];
+        shape[0] = new;
+        let weight = ((position % whole)? / whole)?.reshape(shape)?;
+        let (left, right) = (self.gather(&left, axis)?.cast(DType::F32)?, self.gather(&right, axis)?);
+        (right - &left) * weight + &left
+    }
+}
