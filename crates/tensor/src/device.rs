@@ -51,6 +51,15 @@ impl Device {
     /// The best GPU. If there is only a software adapter it takes that, and [`Device::is_software`] says so.
     #[track_caller]
     pub fn gpu() -> Result<Self> {
+        #[cfg(feature = "wgpu")]
+        {
+            use tinsmith_wgpu::{Gpu, GpuOptions};
+            static GPU: OnceLock<Result<Device>> = OnceLock::new();
+            let open = || Gpu::open(&GpuOptions::default().allow_software(true)).map(Self::from_backend);
+            let caller = std::panic::Location::caller();
+            GPU.get_or_init(open).clone().map_err(|error| error.at(caller))
+        }
+        #[cfg(not(feature = "wgpu"))]
         Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
     }
 
