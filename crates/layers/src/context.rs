@@ -1,0 +1,97 @@
+//! What a forward pass needs besides its input.
+
+use tinsmith_tensor::record::paused;
+use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
+
+/// The mode of a forward pass, its random stream, the type that it computes in, and where its state writes go.
+#[derive(Debug)]
+pub struct Context {
+    training: bool,
+    random: Random,
+    compute_type: DType,
+    writes: Writes,
+}
+
+#[derive(Debug)]
+enum Writes {
+    Immediate,
+    Held(Vec<(Param, Tensor)>),
+    Discarded,
+}
+
+impl Context {
+    /// For training: dropout is on. Keep one context for a whole loop, so that each step draws new masks.
+    pub fn training(seed: u64) -> Self {
+        Self { training: true, random: Random::new(seed), compute_type: DType::F32, writes: Writes::Immediate }
+    }
+
+    /// For evaluating and predicting: dropout is off.
+    pub fn inference() -> Self {
+        Self { training: false, ..Self::training(0) }
+    }
+
+    /// Whether this is a training pass.
+    pub fn is_training(&self) -> bool {
+        self.training
+    }
+
+    /// The stream from which layers draw.
+    pub fn random(&mut self) -> &mut Random {
+        &mut self.random
+    }
+
+    /// A weight's value, in the type that layers compute in.
+    #[track_caller]
+    pub fn weight(&self, weight: &Param) -> Result<Tensor> {
+        self.cast(&weight.value())
+    }
+
+    /// An input, in the type that layers compute in.
+    #[track_caller]
+    pub fn cast(&self, input: &Tensor) -> Result<Tensor> {
+        input.cast(self.compute_type)
+    }
+
+    /// Changes a layer's state, such as a moving mean, to what `update` makes of its latest value.
+    /// No gradient flows through it.
+    ///
+    /// The write happens at once, or at the end of [`atomically`](Self::atomically), so no loop can forget it.
+    /// In a [`replay`](Self::replay) it does not happen.
+    #[track_caller]
+    pub fn update_state(&mut self, state: &Param, update: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
+        match &mut self.writes {
+            Writes::Immediate => state.assign(&paused(|| update(&state.value()))?)?,
+            Writes::Held(held) => match held.iter_mut().find(|(other, _)| other == state) {
+                Some((_, latest)) => *latest = paused(|| update(latest))?,
+                None => held.push((state.clone(), paused(|| update(&state.value()))?)),
+            },
+            Writes::Discarded => {}
+        }
+        Ok(())
+    }
+
+    /// Holds back state writes until `work`, a forward and backward pass, has succeeded.
+    /// A step that fails, or that has a bad label, then leaves the state as it was.
+    #[track_caller]
+    pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        if !matches!(self.writes, Writes::Immediate) {
+            return work(self);
+        }
+        // A context of its own, so that a panic in `work` cannot leave this one holding writes back.
+        let mut inner = Self { writes: Writes::Held(Vec::new()), ..self.replay() };
+        let result = work(&mut inner)?;
+        self.random = inner.random;
+        if let Writes::Held(held) = inner.writes {
+            for (state, value) in held {
+                state.assign(&value)?;
+            }
+        }
+        Ok(result)
+    }
+
+    /// A context that draws what this one will draw next, and writes no state: for computing a pass again.
+    #[must_use]
+    pub fn replay(&self) -> Self {
+        Self { random: self.random.clone(), writes: Writes::Discarded, ..*self }
+    }
+}

@@ -1,0 +1,82 @@
+//! The fully connected layer.
+
+use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
+
+use crate::layer::built;
+use crate::{Activation, Context, Initializer, Layer, Setup};
+
+/// `activation(x · kernel + bias)`, along the last axis. A clone of a built layer shares its weights.
+#[derive(Clone, Debug)]
+pub struct Dense {
+    units: usize,
+    activation: Activation,
+    use_bias: bool,
+    kernel_initializer: Initializer,
+    bias_initializer: Initializer,
+    kernel: Option<Param>,
+    bias: Option<Param>,
+}
+
+impl_module!(Dense { kernel, bias });
+
+impl Dense {
+    /// A layer with this many outputs.
+    pub fn new(units: usize) -> Self {
+        Self {
+            units,
+            activation: Activation::Linear,
+            use_bias: true,
+            kernel_initializer: Initializer::GlorotUniform,
+            bias_initializer: Initializer::Zeros,
+            kernel: None,
+            bias: None,
+        }
+    }
+
+    /// What to apply to the output. By default, nothing.
+    #[must_use]
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Whether to create a bias. On by default.
+    #[must_use]
+    pub fn use_bias(self, use_bias: bool) -> Self {
+        Self { use_bias, ..self }
+    }
+
+    /// How the kernel, `[inputs, units]`, starts. By default, [`Initializer::GlorotUniform`].
+    #[must_use]
+    pub fn kernel_initializer(self, kernel_initializer: Initializer) -> Self {
+        Self { kernel_initializer, ..self }
+    }
+
+    /// How the bias starts. By default, as zeros.
+    #[must_use]
+    pub fn bias_initializer(self, bias_initializer: Initializer) -> Self {
+        Self { bias_initializer, ..self }
+    }
+}
+
+impl Layer for Dense {
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        if self.units == 0 {
+            return Err(Error::new(ErrorKind::Argument, "units", "must be at least 1"));
+        }
+        if self.kernel.is_none() {
+            let kernel = setup.weight([setup.features()?, self.units], self.kernel_initializer)?;
+            self.bias = self.use_bias.then(|| setup.weight([self.units], self.bias_initializer)).transpose()?;
+            self.kernel = Some(kernel);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let mut y = context.cast(x)?.matmul(&context.weight(built(&self.kernel, "kernel")?)?)?;
+        if let Some(bias) = &self.bias {
+            y = (y + context.weight(bias))?;
+        }
+        self.activation.apply(&y)
+    }
+}

@@ -1,0 +1,26 @@
+//! The flattening layer.
+
+use tinsmith_tensor::{Result, Tensor, impl_module};
+
+use crate::{Context, Layer};
+
+/// Makes each sample a vector.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Flatten;
+
+impl_module!(Flatten {});
+
+impl Flatten {
+    /// The layer.
+    pub fn new() -> Self {
+        Self
+    }
+}
+
+impl Layer for Flatten {
+    #[track_caller]
+    fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
+        x.reshape([x.dim(0)?, x.shape()[1..].iter().product()])
+    }
+}

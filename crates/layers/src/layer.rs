@@ -1,0 +1,142 @@
+//! What every layer and model is.
+
+use std::any::type_name;
+use std::panic::Location;
+
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
+
+use crate::{Context, Initializer, next_seed};
+
+/// A layer or a whole model. Only [`forward`](Self::forward) must be written.
+///
+/// ```
+/// use tinsmith_layers::tensor::{Result, Tensor, impl_module};
+/// use tinsmith_layers::{Activation, Context, Dense, Layer};
+///
+/// struct Residual { up: Dense, down: Dense }
+/// impl_module!(Residual { up, down });
+///
+/// impl Layer for Residual {
+///     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+///         x + self.down.forward(&self.up.forward(x, context)?, context)
+///     }
+/// }
+///
+/// let model = Residual {
+///     up: Dense::new(32).activation(Activation::Gelu).build_for([8])?,
+///     down: Dense::new(8).build_for([32])?,
+/// };
+/// assert_eq!(model.forward(&Tensor::ones([4, 8])?, &mut Context::inference())?.shape(), [4, 8]);
+/// # Ok::<(), tinsmith_layers::tensor::Error>(())
+/// ```
+pub trait Layer: Module + Send + Sync {
+    /// The output for a batch, whose first axis counts the samples.
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor>;
+
+    /// Checks the settings and creates the weights, once the input's shape is known. Weights that exist already
+    /// must be kept: the layer may be shared or trained.
+    ///
+    /// A layer need not work out its output's shape. Models learn that from a forward pass that is never run.
+    fn set_up(&mut self, _setup: &mut Setup) -> Result<()> {
+        Ok(())
+    }
+
+    /// This layer with its weights created on the current device, for samples of the given shape: no batch axis.
+    #[track_caller]
+    fn build_for(mut self, input_shape: impl AsRef<[usize]>) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        match self.set_up(&mut Setup::new(input_shape.as_ref())) {
+            Ok(()) => Ok(self),
+            Err(error) => Err(self.blame(error.within(self.kind()), Location::caller())),
+        }
+    }
+
+    /// What a model calls a layer of this type that has no name: the type's name, in snake case.
+    fn kind(&self) -> String {
+        let path = type_name::<Self>().split('<').next().unwrap_or_default();
+        snake_case(path.rsplit("::").next().unwrap_or_default())
+    }
+
+    /// Internal: points a stock layer's error at the user's line. An error in the user's own layer has one already.
+    #[doc(hidden)]
+    fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {
+        if type_name::<Self>().starts_with("tinsmith_") { error.at(line) } else { error }
+    }
+}
+
+/// As Keras does it: `MaxPooling2D` is `max_pooling2d`, and `SimpleRNN` is `simple_rnn`.
+fn snake_case(name: &str) -> String {
+    let letters: Vec<char> = name.chars().collect();
+    let mut snake = String::new();
+    for (at, letter) in letters.iter().enumerate() {
+        let starts_word = || letters[at - 1].is_lowercase() || letters.get(at + 1).is_some_and(|c| c.is_lowercase());
+        if at > 0 && letter.is_uppercase() && starts_word() {
+            snake.push('_');
+        }
+        snake.extend(letter.to_lowercase());
+    }
+    snake
+}
+
+/// What a layer is given to create its weights.
+#[derive(Debug)]
+pub struct Setup {
+    input_shape: Vec<usize>,
+}
+
+impl Setup {
+    pub(crate) fn new(input_shape: &[usize]) -> Self {
+        Self { input_shape: input_shape.to_vec() }
+    }
+
+    /// The shape of one sample: no batch axis.
+    pub fn input_shape(&self) -> &[usize] {
+        &self.input_shape
+    }
+
+    /// The size of the input's last axis.
+    #[track_caller]
+    pub fn features(&self) -> Result<usize> {
+        match self.input_shape.last() {
+            Some(&features) => Ok(features),
+            None => Err(Error::new(ErrorKind::Shape, "input", "a sample needs at least one axis, such as [1]")),
+        }
+    }
+
+    /// A new trainable weight.
+    #[track_caller]
+    pub fn weight(&mut self, shape: impl AsRef<[usize]>, initializer: Initializer) -> Result<Param> {
+        Param::new(initializer.sample(shape, &mut Random::new(next_seed()))?)
+    }
+
+    /// New state, which is saved with the model but not trained.
+    #[track_caller]
+    pub fn state(&mut self, shape: impl AsRef<[usize]>, initializer: Initializer) -> Result<Param> {
+        Param::state(initializer.sample(shape, &mut Random::new(next_seed()))?)
+    }
+}
+
+/// A layer's weight, or the error for using it before it is built.
+#[track_caller]
+pub(crate) fn built<'a>(weight: &'a Option<Param>, name: &str) -> Result<&'a Param> {
+    match weight {
+        Some(weight) => Ok(weight),
+        None => {
+            let reason = "not created yet: call `build` on the model, or `build_for` on a layer that stands alone";
+            Err(Error::new(ErrorKind::Argument, name, reason))
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_are_kerass() {
+        let names = ["Dense", "Conv2D", "MaxPooling2D", "SimpleRNN", "LSTM", "RMSNormalization", "Conv2DTranspose"];
+        let expected =
+            ["dense", "conv2d", "max_pooling2d", "simple_rnn", "lstm", "rms_normalization", "conv2d_transpose"];
+        assert_eq!(names.map(super::snake_case), expected);
+    }
+}

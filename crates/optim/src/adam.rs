@@ -1,0 +1,90 @@
+//! Adam and AdamW.
+
+use tinsmith_tensor::{DType, Result, Tensor};
+
+use crate::rule::{require, require_not_negative};
+use crate::{Optimizer, Rule, Step};
+
+/// Steps scaled by running means of the gradient and of its square. The default learning rate is 0.001.
+pub type Adam = Optimizer<AdamRule<false>>;
+
+/// [`Adam`] with a [`weight_decay`](Optimizer::weight_decay) of 0.004 by default.
+pub type AdamW = Optimizer<AdamRule<true>>;
+
+pub struct AdamRule<const DECAYS: bool> {
+    beta_1: f64,
+    beta_2: f64,
+    epsilon: f64,
+    amsgrad: bool,
+}
+
+impl<const DECAYS: bool> Optimizer<AdamRule<DECAYS>> {
+    /// The optimizer at this learning rate.
+    pub fn new(learning_rate: f64) -> Self {
+        let rule = AdamRule { beta_1: 0.9, beta_2: 0.999, epsilon: 1e-7, amsgrad: false };
+        Self::with_rule(rule, learning_rate).weight_decay(if DECAYS { 0.004 } else { 0.0 })
+    }
+
+    /// How much of the gradient's mean is kept at each step. By default, 0.9.
+    #[must_use]
+    pub fn beta_1(mut self, beta_1: f64) -> Self {
+        self.rule.beta_1 = beta_1;
+        self
+    }
+
+    /// How much of the squared gradient's mean is kept at each step. By default, 0.999.
+    #[must_use]
+    pub fn beta_2(mut self, beta_2: f64) -> Self {
+        self.rule.beta_2 = beta_2;
+        self
+    }
+
+    /// What is added to the divisor, before its bias is corrected. By default, 1e-7.
+    #[must_use]
+    pub fn epsilon(mut self, epsilon: f64) -> Self {
+        self.rule.epsilon = epsilon;
+        self
+    }
+
+    /// Whether to divide by the greatest mean square so far. Off by default.
+    #[must_use]
+    pub fn amsgrad(mut self, amsgrad: bool) -> Self {
+        self.rule.amsgrad = amsgrad;
+        self
+    }
+}
+
+impl<const DECAYS: bool> Default for Optimizer<AdamRule<DECAYS>> {
+    fn default() -> Self {
+        Self::new(0.001)
+    }
+}
+
+impl<const DECAYS: bool> Rule for AdamRule<DECAYS> {
+    fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
+        let names = ["momentum", "velocity"].into_iter().chain(self.amsgrad.then_some("velocity_hat"));
+        names.map(|name| Ok((name, Tensor::zeros(weight.shape())?))).collect()
+    }
+
+    /// The learning rate, corrected for both means' start at zero.
+    fn prepare(&self, step: &Step) -> Result<Vec<Tensor>> {
+        for (name, beta) in [("beta_1", self.beta_1), ("beta_2", self.beta_2)] {
+            require(name, beta, (0.0..1.0).contains(&(beta as f32)), "in [0, 1)")?;
+        }
+        require_not_negative("epsilon", self.epsilon)?;
+        let number = step.number.cast(DType::F32)?;
+        // βⁿ - 1, for the `f32` β that Keras uses. A GPU's `pow` is too coarse this near to 1.
+        let power_less_one = |beta: f64| (&number * f64::from(beta as f32).ln().max(-100.0))?.expm1();
+        let correction = ((-power_less_one(self.beta_2)?)?.sqrt()? / power_less_one(self.beta_1))?;
+        Ok(vec![(correction * -&step.learning_rate)?])
+    }
+
+    fn update(&self, step: &Step, weight: &Tensor, gradient: &Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
+        slots[0] = (&slots[0] + (gradient - &slots[0])? * (1.0 - self.beta_1))?;
+        slots[1] = (&slots[1] + (gradient.square()? - &slots[1])? * (1.0 - self.beta_2))?;
+        if let [_, velocity, greatest] = slots {
+            *greatest = greatest.maximum(&*velocity)?;
+        }
+        weight - (&slots[0] * &step.shared[0])? / (slots[slots.len() - 1].sqrt()? + self.epsilon)
+    }
+}
