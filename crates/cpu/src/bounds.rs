@@ -23,7 +23,8 @@ impl Bounds {
                     [a, b].into_iter().try_for_each(|view| bounds.view(plan, view))?;
                     bounds.program(plan, program)?;
                 }
-                Kernel::Fixed { inputs, outputs, .. } => {
+                Kernel::Fixed { inputs, args, outputs, .. } => {
+                    bounds.args = args.iter().fold(bounds.args, |count, arg| count.max(arg + 1));
                     inputs.iter().chain(outputs).try_for_each(|view| bounds.view(plan, view))?;
                 }
             }

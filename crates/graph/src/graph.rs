@@ -52,7 +52,7 @@ pub struct Operand {
     pub shift: Option<Arg>,
 }
 
-/// Only maps, concatenations and a gather's index take sources other than `Value`.
+/// Only maps, concatenations and a gather's index take any source. A fixed kernel takes values and arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Value(ValueId),
@@ -97,6 +97,14 @@ impl Operand {
         match self.source {
             Source::Value(id) => Some(id),
             Source::Arg(_) | Source::Position => None,
+        }
+    }
+
+    /// The argument that it repeats, if it is one.
+    pub fn arg(&self) -> Option<Arg> {
+        match self.source {
+            Source::Arg(arg) => Some(arg),
+            Source::Value(_) | Source::Position => None,
         }
     }
 }

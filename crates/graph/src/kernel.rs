@@ -25,7 +25,8 @@ pub enum Kernel {
     /// [`Product::grid`]. It never stores to a slot that it reads, and never uses the fault record.
     Product { op: Product, a: View, b: View, program: Program },
     /// Outputs are packed, flat and whole, are written in full, and share no slot with an input.
-    Fixed { op: Fixed, inputs: Vec<View>, outputs: Vec<View> },
+    /// The node's operands are `inputs` where they are in memory, and `args` where they are run-time scalars.
+    Fixed { op: Fixed, inputs: Vec<View>, args: Vec<Arg>, outputs: Vec<View> },
 }
 
 /// An operand of a product or of a fixed kernel.

@@ -14,6 +14,8 @@ mod dtype;
 mod error;
 
 #[doc(hidden)]
+pub mod attention;
+#[doc(hidden)]
 pub mod backend;
 #[doc(hidden)]
 pub mod func;

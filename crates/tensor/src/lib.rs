@@ -43,7 +43,7 @@ pub use module::{Module, Visitor};
 pub use ndarray;
 #[doc(hidden)]
 pub use ops::Squash;
-pub use ops::{INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
+pub use ops::{Attention, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use param::Param;
 pub use random::Random;
 pub use tensor::Tensor;

@@ -31,7 +31,7 @@ pub fn run(kernel: &Kernel, slots: &[(DType, Vec<f64>)], args: &[u32]) -> Vec<Ve
                 |[at, i, j]: [usize; 3]| (0..k).map(|p| a[(at * m + i) * k + p] * b[(at * k + p) * n + j]).sum();
             evaluate(program, &before, args, &product)
         }
-        Kernel::Fixed { op, inputs, outputs } => {
+        Kernel::Fixed { op, inputs, outputs, .. } => {
             let (extent, inner) = (inputs[0].layout.shape[1], inputs[0].layout.shape[2]);
             let mut sums = vec![0.0; outputs[0].layout.elements()];
             let indices = read(&inputs[inputs.len() - 1]);

@@ -54,7 +54,7 @@ fn running_sums() {
     for (shape, dtype) in SPLITS.into_iter().flat_map(|shape| [F32, F16, I32].map(|dtype| (shape, dtype))) {
         let mut case = Case::new(0, [&[1]; 3]);
         let (inputs, outputs) = (vec![case.packed(dtype, &shape)], vec![case.packed(dtype, &[shape.iter().product()])]);
-        case.check(&Kernel::Fixed { op: Fixed::CumSum, inputs, outputs }, 1e-7);
+        case.check(&Kernel::Fixed { op: Fixed::CumSum, inputs, args: Vec::new(), outputs }, 1e-7);
     }
 }
 
@@ -65,7 +65,7 @@ fn scatter_adds() {
             let mut case = Case::new(shape[1] as u64, [&[1]; 3]);
             let inputs = vec![case.packed(dtype, &shape), case.view(I32, &shape, &repeats)];
             let outputs = vec![case.packed(dtype, &[shape[0] * 4 * shape[2]])];
-            case.check(&Kernel::Fixed { op: Fixed::ScatterAdd { rows: 4 }, inputs, outputs }, 1e-5);
+            case.check(&Kernel::Fixed { op: Fixed::ScatterAdd { rows: 4 }, inputs, args: Vec::new(), outputs }, 1e-5);
         }
     }
 }

@@ -70,7 +70,8 @@ fn poison_shows_unwritten_outputs_and_overruns() {
     for outputs in [vec![], vec![1]] {
         let view = |slot, shape: &[usize]| View { slot, dtype: DType::I32, layout: Layout::packed(shape), shift: None };
         let op = tinsmith_graph::op::Fixed::ScatterAdd { rows: 5 };
-        let kernel = Kernel::Fixed { op, inputs: vec![view(0, &[1; 3]); 2], outputs: vec![view(1, &[3])] };
+        let kernel =
+            Kernel::Fixed { op, inputs: vec![view(0, &[1; 3]); 2], args: Vec::new(), outputs: vec![view(1, &[3])] };
         let plan = Plan { slots: vec![4, 12], inputs: 0, steps: vec![Step { kernels: vec![kernel] }], outputs };
         assert!(run(&plan, &[]).unwrap_err().message().contains("past the end"));
     }

@@ -36,7 +36,8 @@ pub(super) fn lower(tasks: &Tasks<'_>, group: &Group) -> Option<Kernel> {
                         View { slot, dtype: value.dtype, layout: Layout::packed(&[value.elements]), shift: None }
                     };
                     let outputs = task.results.clone().map(whole).collect();
-                    Some(Kernel::Fixed { op: op.clone(), inputs: views.collect(), outputs })
+                    let args = task.operands.iter().filter_map(Operand::arg).collect();
+                    Some(Kernel::Fixed { op: op.clone(), inputs: views.collect(), args, outputs })
                 }
                 Op::Map(_) | Op::Gather { .. } | Op::Reduce { .. } | Op::Concat { .. } => None,
             }

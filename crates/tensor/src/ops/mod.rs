@@ -2,6 +2,7 @@
 
 mod activation;
 mod apply;
+mod attention;
 mod conv;
 mod elementwise;
 mod index;
@@ -19,6 +20,7 @@ mod sort;
 mod view;
 
 pub use activation::Squash;
+pub use attention::Attention;
 pub use operand::Operand;
 pub use resize::Interpolation;
 pub use sliding::{Padding, PerAxis, Sliding};

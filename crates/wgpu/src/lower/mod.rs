@@ -115,8 +115,10 @@ impl<'a> Lowered<'a> {
                 Kernel::Fixed { op: Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. }, .. } => {
                     unimplemented!()
                 }
-                Kernel::Fixed { op: Fixed::CumSum, inputs, outputs } => cumsum::lower(self, &inputs[0], &outputs[0]),
-                Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs } => {
+                Kernel::Fixed { op: Fixed::CumSum, inputs, outputs, .. } => {
+                    cumsum::lower(self, &inputs[0], &outputs[0])
+                }
+                Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs, .. } => {
                     scatter::lower(self, &inputs[0], &inputs[1], &outputs[0], *rows);
                 }
             }

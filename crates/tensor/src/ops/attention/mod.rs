@@ -1,0 +1,102 @@
+//! Scaled dot-product attention.
+
+mod options;
+mod unfused;
+
+use tinsmith_graph::attention::Sizes;
+
+pub use options::Attention;
+
+use super::apply::broadcast_shapes;
+use super::operand::common_type;
+use crate::create::count;
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+
+const NAME: &str = "attention";
+
+impl Tensor {
+    /// Scaled dot-product attention, `softmax(query × keyᵀ * scale) × value` for each head, with this as the query.
+    ///
+    /// | Tensor | Shape |
+    /// |---|---|
+    /// | query | `[batch, queries, heads, depth]` |
+    /// | key | `[batch, keys, kv_heads, depth]` |
+    /// | value | `[batch, keys, kv_heads, value_depth]` |
+    /// | result | `[batch, queries, heads, value_depth]` |
+    ///
+    /// `heads` is a multiple of `kv_heads`, and neighbouring heads share a key and a value. A query that may see no
+    /// key gives zeros. Sums and the softmax are computed in `f32`.
+    ///
+    /// ```
+    /// use tinsmith_tensor::{Attention, Tensor};
+    ///
+    /// // With equal scores, each token gets the mean of the values so far.
+    /// let (zeros, value) = (Tensor::zeros([1, 3, 1, 1])?, Tensor::from_vec(vec![2.0, 4.0, 9.0], [1, 3, 1, 1])?);
+    /// let means = zeros.attention(&zeros, &value, &Attention::new().causal(true))?;
+    /// assert_eq!(means.round()?.to_vec::<f32>()?, [2.0, 3.0, 5.0]);
+    /// # Ok::<(), tinsmith_tensor::Error>(())
+    /// ```
+    #[doc(alias = "dot_product_attention", alias = "scaled_dot_product_attention")]
+    #[track_caller]
+    pub fn attention(&self, key: &Self, value: &Self, options: &Attention) -> Result<Self> {
+        check([self, key, value], options)?;
+        let dtype = common_type(self.dtype, common_type(key.dtype, value.dtype));
+        let (query, key, value) = (self.as_type(dtype)?, key.as_type(dtype)?, value.as_type(dtype)?);
+        options.unfused([&query, &key, &value])
+    }
+}
+
+#[track_caller]
+fn check(operands: [&Tensor; 3], options: &Attention) -> Result<Sizes> {
+    for operand in operands {
+        operands[0].same_device(NAME, operand)?;
+        if !operand.dtype.is_float() {
+            return Err(operand.mistyped(NAME, "floats"));
+        }
+    }
+    let [query, key, value] = operands.map(Tensor::shape);
+    if let Some(rule) = broken_rule(query, key, value) {
+        let reason = format!("query {query:?}, key {key:?} and value {value:?}: {rule}");
+        return Err(Error::new(ErrorKind::Shape, NAME, reason));
+    }
+    let sizes = Sizes::of([query, key, value]);
+    count(NAME, &sizes.result())?;
+    if let Some(mask) = &options.mask {
+        operands[0].same_device(NAME, mask)?;
+        if mask.dtype != DType::Bool {
+            return Err(mask.mistyped(NAME, "a mask of bools"));
+        }
+        let scores = sizes.scores();
+        if !broadcast_shapes(mask.shape(), &scores).is_ok_and(|wide| wide[..] == scores) {
+            let reason =
+                format!("the mask {:?} does not broadcast to [batch, heads, queries, keys], {scores:?}", mask.shape());
+            return Err(Error::new(ErrorKind::Shape, NAME, reason));
+        }
+    }
+    let reason = match *options {
+        Attention { rate, .. } if !(0.0..1.0).contains(&rate) => {
+            format!("the dropout rate must be in [0, 1), not {rate}")
+        }
+        Attention { scale: Some(scale), .. } if !scale.is_finite() => format!("the scale must be finite, not {scale}"),
+        Attention { causal: false, offset: offset @ 1.., .. } => format!("an offset of {offset} needs causal(true)"),
+        _ => return Ok(sizes),
+    };
+    Err(Error::new(ErrorKind::Argument, NAME, reason))
+}
+
+fn broken_rule(query: &[usize], key: &[usize], value: &[usize]) -> Option<String> {
+    let (&[batch, _, heads, depth], &[key_batch, _, kv_heads, key_depth], [_, _, _, _]) = (query, key, value) else {
+        return Some("each needs four axes, [batch, tokens, heads, depth]".into());
+    };
+    Some(if key[..3] != value[..3] {
+        "the key and the value differ before their last axis".into()
+    } else if batch != key_batch {
+        format!("batch sizes {batch} and {key_batch} differ")
+    } else if depth != key_depth {
+        format!("depths {depth} and {key_depth} differ")
+    } else if !heads.is_multiple_of(kv_heads) {
+        format!("{heads} heads are not a multiple of the key's {kv_heads}")
+    } else {
+        return None;
+    })
+}
