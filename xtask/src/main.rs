@@ -1,3 +1,25 @@
-//! Verification and benchmarks.
+//! Verification and benchmarks. The built program needs neither cargo nor the sources.
 
-fn main() {}
+mod verify;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Tinsmith's development tasks.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Checks every kernel against the reference back end.
+    Verify(verify::Arguments),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Verify(arguments) => verify::run(&arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("error: {error}");
+        ExitCode::FAILURE
+    })
+}

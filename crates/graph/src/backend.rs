@@ -88,3 +88,30 @@ pub trait Executable: Send + Sync {
     /// After an error the inputs are untouched, unless the device itself is lost.
     fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>>;
 }
+
+/// Lets a check keep a handle to the back end that it gives to a device.
+impl<B: Backend + ?Sized> Backend for Arc<B> {
+    fn description(&self) -> &Description {
+        (**self).description()
+    }
+
+    fn upload(&self, data: HostData) -> Result<Buffer> {
+        (**self).upload(data)
+    }
+
+    fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
+        (**self).download(parts)
+    }
+
+    fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>> {
+        (**self).compile(graph)
+    }
+
+    fn wait(&self) -> Result<()> {
+        (**self).wait()
+    }
+
+    fn counters(&self) -> Counters {
+        (**self).counters()
+    }
+}

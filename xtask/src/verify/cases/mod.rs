@@ -1,0 +1,39 @@
+//! The cases, by topic. A new topic is a file with a `cases` function, named in [`all`].
+
+mod functions;
+mod indexing;
+mod maps;
+mod matmul;
+mod random_graphs;
+mod reductions;
+mod rows;
+
+use super::case::{Case, Cases};
+
+/// What a file of cases needs.
+mod prelude {
+    pub use tinsmith_tensor::DType::{Bool, F16, F32, I32};
+    pub use tinsmith_tensor::{Keep, Result, Tensor};
+
+    pub use crate::verify::case::Cases;
+    pub use crate::verify::compare::Measure;
+    pub use crate::verify::input::*;
+
+    pub const INF: f64 = f64::INFINITY;
+    pub const NAN: f64 = f64::NAN;
+}
+
+pub fn all() -> Vec<Case> {
+    let topics = [
+        functions::cases,
+        indexing::cases,
+        maps::cases,
+        matmul::cases,
+        random_graphs::cases,
+        reductions::cases,
+        rows::cases,
+    ];
+    let mut cases = Cases::default();
+    topics.iter().for_each(|add| add(&mut cases));
+    cases.0
+}

@@ -1,0 +1,83 @@
+//! `cargo xtask verify`: every kernel on every device, against the reference back end.
+//!
+//! To check a new operation, add a line to a file in `cases/`.
+
+mod case;
+mod cases;
+mod check;
+mod compare;
+mod input;
+mod report;
+mod targets;
+mod translate;
+
+use std::error::Error;
+use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::ExitCode;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Instant;
+
+use report::{Finding, Report};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The devices to check. Without this: the CPU, and the GPU if there is one.
+    #[arg(long, value_enum)]
+    device: Option<targets::Choice>,
+    /// Adds the largest shapes, more random graphs and the known faults, and skips nothing in any configuration.
+    #[arg(long)]
+    long: bool,
+    /// Prints each case and its time as it ends.
+    #[arg(long, short)]
+    verbose: bool,
+    /// Makes one kernel of each back end slightly wrong, to show that the checks can fail.
+    #[arg(long, hide = true)]
+    plant_fault: bool,
+    /// Runs only the cases whose names contain this.
+    filter: Option<String>,
+}
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
+    let filter = arguments.filter.as_deref().unwrap_or("");
+    let mut cases = cases::all();
+    cases.retain(|case| (arguments.long || !case.long) && case.name().contains(filter));
+    if cases.is_empty() {
+        return Err(format!("no case has `{filter}` in its name; some exist only with --long").into());
+    }
+    let targets = targets::open(arguments)?;
+    targets.iter().for_each(|target| println!("{:<14}{}", target.name, target.device));
+
+    // The largest first, so that none is left to run alone at the end.
+    cases.sort_by_key(|case| std::cmp::Reverse(case.elements()));
+    let mut report = Report::default();
+    report.extend(in_parallel(&cases, |case| {
+        let start = Instant::now();
+        let findings = catch_unwind(AssertUnwindSafe(|| check::case(case, &targets)))
+            .unwrap_or_else(|_| vec![Finding::new(&case.kernel, "reference", case.name(), Err("panicked".into()))]);
+        if arguments.verbose {
+            eprintln!("{:7.2} s  {}", start.elapsed().as_secs_f32(), case.name());
+        }
+        findings
+    }));
+
+    let mut shaders: Vec<_> = targets.iter().flat_map(|target| &target.gpu).flat_map(|gpu| gpu.shaders()).collect();
+    shaders.sort();
+    shaders.dedup();
+    report.extend(in_parallel(&shaders, |(name, wgsl)| translate::shader(name, wgsl)));
+
+    let columns = ["reference"].into_iter().chain(targets.iter().map(|target| target.name));
+    report.print(&columns.collect::<Vec<_>>());
+    Ok(if report.failed() == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Works through the items on every core.
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Vec<Finding> + Sync) -> Vec<Finding> {
+    let next = AtomicUsize::new(0);
+    let share = || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).flat_map(&work).collect();
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(share)).collect();
+        workers.into_iter().flat_map(|worker| -> Vec<_> { worker.join().expect("a check panicked") }).collect()
+    })
+}

@@ -1,0 +1,68 @@
+//! The devices and configurations that cases run on.
+
+use std::sync::Arc;
+
+use tinsmith_cpu::{Cpu, CpuOptions};
+use tinsmith_tensor::{Device, Result};
+use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
+
+use super::Arguments;
+use super::case::{Case, Reach};
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    Cpu,
+    Gpu,
+    All,
+}
+
+pub struct Target {
+    pub name: &'static str,
+    pub device: Device,
+    pub gpu: Option<Arc<Gpu>>,
+    /// Compiling shaders is most of the time, so the extra GPU configurations take only the values of the cases that
+    /// reach this far. `None` takes everything.
+    only: Option<Reach>,
+}
+
+impl Target {
+    /// Whether it checks the case's values (order 0) or its gradients of a higher order.
+    pub fn runs(&self, case: &Case, order: usize) -> bool {
+        self.only.is_none_or(|reach| order == 0 && case.reach >= reach)
+    }
+}
+
+pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
+    let mut targets = Vec::new();
+    if arguments.device != Some(Choice::Gpu) {
+        let options = || CpuOptions::default().poison(true).plant_fault(arguments.plant_fault);
+        let configurations =
+            [("cpu", options()), ("cpu unfused", options().fuse(false)), ("cpu no SIMD", options().simd(false))];
+        for (name, options) in configurations {
+            targets.push(Target { name, device: Device::from_backend(Cpu::new(&options)), gpu: None, only: None });
+        }
+    }
+    if arguments.device != Some(Choice::Cpu) {
+        let options = GpuOptions::default().allow_software(true).poison(true).keep_shaders(true);
+        let options = || options.clone().plant_fault(arguments.plant_fault);
+        let configurations = [
+            ("gpu", options(), None),
+            ("gpu unfused", options().fuse(false), Some(Reach::Unfused)),
+            ("gpu as M1", options().profile(Profile::M1), Some(Reach::Profiles)),
+            ("gpu baseline", options().profile(Profile::Baseline), Some(Reach::Profiles)),
+        ];
+        for (name, options, only) in configurations {
+            let gpu = match Gpu::open(&options) {
+                Ok(gpu) => Arc::new(gpu),
+                Err(error) if name == "gpu" && arguments.device.is_none() && !tinsmith_tests::gpu_is_required() => {
+                    println!("skipped the GPU: {}", error.message());
+                    break;
+                }
+                Err(error) => return Err(error),
+            };
+            let only = only.filter(|_| !arguments.long);
+            targets.push(Target { name, device: Device::from_backend(gpu.clone()), gpu: Some(gpu), only });
+        }
+    }
+    Ok(targets)
+}

@@ -1,0 +1,88 @@
+//! Translates shaders for Metal and DX12, as wgpu would. This shows that naga accepts them, not that Apple's or
+//! Microsoft's compiler does.
+
+use std::error::Error;
+
+use naga::back::{hlsl, msl};
+use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::{AddressSpace, Module, StorageAccess, TypeInner};
+
+use super::report::Finding;
+
+type Outcome<T = ()> = Result<T, Box<dyn Error>>;
+
+pub fn shader(name: &str, wgsl: &str) -> Vec<Finding> {
+    let finding = |language, outcome: Outcome| {
+        let outcome = outcome.map(|()| 0.0).map_err(|error| format!("{error:?}"));
+        Finding::new("shaders translated", language, format!("shader {name}"), outcome)
+    };
+    let module = match naga::front::wgsl::parse_str(wgsl) {
+        Ok(module) => module,
+        Err(error) => return vec![finding("from WGSL", Err(error.into()))],
+    };
+    let mut findings = vec![finding("to MSL", to_msl(&module))];
+    // DX12 has no cooperative matrices, so it is never given a shader that uses them.
+    if !module.types.iter().any(|(_, ty)| matches!(ty.inner, TypeInner::CooperativeMatrix { .. })) {
+        findings.push(finding("to HLSL", to_hlsl(&module)));
+    }
+    findings
+}
+
+fn validate(module: &Module, capabilities: Capabilities) -> Outcome<ModuleInfo> {
+    Ok(Validator::new(ValidationFlags::all(), capabilities).validate(module)?)
+}
+
+fn to_msl(module: &Module) -> Outcome {
+    let info = validate(module, msl::supported_capabilities())?;
+    let mut entry = msl::EntryPointResources::default();
+    for (_, variable) in module.global_variables.iter() {
+        let Some(binding) = variable.binding else { continue };
+        let mutable =
+            matches!(variable.space, AddressSpace::Storage { access } if access.contains(StorageAccess::STORE));
+        let buffer = Some(u8::try_from(entry.resources.len())?);
+        entry.resources.insert(binding, msl::BindTarget { buffer, mutable, ..Default::default() });
+    }
+    let next = u8::try_from(entry.resources.len())?;
+    (entry.immediates_buffer, entry.sizes_buffer) = (Some(next), Some(next + 1));
+    let options = msl::Options {
+        // macOS 11, the first on Apple silicon.
+        lang_version: (2, 3),
+        per_entry_point_map: module.entry_points.iter().map(|point| (point.name.clone(), entry.clone())).collect(),
+        fake_missing_bindings: false,
+        zero_initialize_workgroup_memory: false,
+        force_loop_bounding: false,
+        emit_int_div_checks: false,
+        ..Default::default()
+    };
+    let (_, translated) = msl::write_string(module, &info, &options, &Default::default())?;
+    Ok(translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+}
+
+fn to_hlsl(module: &Module) -> Outcome {
+    let info = validate(module, hlsl::supported_capabilities())?;
+    let options = hlsl::Options {
+        // The first with 16-bit floats.
+        shader_model: hlsl::ShaderModel::V6_2,
+        immediates_target: Some(hlsl::BindTarget { space: 2, ..Default::default() }),
+        ..Default::default()
+    };
+    let translated = hlsl::Writer::new(String::new(), &options, &Default::default()).write(module, &info, None)?;
+    Ok(translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_metal_lacks_is_refused() {
+        let passes = |ty: &str| -> Vec<bool> {
+            let body = "@compute @workgroup_size(1) fn main() { x[0] += x[1]; }";
+            let wgsl = format!("@group(0) @binding(0) var<storage, read_write> x: array<{ty}>; {body}");
+            shader("test", &wgsl).iter().map(|finding| finding.outcome.is_ok()).collect()
+        };
+        assert_eq!(passes("f32"), [true, true]);
+        assert_eq!(passes("f64"), [false, true]);
+        assert_eq!(passes("nothing"), [false]);
+    }
+}
