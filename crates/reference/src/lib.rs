@@ -17,9 +17,10 @@ mod window;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use half::f16;
-use ndarray::{ArrayD, IxDyn};
+use ndarray::ArrayD;
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
 use tinsmith_graph::graph::{Graph, Operand, Source};
+use tinsmith_graph::layout::Layout;
 use tinsmith_graph::{Class, DType, Result};
 
 /// The reference back end.
@@ -109,20 +110,22 @@ struct Memory<'a> {
 }
 
 impl Memory<'_> {
-    /// The operand's elements, each taken from `beyond(index)` past its own address.
-    fn read_beyond(&self, operand: &Operand, beyond: impl Fn(&IxDyn) -> isize) -> ArrayD<f64> {
-        let start = operand.layout.offset + operand.shift.map_or(0, |arg| self.args[arg] as usize);
-        ArrayD::from_shape_fn(&operand.layout.shape[..], |index| {
-            let strides = operand.layout.strides.iter().enumerate();
-            let moved: isize = strides.map(|(axis, stride)| index[axis] as isize * stride).sum();
-            let address = (start as isize + moved + beyond(&index)) as usize;
-            match operand.source {
-                Source::Value(id) => self.values[id][address],
-                Source::Position => address as f64,
-                Source::Arg(arg) if operand.dtype.class() == Class::Float => f32::from_bits(self.args[arg]).into(),
-                Source::Arg(arg) => (self.args[arg] as i32).into(),
-            }
-        })
+    /// The operand's elements. The `n`th is taken from `beyond(n)` past its own address.
+    fn read_beyond(&self, operand: &Operand, beyond: impl Fn(usize) -> isize) -> ArrayD<f64> {
+        let Layout { shape, strides, offset } = &operand.layout;
+        let mut addresses = vec![(offset + operand.shift.map_or(0, |arg| self.args[arg] as usize)) as isize];
+        for (&size, &stride) in shape.iter().zip(strides).filter(|&(&size, _)| size != 1) {
+            let mut along = Vec::with_capacity(addresses.len() * size);
+            addresses.iter().for_each(|start| along.extend((0..size as isize).map(|index| start + index * stride)));
+            addresses = along;
+        }
+        let elements = addresses.into_iter().enumerate().map(|(n, address)| match operand.source {
+            Source::Value(id) => self.values[id][(address + beyond(n)) as usize],
+            Source::Position => address as f64,
+            Source::Arg(arg) if operand.dtype.class() == Class::Float => f32::from_bits(self.args[arg]).into(),
+            Source::Arg(arg) => (self.args[arg] as i32).into(),
+        });
+        ArrayD::from_shape_vec(&shape[..], elements.collect()).expect("one address for each element")
     }
 
     fn read(&self, operand: &Operand) -> ArrayD<f64> {

@@ -1,6 +1,6 @@
 //! Each primitive operation, written as its definition.
 
-use ndarray::{Array3, ArrayD, Axis};
+use ndarray::{Array1, Array3, ArrayD, ArrayView1, Axis};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Node, Operand};
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
@@ -13,10 +13,14 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
     let class = operands[0].dtype.class();
     let combine = |func, a, b| apply(func, class, [a, b, 0.0], &mut []);
     let result = match &node.op {
-        &Op::Map(func) => ArrayD::from_shape_fn(&node.shape[..], |index| {
-            apply(func, class, [0, 1, 2].map(|n| arrays.get(n).map_or(0.0, |array| array[&index])), fault)
-        }),
-        Op::Gather { stride } => memory.read_beyond(&operands[0], |index| arrays[1][index] as isize * stride),
+        &Op::Map(func) => {
+            let [a, b, c] = [0, 1, 2].map(|n| flat(arrays.get(n).unwrap_or(&arrays[0])));
+            Array1::from_shape_fn(a.len(), |n| apply(func, class, [a[n], b[n], c[n]], fault)).into_dyn()
+        }
+        Op::Gather { stride } => {
+            let indices = flat(&arrays[1]);
+            memory.read_beyond(&operands[0], |n| indices[n] as isize * stride)
+        }
         Op::Reduce { reducer, split } => {
             let func = match reducer {
                 Reducer::Sum => Func::Add,
@@ -24,7 +28,7 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
                 Reducer::Max => Func::Max,
                 Reducer::Min => Func::Min,
             };
-            let fold = |lane: ndarray::ArrayView1<f64>| lane.iter().skip(1).fold(lane[0], |a, &b| combine(func, a, b));
+            let fold = |lane: ArrayView1<f64>| fold_halves(lane, &|a, b| combine(func, a, b));
             cube(&arrays[0], [split.outer, split.extent, split.inner]).map_axis(Axis(1), fold).into_dyn()
         }
         &Op::Concat { axis } => {
@@ -69,6 +73,19 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
         }
     };
     vec![result]
+}
+
+fn flat(array: &ArrayD<f64>) -> &[f64] {
+    array.as_slice().expect("operands are read in row-major order")
+}
+
+/// Half by half, so that a long sum is still exact enough for finite differences.
+fn fold_halves(lane: ArrayView1<f64>, combine: &impl Fn(f64, f64) -> f64) -> f64 {
+    if lane.len() <= 16 {
+        return lane.iter().skip(1).fold(lane[0], |a, &b| combine(a, b));
+    }
+    let (left, right) = lane.split_at(Axis(0), lane.len() / 2);
+    combine(fold_halves(left, combine), fold_halves(right, combine))
 }
 
 pub fn cube(array: &ArrayD<f64>, shape: [usize; 3]) -> Array3<f64> {
