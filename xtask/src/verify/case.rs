@@ -21,9 +21,10 @@ pub struct Case {
     pub long: bool,
 }
 
-/// Which of the GPU's extra configurations could treat a case differently. Each includes the one before.
+/// How many of the GPU's configurations run a case without `--long`. Each includes the one before.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Reach {
+    None,
     Native,
     Profiles,
     Unfused,
@@ -120,6 +121,12 @@ impl Case {
     /// A GPU's limits and features make no difference to it that other cases do not show.
     pub fn native_only(&mut self) -> &mut Self {
         self.reach = Reach::Native;
+        self
+    }
+
+    /// It is there for the planner, which the CPU shows as well, so the GPU runs it only with `--long`.
+    pub fn for_the_planner(&mut self) -> &mut Self {
+        self.reach = Reach::None;
         self
     }
 

@@ -25,7 +25,7 @@ pub struct Arguments {
     /// The devices to check. Without this: the CPU, and the GPU if there is one.
     #[arg(long, value_enum)]
     device: Option<targets::Choice>,
-    /// Adds the largest shapes, more random graphs and the known faults, and skips nothing in any configuration.
+    /// Adds the largest shapes and the known faults, and runs more in each of the GPU's configurations.
     #[arg(long)]
     long: bool,
     /// Prints each case and its time as it ends.

@@ -20,15 +20,15 @@ pub struct Target {
     pub name: &'static str,
     pub device: Device,
     pub gpu: Option<Arc<Gpu>>,
-    /// Compiling shaders is most of the time, so the extra GPU configurations take only the values of the cases that
-    /// reach this far. `None` takes everything.
-    only: Option<Reach>,
+    /// Compiling shaders is most of the time, so a GPU takes only the cases that reach this far, and its extra
+    /// configurations take only their values.
+    from: Reach,
 }
 
 impl Target {
     /// Whether it checks the case's values (order 0) or its gradients of a higher order.
     pub fn runs(&self, case: &Case, order: usize) -> bool {
-        self.only.is_none_or(|reach| order == 0 && case.reach >= reach)
+        case.reach >= self.from && (order == 0 || self.from <= Reach::Native)
     }
 }
 
@@ -39,19 +39,24 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
         let configurations =
             [("cpu", options()), ("cpu unfused", options().fuse(false)), ("cpu no SIMD", options().simd(false))];
         for (name, options) in configurations {
-            targets.push(Target { name, device: Device::from_backend(Cpu::new(&options)), gpu: None, only: None });
+            targets.push(Target {
+                name,
+                device: Device::from_backend(Cpu::new(&options)),
+                gpu: None,
+                from: Reach::None,
+            });
         }
     }
     if arguments.device != Some(Choice::Cpu) {
         let options = GpuOptions::default().allow_software(true).poison(true).keep_shaders(true);
         let options = || options.clone().plant_fault(arguments.plant_fault);
         let configurations = [
-            ("gpu", options(), None),
-            ("gpu unfused", options().fuse(false), Some(Reach::Unfused)),
-            ("gpu as M1", options().profile(Profile::M1), Some(Reach::Profiles)),
-            ("gpu baseline", options().profile(Profile::Baseline), Some(Reach::Profiles)),
+            ("gpu", options(), Reach::Native),
+            ("gpu unfused", options().fuse(false), Reach::Unfused),
+            ("gpu as M1", options().profile(Profile::M1), Reach::Profiles),
+            ("gpu baseline", options().profile(Profile::Baseline), Reach::Profiles),
         ];
-        for (name, options, only) in configurations {
+        for (name, options, from) in configurations {
             let gpu = match Gpu::open(&options) {
                 Ok(gpu) => Arc::new(gpu),
                 Err(error) if name == "gpu" && arguments.device.is_none() && !tinsmith_tests::gpu_is_required() => {
@@ -60,8 +65,14 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
                 }
                 Err(error) => return Err(error),
             };
-            let only = only.filter(|_| !arguments.long);
-            targets.push(Target { name, device: Device::from_backend(gpu.clone()), gpu: Some(gpu), only });
+            let from = if arguments.long && from == Reach::Native {
+                Reach::None
+            } else if arguments.long {
+                Reach::Native
+            } else {
+                from
+            };
+            targets.push(Target { name, device: Device::from_backend(gpu.clone()), gpu: Some(gpu), from });
         }
     }
     Ok(targets)

@@ -37,7 +37,14 @@ pub fn cases(cases: &mut Cases) {
     cases.add("one_hot", [indices([5, 7], 11)], |[at]| at.one_hot(11)).exact();
 
     // `[outer, count, inner]`, and the number of rows.
-    let scatters = [([1, 33, 1], 10), ([2, 50, 6], 7), ([1, 3000, 64], 65), ([2, 30, 1100], 300), ([1, 70_001, 2], 1)];
+    let scatters = [
+        ([1, 33, 1], 10),
+        ([2, 50, 6], 7),
+        ([1, 3000, 64], 65),
+        ([2, 30, 1100], 40),
+        ([1, 30, 8], 3000),
+        ([1, 70_001, 2], 1),
+    ];
     for (cube @ [outer, count, inner], rows) in scatters {
         let inputs = |make: fn([usize; 3]) -> Input| [make([outer, rows, inner]), indices([count], rows), make(cube)];
         let scatter = |[table, at, updates]: [&Tensor; 3]| table.scatter_add(at, updates, 1);

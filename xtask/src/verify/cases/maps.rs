@@ -21,7 +21,7 @@ fn shapes(cases: &mut Cases) {
         cases.add("map", [normal(shape), normal(shape)], chain).also_unfused();
     }
     for shape in [[1, 1], [5, 7], [64, 68]] {
-        cases.add("map", [normal(shape).of(F16), normal(shape).of(F16)], chain);
+        cases.add("map", [coarse(shape).of(F16), uniform(shape, -1.0, 1.0).of(F16)], chain);
     }
     // More than 65,535 workgroups, with or without vectors.
     for size in [17_000_001, 68_000_000] {

@@ -8,13 +8,13 @@ use rand::{RngExt, SeedableRng};
 
 use super::prelude::*;
 
-const GRAPHS: u64 = 40;
-const LONG_GRAPHS: u64 = 200;
+const GRAPHS: u64 = 300;
+const GPU_GRAPHS: u64 = 32;
 const SIZES: [usize; 9] = [1, 2, 3, 4, 5, 6, 8, 12, 33];
 const MOST_ELEMENTS: usize = 40_000;
 
 pub fn cases(cases: &mut Cases) {
-    for seed in 0..LONG_GRAPHS {
+    for seed in 0..GRAPHS {
         let mut generator = Generator::seed_from_u64(seed);
         let sizes: Vec<usize> = SIZES.sample(&mut generator, 3).copied().collect();
         let mut input = |rank| {
@@ -26,7 +26,7 @@ pub fn cases(cases: &mut Cases) {
         let case = cases.add_many(&format!("random graph: {seed}"), inputs, Box::new(move |x| program(seed, x)));
         case.measured(Measure::Typical(1.0));
         match seed {
-            GRAPHS.. => case.long(),
+            GPU_GRAPHS.. => case.for_the_planner(),
             _ if seed % 4 == 0 => case.also_unfused().values_only(),
             _ if seed % 4 == 1 => case.native_only(),
             _ => case.native_only().values_only(),
