@@ -1,0 +1,92 @@
+//! The idx format, in which MNIST and its relatives come.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::panic::Location;
+use std::path::Path;
+
+use flate2::bufread::MultiGzDecoder;
+use tinsmith_tensor::{Error, ErrorKind, Result};
+
+use crate::{Array, Number};
+
+/// The most bytes of elements that a file may claim.
+const MAX_BYTES: usize = 1 << 31;
+
+/// Reads an idx file of any element type, gzipped or not.
+///
+/// A file may hold up to 2 GiB of elements. Memory is taken as they arrive, never on the header's word.
+#[track_caller]
+pub fn read(path: impl AsRef<Path>) -> Result<Array> {
+    let (path, here) = (path.as_ref(), Location::caller());
+    let array = open(path).map_err(|error| Error::new(ErrorKind::Io, "cannot read it", error)).and_then(parse);
+    array.map_err(|error| error.within(path.display()).at(here))
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    let mut file = BufReader::new(File::open(path)?);
+    let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
+
+fn parse(mut file: Box<dyn Read>) -> Result<Array> {
+    let file = &mut *file;
+    let magic = exactly(file, 4, "header")?;
+    let [0, 0, code @ (0x08 | 0x09 | 0x0b..=0x0e), rank @ 1..=255] = magic[..] else {
+        return Err(Error::new(ErrorKind::Data, "not an idx file", format!("it starts with the bytes {magic:02x?}")));
+    };
+    let sizes = exactly(file, 4 * usize::from(rank), "shape")?;
+    let shape: Vec<_> = sizes.as_chunks().0.iter().map(|&size| u32::from_be_bytes(size) as usize).collect();
+    match code {
+        0x08 => Array::from_vec(elements(file, &shape, 1)?, &shape),
+        0x09 => decode(file, &shape, i8::from_be_bytes),
+        0x0b => decode(file, &shape, i16::from_be_bytes),
+        0x0c => decode(file, &shape, i32::from_be_bytes),
+        0x0d => decode(file, &shape, f32::from_be_bytes),
+        _ => decode(file, &shape, f64::from_be_bytes),
+    }
+}
+
+fn decode<T: Number, const N: usize>(file: &mut dyn Read, shape: &[usize], one: fn([u8; N]) -> T) -> Result<Array> {
+    Array::from_vec(elements(file, shape, N)?.as_chunks().0.iter().map(|&bytes| one(bytes)).collect(), shape)
+}
+
+/// The rest of the file, which must be just what the shape calls for.
+fn elements(file: &mut dyn Read, shape: &[usize], width: usize) -> Result<Vec<u8>> {
+    // An axis of size 0 must not excuse the others.
+    let extent = shape.iter().try_fold(width, |bytes, &size| bytes.checked_mul(size.max(1)));
+    let Some(extent) = extent.filter(|&bytes| bytes <= MAX_BYTES) else {
+        let reason = format!("its header claims the shape {shape:?}, past the limit of {MAX_BYTES} bytes");
+        return Err(Error::new(ErrorKind::Data, "too large", reason));
+    };
+    let bytes = exactly(file, if shape.contains(&0) { 0 } else { extent }, &format!("elements, of shape {shape:?}"))?;
+    // Reading on to the end also has gzip's checksum checked.
+    if !up_to(file, 1)?.is_empty() {
+        return Err(Error::new(
+            ErrorKind::Data,
+            "too long",
+            format!("it goes on after its elements, of shape {shape:?}"),
+        ));
+    }
+    Ok(bytes)
+}
+
+fn exactly(file: &mut dyn Read, count: usize, part: &str) -> Result<Vec<u8>> {
+    let bytes = up_to(file, count)?;
+    if bytes.len() < count {
+        let reason = format!("it has only {} of the {count} bytes of its {part}", bytes.len());
+        return Err(Error::new(ErrorKind::Data, "truncated", reason));
+    }
+    Ok(bytes)
+}
+
+fn up_to(file: &mut dyn Read, count: usize) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.take(count as u64).read_to_end(&mut bytes).map_err(|error| match error.kind() {
+        io::ErrorKind::UnexpectedEof => Error::new(ErrorKind::Data, "truncated", "its gzip stream ends early"),
+        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => Error::new(ErrorKind::Data, "corrupt", error),
+        io::ErrorKind::OutOfMemory => Error::new(ErrorKind::Memory, "cannot read it", error),
+        _ => Error::new(ErrorKind::Io, "cannot read it", error),
+    })?;
+    Ok(bytes)
+}

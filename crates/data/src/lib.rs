@@ -1,0 +1,35 @@
+//! Data sets, batches and file readers for Tinsmith.
+//!
+//! Data that fits is copied to the device once, and batches are picked from it there. Larger data stays on the host
+//! and is uploaded a batch at a time. The batches are the same either way.
+//!
+//! ```
+//! use tinsmith_data::Dataset;
+//! use tinsmith_data::tensor::Result;
+//! use tinsmith_data::tensor::ndarray::array;
+//!
+//! # fn main() -> Result<()> {
+//! let data = Dataset::new(array![[0.0, 0.1], [1.0, 1.1], [2.0, 2.1]], array![0, 1, 0])?;
+//! let mut sizes = Vec::new();
+//! for batch in data.batches(2).shuffle(7) {
+//!     sizes.push(batch?.x.shape()[0]);
+//! }
+//! assert_eq!(sizes, [2, 1]);
+//! # Ok(())
+//! # }
+//! ```
+
+mod array;
+mod batches;
+mod convert;
+mod dataset;
+pub mod datasets;
+#[cfg(feature = "download")]
+mod download;
+pub mod idx;
+
+pub use array::Array;
+pub use batches::{Batch, Batches};
+pub use convert::{IntoArray, Number};
+pub use dataset::Dataset;
+pub use tinsmith_tensor as tensor;

@@ -1,0 +1,40 @@
+//! `fit`, `evaluate` and `predict` for Tinsmith.
+//!
+//! They run on the device that holds the model's weights. Metrics are summed there, and read rarely.
+//!
+//! ```
+//! use tinsmith_train::data::Dataset;
+//! use tinsmith_train::layers::{Dense, Sequential, SparseCategoricalCrossentropy, set_seed};
+//! use tinsmith_train::optim::Adam;
+//! use tinsmith_train::tensor::Result;
+//! use tinsmith_train::tensor::ndarray::array;
+//! use tinsmith_train::{Accuracy, Trainer};
+//!
+//! # fn main() -> Result<()> {
+//! set_seed(1);
+//! let data = Dataset::new(array![[-2.0], [-1.0], [1.0], [2.0]], vec![0, 0, 1, 1])?;
+//! let model = Sequential::new([1]).add(Dense::new(2)).build()?;
+//! let mut trainer = Trainer::new(Adam::new(0.1), SparseCategoricalCrossentropy::from_logits()).metric(Accuracy);
+//! trainer.fit(&model, &data).epochs(30).run()?;
+//! assert_eq!(trainer.evaluate(&model, &data)?.get("accuracy")?, 1.0);
+//! # Ok(())
+//! # }
+//! ```
+
+mod fit;
+mod metric;
+mod predict;
+mod progress;
+mod scores;
+mod tally;
+mod trainer;
+
+pub use fit::Fit;
+pub use metric::{Accuracy, Metric};
+pub use predict::{Predict, predict};
+pub use scores::{History, Scores};
+pub use tinsmith_data as data;
+pub use tinsmith_layers as layers;
+pub use tinsmith_optim as optim;
+pub use tinsmith_tensor as tensor;
+pub use trainer::Trainer;

@@ -1,0 +1,56 @@
+//! What is reported beside the loss.
+
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Squash, Tensor};
+
+/// A score that follows from sums over the samples. As with Keras's `metrics`, sample weights do not affect it.
+pub trait Metric: Send + Sync {
+    /// The name under which it is reported.
+    fn name(&self) -> &str;
+
+    /// One batch's sums, in the same shape for every batch. They are added up on the device.
+    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor>;
+
+    /// The score, from the sums over all the samples so far. By default, their total for each sample.
+    fn score(&self, sums: &[f64], samples: usize) -> f64 {
+        sums.iter().sum::<f64>() / samples as f64
+    }
+}
+
+/// The share of predictions that are right, chosen by their shape as Keras's `"accuracy"` is.
+///
+/// A single output is right if it is on its target's side of 0.5. Of several, the greatest must be the target's
+/// class, which is a class number or one-hot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Accuracy;
+
+impl Metric for Accuracy {
+    fn name(&self) -> &str {
+        "accuracy"
+    }
+
+    #[track_caller]
+    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+        let (rows, classes) = match predictions.shape() {
+            [rows @ .., classes] if !rows.is_empty() => (rows, *classes),
+            rows => (rows, 1),
+        };
+        let targets = match targets.shape().strip_prefix(rows) {
+            Some([] | [1]) => targets.reshape(rows)?,
+            Some(&[width]) if width == classes => targets.argmax(-1)?,
+            _ => {
+                let reason = format!("targets {:?} do not fit predictions {:?}", targets.shape(), predictions.shape());
+                return Err(Error::new(ErrorKind::Shape, "accuracy", reason));
+            }
+        };
+        let guesses = match classes {
+            1 => predictions.reshape(rows)?.greater(0.5)?,
+            // The logits rank the classes as well, and then the softmax need not be computed.
+            _ => predictions.logits(Squash::Softmax).unwrap_or(predictions).argmax(-1)?,
+        };
+        let right = guesses.equal(targets)?.cast(DType::F32)?.sum(..)?;
+        match rows.iter().skip(1).product::<usize>() {
+            1 => Ok(right),
+            positions => right / positions as f32,
+        }
+    }
+}
