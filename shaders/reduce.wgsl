@@ -23,5 +23,6 @@ fn {{name}}(group: u32, thread: u32) {
     let first = part * {{span}} + lane * {{element_width}}u;
     let end = select(0u, min((part + 1u) * {{span}}, {{extent}}), live);
     let step = lanes * {{element_width}}u;
+    var at = first;
     {{passes}}
 }

@@ -11,29 +11,29 @@ use std::time::Instant;
 use build::{Build, broadcast, transposed};
 use tinsmith_graph::DType::F32;
 use tinsmith_graph::Result;
-use tinsmith_graph::backend::Backend;
+use tinsmith_graph::backend::{Backend, Buffer};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::op::{Fixed, Op, Reducer};
 use tinsmith_wgpu::{Gpu, GpuOptions, Tile};
 
 const TILES: &[Tile] = &[
-    Tile::new([128, 128, 16], [8, 8], 1),
     Tile::new([128, 128, 32], [8, 8], 1),
-    Tile::new([128, 64, 16], [8, 8], 1),
     Tile::new([64, 64, 16], [8, 8], 1),
+    Tile::new([64, 64, 32], [8, 8], 1),
+    Tile::new([64, 64, 32], [8, 8], 2),
     Tile::new([64, 64, 16], [8, 4], 1),
-    Tile::new([64, 64, 32], [4, 4], 1),
     Tile::new([32, 32, 64], [4, 4], 4),
+    Tile::new([32, 32, 64], [4, 4], 8),
     Tile::new([32, 32, 128], [4, 4], 8),
-    Tile::new([32, 32, 32], [4, 4], 4),
+    Tile::new([32, 32, 64], [8, 4], 8),
+    Tile::new([32, 32, 128], [8, 4], 8),
     Tile::new([32, 32, 16], [4, 4], 2),
     Tile::new([16, 32, 128], [4, 4], 8),
+    Tile::new([16, 32, 128], [8, 4], 16),
+    Tile::new([16, 32, 256], [4, 4], 16),
     Tile::new([16, 16, 128], [4, 4], 16),
-    Tile::new([16, 16, 256], [4, 4], 16),
-    Tile::new([16, 16, 32], [4, 4], 8),
     Tile::new([8, 8, 256], [4, 4], 64),
-    Tile::new([8, 8, 128], [4, 4], 32),
-    Tile::new([4, 8, 512], [4, 4], 128),
+    Tile::new([8, 8, 512], [4, 4], 128),
 ];
 
 /// `[m, k, n]`, and whether each operand is stored transposed.
@@ -51,11 +51,7 @@ const PRODUCTS: &[([usize; 3], [bool; 2])] = &[
 ];
 
 /// Microseconds for a run: the least of three blocks.
-fn time(
-    gpu: &Gpu,
-    build: &Build,
-    buffers: &(Vec<tinsmith_graph::backend::Buffer>, tinsmith_graph::backend::Buffer),
-) -> Result<f64> {
+fn time(gpu: &Gpu, build: &Build, buffers: &(Vec<Buffer>, Buffer)) -> Result<f64> {
     let executable = gpu.compile(&build.graph)?;
     let block = |runs: usize| {
         let start = Instant::now();

@@ -12,7 +12,7 @@ use tinsmith_graph::kernel::SlotId;
 use tinsmith_graph::plan::Plan;
 use tinsmith_graph::{DType, Result};
 
-use crate::adapter::{self, Health, device_error};
+use crate::adapter::{self, Health, Opened, device_error};
 use crate::lower::{Lowered, Target};
 use crate::pipelines::{Pipelines, Ready};
 use crate::pool::{Lease, Pool, Region};
@@ -25,6 +25,7 @@ const POISONED_BYTES: usize = 256;
 
 /// An open GPU.
 pub struct Gpu {
+    device: wgpu::Device,
     description: Description,
     target: Mutex<Target>,
     pipelines: Pipelines,
@@ -51,7 +52,8 @@ impl Gpu {
         opened.health.check()?;
         let worker = Worker::start(stream, opened.health.clone())?;
         let shared = Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0) });
-        Ok(Self { description: opened.description, target: Mutex::new(opened.target), pipelines, shared })
+        let Opened { device, description, target, .. } = opened;
+        Ok(Self { device, description, target: Mutex::new(target), pipelines, shared })
     }
 
     /// Internal: the name and the WGSL of each cached shader; with `keep_shaders`, of all that were ever compiled.
@@ -64,6 +66,12 @@ impl Gpu {
     #[doc(hidden)]
     pub fn lose_next_submission(&self) {
         self.shared.worker.send(Job::LoseSubmission);
+    }
+
+    /// Internal: loses the device, as a driver's reset would.
+    #[doc(hidden)]
+    pub fn lose_device(&self) {
+        self.device.destroy();
     }
 
     /// Internal: makes graphs that are compiled from now on use one tile for every product, to test or time it.

@@ -46,15 +46,16 @@ pub(crate) struct Tuning {
     /// The most buffers to bind at once, if the adapter allows as many.
     pub max_bindings: usize,
     /// Each tile, with the cycles that a busy core spends on one round of it.
-    /// All fit in 256 threads and 16 KiB of workgroup memory, which every adapter has.
+    /// All but the largest fit in 16 KiB of workgroup memory, which every adapter has.
     tiles: &'static [(Tile, usize)],
 }
 
 /// The cycles that a round waits for memory when the core has nothing else to do.
 const ROUND_LATENCY: usize = 500;
 
-const HUGE: Tile = Tile::new([128, 128, 16], [8, 8], 1);
-const LARGE: Tile = Tile::new([64, 64, 16], [8, 4], 1);
+const HUGE: Tile = Tile::new([128, 128, 32], [8, 8], 1);
+const LARGE: Tile = Tile::new([64, 64, 16], [8, 8], 1);
+const LARGE_LIGHT: Tile = Tile::new([64, 64, 16], [8, 4], 1);
 const MEDIUM: Tile = Tile::new([32, 32, 64], [4, 4], 4);
 const SHALLOW: Tile = Tile::new([32, 32, 16], [4, 4], 2);
 const SMALL: Tile = Tile::new([16, 16, 128], [4, 4], 16);
@@ -65,7 +66,7 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
-    tiles: &[(HUGE, 2600), (LARGE, 800), (MEDIUM, 1100), (SHALLOW, 320), (SMALL, 800), (TINY, 700)],
+    tiles: &[(HUGE, 5000), (LARGE, 700), (MEDIUM, 1150), (SHALLOW, 370), (SMALL, 900), (TINY, 1050)],
 };
 
 /// Apple's GPUs, and other integrated ones: few cores, and 32 sums a thread so that registers do not limit how many
@@ -74,11 +75,13 @@ pub(crate) const APPLE: Tuning = Tuning {
     cores: 16,
     submission_work: 60_000_000_000,
     max_bindings: 28,
-    tiles: &[(LARGE, 800), (MEDIUM, 1400), (SHALLOW, 380), (SMALL, 1200), (TINY, 1100)],
+    tiles: &[(LARGE_LIGHT, 850), (MEDIUM, 1400), (SHALLOW, 380), (SMALL, 1200), (TINY, 1100)],
 };
 
-/// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card.
-pub(crate) const SOFTWARE: Tuning = Tuning { cores: 8, max_bindings: 28, ..DISCRETE };
+/// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card, but for the
+/// largest tile, which they are slow to compile.
+pub(crate) const SOFTWARE: Tuning =
+    Tuning { cores: 8, max_bindings: 28, tiles: DISCRETE.tiles.split_at(1).1, ..DISCRETE };
 
 impl Tuning {
     /// Enough threads to hide the latency of memory.
@@ -87,13 +90,14 @@ impl Tuning {
     }
 
     /// The tile that should be quickest for a result of `[batches, rows, columns]` with `depth` terms in each sum.
-    pub fn tile(&self, [batches, rows, columns]: [usize; 3], depth: usize) -> Tile {
+    pub fn tile(&self, [batches, rows, columns]: [usize; 3], depth: usize, workgroup_bytes: usize) -> Tile {
         let cycles = |&&(tile, round): &&(Tile, usize)| {
             let groups = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
             let rounds = depth.div_ceil(tile.depth);
             // Starting and finishing a tile cost about as much as a round.
             groups.div_ceil(self.cores) * (rounds + 1) * round + rounds * ROUND_LATENCY
         };
-        self.tiles.iter().min_by_key(cycles).map_or(MEDIUM, |&(tile, _)| tile)
+        let fits = |(tile, _): &&(Tile, usize)| 4 * (tile.rows + tile.columns) * tile.depth <= workgroup_bytes;
+        self.tiles.iter().filter(fits).min_by_key(cycles).map_or(MEDIUM, |&(tile, _)| tile)
     }
 }

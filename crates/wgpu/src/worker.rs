@@ -1,13 +1,14 @@
 //! The thread that talks to the device, and the bounded queue of jobs that feeds it.
 //!
 //! It takes all the jobs that are waiting and submits them together. So a caller that is ahead pays for one
-//! submission in many runs, and one that is not sees its work start at once.
+//! submission in many runs, and one that is not sees its work start almost at once.
 
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 use tinsmith_graph::Result;
@@ -20,6 +21,8 @@ use crate::stream::Stream;
 
 const MOST_JOBS: usize = 32;
 const MOST_UPLOAD_BYTES: usize = 64 << 20;
+/// After some work the thread looks for more by itself this much later, which saves a busy caller from waking it.
+const NAP: Duration = Duration::from_micros(100);
 
 /// Words of a block.
 pub(crate) type Part = (Arc<Block>, Range<usize>);
@@ -46,7 +49,14 @@ pub(crate) enum Job {
 struct Backlog {
     jobs: Vec<Job>,
     upload_bytes: usize,
+    napping: bool,
     closed: bool,
+}
+
+impl Backlog {
+    fn is_full(&self) -> bool {
+        self.jobs.len() >= MOST_JOBS || self.upload_bytes >= MOST_UPLOAD_BYTES
+    }
 }
 
 #[derive(Default)]
@@ -75,15 +85,18 @@ impl Worker {
     /// Queues a job, first waiting for room.
     pub fn send(&self, job: Job) {
         let mut backlog = self.channel.backlog.lock();
-        while backlog.jobs.len() >= MOST_JOBS || backlog.upload_bytes >= MOST_UPLOAD_BYTES {
+        while backlog.is_full() {
             self.channel.has_room.wait(&mut backlog);
         }
         if let Job::Upload(region, _) = &job {
             backlog.upload_bytes += region.bytes;
         }
+        let can_wait = backlog.napping && !matches!(job, Job::Read(..));
         backlog.jobs.push(job);
-        drop(backlog);
-        self.channel.has_jobs.notify_one();
+        if !can_wait || backlog.is_full() {
+            drop(backlog);
+            self.channel.has_jobs.notify_one();
+        }
     }
 }
 
@@ -99,6 +112,11 @@ fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
     let mut jobs = Vec::new();
     loop {
         let mut backlog = channel.backlog.lock();
+        if backlog.jobs.is_empty() && !backlog.closed {
+            backlog.napping = true;
+            channel.has_jobs.wait_for(&mut backlog, NAP);
+            backlog.napping = false;
+        }
         while backlog.jobs.is_empty() && !backlog.closed {
             channel.has_jobs.wait(&mut backlog);
         }

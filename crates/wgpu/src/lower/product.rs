@@ -21,7 +21,9 @@ pub(super) struct Operand {
 pub(super) fn lower(shader: &mut Shader<'_>, name: &str, [a, b]: [Operand; 2], depth: usize, program: &Program) {
     let target = shader.target;
     let [batches, rows, columns] = program.sizes();
-    let tile = target.forced_tile.unwrap_or_else(|| target.tuning.tile([batches, rows, columns], depth));
+    let tile = target
+        .forced_tile
+        .unwrap_or_else(|| target.tuning.tile([batches, rows, columns], depth, target.workgroup_bytes));
     shader.threads = tile.threads();
 
     // Transposed stores would otherwise fall on one bank.

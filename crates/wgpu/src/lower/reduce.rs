@@ -20,6 +20,8 @@ const FOLDED_AT_ONCE: usize = 8;
 const SPLIT_FROM_STEPS: usize = 32;
 /// And one that would take more than this always has, which also bounds the rounding error of a sum.
 const MOST_STEPS: usize = 1024;
+/// A long loop takes this many steps at a time, so that their loads wait for memory together.
+const UNROLLED: usize = 4;
 
 /// The rows that one step splits. Their partial results share a scratch buffer, and a second dispatch folds them.
 pub(super) struct Splits<'a> {
@@ -204,7 +206,9 @@ impl Passes<'_, '_, '_> {
             Stage::Final(_) => None,
             _ => element_stores.iter().map(|store| pass_of(store.value).max(folding_passes.saturating_sub(1))).max(),
         };
-        let copies = self.shader.target.unrolling(self.geometry.steps() * (folding_passes + 1));
+        let steps = self.geometry.steps();
+        let copies = if steps > UNROLLED { UNROLLED } else { 1 };
+        let copies = copies.max(self.shader.target.unrolling(steps * (folding_passes + 1)));
 
         for pass in 0..=folding_passes {
             if let (Stage::Partial(partials), 1) = (self.stage, pass) {
@@ -281,10 +285,13 @@ impl Passes<'_, '_, '_> {
             }
             body.extend(stores.iter().map(|store| self.writer.store(self.shader, store)));
         }
+        let step = fill("{\n    {{body}}\n    at += step;\n}\n", &[("body", &body)]);
+        self.out += "at = first;\n";
         if copies > 1 {
-            body = vec![format!("{{\n{body}}}\n"); copies].join("at += step;\nif (at >= end) { break; }\n");
+            let unrolled = "while (at + {{more}}u * step < end) {\n    {{steps}}\n}\n";
+            self.out += &fill(unrolled, &[("more", &(copies - 1)), ("steps", &step.repeat(copies))]);
         }
-        self.out += &fill("for (var at = first; at < end; at += step) {\n    {{body}}\n}\n", &[("body", &body)]);
+        _ = write!(self.out, "while (at < end) {step}");
     }
 
     fn fold_lanes(&mut self, folds: &[(Reg, Reducer, Reg)]) {

@@ -273,3 +273,29 @@ impl Binding {
         self.atomic || self.used[1] != [false; 2]
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tinsmith_graph::plan::Options;
+
+    use super::*;
+    use crate::tuning::APPLE;
+
+    #[test]
+    fn a_long_kernel_is_cut_into_short_dispatches() {
+        let target = Target {
+            tuning: &APPLE,
+            planner: Options { fuse: true, max_bindings: 8, max_side_by_side: 1, half_bytes: 4 },
+            immediate_bytes: 0,
+            workgroup_bytes: 16 << 10,
+            max_groups: 65535,
+            max_iterations: None,
+            forced_tile: None,
+            plant_fault: false,
+        };
+        let mut shader = Shader::new(&target, 0);
+        shader.kernel("long", 1000, 10 * APPLE.submission_work, "", &[]);
+        let (_, launch) = shader.finish().unwrap();
+        assert!(launch.dispatches().eq((0..10).map(|tenth| 100 * tenth..100 * (tenth + 1))));
+    }
+}

@@ -77,6 +77,25 @@ fn a_submission_that_did_not_run_is_an_error() {
     }
 }
 
+#[test]
+fn a_lost_device_is_an_error() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    let build = accumulate(1);
+    build.run(&gpu).unwrap();
+    gpu.lose_device();
+    assert_eq!(build.run(&gpu).unwrap_err().kind(), ErrorKind::Device);
+    assert!(gpu.wait().is_err());
+}
+
+#[test]
+fn poison_shows_a_write_into_the_padding() {
+    let Some(gpu) = open(GpuOptions::default().poison(true)) else { return };
+    let mut build = count_to(5);
+    build.graph.values[0].elements = 4;
+    let error = build.run(&gpu).unwrap_err();
+    assert!(error.message().contains("padding after a buffer of 16 bytes"), "{error}");
+}
+
 /// A buffer of 0, 1, 2, ….
 fn count_to(elements: usize) -> Build {
     let mut build = Build::default();
@@ -127,7 +146,8 @@ fn new_shapes_need_no_new_shaders_and_the_cache_is_bounded() {
         build.hold(&sums, true);
         build.run(&gpu).unwrap();
     }
-    assert_eq!(gpu.counters().shaders, 2);
+    // The tick, and the sum with a short loop and with an unrolled one.
+    assert_eq!(gpu.counters().shaders, 3);
     for step in 1..40 {
         gpu.upload(HostData::I32(vec![1; step * 100_000])).unwrap();
     }

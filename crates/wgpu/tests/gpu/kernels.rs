@@ -133,7 +133,8 @@ fn products_of_any_shape() {
 fn every_kind_of_tile_handles_ragged_edges() {
     let Some(gpu) = open(GpuOptions::default().poison(true)) else { return };
     let tiles = [
-        Tile::new([128, 128, 16], [8, 8], 1),
+        Tile::new([128, 128, 32], [8, 8], 1),
+        Tile::new([64, 64, 16], [8, 8], 1),
         Tile::new([64, 64, 16], [8, 4], 1),
         Tile::new([32, 32, 64], [4, 4], 4),
         Tile::new([32, 32, 16], [4, 4], 2),
