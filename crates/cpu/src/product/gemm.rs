@@ -7,7 +7,7 @@
 use super::factor::{Factor, MAX_DEPTH, Part, Strided};
 use super::micro::{Multiply, ROWS, Strip};
 use crate::frame::Frame;
-use crate::program::Tile;
+use crate::program::{Started, Tile};
 use crate::simd::Simd;
 use crate::simd::lanes::LANES;
 
@@ -18,9 +18,6 @@ const MAX_COLUMNS: usize = 128;
 const PACKED_ROWS: usize = 8 * ROWS;
 /// The multiply-adds that are worth a task: about five microseconds.
 const TASK_WORK: usize = 200_000;
-
-/// Takes finished results: their place, their address, and the floats from one row to the next.
-pub(super) type Finish<'a> = dyn Fn(&Tile, *const f32, usize) + 'a;
 
 pub(super) struct Gemm {
     simd: Simd,
@@ -88,7 +85,7 @@ impl Gemm {
         frame: &Frame<'_>,
         factors: [&dyn Factor; 2],
         scratch: *mut f32,
-        finish: &Finish<'_>,
+        epilogue: &Started<'_>,
     ) {
         let [_, m, n] = self.grid;
         let (down, across) = (m.div_ceil(self.rows), n.div_ceil(self.columns));
@@ -97,7 +94,7 @@ impl Gemm {
             let (rows, columns) = (self.rows.min(m - row), self.columns.min(n - column));
             let area = Tile { batch: index / across / down, row, rows, column, columns };
             // SAFETY: the rectangle lies in the result.
-            unsafe { self.rectangle(&area, frame, factors, scratch, finish) };
+            unsafe { self.rectangle(&area, frame, factors, scratch, epilogue) };
         }
     }
 
@@ -107,12 +104,16 @@ impl Gemm {
         frame: &Frame<'_>,
         [a, b]: [&dyn Factor; 2],
         scratch: *mut f32,
-        finish: &Finish<'_>,
+        epilogue: &Started<'_>,
     ) {
         let (multiply, width) = (self.simd.pick::<Multiply>(), self.simd.width());
         let [a_size, b_size, _] = self.sizes();
         let [packed_a, packed_b, results] = [0, a_size, a_size + b_size].map(|offset| scratch.wrapping_add(offset));
-        let (batch, columns, out_by_row) = (area.batch, area.columns, area.columns.next_multiple_of(width));
+        let (batch, columns, is_ragged) = (area.batch, area.columns, !area.columns.is_multiple_of(width));
+        let direct = epilogue.destination(area).filter(|_| !is_ragged);
+        let (results, out_by_row) = direct.unwrap_or((results, columns.next_multiple_of(width)));
+        // Sums that are finished after one block of the depth need not be kept, so they reuse one hot place.
+        let keeps_all = direct.is_some() || self.block < self.depth;
         // Narrow results are finished many rows at a time, since each call has a fixed cost.
         let finish_rows = if columns >= MAX_COLUMNS / 2 { 2 * ROWS } else { PACKED_ROWS };
 
@@ -121,7 +122,7 @@ impl Gemm {
             let (depth, is_last) = (steps.len(), steps.end == self.depth);
             let part = Part { batch, lines: area.column..area.column + columns, depth: steps.clone() };
             // Packing pays only if the panels are read more than once.
-            let usable = |b: &Strided| area.rows <= ROWS && b.by_line == 1 && columns == out_by_row;
+            let usable = |b: &Strided| area.rows <= ROWS && b.by_line == 1 && !is_ragged;
             let (b, b_by_depth, b_by_panel) = match b.in_place(frame, &part).filter(usable) {
                 Some(b) => (b.start, b.by_depth, 2 * width),
                 None => {
@@ -145,8 +146,7 @@ impl Gemm {
                 };
                 for group in (0..count).step_by(finish_rows) {
                     let rows = finish_rows.min(count - group);
-                    // Sums that are complete after one block need not be kept, so they reuse one hot place.
-                    let sums = results.wrapping_add(if depth < self.depth { (first + group) * out_by_row } else { 0 });
+                    let sums = results.wrapping_add(if keeps_all { (first + group) * out_by_row } else { 0 });
                     for row in (0..rows).step_by(ROWS) {
                         let strip = Strip {
                             a: Strided { start: left.start.wrapping_offset((group + row) as isize * by_strip), ..left },
@@ -163,8 +163,10 @@ impl Gemm {
                         // SAFETY: the strip lies in the parts above, and its results in their scratch memory.
                         unsafe { multiply(&strip) };
                     }
-                    if is_last {
-                        finish(&Tile { row: area.row + first + group, rows, ..*area }, sums, out_by_row);
+                    if is_last && direct.is_none() {
+                        let done = Tile { row: area.row + first + group, rows, ..*area };
+                        // SAFETY: these rows of the rectangle are complete.
+                        unsafe { epilogue.finish(&done, sums, out_by_row) };
                     }
                 }
             }

@@ -145,22 +145,23 @@ impl<E: Element> Routine for Dots<E> {
 
     #[inline(always)]
     unsafe fn run<T: Target>(piece: &Piece) {
-        let whole = piece.lines / STREAMS * STREAMS;
+        // Each stream goes through neighbouring lines, so that it is one long run for the prefetcher.
+        let apart = piece.lines / STREAMS;
         // SAFETY: the lines lie in the piece.
         unsafe {
-            for line in (0..whole).step_by(STREAMS) {
-                dots::<T, E, STREAMS>(piece, line);
+            for line in 0..apart {
+                dots::<T, E, STREAMS>(piece, line, apart);
             }
-            for line in whole..piece.lines {
-                dots::<T, E, 1>(piece, line);
+            for line in apart * STREAMS..piece.lines {
+                dots::<T, E, 1>(piece, line, 0);
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn dots<T: Target, E: Element, const N: usize>(piece: &Piece, first: usize) {
-    let run = |line: usize| piece.matrix.cast::<E>().wrapping_offset((first + line) as isize * piece.stride);
+unsafe fn dots<T: Target, E: Element, const N: usize>(piece: &Piece, first: usize, apart: usize) {
+    let run = |line: usize| piece.matrix.cast::<E>().wrapping_offset((first + line * apart) as isize * piece.stride);
     let whole = piece.depth / T::WIDTH * T::WIDTH;
     // SAFETY: the caller passes `N` lines of the piece.
     unsafe {
@@ -178,7 +179,7 @@ unsafe fn dots<T: Target, E: Element, const N: usize>(piece: &Piece, first: usiz
             for step in whole..piece.depth {
                 total += (*run(line).add(step)).into() * *piece.vector.add(step);
             }
-            *piece.out.add(first + line) = total;
+            *piece.out.add(first + line * apart) = total;
         }
     }
 }

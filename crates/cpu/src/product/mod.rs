@@ -51,8 +51,8 @@ impl Runnable for Blocked {
         // SAFETY: the frame is the kernel's, and each task has its own part of the result and its own scratch memory.
         frame.each_task(self.gemm.tasks(), &|task, scratch| unsafe {
             let epilogue = self.epilogue.start(frame, scratch);
-            let finish = |part: &_, results, stride| epilogue.finish(part, results, stride);
-            self.gemm.run(task, frame, [&*self.a, &*self.b], scratch.add(self.epilogue.words()).cast(), &finish);
+
+            self.gemm.run(task, frame, [&*self.a, &*self.b], scratch.add(self.epilogue.words()).cast(), &epilogue);
         });
     }
 }

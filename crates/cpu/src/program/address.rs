@@ -19,7 +19,7 @@ impl Axes {
     fn at(&self, index: usize) -> isize {
         match &self.split {
             None => index as isize * self.stride,
-            Some(layout) => displacement(index, &layout.shape, &layout.strides),
+            Some(layout) => split_at(layout, index),
         }
     }
 
@@ -75,16 +75,41 @@ impl Address {
         (self.offset + self.shift.map_or(0, |arg| args[arg] as usize)) as isize + self.axes[0].at(tile.batch)
     }
 
-    /// The whole tile as one run, if it is one.
+    #[inline(always)]
+    fn first(&self, tile: &Tile, args: &[u32]) -> isize {
+        self.of_batch(tile, args) + self.axes[1].at(tile.row) + self.axes[2].at(tile.column)
+    }
+
+    /// Whether two strides describe the tile.
+    #[inline(always)]
+    fn is_even(&self, tile: &Tile) -> bool {
+        self.axes[1].run_from(tile.row) >= tile.rows && self.axes[2].run_from(tile.column) >= tile.columns
+    }
+
+    /// The first address and the stride between columns, if the tile is large and each of its columns is packed.
     #[inline]
+    pub fn transposed(&self, tile: &Tile, args: &[u32]) -> Option<(isize, isize)> {
+        let [_, rows, columns] = &self.axes;
+        (rows.stride == 1 && tile.rows >= 8 && tile.columns >= 8 && self.is_even(tile))
+            .then(|| (self.first(tile, args), columns.stride))
+    }
+
+    /// The first address and the stride between rows, if each row is packed and they go forwards.
+    pub fn packed_rows(&self, tile: &Tile, args: &[u32]) -> Option<(isize, usize)> {
+        let stride = usize::try_from(self.axes[1].stride).ok()?;
+        (self.axes[2].stride == 1 && self.is_even(tile)).then(|| (self.first(tile, args), stride))
+    }
+
+    /// The whole tile as one run, if it is one.
+    #[inline(always)]
     pub fn single_run(&self, tile: &Tile, args: &[u32]) -> Option<Run> {
         let [_, rows, columns] = &self.axes;
-        let even = rows.run_from(tile.row) >= tile.rows && columns.run_from(tile.column) >= tile.columns;
+
         let joined = tile.rows == 1 || tile.columns == 1 || rows.stride == columns.stride * tile.columns as isize;
-        (even && joined).then(|| Run {
+        (joined && self.is_even(tile)).then(|| Run {
             at: 0,
             len: tile.len(),
-            address: self.of_batch(tile, args) + rows.at(tile.row) + columns.at(tile.column),
+            address: self.first(tile, args),
             stride: if tile.columns == 1 { rows.stride } else { columns.stride },
         })
     }
@@ -107,4 +132,10 @@ impl Address {
             column += len;
         }
     }
+}
+
+/// Kept out of line, so that the usual case stays small.
+#[inline(never)]
+fn split_at(layout: &Layout, index: usize) -> isize {
+    displacement(index, &layout.shape, &layout.strides)
 }

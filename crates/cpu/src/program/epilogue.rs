@@ -1,9 +1,10 @@
 //! The program that a product's results go through on their way out.
 
+use tinsmith_graph::DType;
 use tinsmith_graph::kernel::Program;
 
 use super::machine::{Given, Machine};
-use super::stage::{Lowering, Stage};
+use super::stage::{Action, Lowering, Stage};
 use super::tile::Tile;
 use crate::backend::Engine;
 use crate::frame::Frame;
@@ -41,6 +42,16 @@ impl Epilogue {
 }
 
 impl Started<'_> {
+    /// Where a part of the product goes and the stride of its rows, if the program only stores it as packed rows of
+    /// `f32`. A kernel that writes it there has no need of [`Self::finish`].
+    pub fn destination(&self, part: &Tile) -> Option<(*mut f32, usize)> {
+        let Machine { stage, frame, .. } = self.0;
+        let [product, store] = &stage.body[..] else { return None };
+        let (Action::Product, Action::Store(to)) = (&product.action, &store.action) else { return None };
+        let (address, stride) = to.address.packed_rows(part, frame.args).filter(|_| to.dtype == DType::F32)?;
+        Some((frame.elements(to.slot, to.dtype).offset(address).start.cast(), stride))
+    }
+
     /// Runs the program on a finished part of the product, of any size, whose rows lie `stride` apart.
     ///
     /// # Safety

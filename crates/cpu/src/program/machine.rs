@@ -21,9 +21,11 @@ impl Given {
 
 /// A stage and one thread's registers for it.
 pub(super) struct Machine<'a> {
-    stage: &'a Stage,
-    frame: &'a Frame<'a>,
+    pub stage: &'a Stage,
+    pub frame: &'a Frame<'a>,
     scratch: *mut u32,
+    /// Whether a fault was set when it started.
+    faulted: bool,
 }
 
 impl<'a> Machine<'a> {
@@ -31,7 +33,7 @@ impl<'a> Machine<'a> {
     /// The frame is one that the stage's kernel may run in. `scratch` is aligned, and its first [`Stage::words`] words
     /// are the machine's alone while it lives.
     pub unsafe fn new(stage: &'a Stage, frame: &'a Frame<'a>, scratch: *mut u32) -> Self {
-        let machine = Self { stage, frame, scratch };
+        let machine = Self { stage, frame, scratch, faulted: frame.fault.is_set() };
         // SAFETY: these operations read the same at every point of the domain.
         unsafe { machine.run_all(&stage.setup, &Tile::POINT, Given::NOTHING) };
         machine
@@ -59,8 +61,10 @@ impl<'a> Machine<'a> {
             unsafe {
                 let out = self.scratch.add(operation.register);
                 let result = if let Action::Vector(apply) = operation.action {
-                    let operands = operation.operands.map(|operand| self.value(operand));
-                    apply(&Apply { out, operands, len: tile.narrowed(operation.varies).len() });
+                    let tile = tile.narrowed(operation.varies);
+                    let out = operation.stored_by.and_then(|store| self.destination(store, &tile)).unwrap_or(out);
+                    let [a, b, c] = operation.operands;
+                    apply(&Apply { out, operands: [self.value(a), self.value(b), self.value(c)], len: tile.len() });
                     Block::dense(out)
                 } else {
                     self.run_one(operation, tile, given, out).unwrap_or(Block::dense(out))
@@ -70,8 +74,28 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Returns the value, unless it is simply what was written to `out`.
+    /// Where a store puts the tile, if a vector loop can write there.
     #[inline]
+    fn destination(&self, store: usize, tile: &Tile) -> Option<*mut u32> {
+        match &self.stage.body[store].action {
+            Action::Store(to) if !self.faulted => self.as_block(to, tile),
+            _ => None,
+        }
+    }
+
+    /// The tile's place in its buffer, if it lies there just as a block does.
+    #[inline]
+    fn as_block(&self, place: &Place, tile: &Tile) -> Option<*mut u32> {
+        let elements = self.frame.elements(place.slot, place.dtype);
+        if elements.is_half || !tile.len().is_multiple_of(LANES) {
+            return None;
+        }
+        let run = place.address.single_run(tile, self.frame.args).filter(|run| run.stride == 1)?;
+        Some(elements.offset(run.address).start.cast())
+    }
+
+    /// Returns the value, unless it is simply what was written to `out`.
+    #[inline(never)]
     unsafe fn run_one(&self, operation: &Operation, whole: &Tile, given: Given, out: *mut u32) -> Option<Block> {
         let (frame, simd, args) = (self.frame, self.stage.simd, self.frame.args);
         let tile = &whole.narrowed(operation.varies);
@@ -83,13 +107,8 @@ impl<'a> Machine<'a> {
             match &operation.action {
                 Action::Arg(arg) => *out = args[*arg],
                 Action::Load { from, in_place } => {
-                    let elements = frame.elements(from.slot, from.dtype);
-                    if *in_place
-                        && !elements.is_half
-                        && len.is_multiple_of(LANES)
-                        && let Some(run) = from.address.single_run(tile, args).filter(|run| run.stride == 1)
-                    {
-                        return Some(Block::dense(elements.offset(run.address).start.cast()));
+                    if *in_place && let Some(start) = self.as_block(from, tile) {
+                        return Some(Block::dense(start));
                     }
                     self.load(from, tile, 0, out);
                 }
@@ -160,7 +179,11 @@ impl<'a> Machine<'a> {
                 Action::Store(to) => {
                     let (from, elements) = (self.dense(operand(0), len), frame.elements(to.slot, to.dtype));
                     to.address.each_run(tile, args, |run| {
-                        transfer::write(simd, from.add(run.at), elements.offset(run.address), run.stride, run.len);
+                        let (from, to) = (from.add(run.at), elements.offset(run.address));
+                        // The value may have been written there directly.
+                        if from != to.start.cast() {
+                            transfer::write(simd, from, to, run.stride, run.len);
+                        }
                     });
                 }
             }
@@ -171,6 +194,13 @@ impl<'a> Machine<'a> {
     /// Copies a tile to `out`, from `moved` elements past its own addresses.
     unsafe fn load(&self, from: &Place, tile: &Tile, moved: isize, out: *mut u32) {
         let elements = self.frame.elements(from.slot, from.dtype).offset(moved);
+        if !elements.is_half
+            && let Some((address, stride)) = from.address.transposed(tile, self.frame.args)
+        {
+            let from = elements.offset(address).start.cast();
+            // SAFETY: the caller passes a tile whose addresses are in the slot, and room for it.
+            return unsafe { transfer::transpose(self.stage.simd, from, stride, out, [tile.rows, tile.columns]) };
+        }
         from.address.each_run(tile, self.frame.args, |run| {
             // SAFETY: the caller passes a tile whose addresses are in the slot, and room for it.
             unsafe {

@@ -8,10 +8,11 @@ mod epilogue;
 mod machine;
 mod map;
 mod reduce;
+mod registers;
 mod stage;
 mod tile;
 
-pub(crate) use epilogue::Epilogue;
+pub(crate) use epilogue::{Epilogue, Started};
 pub(crate) use map::map;
 pub(crate) use reduce::reduce;
 pub(crate) use tile::Tile;

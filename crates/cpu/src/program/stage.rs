@@ -6,11 +6,12 @@ use tinsmith_graph::kernel::{Access, Expr, Program, Reg, SlotId, Store, Walk};
 use tinsmith_graph::{Class, DType};
 
 use super::address::Address;
+use super::registers;
 use super::tile::{Order, Varies};
 use crate::backend::Engine;
 use crate::simd::Simd;
 use crate::simd::fold::{Fold, Folder};
-use crate::simd::lanes::{self, Block, LANES, Loop};
+use crate::simd::lanes::{self, Loop};
 
 /// An index into a stage's values. Each operation makes one.
 pub(super) type ValueId = usize;
@@ -64,6 +65,8 @@ pub(super) struct Operation {
     pub value: ValueId,
     /// The offset of its register in the scratch memory, in words.
     pub register: usize,
+    /// The store of its value, as an index into the body, if it may write there instead of to its register.
+    pub stored_by: Option<usize>,
 }
 
 pub(super) struct Stage {
@@ -124,9 +127,13 @@ impl Lowering<'_> {
                 None => builder.lower(reg),
             };
         }
-        let partials = reductions.iter().map(|&reg| builder.lower(reg)).collect();
+        let partials: Vec<_> = reductions.iter().map(|&reg| builder.lower(reg)).collect();
         stores.iter().for_each(|store| builder.store(store));
-        builder.finish(partials)
+        let Builder { mut operations, constant, cost, .. } = builder;
+        let (spare, words) = registers::assign(&mut operations, &constant, &partials, self.tile);
+        let (setup, mut body): (_, Vec<_>) = operations.into_iter().partition(|operation| constant[operation.value]);
+        registers::skip_copies(&mut body);
+        Stage { simd: self.engine.simd, setup, body, partials, spare, words, cost }
     }
 }
 
@@ -192,6 +199,7 @@ impl Builder<'_> {
         let cost = match func {
             _ if matches!(action, Action::Scalar(..)) => 200,
             Func::Exp | Func::Expm1 | Func::Log | Func::Log1p | Func::Tanh | Func::Sigmoid | Func::Erf => 10,
+            Func::Sin | Func::Cos => 20,
             Func::Random | Func::Div | Func::Sqrt | Func::Rsqrt | Func::Check => 4,
             _ => 0,
         };
@@ -263,55 +271,15 @@ impl Builder<'_> {
             };
         }
         let operands = [0, 1, 2].map(|index| *operands.get(index).or(operands.first()).unwrap_or(&value));
-        self.operations.push(Operation { action, varies, operands, value, register: 0 });
+        self.operations.push(Operation { action, varies, operands, value, register: 0, stored_by: None });
         self.constant.push(constant);
         value
-    }
-
-    /// Gives each value a register, and reuses those whose values are dead.
-    fn finish(mut self, partials: Vec<ValueId>) -> Stage {
-        let count = self.operations.len();
-        let mut last_use: Vec<usize> = (0..count).collect();
-        partials.iter().for_each(|&value| last_use[value] = count);
-        for operation in self.operations.iter().rev() {
-            for (index, &operand) in operation.operands.iter().enumerate() {
-                let shared = index == 0 && operation.may_be_its_operand();
-                let until = if shared { last_use[operation.value] } else { operation.value };
-                last_use[operand] = last_use[operand].max(until);
-            }
-        }
-
-        // Filling a row may run over its end by a group of lanes.
-        let register_words = self.lowering.tile.next_multiple_of(LANES) + LANES;
-        let mut words = (count * size_of::<Block>() / 4).next_multiple_of(LANES);
-        let mut grow = |more: usize| {
-            words += more;
-            words - more
-        };
-        let spare = grow(register_words);
-        // Each register, and the last operation that reads it.
-        let mut registers: Vec<(usize, usize)> = Vec::new();
-        for operation in &mut self.operations {
-            let value = operation.value;
-            operation.register = if self.constant[value] {
-                grow(2 * LANES)
-            } else if let Some(free) = registers.iter_mut().find(|(_, busy_until)| *busy_until < value) {
-                free.1 = last_use[value];
-                free.0
-            } else {
-                let register = grow(register_words);
-                registers.push((register, last_use[value]));
-                register
-            };
-        }
-        let (setup, body) = self.operations.into_iter().partition(|operation| self.constant[operation.value]);
-        Stage { simd: self.lowering.engine.simd, setup, body, partials, spare, words, cost: self.cost }
     }
 }
 
 impl Operation {
     /// Whether its value may be its first operand's memory, rather than a copy.
-    fn may_be_its_operand(&self) -> bool {
+    pub fn may_be_its_operand(&self) -> bool {
         matches!(self.action, Action::Expand(_) | Action::Commit | Action::Fold { .. })
     }
 }

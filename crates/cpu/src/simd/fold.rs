@@ -8,7 +8,10 @@ use tinsmith_graph::op::Reducer;
 use super::lanes::{self, Each, LANES, Lane, Loop};
 use super::{Routine, Simd, Target};
 
-/// `from` holds `rows × columns` words, and `out` has room for the results elsewhere.
+/// How many short rows are folded side by side.
+const SHORT_ROWS: usize = 8;
+
+/// `from` holds `rows × columns` words, and `out` has room elsewhere for the results, rounded up to [`LANES`].
 pub(crate) struct Fold {
     pub out: *mut u32,
     pub from: *const u32,
@@ -52,22 +55,31 @@ impl<F: Lane> Routine for Folding<F> {
 
     #[inline(always)]
     unsafe fn run<T: Target>(&Fold { out, from, rows, columns, each_row }: &Fold) {
-        // SAFETY: every line that is folded lies in the tile, and each result is written once.
+        // SAFETY: every line that is folded lies in the tile, and the results fit.
         unsafe {
             if each_row {
+                let whole = columns / LANES * LANES;
                 for row in 0..rows {
                     let from = from.add(row * columns);
-                    let (mut total, mut done) = (*from, 1);
-                    if columns >= LANES {
-                        let lanes: [u32; LANES] = fold_lines::<T, F, _>(from, columns / LANES, LANES);
+                    *out.add(row) = if whole == 0 {
+                        *from
+                    } else {
+                        let lanes: [u32; LANES] = fold_lines::<T, F, _>(from, whole / LANES, LANES);
                         let lanes: [u32; 4] = fold_lines::<T, F, _>(lanes.as_ptr(), LANES / 4, 4);
-                        [total] = fold_lines::<T, F, _>(lanes.as_ptr(), 4, 1);
-                        done = columns / LANES * LANES;
+                        fold_lines::<T, F, 1>(lanes.as_ptr(), 4, 1)[0]
+                    };
+                }
+                // What is left of each row is short, so the lanes take different rows.
+                for first in (0..rows).step_by(SHORT_ROWS) {
+                    let starts: [usize; SHORT_ROWS] =
+                        std::array::from_fn(|lane| (first + lane).min(rows - 1) * columns);
+                    let mut totals: [u32; SHORT_ROWS] = *out.add(first).cast();
+                    for column in whole.max(1)..columns {
+                        for lane in 0..SHORT_ROWS {
+                            totals[lane] = F::at::<T>(totals[lane], *from.add(starts[lane] + column), 0);
+                        }
                     }
-                    for column in done..columns {
-                        total = F::at::<T>(total, *from.add(column), 0);
-                    }
-                    *out.add(row) = total;
+                    *out.add(first).cast() = totals;
                 }
             } else {
                 let whole = columns / LANES * LANES;

@@ -127,6 +127,37 @@ impl<F: Lane> Routine for Each<F> {
     }
 }
 
+struct Sine<const COSINE: bool>;
+
+impl<const COSINE: bool> Lane for Sine<COSINE> {
+    #[inline(always)]
+    fn at<T: Target>(a: u32, _: u32, _: u32) -> u32 {
+        let angle = f32::from_bits(a);
+        // A large angle passes through, and no sine is as large.
+        if angle.abs() > math::MAX_ANGLE { a } else { math::sine::<COSINE>(angle).to_bits() }
+    }
+}
+
+impl<const COSINE: bool> Routine for Sine<COSINE> {
+    type Args = Apply;
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(apply: &Apply) {
+        // SAFETY: the arguments are the same, and `out` has `len` words.
+        let results = unsafe {
+            Each::<Self>::run::<T>(apply);
+            std::slice::from_raw_parts_mut(apply.out, apply.len)
+        };
+        let is_angle = |word: u32| f32::from_bits(word).abs() > math::MAX_ANGLE;
+        if results.iter().fold(false, |any, &word| any | is_angle(word)) {
+            let func = if COSINE { Func::Cos } else { Func::Sin };
+            for word in results.iter_mut().filter(|word| is_angle(**word)) {
+                *word = func.eval(Class::Float, [*word; 3]).unwrap_or(*word);
+            }
+        }
+    }
+}
+
 struct RoundToHalf;
 
 impl Routine for RoundToHalf {
@@ -205,6 +236,8 @@ fn of_floats(simd: Simd, func: Func) -> Option<Loop> {
         Expm1 => each!(simd, |a: f32| math::expm1::<T>(a)),
         Log => each!(simd, |a: f32| math::log::<T>(a)),
         Log1p => each!(simd, |a: f32| math::log1p::<T>(a)),
+        Sin => simd.pick::<Sine<false>>(),
+        Cos => simd.pick::<Sine<true>>(),
         Tanh => each!(simd, |a: f32| math::tanh::<T>(a)),
         Sigmoid => each!(simd, |a: f32| math::sigmoid::<T>(a)),
         Erf => each!(simd, |a: f32| math::erf::<T>(a)),

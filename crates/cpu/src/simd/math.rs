@@ -2,6 +2,7 @@
 //! Each is within four units in the last place.
 
 use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+use std::f64::consts::{FRAC_1_PI, PI};
 
 use super::Target;
 
@@ -119,4 +120,26 @@ pub fn erf<T: Target>(x: f32) -> f32 {
     let (n, p) = split_exp::<T>(polynomial::<T, _>(size - 1.0, ERF_FAR));
     let far = mul_add::<T>(-power_of_two(n), 1.0 + p, 1.0);
     (if size < 1.0 { near } else { far }).copysign(x)
+}
+
+/// The largest argument that [`sine`] takes.
+pub const MAX_ANGLE: f32 = 1e5;
+
+/// The sine, or the cosine. In 64 bits, since near a zero the result is what is left of a long subtraction.
+#[inline(always)]
+pub fn sine<const COSINE: bool>(x: f32) -> f32 {
+    /// π in two parts, the first of 33 bits.
+    const PI_HIGH: f64 = f64::from_bits(PI.to_bits() >> 20 << 20);
+    const PI_LOW: f64 = (PI - PI_HIGH) + 1.224_646_799_147_353_2e-16;
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    let phase = if COSINE { 0.5 } else { 0.0 };
+    let shifted = (f64::from(x) * FRAC_1_PI + phase) + ROUNDER;
+    let half_turns = (shifted - ROUNDER) - phase;
+    let r = (f64::from(x) - half_turns * PI_HIGH) - half_turns * PI_LOW;
+    let mut series = 1.0 / 6_227_020_800.0;
+    for term in [1.0 / 39_916_800.0, 1.0 / 362_880.0, 1.0 / 5040.0, 1.0 / 120.0, 1.0 / 6.0, 1.0] {
+        series = term - series * (r * r);
+    }
+    // Each half turn changes the sign.
+    f64::from_bits((r * series).to_bits() ^ shifted.to_bits() << 63) as f32
 }

@@ -41,6 +41,35 @@ pub(crate) unsafe fn write(simd: Simd, from: *const u32, to: Elements, stride: i
     }
 }
 
+/// Reads a tile of at least 8 by 8 words, whose columns are packed and lie `stride` apart, row by row.
+///
+/// # Safety
+/// It exists, and `out` has room for it elsewhere.
+pub(crate) unsafe fn transpose(simd: Simd, from: *const u32, stride: isize, out: *mut u32, shape: [usize; 2]) {
+    // SAFETY: as the caller promises.
+    unsafe { simd.pick::<Transpose>()(&(from.cast(), stride, out.cast(), shape)) }
+}
+
+struct Transpose;
+
+impl Routine for Transpose {
+    type Args = (*const f32, isize, *mut f32, [usize; 2]);
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&(from, stride, out, [rows, columns]): &Self::Args) {
+        // The last square along each axis overlaps the one before it.
+        for column in (0..columns).step_by(8).map(|column| column.min(columns - 8)) {
+            for row in (0..rows).step_by(8).map(|row| row.min(rows - 8)) {
+                // SAFETY: the square lies in the tile.
+                unsafe {
+                    let from = from.offset(column as isize * stride + row as isize);
+                    T::transpose(from, stride, out.add(row * columns + column), columns as isize);
+                }
+            }
+        }
+    }
+}
+
 struct Widen;
 
 impl Routine for Widen {

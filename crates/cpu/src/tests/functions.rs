@@ -49,17 +49,20 @@ const SPECIAL: [f32; 16] = [
 #[test]
 fn transcendental_functions_are_within_four_units_in_the_last_place() {
     let sweep = (0..u32::MAX).step_by(8191).filter(|&word| !f32::from_bits(word).is_subnormal());
-    let words: Vec<u32> = SPECIAL.map(f32::to_bits).into_iter().chain(sweep).collect();
+    let zeros = (1..70_000).map(|quarter| ((f64::from(quarter) * std::f64::consts::FRAC_PI_2) as f32).to_bits());
+    let words: Vec<u32> = SPECIAL.map(f32::to_bits).into_iter().chain(zeros).chain(sweep).collect();
     let exact = |func, x: f64| match func {
         Exp => x.exp(),
         Expm1 => x.exp_m1(),
         Log => x.ln(),
         Log1p => x.ln_1p(),
+        Sin => x.sin(),
+        Cos => x.cos(),
         Tanh => x.tanh(),
         Sigmoid => 1.0 / (1.0 + (-x).exp()),
         _ => libm::erf(x),
     };
-    for func in [Exp, Expm1, Log, Log1p, Tanh, Sigmoid, Erf] {
+    for func in [Exp, Expm1, Log, Log1p, Sin, Cos, Tanh, Sigmoid, Erf] {
         each_result(func, Class::Float, [&words; 3], |[x, ..], got| {
             let expected = exact(func, f32::from_bits(x).into()) as f32;
             match expected {

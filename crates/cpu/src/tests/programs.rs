@@ -199,3 +199,24 @@ fn the_first_bad_index_is_reported_and_becomes_zero() {
         assert_eq!(results[2], [8.0, 3.0, 3.0, 0.0]);
     }
 }
+
+#[test]
+fn random_updates_in_place_read_the_old_values() {
+    for seed in 0..300 {
+        let mut case = Case::new(seed, [&[1], &[1], &[1100]]);
+        let views = [0; 3].map(|_| case.packed(F32, &[1, 1, 1100]));
+        let places = views.map(|view| case.access_of(view));
+        let mut floats = vec![case.load(&places[0])];
+        for _ in 0..8 {
+            let (func, operands) =
+                (case.pick(&[Func::Add, Func::Mul, Func::Commit]), [0; 2].map(|_| case.pick(&floats)));
+            let place = case.pick(&[0, 1, 2, 3, 3, 3, 3]);
+            floats.push(if place < 3 { case.load(&places[place]) } else { case.apply(func, Float, &operands) });
+        }
+        for to in places {
+            let value = case.pick(&floats);
+            case.program.stores.push(Store { value, to, per_row: false });
+        }
+        case.check(&Kernel::Map(case.program.clone()), 1e-5);
+    }
+}
