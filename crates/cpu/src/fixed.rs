@@ -80,21 +80,36 @@ impl Runnable for CumSum {
                 let (at, len) = (((outer * extent + row) * inner + column) as isize, tall.min(extent - row) * width);
                 // SAFETY: the elements lie in the input, and fit the block.
                 unsafe { transfer::read(self.simd, frame.view(&self.input).offset(at), 1, block.as_mut_ptr(), len) };
-                for words in block[..len].chunks_exact_mut(width) {
-                    if is_float {
-                        for (word, sum) in words.iter_mut().zip(&mut floats) {
-                            *sum += f64::from(f32::from_bits(*word));
-                            *word = (*sum as f32).to_bits();
-                        }
-                    } else {
-                        add(Class::Int, &mut ints[..width], words);
-                        words.copy_from_slice(&ints[..width]);
-                    }
+                if is_float {
+                    run_down(
+                        &mut block[..len],
+                        &mut floats[..width],
+                        |sum, word| sum + f64::from(f32::from_bits(word)),
+                        |sum| (sum as f32).to_bits(),
+                    );
+                } else {
+                    run_down(&mut block[..len], &mut ints[..width], u32::wrapping_add, |sum| sum);
                 }
                 // SAFETY: the output has the input's shape, and this strip of it is this task's.
                 unsafe { transfer::write(self.simd, block.as_ptr(), frame.view(&self.output).offset(at), 1, len) };
             }
         });
+    }
+}
+
+/// Replaces each word with the running sum of its column.
+fn run_down<S: Copy>(words: &mut [u32], sums: &mut [S], add: impl Fn(S, u32) -> S, to_word: impl Fn(S) -> u32) {
+    let step = |sum: S, word: &mut u32| {
+        let sum = add(sum, *word);
+        *word = to_word(sum);
+        sum
+    };
+    if let [sum] = sums {
+        *sum = words.iter_mut().fold(*sum, step);
+        return;
+    }
+    for row in words.chunks_exact_mut(sums.len()) {
+        sums.iter_mut().zip(row).for_each(|(sum, word)| *sum = step(*sum, word));
     }
 }
 

@@ -17,8 +17,9 @@ use crate::denormals::FlushDenormals;
 
 /// How long an idle helper stays awake: enough to bridge the gap between two training steps.
 const SPIN: Duration = Duration::from_micros(300);
-/// Spins between offers of the core to another thread.
-const SPINS_PER_YIELD: usize = 64;
+/// How long a spinning thread keeps its core before it offers it to others, who may hold it for milliseconds.
+const PATIENCE: Duration = Duration::from_micros(40);
+const SPINS_PER_CLOCK_READ: usize = 32;
 
 // The state word holds the job's number, whether helpers may still join it, and how many are in it.
 const OPEN: u64 = 1 << 15;
@@ -168,16 +169,17 @@ impl Shared {
 fn spin_until(condition: impl Fn() -> bool) -> bool {
     let mut since = None;
     loop {
-        for _ in 0..SPINS_PER_YIELD {
+        for _ in 0..SPINS_PER_CLOCK_READ {
             if condition() {
                 return true;
             }
             hint::spin_loop();
         }
-        if since.get_or_insert_with(Instant::now).elapsed() > SPIN {
-            return false;
+        match since.get_or_insert_with(Instant::now).elapsed() {
+            waited if waited > SPIN => return false,
+            waited if waited > PATIENCE => thread::yield_now(),
+            _ => {}
         }
-        thread::yield_now();
     }
 }
 
