@@ -75,7 +75,8 @@ pub enum Activation {
     Exponential,
     /// The first half of the last axis, times the sigmoid of the second.
     Glu,
-    /// Along the last axis. A cross-entropy of the result uses `x` itself, and so loses no precision.
+    /// Along the last axis, to `f32`s at any precision.
+    /// A cross-entropy of the result uses `x` itself, and so loses no precision.
     Softmax,
     /// Along the last axis.
     LogSoftmax,
@@ -130,7 +131,7 @@ impl_module!(Activation {});
 impl Layer for Activation {
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
-        self.apply(x)
+        Ok(self.apply(x)?.with_mask(x.mask()))
     }
 }
 

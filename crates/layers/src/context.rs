@@ -1,7 +1,11 @@
 //! What a forward pass needs besides its input.
 
+use std::sync::Once;
+
 use tinsmith_tensor::record::paused;
 use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
+
+use crate::Precision;
 
 /// The mode of a forward pass, its random stream, the type that it computes in, and where its state writes go.
 #[derive(Debug)]
@@ -30,6 +34,12 @@ impl Context {
         Self { training: false, ..Self::training(0) }
     }
 
+    /// Sets the type that layers compute in. By default, `f32`.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { compute_type: precision.compute_type(), ..self }
+    }
+
     /// Whether this is a training pass.
     pub fn is_training(&self) -> bool {
         self.training
@@ -49,6 +59,15 @@ impl Context {
     /// An input, in the type that layers compute in.
     #[track_caller]
     pub fn cast(&self, input: &Tensor) -> Result<Tensor> {
+        static SAID: Once = Once::new();
+        if self.compute_type == DType::F16 && !input.device().has_native_f16() {
+            SAID.call_once(|| {
+                eprintln!(
+                    "note: the {} has no f16, so mixed precision rounds as f16 does but saves no memory or time",
+                    input.device()
+                );
+            });
+        }
         input.cast(self.compute_type)
     }
 

@@ -77,6 +77,6 @@ impl Layer for Dense {
         if let Some(bias) = &self.bias {
             y = (y + context.weight(bias))?;
         }
-        self.activation.apply(&y)
+        Ok(self.activation.apply(&y)?.with_mask(x.mask()))
     }
 }

@@ -1,7 +1,8 @@
 //! The dropout layer.
 
-use tinsmith_tensor::{Error, ErrorKind, Result, Tensor, impl_module};
+use tinsmith_tensor::{Result, Tensor, impl_module};
 
+use crate::options::require_rate;
 use crate::{Context, Layer, Setup};
 
 /// In training, zeroes a share of the elements and scales up the rest. Otherwise it does nothing.
@@ -21,14 +22,14 @@ impl Dropout {
 
 impl Layer for Dropout {
     fn set_up(&mut self, _: &mut Setup) -> Result<()> {
-        if !(0.0..1.0).contains(&self.rate) {
-            return Err(Error::new(ErrorKind::Argument, "rate", format!("must be in [0, 1), not {}", self.rate)));
-        }
-        Ok(())
+        require_rate("rate", self.rate)
     }
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        if context.is_training() { x.dropout(self.rate, context.random()) } else { Ok(x.clone()) }
+        if !context.is_training() {
+            return Ok(x.clone());
+        }
+        Ok(x.dropout(self.rate, context.random())?.with_mask(x.mask()))
     }
 }

@@ -22,25 +22,51 @@
 
 mod activation;
 mod context;
+mod conv;
 mod dense;
 mod dropout;
+mod embedding;
 mod flatten;
 mod initializer;
 mod layer;
+mod leaky_relu;
 mod loss;
+mod mask;
+mod norm;
+mod options;
+mod pooling;
+mod precision;
+mod reshaping;
 mod seed;
 mod sequential;
 
 pub use activation::Activation;
 pub use context::Context;
+pub use conv::{
+    Conv, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ConvTranspose, DepthwiseConv,
+    DepthwiseConv1D, DepthwiseConv2D,
+};
 pub use dense::Dense;
 pub use dropout::Dropout;
+pub use embedding::Embedding;
 pub use flatten::Flatten;
 pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
+pub use leaky_relu::LeakyReLU;
 pub use loss::{
     BinaryCrossentropy, CategoricalCrossentropy, Loss, MeanSquaredError, SparseCategoricalCrossentropy, cross_entropy,
     mean_squared_error,
+};
+pub use norm::{BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization};
+pub use pooling::{
+    AveragePooling, AveragePooling1D, AveragePooling2D, AveragePooling3D, GlobalAveragePooling, GlobalAveragePooling1D,
+    GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling, GlobalMaxPooling1D, GlobalMaxPooling2D,
+    GlobalMaxPooling3D, MaxPooling, MaxPooling1D, MaxPooling2D, MaxPooling3D,
+};
+pub use precision::Precision;
+pub use reshaping::{
+    Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,
+    ZeroPadding3D,
 };
 pub use seed::{next_seed, set_seed};
 pub use sequential::Sequential;

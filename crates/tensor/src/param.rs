@@ -74,7 +74,12 @@ impl Param {
 
     /// Whether it gets gradients: it is a weight, and is not frozen.
     pub fn is_trainable(&self) -> bool {
-        !self.0.is_state && !self.0.frozen.load(Ordering::Relaxed)
+        !self.0.is_state && !self.is_frozen()
+    }
+
+    /// Whether it has been frozen, which for state means that its layer should leave it as it is.
+    pub fn is_frozen(&self) -> bool {
+        self.0.frozen.load(Ordering::Relaxed)
     }
 
     /// Freezes or thaws a weight. State is never trainable.

@@ -20,6 +20,7 @@ pub struct Tensor {
     id: u64,
     /// What an activation made this from, for a cross-entropy to use instead.
     pub(crate) logits: Option<Arc<(Squash, Tensor)>>,
+    mask: Option<Arc<Tensor>>,
 }
 
 #[derive(Clone)]
@@ -34,7 +35,7 @@ pub(crate) enum Data {
 impl Tensor {
     #[inline]
     pub(crate) fn new(data: Data, layout: Layout, dtype: DType, device: Device) -> Self {
-        Self { data, layout, dtype, device, id: next_id(), logits: None }
+        Self { data, layout, dtype, device, id: next_id(), logits: None, mask: None }
     }
 
     /// The same elements, seen another way.
@@ -66,6 +67,22 @@ impl Tensor {
     /// Where the elements are, and where operations on them run.
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// Which steps of a batch of sequences are real and not padding, if a layer has said so: bools, in this tensor's
+    /// shape less its last axis.
+    ///
+    /// As in Keras, a mask travels with the tensor. Layers that keep the steps pass it on; recurrent, attention and
+    /// averaging layers and losses heed it. Tensor operations ignore it, and a new tensor has none.
+    pub fn mask(&self) -> Option<&Self> {
+        self.mask.as_deref()
+    }
+
+    /// This tensor with another [`mask`](Self::mask), or none. A layer of your own passes its input's on with
+    /// `y.with_mask(x.mask())`.
+    #[must_use]
+    pub fn with_mask(self, mask: Option<&Self>) -> Self {
+        Self { mask: mask.map(|mask| Arc::new(mask.clone())), ..self }
     }
 
     /// What recorders know it by. Clones share it; the result of any operation has a new one.

@@ -4,12 +4,12 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
 use crate::record::{Call, composite, recomputed};
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 /// Internal: an activation that turns logits into probabilities.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Squash {
-    /// Along the last axis.
+    /// Along the last axis, to `f32`s.
     Softmax,
     /// Of each element.
     Sigmoid,
@@ -61,7 +61,7 @@ impl Tensor {
     #[track_caller]
     pub fn squash(&self, squash: Squash) -> Result<Self> {
         let mut probabilities = match squash {
-            Squash::Softmax => self.softmax(-1)?,
+            Squash::Softmax => self.cast(DType::F32)?.softmax(-1)?,
             Squash::Sigmoid => self.sigmoid()?,
         };
         probabilities.logits = Some(Arc::new((squash, self.clone())));

@@ -1,0 +1,66 @@
+//! The embedding layer.
+
+use tinsmith_tensor::{DType, Param, Result, Tensor, impl_module};
+
+use crate::layer::built;
+use crate::options::{options, require_count};
+use crate::{Context, Initializer, Layer, Setup};
+
+/// Turns each token number into its row of a table, `[vocabulary, width]`, along a new last axis.
+///
+/// A number outside the table is an error at the next read, and no weight changes until then.
+/// A clone of a built layer shares its table.
+#[derive(Clone, Debug)]
+pub struct Embedding {
+    input_dim: usize,
+    output_dim: usize,
+    mask_zero: bool,
+    embeddings_initializer: Initializer,
+    embeddings: Option<Param>,
+}
+
+impl_module!(Embedding { embeddings });
+
+impl Embedding {
+    /// A layer for the tokens `0..vocabulary`, with `width` numbers for each.
+    pub fn new(vocabulary: usize, width: usize) -> Self {
+        Self {
+            input_dim: vocabulary,
+            output_dim: width,
+            mask_zero: false,
+            embeddings_initializer: Initializer::RandomUniform { min: -0.05, max: 0.05 },
+            embeddings: None,
+        }
+    }
+
+    options! {
+        /// Whether token 0 is padding, which the output's [mask](Tensor::mask) then marks. Off by default.
+        mask_zero: bool => mask_zero;
+        /// How the table starts. By default, uniform from -0.05 to 0.05.
+        embeddings_initializer: Initializer => embeddings_initializer;
+    }
+
+    /// The table, for an output layer that is tied to it.
+    #[track_caller]
+    pub fn embeddings(&self) -> Result<&Param> {
+        built(&self.embeddings, "embeddings")
+    }
+}
+
+impl Layer for Embedding {
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        require_count("vocabulary", self.input_dim)?;
+        require_count("width", self.output_dim)?;
+        if self.embeddings.is_none() {
+            self.embeddings = Some(setup.weight([self.input_dim, self.output_dim], self.embeddings_initializer)?);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        // The rows are cast, not the table: they are far fewer, and their gradients then add up in `f32`.
+        let rows = context.cast(&self.embeddings()?.value().gather(&x.cast(DType::I32)?, 0)?)?;
+        Ok(if self.mask_zero { rows.with_mask(Some(&x.not_equal(0)?)) } else { rows })
+    }
+}
