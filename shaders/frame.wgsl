@@ -19,7 +19,7 @@ const THREADS = {{threads}}u;
 {{kernels}}
 
 @compute @workgroup_size(THREADS)
-fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32) {
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) thread: u32{{builtins}}) {
     let group = params.first_group + id.x;
     {{calls}}
 }

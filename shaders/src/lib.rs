@@ -28,6 +28,7 @@ templates! {
     MATMUL = "matmul.wgsl";
     MATMUL_OPERAND = "matmul_operand.wgsl";
     MATMUL_SLICES = "matmul_slices.wgsl";
+    MATRIX_TEST = "matrix_test.wgsl";
     POISON_CHECK = "poison_check.wgsl";
     POISON_FILL = "poison_fill.wgsl";
     REDUCE = "reduce.wgsl";

@@ -9,6 +9,7 @@ use tinsmith_graph::{Error, ErrorKind, Result};
 use wgpu::{DeviceType, Features, Limits};
 
 use crate::lower::Target;
+use crate::matrices::{self, MatrixUnits};
 use crate::{GpuOptions, Profile, tuning};
 
 const WHAT_TO_INSTALL: &str = "On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver: \
@@ -49,7 +50,13 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     let adapter = choose(options.allow_software)?;
     let info = adapter.get_info();
     let is_software = info.device_type == DeviceType::Cpu;
-    let wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
+    let offered = match options.profile {
+        Profile::Native => matrices::offered(&adapter, 16),
+        Profile::M1 => matrices::offered(&adapter, 8),
+        Profile::Baseline => [None; 2],
+    };
+    let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
+    wanted.set(matrices::FEATURES, offered != [None; 2]);
     let (features, limits) = match options.profile {
         Profile::Native => (wanted, adapter.limits()),
         Profile::M1 => (wanted, within_m1(adapter.limits())),
@@ -65,6 +72,10 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         label: Some("tinsmith"),
         required_features: features,
         required_limits: limits.clone(),
+        // SAFETY: the one experimental feature is cooperative matrices. Shaders use them only on workgroup memory,
+        // within its bounds, and only after they have passed a test on this device.
+        #[allow(unsafe_code)]
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
         memory_hints: wgpu::MemoryHints::MemoryUsage,
         ..Default::default()
     };
@@ -95,6 +106,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         max_groups: limits.max_compute_workgroups_per_dimension as usize,
         max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
+        matrix_units: Arc::new(MatrixUnits::new(&device, &queue, offered)),
         forced_tile: None,
         plant_fault: options.plant_fault,
     };

@@ -80,6 +80,13 @@ impl Gpu {
         self.target.lock().forced_tile = tile;
     }
 
+    /// Internal: the size of the cooperative matrices that take `dtype`, if there are any and they pass their test.
+    #[doc(hidden)]
+    pub fn matrix_size(&self, dtype: DType) -> Option<usize> {
+        let target = self.target.lock().clone();
+        target.matrices(dtype).map(|matrices| matrices.size)
+    }
+
     /// The number of elements of `dtype` in a 32-bit word.
     fn per_word(&self, dtype: DType) -> usize {
         if dtype == DType::F16 && self.description.native_f16 { 2 } else { 1 }

@@ -16,6 +16,7 @@ mod adapter;
 mod bind_groups;
 mod gpu;
 mod lower;
+mod matrices;
 mod options;
 mod pipelines;
 mod pool;

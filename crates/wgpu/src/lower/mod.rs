@@ -12,12 +12,15 @@ pub(crate) mod service;
 mod shader;
 
 use std::ops::Range;
+use std::sync::Arc;
 
+use tinsmith_graph::DType;
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::{Kernel, SlotId};
 use tinsmith_graph::op::{Fixed, Product};
 use tinsmith_graph::plan::{Options, Plan, Step};
 
+use crate::matrices::{Matrices, MatrixUnits};
 use crate::tuning::{Tile, Tuning};
 use shader::Shader;
 
@@ -35,6 +38,7 @@ pub(crate) struct Target {
     pub max_groups: usize,
     /// The most times that a thread may go round its main loops, if the driver has a limit.
     pub max_iterations: Option<usize>,
+    pub matrix_units: Arc<MatrixUnits>,
     pub forced_tile: Option<Tile>,
     pub plant_fault: bool,
 }
@@ -42,6 +46,12 @@ pub(crate) struct Target {
 impl Target {
     pub fn native_f16(&self) -> bool {
         self.planner.half_bytes == 2
+    }
+
+    /// The cooperative matrices that take `dtype` as it is, if any do. The first call for a type compiles and runs
+    /// a test, so ask only for work that is large enough to gain. See [`Shader::use_matrices`].
+    pub fn matrices(&self, dtype: DType) -> Option<Matrices> {
+        self.matrix_units.get(dtype)
     }
 
     /// How many copies of its body a loop needs so that `iterations` stay within what the driver runs.

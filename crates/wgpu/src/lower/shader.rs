@@ -47,6 +47,7 @@ pub(super) struct Shader<'a> {
     text: String,
     work: usize,
     reads_fault: bool,
+    matrices: bool,
 }
 
 impl<'a> Shader<'a> {
@@ -65,6 +66,7 @@ impl<'a> Shader<'a> {
             text: String::new(),
             work: 0,
             reads_fault: false,
+            matrices: false,
         }
     }
 
@@ -139,6 +141,13 @@ impl<'a> Shader<'a> {
         self.bindings[index].atomic = true;
     }
 
+    /// Enables cooperative matrices and `f16`, and declares `subgroup`, the index of a thread's subgroup.
+    /// The kernel must itself keep every matrix operation in control flow that is uniform over the subgroup.
+    #[allow(dead_code)]
+    pub fn use_matrices(&mut self) {
+        self.matrices = true;
+    }
+
     /// Declares `faulted()`.
     pub fn declare_faulted(&mut self) {
         self.bind(self.fault, DType::I32);
@@ -185,10 +194,19 @@ impl<'a> Shader<'a> {
             _ = writeln!(buffers, "var<workgroup> partials: array<u32, {}u * THREADS>;", self.partial_words);
         }
         let halves = self.target.native_f16() && self.bindings.iter().any(|binding| binding.dtype == DType::F16);
+        let mut enables = if halves { "enable f16;" } else { "" };
+        let mut builtins = "";
+        if self.matrices {
+            enables = "enable f16;\nenable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);";
+            builtins = ", @builtin(subgroup_id) subgroup_id: u32";
+            buffers += "var<private> subgroup: u32;\n";
+            calls.insert_str(0, "subgroup = subgroup_id;\n");
+        }
         let wgsl = fill(
             FRAME,
             &[
-                ("enables", &if halves { "enable f16;" } else { "" }),
+                ("enables", &enables),
+                ("builtins", &builtins),
                 ("fields", &fields),
                 ("params", &if immediate { "var<immediate>" } else { "@group(1) @binding(0) var<uniform>" }),
                 ("threads", &self.threads),
