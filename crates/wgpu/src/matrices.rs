@@ -22,11 +22,10 @@ pub(crate) struct Matrices {
     pub subgroup: usize,
 }
 
-/// A device's matrix units. Each type of input is tested when it is first asked for.
-#[derive(Debug)]
+/// A device's matrix units. Each type of input is tested when it is first asked for. The default has none.
+#[derive(Debug, Default)]
 pub(crate) struct MatrixUnits {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    device: Option<(wgpu::Device, wgpu::Queue)>,
     /// The size on offer for `f16` and for `f32` inputs.
     offered: [Option<usize>; 2],
     tested: [OnceLock<Option<Matrices>>; 2],
@@ -59,17 +58,17 @@ fn is_eligible(backend: wgpu::Backend, name: &str, [narrowest, widest]: [u32; 2]
 
 impl MatrixUnits {
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue, offered: [Option<usize>; 2]) -> Self {
-        Self { device: device.clone(), queue: queue.clone(), offered, tested: Default::default() }
+        Self { device: Some((device.clone(), queue.clone())), offered, tested: Default::default() }
     }
 
     /// The matrices whose inputs are of `dtype`, if there are any and they work.
     pub fn get(&self, dtype: DType) -> Option<Matrices> {
         let index = [DType::F16, DType::F32].iter().position(|&input| input == dtype)?;
-        let size = self.offered[index]?;
+        let (size, (device, _)) = (self.offered[index]?, self.device.as_ref()?);
         *self.tested[index].get_or_init(|| {
             let operands = operands(dtype, size);
             let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-            let scopes = filters.map(|filter| self.device.push_error_scope(filter));
+            let scopes = filters.map(|filter| device.push_error_scope(filter));
             let results = self.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS);
             let errors = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).count();
             judge(size, &operands, &results.filter(|_| errors == 0)?)
@@ -78,7 +77,7 @@ impl MatrixUnits {
 
     /// Runs one workgroup on a buffer that starts with `operands`, and returns the `count` numbers after them.
     fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Option<Vec<f32>> {
-        let (device, label) = (&self.device, Some("matrix test"));
+        let ((device, queue), label) = (self.device.as_ref()?, Some("matrix test"));
         let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label,
             source: wgpu::ShaderSource::Wgsl(wgsl.into()),
@@ -107,8 +106,8 @@ impl MatrixUnits {
         pass.dispatch_workgroups(1, 1, 1);
         drop(pass);
         encoder.copy_buffer_to_buffer(&data, start as u64, &staging, 0, bytes as u64);
-        self.queue.write_buffer(&data, 0, bytemuck::cast_slice(operands));
-        let submission_index = Some(self.queue.submit([encoder.finish()])?);
+        queue.write_buffer(&data, 0, bytemuck::cast_slice(operands));
+        let submission_index = Some(queue.submit([encoder.finish()])?);
 
         let (done, mapped) = mpsc::channel();
         staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));

@@ -308,6 +308,7 @@ mod tests {
             workgroup_bytes: 16 << 10,
             max_groups: 65535,
             max_iterations: None,
+            matrix_units: Default::default(),
             forced_tile: None,
             plant_fault: false,
         };
