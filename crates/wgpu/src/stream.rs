@@ -178,7 +178,8 @@ impl Stream {
     ///
     /// The tick is a dispatch of its own because only that shows that the last kernel ran to its end.
     fn submit(&mut self, copies: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
-        self.dispatch(&self.services.clone()[0], &[self.status.clone()], &[], 0..1);
+        let status = [self.status.clone()];
+        self.dispatch(&self.services.clone()[0], &status, &[], 0..1);
         let Some(Open { pass, mut encoder, .. }) = self.open.take() else { return Ok(()) };
         drop(pass);
         copies(&mut encoder);

@@ -1,6 +1,7 @@
 //! Each kernel, at shapes that reach each of its variants.
 
 use tinsmith_graph::DType::{F16, F32, I32};
+use tinsmith_graph::backend::Backend;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Operand, Source};
 use tinsmith_graph::layout::Layout;
@@ -141,7 +142,8 @@ fn every_kind_of_tile_handles_ragged_edges() {
         Tile::new([16, 16, 128], [4, 4], 16),
         Tile::new([8, 8, 256], [4, 4], 64),
     ];
-    for tile in tiles {
+    // A software adapter never takes the first, and is slow to compile it.
+    for tile in tiles.into_iter().skip(gpu.description().is_software.into()) {
         gpu.force_tile(Some(tile));
         for (shape, flips) in [([2, 132, 260, 136], [false, false]), ([1, 1031, 19, 133], [true, true])] {
             assert_eq!(mismatch(&gpu, &dense(F32, shape, flips), 0.0, 5e-5), None, "{tile}, {shape:?}");

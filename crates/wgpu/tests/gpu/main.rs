@@ -20,7 +20,7 @@ fn open(options: GpuOptions) -> Option<Gpu> {
             let required = std::env::var("TINSMITH_REQUIRE_GPU").is_ok_and(|value| value == "1");
             assert!(!required && error.message().contains("no adapter"), "{error}");
             // Not `eprintln!`, which the test harness would swallow.
-            writeln!(std::io::stderr(), "skipped a GPU test: no adapter").unwrap();
+            std::io::stderr().write_all(b"skipped a GPU test: no adapter\n").unwrap();
             None
         }
     }
