@@ -21,6 +21,7 @@
 //! [`Layer`] shows how to write a model or a layer of your own.
 
 mod activation;
+mod attention;
 mod context;
 mod conv;
 mod dense;
@@ -36,11 +37,14 @@ mod norm;
 mod options;
 mod pooling;
 mod precision;
+mod recompute;
+mod recurrent;
 mod reshaping;
 mod seed;
 mod sequential;
 
 pub use activation::Activation;
+pub use attention::{GroupQueryAttention, MultiHeadAttention};
 pub use context::Context;
 pub use conv::{
     Conv, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ConvTranspose, DepthwiseConv,
@@ -64,6 +68,8 @@ pub use pooling::{
     GlobalMaxPooling3D, MaxPooling, MaxPooling1D, MaxPooling2D, MaxPooling3D,
 };
 pub use precision::Precision;
+pub use recompute::{Recomputed, recompute};
+pub use recurrent::{Bidirectional, GRU, LSTM, MergeMode, Recurrent, SimpleRNN};
 pub use reshaping::{
     Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,
     ZeroPadding3D,

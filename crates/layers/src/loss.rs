@@ -5,6 +5,8 @@ use std::ops::Neg;
 use tinsmith_tensor::record::recomputed;
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Squash, Tensor};
 
+use crate::mask;
+
 /// How near a probability may come to 0 or 1 before its logarithm is taken.
 const EPSILON: f32 = 1e-7;
 
@@ -19,10 +21,14 @@ pub trait Loss: Send + Sync {
     }
 
     /// The mean loss. With weights, whose shape is the losses' or its first axes, the weighted sum is still divided
-    /// by the number of losses, as in Keras.
+    /// by the number of losses, as in Keras. Steps that the predictions' [mask](Tensor::mask) marks as padding do
+    /// not count.
     #[track_caller]
     fn mean(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
-        let losses = self.per_sample(predictions, targets)?;
+        let mut losses = self.per_sample(predictions, targets)?;
+        if let Some(mask) = mask::of_steps(predictions)? {
+            losses = unmasked(&losses, mask)?;
+        }
         let Some(weights) = sample_weight else { return losses.mean(..) };
         let mut shape = weights.shape().to_vec();
         if shape.len() == losses.rank() + 1 && shape.ends_with(&[1]) {
@@ -37,19 +43,29 @@ pub trait Loss: Send + Sync {
     }
 }
 
+/// Losses whose mean is that of those where the mask is true.
+#[track_caller]
+fn unmasked(losses: &Tensor, mask: &Tensor) -> Result<Tensor> {
+    if losses.shape() != mask.shape() {
+        let reason = format!("the predictions' mask {:?} does not fit losses {:?}", mask.shape(), losses.shape());
+        return Err(Error::new(ErrorKind::Shape, "mask", reason));
+    }
+    mask.select(losses * (mask.size() as f32 / mask.sum(..)?.maximum(1)?), 0.0)
+}
+
 /// The mean cross-entropy between class numbers and logits, or the output of
 /// [`Activation::Softmax`](crate::Activation::Softmax), whose logits it recovers.
 ///
 /// For probabilities from anywhere else, use [`SparseCategoricalCrossentropy`].
 #[track_caller]
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    SparseCategoricalCrossentropy::from_logits().per_sample(logits, labels)?.mean(..)
+    SparseCategoricalCrossentropy::from_logits().mean(logits, labels, None)
 }
 
 /// The mean of the squared differences.
 #[track_caller]
 pub fn mean_squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    MeanSquaredError.per_sample(predictions, targets)?.mean(..)
+    MeanSquaredError.mean(predictions, targets, None)
 }
 
 macro_rules! cross_entropies {

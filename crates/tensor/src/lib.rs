@@ -29,6 +29,7 @@ mod ops;
 mod param;
 mod random;
 mod runtime;
+mod snapshot;
 mod tensor;
 
 #[doc(hidden)]

@@ -10,7 +10,7 @@ use tinsmith_graph::func::Func;
 
 use crate::record::paused;
 use crate::tensor::Data;
-use crate::{Device, Error, ErrorKind, Result, Tensor, runtime};
+use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot};
 
 /// A weight, or state such as a moving average: a cell that holds a tensor.
 ///
@@ -49,7 +49,8 @@ impl Param {
 
     /// The tensor that it holds now. Later writes do not change that tensor.
     pub fn value(&self) -> Tensor {
-        self.0.value.lock().clone()
+        let latest = self.0.value.lock().clone();
+        snapshot::seen(self, latest)
     }
 
     /// Replaces the tensor with one of the same shape, type and device.

@@ -10,6 +10,7 @@ pub use tinsmith_graph::func::Func;
 pub use tinsmith_graph::op::Reducer;
 pub use tinsmith_graph::window::{Conv, Direction, Pool};
 
+pub use crate::snapshot::Snapshot;
 use crate::{Random, Result, Tensor};
 
 /// A function of tensors that gives the same results whenever it is called.
@@ -87,7 +88,7 @@ thread_local! {
 }
 
 /// Runs its function when dropped, so that a panic in the user's closure leaves the thread as it was.
-struct Finally<F: FnMut()>(F);
+pub(crate) struct Finally<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for Finally<F> {
     fn drop(&mut self) {

@@ -1,0 +1,113 @@
+//! Activation checkpointing: trading a second forward pass for the memory that the first would keep.
+
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tinsmith_tensor::record::{Call, Pure, Recorder, Snapshot, composite_many, paused, recording};
+use tinsmith_tensor::{Error, ErrorKind, Module, Result, Squash, Tensor, Visitor};
+
+use crate::{Context, Layer, Setup};
+
+/// Runs `function`, keeping nothing that it computes on the way: a backward pass runs it again.
+///
+/// Gradients reach every weight that it reads and every tensor that it captures. The second run draws the same
+/// random numbers, sees the same weights and state, and writes no state. To save memory, wrap each of a deep model's
+/// blocks, not the whole model.
+///
+/// ```
+/// use tinsmith_layers::tensor::Tensor;
+/// use tinsmith_layers::{Context, Dense, Layer, recompute};
+///
+/// let (dense, x) = (Dense::new(8).build_for([8])?, Tensor::ones([4, 8])?);
+/// let y = recompute(&mut Context::training(0), move |context| &x + dense.forward(&x, context)?.gelu())?;
+/// assert_eq!(y.shape(), [4, 8]);
+/// # Ok::<(), tinsmith_layers::tensor::Error>(())
+/// ```
+#[doc(alias = "checkpoint", alias = "remat")]
+#[track_caller]
+pub fn recompute(context: &mut Context, function: impl Fn(&mut Context) -> Result<Tensor> + 'static) -> Result<Tensor> {
+    let (start, weights, inputs) = (context.replay(), Snapshot::default(), Rc::new(Inputs::default()));
+    let y =
+        context.atomically(|context| paused(|| recording(inputs.clone(), || weights.scope(|| function(context)))))?;
+    let (result, squash) = before_squash(&y);
+    inputs.record(Call::Identity, &[result], &[]);
+
+    let again: Pure = Rc::new(move |_| {
+        let y = weights.scope(|| function(&mut start.replay()))?;
+        Ok(vec![before_squash(&y).0.clone()])
+    });
+    let inputs = inputs.found.take();
+    let result = composite_many(Call::Recomputed(&again), &Vec::from_iter(&inputs), || Ok(vec![result.clone()]))?;
+    Ok(squash.map_or(Ok(result[0].clone()), |squash| result[0].squash(squash))?.with_mask(y.mask()))
+}
+
+/// A last softmax or sigmoid is left outside, so that a cross-entropy can still reach its logits.
+fn before_squash(y: &Tensor) -> (&Tensor, Option<Squash>) {
+    let mut kinds = [Squash::Softmax, Squash::Sigmoid].into_iter();
+    kinds.find_map(|squash| Some((y.logits(squash)?, Some(squash)))).unwrap_or((y, None))
+}
+
+/// Finds the floats that a function uses but did not compute.
+#[derive(Default)]
+struct Inputs {
+    known: RefCell<HashSet<u64>>,
+    found: RefCell<Vec<Tensor>>,
+}
+
+impl Recorder for Inputs {
+    fn record(&self, _: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+        let mut known = self.known.borrow_mut();
+        let new = inputs.iter().filter(|x| x.dtype().is_float() && known.insert(x.id()));
+        self.found.borrow_mut().extend(new.copied().cloned());
+        known.extend(outputs.iter().map(Tensor::id));
+    }
+}
+
+/// A layer or a block of them, run under [`recompute`]. Its weights keep their paths.
+#[derive(Debug)]
+#[doc(alias = "checkpoint", alias = "remat")]
+pub struct Recomputed<L>(Arc<L>);
+
+impl<L: Layer + 'static> Recomputed<L> {
+    /// Wraps a layer, built or not.
+    pub fn new(layer: L) -> Self {
+        Self(Arc::new(layer))
+    }
+}
+
+impl<L: Clone> Clone for Recomputed<L> {
+    fn clone(&self) -> Self {
+        Self(Arc::new(L::clone(&self.0)))
+    }
+}
+
+impl<L: Module> Module for Recomputed<L> {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.0.visit(visitor);
+    }
+}
+
+impl<L: Layer + 'static> Layer for Recomputed<L> {
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        match Arc::get_mut(&mut self.0) {
+            Some(layer) => layer.set_up(setup),
+            None => Err(Error::new(ErrorKind::Argument, "build", "a backward pass is still waiting for this layer")),
+        }
+    }
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let (layer, x) = (self.0.clone(), x.clone());
+        recompute(context, move |context| layer.forward(&x, context))
+    }
+
+    fn kind(&self) -> String {
+        self.0.kind()
+    }
+
+    fn blame(&self, error: Error, line: &'static std::panic::Location<'static>) -> Error {
+        self.0.blame(error, line)
+    }
+}

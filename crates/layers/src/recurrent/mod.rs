@@ -1,0 +1,215 @@
+//! Recurrent layers: one loop, and a cell for each kind.
+
+mod bidirectional;
+mod cells;
+mod projection;
+
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+
+pub use bidirectional::{Bidirectional, MergeMode};
+use cells::{Cell, Weights};
+pub use cells::{GRU, LSTM, SimpleRNN};
+use projection::Projection;
+
+use crate::layer::built;
+use crate::options::{options, require_count, require_rate};
+use crate::{Activation, Context, Initializer, Layer, Setup, mask};
+
+/// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
+///
+/// A step that the input's [mask](Tensor::mask) marks as padding leaves the state as it is.
+/// A clone of a built layer shares its weights.
+///
+/// ```
+/// use tinsmith_layers::tensor::Tensor;
+/// use tinsmith_layers::{Context, LSTM, Layer};
+///
+/// let lstm = LSTM::new(16).return_sequences(true).build_for([10, 3])?;
+/// let (x, mut context) = (Tensor::ones([4, 10, 3])?, Context::inference());
+/// assert_eq!(lstm.forward(&x, &mut context)?.shape(), [4, 10, 16]);
+///
+/// // A long sequence in parts, each starting where the last one ended.
+/// let (_, state) = lstm.forward_from(&x, &[], &mut context)?;
+/// let (_, state) = lstm.forward_from(&x, &state, &mut context)?;
+/// assert_eq!(state.len(), 2);
+/// # Ok::<(), tinsmith_layers::tensor::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Recurrent<C> {
+    cell: C,
+    units: usize,
+    activation: Activation,
+    use_bias: bool,
+    kernel_initializer: Initializer,
+    recurrent_initializer: Initializer,
+    bias_initializer: Initializer,
+    dropout: f32,
+    recurrent_dropout: f32,
+    return_sequences: bool,
+    go_backwards: bool,
+    zero_output_for_mask: bool,
+    kernel: Option<Param>,
+    recurrent_kernel: Option<Param>,
+    bias: Option<Param>,
+}
+
+impl<C: Cell> Recurrent<C> {
+    /// A layer with this many outputs at each step.
+    pub fn new(units: usize) -> Self {
+        Self {
+            cell: C::default(),
+            units,
+            activation: Activation::Tanh,
+            use_bias: true,
+            kernel_initializer: Initializer::GlorotUniform,
+            recurrent_initializer: Initializer::Orthogonal { gain: 1.0 },
+            bias_initializer: Initializer::Zeros,
+            dropout: 0.0,
+            recurrent_dropout: 0.0,
+            return_sequences: false,
+            go_backwards: false,
+            zero_output_for_mask: false,
+            kernel: None,
+            recurrent_kernel: None,
+            bias: None,
+        }
+    }
+
+    options! {
+        /// What to apply to the new state. By default, [`Activation::Tanh`].
+        activation: Activation => activation;
+        /// Whether to create a bias. On by default.
+        use_bias: bool => use_bias;
+        /// How the input's kernel starts. By default, [`Initializer::GlorotUniform`].
+        kernel_initializer: Initializer => kernel_initializer;
+        /// How the state's kernel starts. By default, [`Initializer::Orthogonal`].
+        recurrent_initializer: Initializer => recurrent_initializer;
+        /// How the bias starts. By default, as zeros.
+        bias_initializer: Initializer => bias_initializer;
+        /// The share of the input's features to drop in training, the same at every step. By default, none.
+        dropout: f32 => dropout;
+        /// The share of the state to drop in training, the same at every step. By default, none.
+        /// With any, each gate has dropout masks of its own, as in Keras, and so a product of its own.
+        recurrent_dropout: f32 => recurrent_dropout;
+        /// Whether to give every step's output, `[batch, steps, units]`, and not just the last. Off by default.
+        return_sequences: bool => return_sequences;
+        /// Whether to start from the last step. The outputs then come in that order too. Off by default.
+        go_backwards: bool => go_backwards;
+        /// Whether a masked step gives zeros. By default it repeats the output before it.
+        zero_output_for_mask: bool => zero_output_for_mask;
+    }
+
+    /// The output and the final state, starting from `state`, or from zeros if that is empty.
+    ///
+    /// A state is one `[batch, units]` tensor, or for an LSTM two: the output and the carry.
+    #[doc(alias = "initial_state", alias = "return_state")]
+    #[track_caller]
+    pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
+        let [batch, steps] = batch_and_steps(x.shape())?;
+        let mask = mask::of_steps(x)?;
+        let mut state = self.first_state(x, state, context)?;
+        let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
+
+        // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
+        let widths = self.cell.pieces(self.units);
+        let pieces = projected.reshape([batch, steps * C::GATES * self.units])?.split_sizes(widths.repeat(steps), 1)?;
+        let live = mask.map(|mask| mask.split_sizes(vec![1; steps], 1)).transpose()?;
+        let mut outputs = Vec::with_capacity(steps);
+        for turn in 0..steps {
+            let step = if self.go_backwards { steps - 1 - turn } else { turn };
+            let mut next = self.cell.step(&pieces[step * widths.len()..][..widths.len()], &state, &weights)?;
+            let mut output = next[0].clone();
+            if let Some(live) = &live {
+                for (new, old) in next.iter_mut().zip(&state) {
+                    *new = live[step].select(&*new, old)?;
+                }
+                output = if self.zero_output_for_mask { live[step].select(&output, 0.0)? } else { next[0].clone() };
+            }
+            if self.return_sequences || turn + 1 == steps {
+                outputs.push(output);
+            }
+            state = next;
+        }
+        if !self.return_sequences {
+            return Ok((outputs.swap_remove(0), state));
+        }
+        Ok((Tensor::concat(outputs, 1)?.reshape([batch, steps, self.units])?.with_mask(mask), state))
+    }
+
+    #[track_caller]
+    fn first_state(&self, x: &Tensor, given: &[Tensor], context: &Context) -> Result<Vec<Tensor>> {
+        let shape = [x.dim(0)?, self.units];
+        if given.is_empty() {
+            return Ok(vec![context.cast(&x.device().scope(|| Tensor::zeros(shape))?)?; C::STATES]);
+        }
+        if given.len() != C::STATES || given.iter().any(|part| part.shape() != shape) {
+            let shapes: Vec<_> = given.iter().map(Tensor::shape).collect();
+            let reason = format!("it must be {} of {shape:?}, not {shapes:?}", C::STATES);
+            return Err(Error::new(ErrorKind::Shape, "state", reason));
+        }
+        given.iter().map(|part| context.cast(part)).collect()
+    }
+
+    /// What the input adds to the gates, for all steps in one product, and what each step needs besides.
+    #[track_caller]
+    fn project(&self, x: &Tensor, state: &Tensor, context: &mut Context) -> Result<(Tensor, Weights)> {
+        let kernel = context.weight(built(&self.kernel, "kernel")?)?;
+        let recurrent_kernel = context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?;
+        let bias = self.bias.as_ref().map(|bias| context.weight(bias)).transpose()?;
+        let [bias, recurrent_bias] = match bias {
+            Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],
+            bias => [bias, None],
+        };
+        let rates = if context.is_training() { [self.dropout, self.recurrent_dropout] } else { [0.0; 2] };
+        let apart = if rates[1] > 0.0 { C::GATES } else { 1 };
+        let input = Projection::new(kernel, rates[0], apart, &x.slice(1, ..1)?, context)?;
+        let projected = bias.iter().try_fold(input.apply(x)?, |sum, bias| sum + bias)?;
+        let recurrent = Projection::new(recurrent_kernel, rates[1], apart, state, context)?;
+        let products = self.cell.products(recurrent, self.units)?;
+        Ok((projected, Weights { products, recurrent_bias, activation: self.activation }))
+    }
+}
+
+#[track_caller]
+fn batch_and_steps(shape: &[usize]) -> Result<[usize; 2]> {
+    if let &[batch, steps @ (1..), _] = shape {
+        return Ok([batch, steps]);
+    }
+    let reason =
+        format!("a sample must be [steps, features], with a step or more, not {:?}", &shape[shape.len().min(1)..]);
+    Err(Error::new(ErrorKind::Shape, "input", reason))
+}
+
+impl<C> Module for Recurrent<C> {
+    fn visit(&self, visitor: &mut Visitor) {
+        visitor.field("kernel", &self.kernel);
+        visitor.field("recurrent_kernel", &self.recurrent_kernel);
+        visitor.field("bias", &self.bias);
+    }
+}
+
+impl<C: Cell> Layer for Recurrent<C> {
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        require_count("units", self.units)?;
+        require_rate("dropout", self.dropout)?;
+        require_rate("recurrent_dropout", self.recurrent_dropout)?;
+        batch_and_steps(&[&[1], setup.input_shape()].concat())?;
+        if self.kernel.is_none() {
+            let width = C::GATES * self.units;
+            let kernel = setup.weight([setup.features()?, width], self.kernel_initializer)?;
+            self.recurrent_kernel = Some(setup.weight([self.units, width], self.recurrent_initializer)?);
+            self.bias = self.use_bias.then(|| self.cell.bias(setup, self.units, self.bias_initializer)).transpose()?;
+            self.kernel = Some(kernel);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        Ok(self.forward_from(x, &[], context)?.0)
+    }
+
+    fn kind(&self) -> String {
+        C::KIND.into()
+    }
+}

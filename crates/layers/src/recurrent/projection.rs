@@ -1,0 +1,43 @@
+//! A product with a recurrent layer's kernel, behind dropout masks that last for the whole sequence.
+
+use tinsmith_tensor::{Result, Tensor};
+
+use crate::Context;
+
+/// Blocks of a kernel's columns, each with the factors, if any, for what it multiplies.
+pub struct Projection(Vec<(Tensor, Option<Tensor>)>);
+
+impl Projection {
+    /// With dropout, each of `blocks` parts of the kernel gets a mask of its own, in the shape of `like`.
+    #[track_caller]
+    pub fn new(kernel: Tensor, rate: f32, blocks: usize, like: &Tensor, context: &mut Context) -> Result<Self> {
+        if rate == 0.0 {
+            return Ok(Self(vec![(kernel, None)]));
+        }
+        let masked = |block| Ok((block, Some(like.ones_like().dropout(rate, context.random())?)));
+        kernel.split(blocks, 1)?.into_iter().map(masked).collect::<Result<_>>().map(Self)
+    }
+
+    #[track_caller]
+    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        let product = |(block, mask): &(Tensor, Option<Tensor>)| match mask {
+            Some(mask) => (x * mask)?.matmul(block),
+            None => x.matmul(block),
+        };
+        match &self.0[..] {
+            [whole] => product(whole),
+            blocks => Tensor::concat(blocks.iter().map(product).collect::<Result<Vec<_>>>()?, -1),
+        }
+    }
+
+    /// The gates before the last, and the last, of this many.
+    #[track_caller]
+    pub fn split_last_gate(mut self, gates: usize, units: usize) -> Result<Vec<Self>> {
+        if let [(whole, None)] = &self.0[..] {
+            let blocks = whole.split_sizes([(gates - 1) * units, units], 1)?;
+            self.0 = blocks.into_iter().map(|block| (block, None)).collect();
+        }
+        let last = Self(self.0.split_off(self.0.len() - 1));
+        Ok(vec![self, last])
+    }
+}

@@ -1,0 +1,31 @@
+//! Internal: lets a function that runs twice see the same parameters both times.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use crate::record::Finally;
+use crate::{Param, Tensor};
+
+/// What each parameter held when it was first read within [`scope`](Self::scope).
+#[derive(Clone, Default)]
+pub struct Snapshot(Rc<RefCell<FxHashMap<Param, Tensor>>>);
+
+thread_local!(static OPEN: RefCell<Vec<Snapshot>> = const { RefCell::new(Vec::new()) });
+
+impl Snapshot {
+    /// Runs `work`, in which [`Param::value`] answers from this snapshot.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        OPEN.with_borrow_mut(|open| open.push(self.clone()));
+        let _pop = Finally(|| drop(OPEN.with_borrow_mut(Vec::pop)));
+        work()
+    }
+}
+
+/// What this thread should see of a parameter that now holds `latest`.
+pub(crate) fn seen(param: &Param, latest: Tensor) -> Tensor {
+    let through =
+        |value, Snapshot(values): &Snapshot| values.borrow_mut().entry(param.clone()).or_insert(value).clone();
+    OPEN.with_borrow(|open| open.iter().fold(latest, through))
+}
