@@ -23,6 +23,7 @@ mod adagrad;
 mod adam;
 mod optimizer;
 mod rule;
+mod scaling;
 mod sgd;
 
 pub use adagrad::Adagrad;

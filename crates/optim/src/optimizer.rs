@@ -9,12 +9,13 @@ use smallvec::SmallVec;
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
 
 use crate::rule::require_not_negative;
+use crate::scaling::{Scaling, Verdict};
 use crate::{Rule, Step};
 
 /// A [`Rule`] with its state. [`Adam`](crate::Adam) and the others are names for this type.
 ///
-/// It is a [`Module`] whose parameters are the iteration count and then each weight's slots. They are created at
-/// a weight's first step, and follow the weights to another device.
+/// It is a [`Module`] whose parameters are the loss scale's, if it has one, the iteration count, and then each weight's
+/// slots. They are created at a weight's first step, and follow the weights to another device.
 pub struct Optimizer<R: ?Sized = dyn Rule> {
     learning_rate: f64,
     weight_decay: f64,
@@ -24,6 +25,7 @@ pub struct Optimizer<R: ?Sized = dyn Rule> {
     slots: Vec<Slots>,
     /// Each weight's place in `slots`.
     places: FxHashMap<Param, usize>,
+    scaling: Scaling,
     pub(crate) rule: R,
 }
 
@@ -32,8 +34,8 @@ struct Slots(Vec<(&'static str, Param)>);
 impl<R: Rule> Optimizer<R> {
     /// An optimizer that follows a rule of your own.
     pub fn with_rule(rule: R, learning_rate: f64) -> Self {
-        let (undecayed, slots, places) = Default::default();
-        Self { learning_rate, weight_decay: 0.0, undecayed, iterations: None, slots, places, rule }
+        let (undecayed, slots, places, scaling) = Default::default();
+        Self { learning_rate, weight_decay: 0.0, undecayed, iterations: None, slots, places, scaling, rule }
     }
 
     /// Before each update, takes `weight_decay × learning_rate` of each weight away.
@@ -48,6 +50,32 @@ impl<R: Rule> Optimizer<R> {
         self.undecayed.extend(weights);
         self
     }
+
+    /// Whether to scale the loss dynamically, which mixed precision needs to keep small gradients. Off by default.
+    ///
+    /// Differentiate [`scale_loss`](Self::scale_loss) in place of the loss; [`step`](Self::step) divides the gradients
+    /// by the scale again. If any is not finite, the step changes no weight, slot or count, and the scale halves.
+    /// All this is decided on the device.
+    #[doc(alias = "LossScaleOptimizer")]
+    #[must_use]
+    pub fn loss_scaling(mut self, on: bool) -> Self {
+        self.set_loss_scaling(on);
+        self
+    }
+
+    /// Where the loss's scale starts. By default, 2¹⁵.
+    #[must_use]
+    pub fn initial_scale(mut self, initial_scale: f64) -> Self {
+        self.scaling.initial_scale = initial_scale;
+        self
+    }
+
+    /// The loss's scale doubles after this many steps in a row with finite gradients. By default, 2,000.
+    #[must_use]
+    pub fn dynamic_growth_steps(mut self, steps: usize) -> Self {
+        self.scaling.growth_steps = steps;
+        self
+    }
 }
 
 impl<R: Rule + ?Sized> Optimizer<R> {
@@ -59,6 +87,23 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// Changes the learning rate. Doing so at every step costs nothing.
     pub fn set_learning_rate(&mut self, learning_rate: f64) {
         self.learning_rate = learning_rate;
+    }
+
+    /// Turns [`loss_scaling`](Self::loss_scaling) on or off.
+    pub fn set_loss_scaling(&mut self, on: bool) {
+        self.scaling.is_on = on;
+    }
+
+    /// The loss times its present scale, or the loss itself without [`loss_scaling`](Self::loss_scaling).
+    #[track_caller]
+    pub fn scale_loss(&mut self, loss: &Tensor) -> Result<Tensor> {
+        let here = Location::caller();
+        self.scaling.scale_loss(loss).map_err(|error| error.within("optimizer").at(here))
+    }
+
+    /// The loss's present scale. This waits for the device.
+    pub fn loss_scale(&self) -> Result<f64> {
+        self.scaling.scale()
     }
 
     /// The number of steps taken. This waits for the device.
@@ -89,23 +134,24 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         let learning_rate = device.scope(|| Tensor::scalar(self.learning_rate))?;
         let mut step = Step { learning_rate, number: (iterations.value() + 1)?, shared: Vec::new() };
         step.shared = self.rule.prepare(&step)?;
+        let verdict = self.scaling.judge(gradients)?;
         for (param, gradient) in gradients.iter() {
-            self.update(&step, param, gradient)?;
+            self.update(&step, verdict.as_ref(), param, gradient)?;
         }
-        iterations.assign(&step.number)?;
+        Verdict::assign(verdict.as_ref(), &iterations, &step.number)?;
         Ok(device)
     }
 
-    fn update(&self, step: &Step, param: &Param, gradient: &Tensor) -> Result<()> {
+    fn update(&self, step: &Step, verdict: Option<&Verdict>, param: &Param, gradient: &Tensor) -> Result<()> {
         let (stored, Slots(slots)) = (param.value(), &self.slots[self.places[param]]);
         let mut weight = stored.cast(DType::F32)?;
         if self.weight_decay != 0.0 && !self.undecayed.contains(param) {
             weight = (&weight - &weight * (&step.learning_rate * self.weight_decay))?;
         }
         let mut values: SmallVec<[_; 3]> = slots.iter().map(|(_, slot)| slot.value()).collect();
-        let weight = self.rule.update(step, &weight, &gradient.cast(DType::F32)?, &mut values)?;
-        param.assign(&weight.cast(stored.dtype())?)?;
-        slots.iter().zip(&values).try_for_each(|((_, slot), value)| slot.assign(value))
+        let weight = self.rule.update(step, &weight, &Verdict::unscaled(verdict, gradient)?, &mut values)?;
+        Verdict::assign(verdict, param, &weight.cast(stored.dtype())?)?;
+        slots.iter().zip(&values).try_for_each(|((_, slot), value)| Verdict::assign(verdict, slot, value))
     }
 
     /// Creates or moves whatever state these gradients need, and returns the iteration count.
@@ -166,6 +212,7 @@ fn device_of(gradients: &Gradients) -> Result<Device> {
 
 impl<R: ?Sized> Module for Optimizer<R> {
     fn visit(&self, visitor: &mut Visitor) {
+        self.scaling.visit(visitor);
         visitor.field("iterations", &self.iterations);
         visitor.field("slots", &self.slots);
     }

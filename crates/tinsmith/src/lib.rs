@@ -48,11 +48,17 @@ pub mod prelude {
     pub use tinsmith_data::{Batch, Dataset, datasets};
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
-        Activation, BinaryCrossentropy, CategoricalCrossentropy, Context, Dense, Dropout, Flatten, Initializer, Layer,
-        Loss, MeanSquaredError, Sequential, SparseCategoricalCrossentropy, cross_entropy, mean_squared_error,
-        next_seed, set_seed,
+        Activation, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization, Bidirectional,
+        BinaryCrossentropy, CategoricalCrossentropy, Context, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D,
+        Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D, Dropout, Embedding, Flatten, GRU,
+        GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D,
+        GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Initializer, LSTM, Layer, LayerNormalization,
+        LeakyReLU, Loss, MaxPooling1D, MaxPooling2D, MaxPooling3D, MeanSquaredError, MultiHeadAttention, Precision,
+        RMSNormalization, Recomputed, Reshape, Resizing, Sequential, SimpleRNN, SparseCategoricalCrossentropy,
+        UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy,
+        mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Sgd};
-    pub use tinsmith_tensor::{DType, Device, Keep, Module, Param, Random, Result, Tensor, impl_module};
+    pub use tinsmith_tensor::{DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module};
     pub use tinsmith_train::{Accuracy, Trainer, predict};
 }

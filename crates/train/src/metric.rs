@@ -19,7 +19,7 @@ pub trait Metric: Send + Sync {
 /// The share of predictions that are right, chosen by their shape as Keras's `"accuracy"` is.
 ///
 /// A single output is right if it is on its target's side of 0.5. Of several, the greatest must be the target's
-/// class, which is a class number or one-hot.
+/// class, which is a class number or one-hot. Steps that the predictions' mask marks as padding do not count.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Accuracy;
 
@@ -47,10 +47,22 @@ impl Metric for Accuracy {
             // The logits rank the classes as well, and then the softmax need not be computed.
             _ => predictions.logits(Squash::Softmax).unwrap_or(predictions).argmax(-1)?,
         };
-        let right = guesses.equal(targets)?.cast(DType::F32)?.sum(..)?;
+        let right = guesses.equal(targets)?;
+        if let Some(mask) = predictions.mask() {
+            let count = |bools: &Tensor| bools.cast(DType::F32)?.sum(..);
+            return Tensor::stack([count(&(right & mask.reshape(rows)?)?)?, count(mask)?], 0);
+        }
+        let right = right.cast(DType::F32)?.sum(..)?;
         match rows.iter().skip(1).product::<usize>() {
             1 => Ok(right),
             positions => right / positions as f32,
+        }
+    }
+
+    fn score(&self, sums: &[f64], samples: usize) -> f64 {
+        match *sums {
+            [right, unmasked] => right / unmasked.max(1.0),
+            _ => sums.iter().sum::<f64>() / samples as f64,
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::panic::Location;
 
 use tinsmith_data::{Array, IntoArray};
-use tinsmith_layers::{Context, Layer};
+use tinsmith_layers::{Context, Layer, Precision};
 use tinsmith_tensor::ndarray::ArrayD;
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
@@ -17,7 +17,7 @@ const MAX_WAITING_ELEMENTS: usize = 1 << 22;
 /// Sets up a pass of the model over some inputs, with dropout off, which [`Predict::run`] starts.
 #[track_caller]
 pub fn predict(model: &dyn Layer, inputs: impl IntoArray) -> Predict<'_> {
-    Predict { model, inputs: inputs.into_array(), batch_size: BATCH_SIZE, verbose: true }
+    Predict { model, inputs: inputs.into_array(), batch_size: BATCH_SIZE, precision: Precision::F32, verbose: true }
 }
 
 /// A prediction that has not started, from [`predict`].
@@ -26,6 +26,7 @@ pub struct Predict<'a> {
     model: &'a dyn Layer,
     inputs: Result<Array>,
     batch_size: usize,
+    precision: Precision,
     verbose: bool,
 }
 
@@ -33,6 +34,11 @@ impl Predict<'_> {
     /// The number of samples in a batch. By default, 32.
     pub fn batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
+    }
+
+    /// The type that the layers compute in. By default, `f32`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
     }
 
     /// Whether to show progress on stderr. On by default.
@@ -43,7 +49,7 @@ impl Predict<'_> {
     /// The output for each sample, in order.
     #[track_caller]
     pub fn run(self) -> Result<ArrayD<f32>> {
-        let (Self { model, inputs, batch_size, verbose }, here) = (self, Location::caller());
+        let (Self { model, inputs, batch_size, precision, verbose }, here) = (self, Location::caller());
         let inputs = inputs?;
         if batch_size == 0 {
             return Err(Error::new(ErrorKind::Argument, "batch_size", "must be at least 1"));
@@ -58,7 +64,9 @@ impl Predict<'_> {
             let rows = start..start + batch_size.min(inputs.len() - start);
             let output = device.scope(|| {
                 let x = inputs.rows(rows).map_err(|error| error.at(here))?;
-                model.forward(&x, &mut Context::inference()).map_err(|error| model.blame(error, here))
+                model
+                    .forward(&x, &mut Context::inference().precision(precision))
+                    .map_err(|error| model.blame(error, here))
             });
             outputs.push(output?)?;
             progress.step(|| Ok(String::new()))?;

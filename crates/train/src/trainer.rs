@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use tinsmith_autograd::value_and_grad_with;
 use tinsmith_data::{Batch, Dataset};
-use tinsmith_layers::{Context, Layer, Loss, next_seed};
+use tinsmith_layers::{Context, Layer, Loss, Precision, next_seed};
 use tinsmith_optim::{Optimizer, Rule};
 use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
 
@@ -22,6 +22,7 @@ pub struct Trainer {
     loss: Box<dyn Loss>,
     metrics: Vec<Box<dyn Metric>>,
     context: Context,
+    precision: Precision,
     shuffles: Random,
     batch_size: usize,
     verbose: bool,
@@ -46,6 +47,7 @@ impl Trainer {
             loss: Box::new(loss),
             metrics: Vec::new(),
             context: Context::training(next_seed()),
+            precision: Precision::F32,
             shuffles: Random::new(next_seed()),
             batch_size: BATCH_SIZE,
             verbose: true,
@@ -63,6 +65,16 @@ impl Trainer {
     #[must_use]
     pub fn batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
+    }
+
+    /// The type that the layers compute in, for training and evaluating. By default, `f32`.
+    /// Mixed precision also turns on the optimizer's [`loss_scaling`](Optimizer::loss_scaling).
+    #[must_use]
+    pub fn precision(mut self, precision: Precision) -> Self {
+        if precision == Precision::Mixed {
+            self.optimizer.set_loss_scaling(true);
+        }
+        Self { context: self.context.precision(precision), precision, ..self }
     }
 
     /// Whether to show progress on stderr. On by default. It never changes a result.
@@ -119,11 +131,15 @@ impl Trainer {
                 let batch = batch.map_err(ours)?;
                 let forward = |context: &mut Context| pass.forward(&*self.loss, &batch, context);
                 let (loss, predictions, gradients) = if pass.training {
-                    let differentiate = |context: &mut Context| value_and_grad_with(pass.model, || forward(context));
-                    let (loss, predictions, gradients) = self.context.atomically(differentiate)?;
+                    let (_, (loss, predictions), gradients) = self.context.atomically(|context| {
+                        value_and_grad_with(pass.model, || {
+                            let (loss, predictions) = forward(context)?;
+                            Ok((self.optimizer.scale_loss(&loss).map_err(ours)?, (loss, predictions)))
+                        })
+                    })?;
                     (loss, predictions, Some(gradients))
                 } else {
-                    let (loss, predictions) = forward(&mut Context::inference())?;
+                    let (loss, predictions) = forward(&mut Context::inference().precision(self.precision))?;
                     (loss, predictions, None)
                 };
                 tally.add(&loss, &predictions, &batch.y).map_err(ours)?;

@@ -1,0 +1,112 @@
+//! Dynamic loss scaling, as Keras's `LossScaleOptimizer` does it. Nothing here waits for the device.
+
+use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
+
+use crate::rule::require;
+
+/// The scale stays within this factor of 1. It could never come back from zero or infinity.
+const RANGE: f32 = (1u128 << 64) as f32;
+
+pub(crate) struct Scaling {
+    pub is_on: bool,
+    pub initial_scale: f64,
+    pub growth_steps: usize,
+    state: Option<State>,
+    /// Whether a loss has been scaled since the last step.
+    has_scaled: bool,
+}
+
+struct State {
+    /// The steps since the scale last changed.
+    step_counter: Param,
+    dynamic_scale: Param,
+}
+
+/// What one step needs to know of its gradients. Both have rank 0.
+pub(crate) struct Verdict {
+    finite: Tensor,
+    unscale: Tensor,
+}
+
+impl Default for Scaling {
+    fn default() -> Self {
+        Self { is_on: false, initial_scale: 32768.0, growth_steps: 2000, state: None, has_scaled: false }
+    }
+}
+
+impl Scaling {
+    pub fn scale(&self) -> Result<f64> {
+        match &self.state {
+            _ if !self.is_on => Ok(1.0),
+            Some(state) => state.dynamic_scale.value().item(),
+            None => Ok(self.initial_scale),
+        }
+    }
+
+    pub fn scale_loss(&mut self, loss: &Tensor) -> Result<Tensor> {
+        if !self.is_on {
+            return Ok(loss.clone());
+        }
+        let (scale, steps) = (self.initial_scale, self.growth_steps);
+        require("initial_scale", scale, (1.0 / RANGE..=RANGE).contains(&(scale as f32)), "from 2⁻⁶⁴ to 2⁶⁴")?;
+        require("dynamic_growth_steps", steps as f64, (1..=i32::MAX as usize).contains(&steps), "from 1 to 2³¹ - 1")?;
+        // Uploaded and not constants, so that the first step has the same plan as the rest.
+        let first = || {
+            let step_counter = Param::state(Tensor::from_vec(vec![0], [])?)?;
+            Ok(State { step_counter, dynamic_scale: Param::state(Tensor::from_vec(vec![scale as f32], [])?)? })
+        };
+        let state = match &mut self.state {
+            Some(state) => state,
+            none => none.insert(loss.device().scope::<Result<_>>(first)?),
+        };
+        state.move_to(loss.device())?;
+        self.has_scaled = true;
+        loss.cast(DType::F32)? * state.dynamic_scale.value()
+    }
+
+    /// Judges a step's gradients, and sets the scale for the next. `None` with scaling off.
+    pub fn judge(&mut self, gradients: &Gradients) -> Result<Option<Verdict>> {
+        if !self.is_on {
+            return Ok(None);
+        }
+        let (Some(State { step_counter, dynamic_scale }), true) = (&self.state, std::mem::take(&mut self.has_scaled))
+        else {
+            let reason = "loss scaling is on, so the gradients must be those of `scale_loss(&loss)`";
+            return Err(Error::new(ErrorKind::Gradient, "step", reason));
+        };
+        // Stacked and not chained, so that the reductions are independent and can share a dispatch.
+        let each = gradients.iter().map(|(_, gradient)| gradient.is_finite()?.all(..));
+        let finite = Tensor::stack(each.collect::<Result<Vec<_>>>()?, 0)?.all(..)?;
+
+        let (scale, count) = (dynamic_scale.value(), (step_counter.value() + 1)?);
+        let grows = count.greater_equal(self.growth_steps as i32)?;
+        let next = finite.select(grows.select(&scale * 2.0, &scale)?, &scale * 0.5)?;
+        dynamic_scale.assign(&next.clip(1.0 / RANGE, RANGE)?)?;
+        step_counter.assign(&finite.select(grows.select(0, &count)?, 0)?)?;
+        Ok(Some(Verdict { finite, unscale: (1.0 / scale)? }))
+    }
+}
+
+impl Verdict {
+    /// A gradient at its true size. Only the update reads it, so it is never stored.
+    pub fn unscaled(verdict: Option<&Self>, gradient: &Tensor) -> Result<Tensor> {
+        let gradient = gradient.cast(DType::F32)?;
+        if let Some(verdict) = verdict { gradient * &verdict.unscale } else { Ok(gradient) }
+    }
+
+    /// Writes a new value, unless the step is skipped.
+    pub fn assign(verdict: Option<&Self>, param: &Param, new: &Tensor) -> Result<()> {
+        match verdict {
+            Some(verdict) => param.assign(&verdict.finite.select(new, param.value())?),
+            None => param.assign(new),
+        }
+    }
+}
+
+impl Module for Scaling {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.state.visit(visitor);
+    }
+}
+
+tinsmith_tensor::impl_module!(State { step_counter, dynamic_scale });
