@@ -1,0 +1,125 @@
+//! `cargo xtask bench`: the time of a training step, by the method that the peers in `xtask/peers` also use.
+
+mod timing;
+mod training;
+mod workloads;
+
+use std::error::Error;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::ValueEnum;
+use serde_json::json;
+use tinsmith::prelude::*;
+use tinsmith_cpu::{Cpu, CpuOptions};
+use tinsmith_wgpu::{Gpu, GpuOptions};
+
+use timing::{Figures, milliseconds_a_step};
+use workloads::Name;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to time. Without this: `mlp`, `sigmoid` and `cnn` on the CPU, and everything on a GPU.
+    #[arg(value_enum)]
+    workloads: Vec<Name>,
+    /// Without this: a real GPU if there is one, and otherwise the CPU.
+    #[arg(long, value_enum)]
+    device: Option<Kind>,
+    /// One or both, with a comma between.
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "f32")]
+    precision: Vec<Floats>,
+    /// Trains in a hand-written loop rather than through `fit`.
+    #[arg(long = "loop")]
+    by_hand: bool,
+    /// Prints one JSON object a line.
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Kind {
+    Cpu,
+    Gpu,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Floats {
+    F32,
+    Mixed,
+}
+
+const MATMUL_SIZE: usize = 4096;
+
+pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
+    let kind = arguments.device.unwrap_or_else(|| if Device::auto().is_gpu() { Kind::Gpu } else { Kind::Cpu });
+    let names = match (&arguments.workloads[..], kind) {
+        ([], Kind::Cpu) => &[Name::Mlp, Name::Sigmoid, Name::Cnn],
+        ([], Kind::Gpu) => Name::value_variants(),
+        (names, _) => names,
+    };
+    for &name in names {
+        for &floats in &arguments.precision {
+            let start = Instant::now();
+            // A device of its own, so that its first step and its peak owe nothing to an earlier workload.
+            let device = match kind {
+                Kind::Cpu => Device::from_backend(Cpu::new(&CpuOptions::default())),
+                Kind::Gpu => Device::from_backend(Gpu::open(&GpuOptions::default().allow_software(true))?),
+            };
+            let precision = if floats == Floats::Mixed { Precision::Mixed } else { Precision::F32 };
+            set_seed(0);
+            let figures = device.scope(|| match name.workload()? {
+                Some(workload) => training::measure(&workload, precision, arguments.by_hand, start),
+                None => matmul(floats, start),
+            })?;
+            print(arguments, [word(name), word(kind), word(floats)], &device, &figures);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn word(value: impl ValueEnum) -> String {
+    value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+}
+
+fn matmul(floats: Floats, start: Instant) -> Result<Figures> {
+    let (device, mut random) = (Device::current(), Random::new(0));
+    let dtype = if floats == Floats::Mixed { DType::F16 } else { DType::F32 };
+    let mut draw = || random.normal([MATMUL_SIZE; 2], 0.0, 1.0)?.cast(dtype);
+    let (a, b) = (draw()?, draw()?);
+    let block = |steps: usize| {
+        for _ in 0..steps {
+            let _held = a.matmul(&b)?;
+            device.flush()?;
+        }
+        device.wait()
+    };
+    block(1)?;
+    let (first_step_s, before) = (start.elapsed().as_secs_f64(), device.usage());
+    block(1)?;
+    let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
+    let ms_per_step = milliseconds_a_step(|steps| Ok(move || block(steps)))?;
+    let tflops = Some(2.0 * (MATMUL_SIZE as f64).powi(3) / ms_per_step / 1e9);
+    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops })
+}
+
+fn print(arguments: &Arguments, [name, kind, precision]: [String; 3], device: &Device, figures: &Figures) {
+    let &Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops } = figures;
+    if arguments.json {
+        let mut line = json!({
+            "workload": name, "device": kind, "precision": precision, "ms_per_step": ms_per_step,
+            "first_step_s": first_step_s, "peak_bytes": peak_bytes, "dispatches": dispatches,
+            "loop": if arguments.by_hand { "hand-written" } else { "fit" }, "adapter": device.to_string(),
+        });
+        if let Some(tflops) = tflops {
+            line["tflops"] = tflops.into();
+        }
+        println!("{line}");
+    } else {
+        let rate = tflops.map(|tflops| format!(", {tflops:.1} TFLOP/s")).unwrap_or_default();
+        let (label, peak) = (format!("{name} {precision}"), peak_bytes as f64 / f64::from(1 << 20));
+        println!(
+            "{label:<15}{ms_per_step:9.4} ms a step{rate}, {dispatches} dispatches, peak {peak:.0} MiB, \
+             first step after {first_step_s:.2} s, on {device}"
+        );
+    }
+}

@@ -1,0 +1,64 @@
+//! Times a training workload, through `fit` or in a hand-written loop. Each step takes a new, shuffled batch.
+
+use std::cell::RefCell;
+use std::time::Instant;
+
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+use super::timing::{FEW_STEPS, Figures, milliseconds_a_step};
+use super::workloads::Workload;
+
+/// Trains for one pass through the data, waits for it, and returns the loss.
+type Epoch<'a> = Box<dyn FnMut(&Dataset) -> Result<f64> + 'a>;
+
+pub fn measure(workload: &Workload, precision: Precision, by_hand: bool, start: Instant) -> Result<Figures> {
+    let device = Device::current();
+    let epoch = RefCell::new(if by_hand { own_loop(workload, precision)? } else { fit(workload, precision) });
+    let train = |data: &Dataset| match epoch.borrow_mut()(data)? {
+        loss if loss.is_finite() => Ok(()),
+        loss => Err(Error::new(ErrorKind::Data, "bench", format!("the run does not count: its loss is {loss}"))),
+    };
+    let last_weight = workload.model.params().into_iter().rfind(Param::is_trainable).expect("a model has weights");
+    let initial = last_weight.value().to_vec::<f32>()?;
+
+    train(&workload.data(1)?)?;
+    let first_step_s = start.elapsed().as_secs_f64();
+    // Before the timed blocks, whose data would count towards the peak.
+    let (few, before) = (workload.data(FEW_STEPS)?, device.usage());
+    train(&few)?;
+    let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
+
+    let ms_per_step = milliseconds_a_step(|steps| workload.data(steps).map(|data| move || train(&data)))?;
+    if last_weight.value().to_vec::<f32>()? == initial {
+        return Err(Error::new(ErrorKind::Data, "bench", "the run does not count: the weights did not move"));
+    }
+    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches: dispatches.div_ceil(FEW_STEPS as u64), tflops: None })
+}
+
+fn fit(workload: &Workload, precision: Precision) -> Epoch<'_> {
+    let trainer = match workload.classes {
+        Some(_) => Trainer::new(workload.optimizer(), SparseCategoricalCrossentropy::from_logits()),
+        None => Trainer::new(workload.optimizer(), MeanSquaredError),
+    };
+    let mut trainer = trainer.precision(precision).batch_size(workload.batch_size).verbose(false);
+    Box::new(move |data| Ok(trainer.fit(&*workload.model, data).run()?.get("loss")?[0]))
+}
+
+fn own_loop(workload: &Workload, precision: Precision) -> Result<Epoch<'_>> {
+    if precision != Precision::F32 {
+        return Err(Error::new(ErrorKind::Argument, "bench", "--loop is for f32 only"));
+    }
+    let (model, mut adam, mut context) = (&*workload.model, workload.optimizer(), Context::training(0));
+    let loss_of = if workload.classes.is_some() { cross_entropy } else { mean_squared_error };
+    Ok(Box::new(move |data| {
+        let mut last = Tensor::scalar(f32::NAN)?;
+        for batch in data.batches(workload.batch_size).shuffle(context.random().next_u64()) {
+            let Batch { x, y, .. } = batch?;
+            let (loss, gradients) = value_and_grad(model, || loss_of(&model.forward(&x, &mut context)?, &y))?;
+            adam.step(&gradients)?;
+            last = loss;
+        }
+        last.item()
+    }))
+}

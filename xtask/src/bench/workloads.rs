@@ -1,0 +1,102 @@
+//! The models that are timed, written as a user would write them, and random data for them.
+
+use tinsmith::data::Array;
+use tinsmith::models::{BertClassifier, Gpt2, ResNet, ResNetConfig, TransformerConfig};
+use tinsmith::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Name {
+    Mlp,
+    Sigmoid,
+    Cnn,
+    Lstm,
+    Resnet50,
+    Bert,
+    Gpt2,
+    Matmul,
+}
+
+pub struct Workload {
+    pub model: Box<dyn Layer>,
+    pub batch_size: usize,
+    /// The shapes of one sample and of its target.
+    shapes: [Vec<usize>; 2],
+    /// If the inputs are tokens, how many there are.
+    vocabulary: Option<usize>,
+    /// If the targets are labels, how many there are. Otherwise the loss is the mean squared error.
+    pub classes: Option<usize>,
+    decays: bool,
+}
+
+impl Name {
+    /// `None` for the one that trains nothing.
+    pub fn workload(self) -> Result<Option<Workload>> {
+        Ok(Some(match self {
+            Self::Mlp => {
+                let model = Sequential::new([784]).add(Dense::new(128).activation(Relu)).add(Dropout::new(0.2));
+                Workload::classifier(model.add(Dense::new(10)).build()?, 32, &[784], 10)
+            }
+            Self::Sigmoid => {
+                let layer = |units| Dense::new(units).activation(Sigmoid);
+                let model = [256, 256, 256, 256, 256, 2].map(layer).into_iter().fold(Sequential::new([5]), Sequential::add);
+                Workload { shapes: [vec![5], vec![2]], classes: None, ..Workload::classifier(model.build()?, 500, &[], 0) }
+            }
+            Self::Cnn => {
+                let model = Sequential::new([28, 28, 1])
+                    .add(Conv2D::new(32, 3).activation(Relu))
+                    .add(Conv2D::new(64, 3).activation(Relu))
+                    .add(MaxPooling2D::new(2))
+                    .add(Flatten::new())
+                    .add(Dense::new(128).activation(Relu))
+                    .add(Dense::new(10));
+                Workload::classifier(model.build()?, 128, &[28, 28, 1], 10)
+            }
+            Self::Lstm => {
+                let model = Sequential::new([100]).add(Embedding::new(65, 256)).add(LSTM::new(256).return_sequences(true));
+                Workload::language_model(model.add(Dense::new(65)).build()?, 64, 100, 65)
+            }
+            Self::Resnet50 => Workload::classifier(ResNet::new(&ResNetConfig::resnet50())?, 32, &[224, 224, 3], 1000),
+            Self::Bert => {
+                let config = TransformerConfig::bert_base();
+                let classifier = Workload::classifier(BertClassifier::new(&config, 2)?, 32, &[128], 2);
+                Workload { vocabulary: Some(config.vocabulary), decays: true, ..classifier }
+            }
+            Self::Gpt2 => {
+                let mut config = TransformerConfig::gpt2();
+                (config.dropout, config.attention_dropout) = (0.0, 0.0);
+                Workload { decays: true, ..Workload::language_model(Gpt2::new(&config)?, 8, 1024, config.vocabulary) }
+            }
+            Self::Matmul => return Ok(None),
+        }))
+    }
+}
+
+impl Workload {
+    fn classifier(model: impl Layer + 'static, batch_size: usize, sample: &[usize], classes: usize) -> Self {
+        let shapes = [sample.to_vec(), Vec::new()];
+        Self { model: Box::new(model), batch_size, shapes, vocabulary: None, classes: Some(classes), decays: false }
+    }
+
+    fn language_model(model: impl Layer + 'static, batch_size: usize, length: usize, vocabulary: usize) -> Self {
+        let shapes = [vec![length], vec![length]];
+        Self { shapes, vocabulary: Some(vocabulary), ..Self::classifier(model, batch_size, &[], vocabulary) }
+    }
+
+    /// Adam, or AdamW with PyTorch's decay.
+    pub fn optimizer(&self) -> Adam {
+        if self.decays { Adam::new(1e-4).weight_decay(0.01) } else { Adam::default() }
+    }
+
+    pub fn data(&self, batches: usize) -> Result<Dataset> {
+        let mut random = Random::new(batches as u64);
+        let mut draw = |sample: &[usize], limit: Option<usize>| {
+            let shape = [&[batches * self.batch_size], sample].concat();
+            let bits = (0..shape.iter().product()).map(|_| random.next_u64());
+            match limit {
+                Some(limit) => Array::from_vec(bits.map(|bits| (bits % limit as u64) as i32).collect(), shape),
+                None => Array::from_vec(bits.map(|bits| bits as f32 / u64::MAX as f32).collect(), shape),
+            }
+        };
+        Dataset::new(draw(&self.shapes[0], self.vocabulary)?, draw(&self.shapes[1], self.classes)?)
+    }
+}
