@@ -40,7 +40,10 @@ impl Recorder for Tape {
             return;
         }
         let Some(rule) = rules::rule(call, inputs, outputs) else { return };
-        let inputs = inputs.iter().map(|x| tracked.contains(&x.id()).then(|| (x.id(), x.shape().into()))).collect();
+        let inputs = inputs
+            .iter()
+            .map(|x| tracked.contains(&x.id()).then(|| (x.id(), x.shape().iter().copied().collect())))
+            .collect();
         tracked.extend(outputs.iter().filter(|y| y.dtype().is_float()).map(Tensor::id));
         self.steps.borrow_mut().push(Step { inputs, outputs: outputs.iter().map(Tensor::id).collect(), rule });
     }

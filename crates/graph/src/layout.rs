@@ -1,6 +1,6 @@
 //! Internal: views as shapes and strides.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// Sizes, outermost first.
 pub type Dims = SmallVec<[usize; 4]>;
@@ -18,11 +18,10 @@ pub struct Layout {
     pub offset: usize,
 }
 
-// The derived `clone` goes element by element, and this one runs for every operand of every operation.
 impl Clone for Layout {
     #[inline]
     fn clone(&self) -> Self {
-        Self { shape: Dims::from_slice(&self.shape), strides: Strides::from_slice(&self.strides), offset: self.offset }
+        Self { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
     }
 }
 
@@ -30,19 +29,29 @@ impl Layout {
     /// The row-major layout of a whole buffer.
     #[inline]
     pub fn packed(shape: &[usize]) -> Self {
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides = zeros(shape.len());
         let mut step = 1;
         for (stride, &size) in strides.iter_mut().zip(shape).rev() {
             *stride = step;
             step *= size as isize;
         }
-        Self { shape: Dims::from_slice(shape), strides, offset: 0 }
+        Self { shape: copied(shape), strides, offset: 0 }
     }
 
     /// One element, repeated.
     #[inline]
     pub fn repeated(shape: &[usize]) -> Self {
-        Self { shape: Dims::from_slice(shape), strides: smallvec![0; shape.len()], offset: 0 }
+        Self { shape: copied(shape), strides: zeros(shape.len()), offset: 0 }
+    }
+
+    /// The same elements, repeated to a shape that they broadcast to.
+    pub fn stretched(&self, shape: &[usize]) -> Self {
+        let mut wide = Self { offset: self.offset, ..Self::repeated(shape) };
+        let axes = self.shape.iter().zip(&self.strides).rev();
+        for (stride, (&size, &own)) in wide.strides.iter_mut().rev().zip(axes) {
+            *stride = if size == 1 { 0 } else { own };
+        }
+        wide
     }
 
     #[inline]
@@ -51,6 +60,7 @@ impl Layout {
     }
 
     /// Whether the elements follow each other in row-major order, from any offset.
+    #[inline]
     pub fn is_packed(&self) -> bool {
         let mut step = 1;
         self.shape.iter().zip(&self.strides).rev().all(|(&size, &stride)| {
@@ -106,6 +116,27 @@ impl Layout {
         (0..self.elements())
             .map(|index| (self.offset as isize + displacement(index, &self.shape, &self.strides)) as usize)
     }
+}
+
+// These three run several times for every operation, on a few words, where a call to `memcpy`, `memset` or `memcmp`
+// costs more than the work.
+
+#[inline]
+pub fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
+    if items.len() > 4 {
+        return SmallVec::from_slice(items);
+    }
+    SmallVec::from_buf_and_len(std::array::from_fn(|index| items.get(index).copied().unwrap_or_default()), items.len())
+}
+
+#[inline]
+fn zeros(rank: usize) -> Strides {
+    if rank > 4 { Strides::from_elem(0, rank) } else { Strides::from_buf_and_len([0; 4], rank) }
+}
+
+#[inline]
+pub fn same_shape(a: &[usize], b: &[usize]) -> bool {
+    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 /// How far the element at row-major `index` lies from the first.

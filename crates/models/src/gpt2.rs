@@ -32,7 +32,8 @@ impl Layer for Gpt2 {
     fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
         let mut x = self.dropout.forward(&self.embeddings.forward(tokens, context)?, context)?;
         for block in &self.blocks {
-            x = (&x + block.attend(&block.attention_norm.forward(&x, context)?, Attention::new().causal(true), context))?;
+            x = (&x
+                + block.attend(&block.attention_norm.forward(&x, context)?, Attention::new().causal(true), context))?;
             x = (&x + block.feed_forward(&block.feed_forward_norm.forward(&x, context)?, context))?;
         }
         // The output layer is the table of tokens, transposed.

@@ -109,7 +109,9 @@ impl Bottleneck {
             narrow: ConvNorm::new(inputs, width, 1, 1)?,
             middle: ConvNorm::new(width, width, 3, stride)?,
             widen: ConvNorm::new(width, outputs, 1, 1)?,
-            shortcut: (inputs != outputs || stride != 1).then(|| ConvNorm::new(inputs, outputs, 1, stride)).transpose()?,
+            shortcut: (inputs != outputs || stride != 1)
+                .then(|| ConvNorm::new(inputs, outputs, 1, stride))
+                .transpose()?,
         })
     }
 

@@ -50,7 +50,13 @@ impl TransformerConfig {
 
     /// The smallest GPT-2: 124 million parameters.
     pub fn gpt2() -> Self {
-        Self { vocabulary: 50_257, max_length: 1024, activation: Activation::GeluTanh, epsilon: 1e-5, ..Self::bert_base() }
+        Self {
+            vocabulary: 50_257,
+            max_length: 1024,
+            activation: Activation::GeluTanh,
+            epsilon: 1e-5,
+            ..Self::bert_base()
+        }
     }
 
     pub(crate) fn dense(&self, inputs: usize, units: usize, activation: Activation) -> Result<Dense> {

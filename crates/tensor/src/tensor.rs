@@ -17,10 +17,17 @@ pub struct Tensor {
     pub(crate) layout: Layout,
     pub(crate) dtype: DType,
     pub(crate) device: Device,
-    id: u64,
-    /// What an activation made this from, for a cross-entropy to use instead.
-    pub(crate) logits: Option<Arc<(Squash, Tensor)>>,
-    mask: Option<Arc<Tensor>>,
+    /// Seven bytes keep a tensor within 128, up to which a move is a few instructions and not a call.
+    id: [u8; 7],
+    pub(crate) notes: Option<Arc<Notes>>,
+}
+
+/// What layers say about a tensor. Operations neither heed it nor pass it on.
+#[derive(Clone, Default)]
+pub(crate) struct Notes {
+    /// What an activation made it from, for a cross-entropy to use instead.
+    pub logits: Option<(Squash, Tensor)>,
+    pub mask: Option<Tensor>,
 }
 
 #[derive(Clone)]
@@ -35,7 +42,8 @@ pub(crate) enum Data {
 impl Tensor {
     #[inline]
     pub(crate) fn new(data: Data, layout: Layout, dtype: DType, device: Device) -> Self {
-        Self { data, layout, dtype, device, id: next_id(), logits: None, mask: None }
+        let [id @ .., _] = next_id().to_le_bytes();
+        Self { data, layout, dtype, device, id, notes: None }
     }
 
     /// The same elements, seen another way.
@@ -75,20 +83,25 @@ impl Tensor {
     /// As in Keras, a mask travels with the tensor. Layers that keep the steps pass it on; recurrent, attention and
     /// averaging layers and losses heed it. Tensor operations ignore it, and a new tensor has none.
     pub fn mask(&self) -> Option<&Self> {
-        self.mask.as_deref()
+        self.notes.as_ref()?.mask.as_ref()
     }
 
     /// This tensor with another [`mask`](Self::mask), or none. A layer of your own passes its input's on with
     /// `y.with_mask(x.mask())`.
     #[must_use]
-    pub fn with_mask(self, mask: Option<&Self>) -> Self {
-        Self { mask: mask.map(|mask| Arc::new(mask.clone())), ..self }
+    pub fn with_mask(mut self, mask: Option<&Self>) -> Self {
+        if mask.is_some() || self.notes.is_some() {
+            Arc::make_mut(self.notes.get_or_insert_default()).mask = mask.cloned();
+        }
+        self
     }
 
     /// What recorders know it by. Clones share it; the result of any operation has a new one.
     #[doc(hidden)]
+    #[inline]
     pub fn id(&self) -> u64 {
-        self.id
+        let [a, b, c, d, e, f, g] = self.id;
+        u64::from_le_bytes([a, b, c, d, e, f, g, 0])
     }
 
     /// Whether its last two axes are stored the other way round.
@@ -99,6 +112,7 @@ impl Tensor {
 }
 
 /// Threads take ids in blocks, so as not to contend for one counter.
+#[inline]
 fn next_id() -> u64 {
     const BLOCK: u64 = 1 << 20;
     static TAKEN: AtomicU64 = AtomicU64::new(0);

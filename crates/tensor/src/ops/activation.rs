@@ -4,6 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
 use crate::record::{Call, composite, recomputed};
+use crate::tensor::Notes;
 use crate::{DType, Result, Tensor};
 
 /// Internal: an activation that turns logits into probabilities.
@@ -64,13 +65,13 @@ impl Tensor {
             Squash::Softmax => self.cast(DType::F32)?.softmax(-1)?,
             Squash::Sigmoid => self.sigmoid()?,
         };
-        probabilities.logits = Some(Arc::new((squash, self.clone())));
+        probabilities.notes = Some(Arc::new(Notes { logits: Some((squash, self.clone())), mask: None }));
         Ok(probabilities)
     }
 
     /// What this was made from, if it came straight from [`squash`](Self::squash) with that activation.
     #[doc(hidden)]
     pub fn logits(&self, squash: Squash) -> Option<&Self> {
-        self.logits.as_deref().filter(|(made_by, _)| *made_by == squash).map(|(_, logits)| logits)
+        self.notes.as_ref()?.logits.as_ref().filter(|(made_by, _)| *made_by == squash).map(|(_, logits)| logits)
     }
 }

@@ -1,7 +1,7 @@
 //! The elementwise primitive, and the checks that all operations share.
 
 use tinsmith_graph::func::Func;
-use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::layout::{Dims, copied, same_shape};
 use tinsmith_graph::op::Op;
 
 use crate::create::count;
@@ -13,7 +13,7 @@ use crate::{DType, Error, ErrorKind, Result, Tensor};
 /// The shape that both broadcast to, by NumPy's rule, or the two sizes that differ.
 pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims, (usize, usize)> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Dims::from_slice(long);
+    let mut shape = copied(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size == 1 {
             *size = other;
@@ -24,15 +24,15 @@ pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims, (usize,
     Ok(shape)
 }
 
-/// `layout`, repeated to a shape that it broadcasts to.
-#[inline]
-pub(super) fn stretched(layout: &Layout, shape: &[usize]) -> Layout {
-    let mut wide = Layout { offset: layout.offset, ..Layout::repeated(shape) };
-    let axes = layout.shape.iter().zip(&layout.strides).rev();
-    for (stride, (&size, &own)) in wide.strides.iter_mut().rev().zip(axes) {
-        *stride = if size == 1 { 0 } else { own };
+#[track_caller]
+fn broadcast(name: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
+    match broadcast_shapes(a, b) {
+        Ok(shape) => count(name, &shape).map(|_| shape),
+        Err((one, other)) => {
+            let reason = format!("{a:?} and {b:?} do not broadcast: sizes {one} and {other} differ");
+            Err(Error::new(ErrorKind::Shape, name, reason))
+        }
     }
-    wide
 }
 
 impl Tensor {
@@ -40,28 +40,24 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn apply<const N: usize>(name: &str, func: Func, operands: [&Self; N], dtype: DType) -> Result<Self> {
         let first = operands[0];
-        let mut shape = Dims::from_slice(first.shape());
+        let mut shape = first.shape();
+        let mut wider;
         for other in &operands[1..] {
             first.same_device(name, other)?;
-            if other.rank() > 0 && other.shape() != &shape[..] {
-                shape = match broadcast_shapes(&shape, other.shape()) {
-                    Ok(wider) => wider,
-                    Err((a, b)) => {
-                        let reason =
-                            format!("{shape:?} and {:?} do not broadcast: sizes {a} and {b} differ", other.shape());
-                        return Err(Error::new(ErrorKind::Shape, name, reason));
-                    }
-                };
-                count(name, &shape)?;
+            if shape.is_empty() {
+                shape = other.shape();
+            } else if other.rank() > 0 && !same_shape(other.shape(), shape) {
+                wider = broadcast(name, shape, other.shape())?;
+                shape = &wider;
             }
         }
         if shape.contains(&0) {
-            return Ok(first.constant(0, dtype, &shape));
+            return Ok(first.constant(0, dtype, shape));
         }
         if let Some(word) = fold(func, &operands) {
-            return Ok(first.constant(word, dtype, &shape));
+            return Ok(first.constant(word, dtype, shape));
         }
-        runtime::push(Op::Map(func), operands.map(|tensor| (tensor, stretched(&tensor.layout, &shape))), dtype, &shape)
+        runtime::push(Op::Map(func), operands.map(|tensor| (tensor, &tensor.layout)), dtype, shape)
     }
 
     /// As [`apply`](Self::apply), seen by recorders.

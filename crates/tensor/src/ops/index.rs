@@ -7,7 +7,6 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::Dims;
 use tinsmith_graph::op::{Fixed, Op, Split};
 
-use super::apply::stretched;
 use super::operand::{common_type, number_type};
 use crate::create::count;
 use crate::record::{Call, noted};
@@ -97,9 +96,9 @@ impl Tensor {
             self.constant(0, self.dtype, &shape)
         } else {
             // Checked after broadcasting, so that the check is part of the gather's kernel.
-            let checked = indices.view(stretched(&indices.layout, &shape)).checked(name, "index", rows)?;
+            let checked = indices.view(indices.layout.stretched(&shape)).checked(name, "index", rows)?;
             let table = self.stored()?;
-            let first_row = stretched(&table.narrowed(1, 0, 1), &shape);
+            let first_row = table.narrowed(1, 0, 1).stretched(&shape);
             let op = Op::Gather { stride: table.layout.strides[1] };
             runtime::push(op, [(&table, first_row), checked.input()], self.dtype, &shape)?
         };
@@ -117,7 +116,7 @@ impl Tensor {
             self.constant(0, self.dtype, &shape)
         } else {
             let (updates, checked) = (self.packed()?, indices.checked(name, "index", rows)?);
-            let inputs = [updates.input(), (&checked, stretched(&checked.layout, self.shape()))];
+            let inputs = [updates.input(), (&checked, checked.layout.stretched(self.shape()))];
             runtime::push(Op::Fixed(Fixed::ScatterAdd { rows }), inputs, self.dtype, &shape)?
         };
         Ok(noted(Call::SumIntoRows, &[self, indices], sums))

@@ -4,7 +4,7 @@ use std::ops::{Bound, RangeBounds};
 
 use tinsmith_graph::layout::{Dims, Layout, checked_elements};
 
-use super::apply::{broadcast_shapes, stretched};
+use super::apply::broadcast_shapes;
 use crate::axes::{from_start, signed};
 use crate::create::count;
 use crate::record::{Call, noted};
@@ -107,7 +107,7 @@ impl Tensor {
         if !broadcast_shapes(self.shape(), shape).is_ok_and(|wide| wide[..] == *shape) {
             return Err(self.misfit("broadcast_to", format!("it does not broadcast to {shape:?}")));
         }
-        Ok(noted(Call::Identity, &[self], self.view(stretched(&self.layout, shape))))
+        Ok(noted(Call::Identity, &[self], self.view(self.layout.stretched(shape))))
     }
 
     /// A range along one axis, such as `2..5` or `-3..`. A range that passes the end is an error.

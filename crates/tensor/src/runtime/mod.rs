@@ -3,8 +3,10 @@
 mod fault;
 mod plans;
 mod queue;
+mod sketch;
 mod value;
 
+use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::Location;
@@ -39,18 +41,21 @@ fn queue_of(device: &Device) -> Arc<Queue> {
     })
 }
 
-/// A tensor's data under the layout in which a node reads it.
+/// A tensor's data under the layout in which a node reads it. A map's operands broadcast to its shape.
 pub(crate) type Input<'a> = (&'a Tensor, Layout);
 
 /// Queues an operation with one result. The operands are on one device, and neither they nor the result are empty.
+#[inline]
 #[track_caller]
 pub(crate) fn push<'a>(
     op: Op,
-    inputs: impl IntoIterator<Item = Input<'a>>,
+    inputs: impl IntoIterator<Item = (&'a Tensor, impl Borrow<Layout>)>,
     dtype: DType,
     shape: &[usize],
 ) -> Result<Tensor> {
-    Ok(push_many(op, inputs, &[(dtype, shape)])?.swap_remove(0))
+    let inputs: SmallVec<[_; 3]> = inputs.into_iter().collect();
+    let value = record(op, &borrowed(&inputs), &[(dtype, shape)])?.swap_remove(0);
+    Ok(Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, inputs[0].0.device.clone()))
 }
 
 /// Queues an operation with several results.
@@ -60,11 +65,25 @@ pub(crate) fn push_many<'a>(
     inputs: impl IntoIterator<Item = Input<'a>>,
     results: &[(DType, &[usize])],
 ) -> Result<SmallVec<[Tensor; 1]>> {
-    let inputs: SmallVec<[Input<'a>; 3]> = inputs.into_iter().collect();
+    let inputs: Vec<_> = inputs.into_iter().collect();
+    let values = record(op, &borrowed(&inputs), results)?.into_iter().zip(results);
+    let tensor = |(value, &(dtype, shape))| {
+        Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, inputs[0].0.device.clone())
+    };
+    Ok(values.map(tensor).collect())
+}
+
+#[inline]
+fn borrowed<'a>(inputs: &'a [(&Tensor, impl Borrow<Layout>)]) -> SmallVec<[(&'a Tensor, &'a Layout); 3]> {
+    inputs.iter().map(|(tensor, layout)| (*tensor, layout.borrow())).collect()
+}
+
+#[track_caller]
+fn record(op: Op, inputs: &[(&Tensor, &Layout)], results: &[(DType, &[usize])]) -> Result<SmallVec<[Arc<Value>; 1]>> {
     let device = &inputs[0].0.device;
     let queue = queue_of(device);
     // Before our own queue is locked, so that two threads that read each other's tensors cannot deadlock.
-    for (tensor, _) in &inputs {
+    for (tensor, _) in inputs {
         if let Data::Stored(value) = &tensor.data {
             value.settle(&queue, device)?;
         }

@@ -8,12 +8,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tinsmith_graph::backend::{Buffer, Download, HostData};
 use tinsmith_graph::func::Func;
-use tinsmith_graph::graph::{self, Graph, Node, Operand, Source, ValueId};
-use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::graph::{self, ValueId};
+use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
-use super::Input;
 use super::fault::Watch;
+use super::sketch::Sketch;
 use super::value::{State, Value};
 use crate::tensor::Data;
 use crate::{DType, Device, Error, Result, Tensor};
@@ -31,7 +31,7 @@ pub(super) struct Queue(Mutex<Recording>);
 
 #[derive(Default)]
 struct Recording {
-    graph: Graph,
+    sketch: Sketch,
     args: Vec<u32>,
     /// For each of the graph's values.
     entries: Vec<Entry>,
@@ -62,38 +62,39 @@ impl Queue {
         self: &Arc<Self>,
         device: &Device,
         op: Op,
-        inputs: SmallVec<[Input<'_>; 3]>,
+        inputs: &[(&Tensor, &Layout)],
         results: &[(DType, &[usize])],
         caller: Caller,
-    ) -> Result<SmallVec<[Tensor; 1]>> {
-        let mut recording = self.0.lock();
-        let first_operand = recording.graph.operands.len();
-        let mut doubtful = op == Op::Map(Func::Check);
-        recording.checking |= doubtful;
+    ) -> Result<SmallVec<[Arc<Value>; 1]>> {
+        let recording = &mut *self.0.lock();
+        let (mark, args, shape) = (recording.sketch.mark(), recording.args.len(), results[0].1);
+        let checks = matches!(op, Op::Map(Func::Check));
+        let mut doubtful = checks;
+        recording.sketch.begin_node(shape);
         for (tensor, layout) in inputs {
-            let operand = recording.operand(tensor, layout)?;
-            doubtful |= operand.value().is_some_and(|id| recording.entries[id].doubtful);
-            recording.graph.operands.push(operand);
+            doubtful |= recording.operand(tensor, layout, shape).inspect_err(|_| {
+                recording.sketch.abandon(mark);
+                recording.args.truncate(args);
+            })?;
         }
+        recording.checking |= checks;
         // A commit keeps the old value after a fault, so it is sound either way.
-        doubtful &= op != Op::Map(Func::Commit);
+        doubtful &= !matches!(op, Op::Map(Func::Commit));
 
-        let first_result = recording.graph.values.len();
-        let mut tensors = SmallVec::new();
+        let first_result = recording.entries.len();
+        let mut values = SmallVec::new();
         for &(dtype, shape) in results {
-            let (id, elements) = (recording.graph.values.len(), shape.iter().product());
+            let (id, elements) = (recording.entries.len(), shape.iter().product());
             let value = Arc::new(Value { elements, state: Mutex::new(State::Pending(self.clone(), id)) });
-            recording.graph.values.push(graph::Value { dtype, elements, is_input: false, held: false });
+            recording.sketch.values.push(graph::Value { dtype, elements, is_input: false, held: false });
             recording.entries.push(Entry { handle: Handle::Result(Arc::downgrade(&value)), doubtful });
-            tensors.push(Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, device.clone()));
+            values.push(value);
         }
-        let graph = &mut recording.graph;
-        let (operands, shape) = (first_operand..graph.operands.len(), Dims::from_slice(results[0].1));
-        graph.nodes.push(Node { op, operands, results: first_result..graph.values.len(), shape });
-        if graph.nodes.len() >= MAX_NODES {
+        recording.sketch.end_node(op, first_result);
+        if recording.sketch.ops.len() >= MAX_NODES {
             recording.run(self, device, caller)?;
         }
-        Ok(tensors)
+        Ok(values)
     }
 
     pub fn flush(self: &Arc<Self>, device: &Device, caller: Caller) -> Result<()> {
@@ -141,32 +142,29 @@ impl Queue {
 }
 
 impl Recording {
-    fn arg(&mut self, word: u32) -> graph::Arg {
-        self.args.push(word);
-        self.args.len() - 1
-    }
-
-    fn operand(&mut self, tensor: &Tensor, mut layout: Layout) -> Result<Operand> {
-        let source = match &tensor.data {
-            &Data::Constant(word) => Source::Arg(self.arg(word)),
-            Data::Position => Source::Position,
-            Data::Stored(value) => Source::Value(self.value_id(value, tensor.dtype)?),
-        };
+    /// Adds an operand to the node that is being recorded, and says whether it is doubtful.
+    #[inline]
+    fn operand(&mut self, tensor: &Tensor, layout: &Layout, node_shape: &[usize]) -> Result<bool> {
         // Successive slices of a data set differ only in their offsets, which therefore stay out of the plan's key.
         // The remainder stays in, to tell the back end whether vector loads are aligned.
-        let slides = match source {
-            Source::Value(id) => {
-                let value = self.graph.values[id];
-                value.is_input && (layout.offset != 0 || layout.elements() < value.elements)
+        let (id, shifted) = match &tensor.data {
+            &Data::Constant(word) => {
+                self.args.push(word);
+                self.sketch.arg(tensor.dtype, &layout.shape);
+                return Ok(false);
             }
-            Source::Position => layout.offset != 0,
-            Source::Arg(_) => false,
+            Data::Position => (None, layout.offset != 0),
+            Data::Stored(value) => {
+                let id = self.value_id(value, tensor.dtype)?;
+                let is_slice = || layout.offset != 0 || layout.elements() < value.elements;
+                (Some(id), self.sketch.values[id].is_input && is_slice())
+            }
         };
-        let shift = slides.then(|| self.arg((layout.offset & !3) as u32));
-        if slides {
-            layout.offset &= 3;
+        if shifted {
+            self.args.push((layout.offset - layout.offset % 4) as u32);
         }
-        Ok(Operand { source, dtype: tensor.dtype, layout, shift })
+        self.sketch.view(id, layout, shifted, node_shape);
+        Ok(id.is_some_and(|id| self.entries[id].doubtful))
     }
 
     fn value_id(&mut self, value: &Arc<Value>, dtype: DType) -> Result<ValueId> {
@@ -176,7 +174,7 @@ impl Recording {
             State::Failed(error) => return Err(error.clone()),
         };
         Ok(*self.input_ids.entry(Arc::as_ptr(value) as usize).or_insert_with(|| {
-            self.graph.values.push(graph::Value { dtype, elements: value.elements, is_input: true, held: true });
+            self.sketch.values.push(graph::Value { dtype, elements: value.elements, is_input: true, held: true });
             self.entries.push(Entry { handle: Handle::Input(value.clone()), doubtful });
             self.entries.len() - 1
         }))
@@ -184,7 +182,7 @@ impl Recording {
 
     /// Runs what is recorded and starts afresh. A failure attaches to the results as well as being returned.
     fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
-        for (value, entry) in self.graph.values.iter_mut().zip(&self.entries) {
+        for (value, entry) in self.sketch.values.iter_mut().zip(&self.entries) {
             value.held = match &entry.handle {
                 Handle::Result(result) => result.strong_count() > 0,
                 Handle::Input(input) => {
@@ -196,9 +194,7 @@ impl Recording {
         if let Err(error) = &outcome {
             self.fail(error);
         }
-        self.graph.values.clear();
-        self.graph.nodes.clear();
-        self.graph.operands.clear();
+        self.sketch.clear();
         self.args.clear();
         self.entries.clear();
         self.input_ids.clear();
@@ -207,7 +203,7 @@ impl Recording {
     }
 
     fn execute(&mut self, queue: &Arc<Queue>, device: &Device) -> Result<()> {
-        if self.graph.outputs().next().is_none() {
+        if self.sketch.outputs().next().is_none() {
             return Ok(());
         }
         let watch = match &self.watch {
@@ -219,9 +215,9 @@ impl Recording {
             Handle::Result(_) => None,
         });
         let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
-        let plan = device.0.plans.get(&self.graph, &*device.0.backend)?;
+        let plan = device.0.plans.get(&self.sketch, &*device.0.backend)?;
         let outputs = plan.run(&inputs, &self.args, &watch.record)?;
-        for (id, buffer) in self.graph.outputs().zip(outputs) {
+        for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
             if let Some(value) = entry.value() {
                 *value.state.lock() =
@@ -234,14 +230,15 @@ impl Recording {
     /// Spoils the results, except that parameters keep the values they had, so the model is still usable.
     fn fail(&self, error: &Error) {
         let mut fallbacks: Vec<ValueId> = (0..self.entries.len()).collect();
-        for node in &self.graph.nodes {
-            if let (Op::Map(Func::Commit), [_, old]) = (&node.op, self.graph.operands_of(node))
+        let graph = self.sketch.to_graph();
+        for node in &graph.nodes {
+            if let (Op::Map(Func::Commit), [_, old]) = (&node.op, graph.operands_of(node))
                 && let Some(old) = old.value()
             {
                 fallbacks[node.results.start] = fallbacks[old];
             }
         }
-        for id in self.graph.outputs() {
+        for id in self.sketch.outputs() {
             let mut state = State::Failed(error.clone());
             if let Handle::Input(old) = &self.entries[fallbacks[id]].handle {
                 let mut old = old.state.lock();

@@ -1,0 +1,162 @@
+//! A queue's structure in a few words a node. It is written, hashed and compared at every step, and spelled out as a
+//! graph only when no plan matches it.
+
+use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value, ValueId};
+use tinsmith_graph::layout::{Dims, Layout, same_shape};
+use tinsmith_graph::op::Op;
+
+use crate::DType;
+
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(super) struct Sketch {
+    pub values: Vec<Value>,
+    pub ops: Vec<Op>,
+    /// For each node: its shape, its operands, `END`, and its range of results. Every size and stride fits a word.
+    words: Vec<u32>,
+}
+
+// What an operand starts with. Arguments are numbered in the order in which they appear.
+const END: u32 = 0;
+/// Plus the type's place in `DTYPES`, times `TYPE`. Followed by the layout's shape.
+const ARG: u32 = 1;
+const POSITION: u32 = 2;
+/// Followed by the value's id.
+const VALUE: u32 = 3;
+const SOURCE: u32 = 3;
+/// The layout is packed, in the node's shape, and is left out.
+const PLAIN: u32 = 4;
+const SHIFTED: u32 = 8;
+const TYPE: u32 = 16;
+const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::I32, DType::Bool];
+
+impl Sketch {
+    pub fn clear(&mut self) {
+        self.values.clear();
+        self.ops.clear();
+        self.words.clear();
+    }
+
+    /// Where the next node will start, to [`abandon`](Self::abandon) it.
+    pub fn mark(&self) -> usize {
+        self.words.len()
+    }
+
+    pub fn abandon(&mut self, mark: usize) {
+        self.words.truncate(mark);
+    }
+
+    #[inline]
+    pub fn begin_node(&mut self, shape: &[usize]) {
+        self.shape(shape);
+    }
+
+    #[inline]
+    pub fn arg(&mut self, dtype: DType, shape: &[usize]) {
+        let place = DTYPES.iter().position(|&other| other == dtype).expect("every type is listed");
+        self.words.push(ARG + place as u32 * TYPE);
+        self.shape(shape);
+    }
+
+    /// A view of a value, or of the positions if there is none. If `shifted`, the offset's multiple of 4 is an argument.
+    #[inline]
+    pub fn view(&mut self, value: Option<ValueId>, layout: &Layout, shifted: bool, node_shape: &[usize]) {
+        let offset = if shifted { layout.offset % 4 } else { layout.offset };
+        let plain = offset == 0 && same_shape(&layout.shape, node_shape) && layout.is_packed();
+        let flags = u32::from(plain) * PLAIN + u32::from(shifted) * SHIFTED;
+        match value {
+            Some(id) => self.words.extend([VALUE + flags, id as u32]),
+            None => self.words.push(POSITION + flags),
+        }
+        if !plain {
+            self.shape(&layout.shape);
+            // An axis of size 1 may have any stride, and it must not matter.
+            let axes = layout.strides.iter().zip(&layout.shape);
+            self.words.extend(axes.map(|(&stride, &size)| if size == 1 { 0 } else { stride as u32 }));
+            self.words.push(offset as u32);
+        }
+    }
+
+    /// The node's results are the values from `first_result` on.
+    #[inline]
+    pub fn end_node(&mut self, op: Op, first_result: ValueId) {
+        self.words.extend([END, first_result as u32, self.values.len() as u32]);
+        self.ops.push(op);
+    }
+
+    #[inline]
+    fn shape(&mut self, shape: &[usize]) {
+        self.words.push(shape.len() as u32);
+        self.words.extend(shape.iter().map(|&size| size as u32));
+    }
+
+    /// The held results, in the order of [`Graph::outputs`].
+    pub fn outputs(&self) -> impl Iterator<Item = ValueId> + '_ {
+        (0..self.values.len()).filter(|&id| self.values[id].held && !self.values[id].is_input)
+    }
+
+    pub fn to_graph(&self) -> Graph {
+        let mut graph = Graph { values: self.values.clone(), ..Graph::default() };
+        let mut reader = Reader { words: &self.words, args: 0 };
+        for op in &self.ops {
+            let (shape, first) = (reader.shape(), graph.operands.len());
+            while let Some(mut operand) = reader.operand(&self.values, &shape) {
+                // A map's operands are recorded as they are, and broadcast only now.
+                if matches!(op, Op::Map(_)) {
+                    operand.layout = operand.layout.stretched(&shape);
+                }
+                graph.operands.push(operand);
+            }
+            let results = reader.number()..reader.number();
+            graph.nodes.push(Node { op: op.clone(), operands: first..graph.operands.len(), results, shape });
+        }
+        graph
+    }
+}
+
+struct Reader<'a> {
+    words: &'a [u32],
+    args: usize,
+}
+
+impl Reader<'_> {
+    fn word(&mut self) -> u32 {
+        *self.words.split_off_first().expect("a sketch holds whole nodes")
+    }
+
+    fn number(&mut self) -> usize {
+        self.word() as usize
+    }
+
+    fn shape(&mut self) -> Dims {
+        (0..self.word()).map(|_| self.number()).collect()
+    }
+
+    fn arg(&mut self) -> usize {
+        self.args += 1;
+        self.args - 1
+    }
+
+    fn operand(&mut self, values: &[Value], node_shape: &[usize]) -> Option<Operand> {
+        let head = self.word();
+        let (source, dtype) = match head & SOURCE {
+            END => return None,
+            ARG => {
+                let (source, dtype) = (Source::Arg(self.arg()), DTYPES[(head / TYPE) as usize]);
+                return Some(Operand { source, dtype, layout: Layout::repeated(&self.shape()), shift: None });
+            }
+            POSITION => (Source::Position, DType::I32),
+            _ => {
+                let id = self.number();
+                (Source::Value(id), values[id].dtype)
+            }
+        };
+        let layout = if head & PLAIN != 0 {
+            Layout::packed(node_shape)
+        } else {
+            let shape = self.shape();
+            let strides = shape.iter().map(|_| self.word() as i32 as isize).collect();
+            Layout { shape, strides, offset: self.number() }
+        };
+        Some(Operand { source, dtype, layout, shift: (head & SHIFTED != 0).then(|| self.arg()) })
+    }
+}
