@@ -1,5 +1,6 @@
 //! Verification and benchmarks. The built program needs neither cargo nor the sources.
 
+mod bench;
 mod verify;
 
 use std::process::ExitCode;
@@ -12,11 +13,14 @@ use clap::Parser;
 enum Task {
     /// Checks every kernel against the reference back end.
     Verify(verify::Arguments),
+    /// Times the benchmark workloads.
+    Bench(bench::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Verify(arguments) => verify::run(&arguments),
+        Task::Bench(arguments) => bench::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -37,6 +37,7 @@
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
 pub use tinsmith_layers as layers;
+pub use tinsmith_models as models;
 pub use tinsmith_optim as optim;
 pub use tinsmith_tensor as tensor;
 pub use tinsmith_tensor::ndarray;

@@ -10,7 +10,7 @@ use wgpu::{DeviceType, Features, Limits};
 
 use crate::lower::Target;
 use crate::matrices::{self, MatrixUnits};
-use crate::{GpuOptions, Profile, tuning};
+use crate::{GpuOptions, Profile, stopwatch, tuning};
 
 const WHAT_TO_INSTALL: &str = "On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver: \
     NVIDIA's own, or mesa-vulkan-drivers for AMD, Intel and the software adapter. On Windows, update the graphics \
@@ -57,6 +57,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     };
     let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
     wanted.set(matrices::FEATURES, offered != [None; 2]);
+    wanted.set(stopwatch::FEATURES, options.kernel_times.is_some());
     let (features, limits) = match options.profile {
         Profile::Native => (wanted, adapter.limits()),
         Profile::M1 => (wanted, within_m1(adapter.limits())),

@@ -48,7 +48,7 @@ impl Gpu {
         let opened = adapter::open(options)?;
         let pipelines = Pipelines::new(&opened.device, options.keep_shaders);
         let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }));
-        let stream = Stream::new(&opened, &pipelines, &pool, options.poison)?;
+        let stream = Stream::new(&opened, &pipelines, &pool, options)?;
         opened.health.check()?;
         let worker = Worker::start(stream, opened.health.clone())?;
         let shared = Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0) });

@@ -20,11 +20,14 @@ mod matrices;
 mod options;
 mod pipelines;
 mod pool;
+mod stopwatch;
 mod stream;
 mod tuning;
 mod worker;
 
 pub use gpu::Gpu;
 pub use options::{GpuOptions, Profile};
+#[doc(hidden)]
+pub use stopwatch::KernelTimes;
 #[doc(hidden)]
 pub use tuning::Tile;

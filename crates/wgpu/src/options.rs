@@ -1,5 +1,7 @@
 //! How to open a GPU.
 
+use crate::KernelTimes;
+
 /// Which limits and features to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -22,6 +24,7 @@ pub struct GpuOptions {
     pub(crate) poison: bool,
     pub(crate) keep_shaders: bool,
     pub(crate) plant_fault: bool,
+    pub(crate) kernel_times: Option<KernelTimes>,
 }
 
 impl Default for GpuOptions {
@@ -33,6 +36,7 @@ impl Default for GpuOptions {
             poison: false,
             keep_shaders: false,
             plant_fault: false,
+            kernel_times: None,
         }
     }
 }
@@ -69,6 +73,13 @@ impl GpuOptions {
     #[must_use]
     pub fn keep_shaders(self, keep_shaders: bool) -> Self {
         Self { keep_shaders, ..self }
+    }
+
+    /// Internal: lets `times` time each dispatch.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn kernel_times(self, kernel_times: Option<KernelTimes>) -> Self {
+        Self { kernel_times, ..self }
     }
 
     /// Internal: makes the last row of every matrix product 1% too large, to show that checks can fail.

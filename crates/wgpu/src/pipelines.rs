@@ -17,6 +17,7 @@ pub(crate) const PARAMS_WINDOW: u64 = 16 << 10;
 
 pub(crate) struct Pipeline {
     pub id: u64,
+    pub name: String,
     pub raw: wgpu::ComputePipeline,
     pub buffers: wgpu::BindGroupLayout,
     pub uses_immediates: bool,
@@ -144,7 +145,7 @@ impl Pipelines {
             return Err(device_error(format!("the shader for {} did not compile: {error}", source.name)));
         }
         let id = self.compiled.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Pipeline { id, raw, buffers, uses_immediates }))
+        Ok(Arc::new(Pipeline { id, name: source.name.clone(), raw, buffers, uses_immediates }))
     }
 }
 

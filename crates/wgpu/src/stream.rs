@@ -11,11 +11,13 @@ use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
 use wgpu::BufferUsages;
 
+use crate::GpuOptions;
 use crate::adapter::{Opened, device_error};
 use crate::bind_groups::BindGroups;
 use crate::lower::service::{self, POISON};
 use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
 use crate::pool::{Block, Pool, Region, create_buffer};
+use crate::stopwatch::Stopwatch;
 use crate::worker::Part;
 
 const MOST_IN_FLIGHT: usize = 4;
@@ -50,6 +52,7 @@ pub(crate) struct Stream {
     params_group: wgpu::BindGroup,
     /// Host-visible memory for reads, which grows up to a chunk.
     staging: wgpu::Buffer,
+    stopwatch: Option<Stopwatch>,
 
     open: Option<Open>,
     /// What goes with the next submission: parameters, the size of its uploads, and blocks to free after it.
@@ -64,10 +67,10 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new(opened: &Opened, pipelines: &Pipelines, pool: &Pool, poison: bool) -> Result<Self> {
+    pub fn new(opened: &Opened, pipelines: &Pipelines, pool: &Pool, options: &GpuOptions) -> Result<Self> {
         let device = &opened.device;
         let mut services = service::kernels(&opened.target);
-        if !poison {
+        if !options.poison {
             services.truncate(1);
         }
         let params_size = PARAMS_BYTES + 2 * PARAMS_WINDOW as usize;
@@ -78,7 +81,10 @@ impl Stream {
             layout: &pipelines.params,
             entries: &[wgpu::BindGroupEntry { binding: 0, resource: wgpu::BindingResource::Buffer(window) }],
         });
+        // One more for the tick.
+        let stopwatch = options.kernel_times.clone().map(|times| Stopwatch::new(device, times, MOST_DISPATCHES + 1));
         Ok(Self {
+            stopwatch: stopwatch.transpose()?,
             device: device.clone(),
             queue: opened.queue.clone(),
             submission_work: opened.target.tuning.submission_work,
@@ -144,7 +150,8 @@ impl Stream {
         let Ready { pipeline, launch } = ready;
         let open = self.open.get_or_insert_with(|| {
             let mut encoder = self.device.create_command_encoder(&Default::default());
-            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            let mut pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.start(&mut pass));
             Open { pass, encoder, dispatches: 0, work: 0 }
         });
         self.words.clone_from(&launch.words);
@@ -165,6 +172,7 @@ impl Stream {
             self.params.resize(self.params.len().next_multiple_of(PARAMS_ALIGNMENT), 0);
         }
         open.pass.dispatch_workgroups(groups.len() as u32, 1, 1);
+        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.lap(&mut open.pass, &pipeline.name, groups.len()));
         open.dispatches += 1;
         open.work = open.work.saturating_add(groups.len().saturating_mul(launch.group_work));
     }
@@ -183,12 +191,14 @@ impl Stream {
         let Some(Open { pass, mut encoder, .. }) = self.open.take() else { return Ok(()) };
         drop(pass);
         copies(&mut encoder);
+        self.stopwatch.iter().for_each(|stopwatch| stopwatch.stop(&mut encoder));
         if !self.params.is_empty() {
             self.queue.write_buffer(&self.params_buffer, 0, &self.params);
             self.params.clear();
         }
         let commands = Some(encoder.finish()).filter(|_| !std::mem::take(&mut self.lose_next));
         let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
+        self.stopwatch.iter_mut().try_for_each(|stopwatch| stopwatch.collect(&self.device, &self.queue))?;
         self.submitted += 1;
         self.uploaded = 0;
         self.to_free.drain(..).for_each(|block| block.raw.destroy());

@@ -38,8 +38,13 @@ impl Name {
             }
             Self::Sigmoid => {
                 let layer = |units| Dense::new(units).activation(Sigmoid);
-                let model = [256, 256, 256, 256, 256, 2].map(layer).into_iter().fold(Sequential::new([5]), Sequential::add);
-                Workload { shapes: [vec![5], vec![2]], classes: None, ..Workload::classifier(model.build()?, 500, &[], 0) }
+                let model =
+                    [256, 256, 256, 256, 256, 2].map(layer).into_iter().fold(Sequential::new([5]), Sequential::add);
+                Workload {
+                    shapes: [vec![5], vec![2]],
+                    classes: None,
+                    ..Workload::classifier(model.build()?, 500, &[], 0)
+                }
             }
             Self::Cnn => {
                 let model = Sequential::new([28, 28, 1])
@@ -52,7 +57,8 @@ impl Name {
                 Workload::classifier(model.build()?, 128, &[28, 28, 1], 10)
             }
             Self::Lstm => {
-                let model = Sequential::new([100]).add(Embedding::new(65, 256)).add(LSTM::new(256).return_sequences(true));
+                let model =
+                    Sequential::new([100]).add(Embedding::new(65, 256)).add(LSTM::new(256).return_sequences(true));
                 Workload::language_model(model.add(Dense::new(65)).build()?, 64, 100, 65)
             }
             Self::Resnet50 => Workload::classifier(ResNet::new(&ResNetConfig::resnet50())?, 32, &[224, 224, 3], 1000),
