@@ -1,7 +1,7 @@
 //! The one error type.
 
-use std::fmt;
 use std::panic::Location;
+use std::{fmt, io};
 
 /// The result of anything in Tinsmith that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -75,6 +75,14 @@ impl Error {
     pub fn at(mut self, location: &'static Location<'static>) -> Self {
         self.0.location = location;
         self
+    }
+}
+
+impl From<io::Error> for Error {
+    #[track_caller]
+    fn from(error: io::Error) -> Self {
+        let kind = if error.kind() == io::ErrorKind::InvalidData { ErrorKind::Data } else { ErrorKind::Io };
+        Self(Box::new(Details { kind, message: error.to_string(), location: Location::caller() }))
     }
 }
 

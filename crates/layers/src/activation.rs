@@ -5,6 +5,7 @@ use std::ops::Neg;
 use tinsmith_tensor::record::recomputed;
 use tinsmith_tensor::{DType, Keep, Result, Squash, Tensor, impl_module};
 
+use crate::spec::stock;
 use crate::{Context, Layer};
 
 /// An activation function, with Keras's default settings. It is also a layer.
@@ -129,6 +130,8 @@ impl Activation {
 impl_module!(Activation {});
 
 impl Layer for Activation {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         Ok(self.apply(x)?.with_mask(x.mask()))

@@ -1,8 +1,10 @@
 //! The fully connected layer.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
+use crate::spec::stock;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// `activation(x · kernel + bias)`, along the last axis. A clone of a built layer shares its weights.
@@ -58,7 +60,16 @@ impl Dense {
     }
 }
 
+configured! {
+    Dense as "keras.layers.Dense", from Self::new(0);
+    required { units }
+    optional { activation, use_bias, kernel_initializer, bias_initializer }
+    only { quantization_config: null }
+}
+
 impl Layer for Dense {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         if self.units == 0 {
             return Err(Error::new(ErrorKind::Argument, "units", "must be at least 1"));

@@ -1,8 +1,10 @@
 //! The dropout layer.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{Result, Tensor, impl_module};
 
 use crate::options::require_rate;
+use crate::spec::stock;
 use crate::{Context, Layer, Setup};
 
 /// In training, zeroes a share of the elements and scales up the rest. Otherwise it does nothing.
@@ -20,7 +22,16 @@ impl Dropout {
     }
 }
 
+configured! {
+    Dropout as "keras.layers.Dropout", from Self::new(0.0);
+    required { rate }
+    only { noise_shape: null }
+    harmless { seed }
+}
+
 impl Layer for Dropout {
+    stock!();
+
     fn set_up(&mut self, _: &mut Setup) -> Result<()> {
         require_rate("rate", self.rate)
     }

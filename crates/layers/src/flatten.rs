@@ -1,7 +1,9 @@
 //! The flattening layer.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{Result, Tensor, impl_module};
 
+use crate::spec::stock;
 use crate::{Context, Layer};
 
 /// Makes each sample a vector.
@@ -18,7 +20,14 @@ impl Flatten {
     }
 }
 
+configured! {
+    Flatten as "keras.layers.Flatten", from Self;
+    only { data_format: "channels_last" }
+}
+
 impl Layer for Flatten {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         x.reshape([x.dim(0)?, x.shape()[1..].iter().product()])

@@ -3,6 +3,7 @@
 use std::any::type_name;
 use std::panic::Location;
 
+use tinsmith_formats::Spec;
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
 use crate::{Context, Initializer, next_seed};
@@ -33,6 +34,25 @@ pub trait Layer: Module + Send + Sync {
     /// The output for a batch, whose first axis counts the samples.
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor>;
 
+    /// Every output, for a layer or model that may have several inputs or outputs. By default it has one of each.
+    #[track_caller]
+    fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        match inputs {
+            [x] => Ok(vec![self.forward(x, context)?]),
+            _ => Err(Error::new(ErrorKind::Argument, "inputs", format!("there must be one, not {}", inputs.len()))),
+        }
+    }
+
+    /// The names of a model's inputs, in the order that [`forward_all`](Self::forward_all) takes them.
+    fn input_names(&self) -> Vec<String> {
+        vec!["input".into()]
+    }
+
+    /// The names of a model's outputs, in the order that [`forward_all`](Self::forward_all) gives them.
+    fn output_names(&self) -> Vec<String> {
+        vec!["output".into()]
+    }
+
     /// Checks the settings and creates the weights, once the input's shape is known. Weights that exist already
     /// must be kept: the layer may be shared or trained.
     ///
@@ -59,6 +79,13 @@ pub trait Layer: Module + Send + Sync {
         snake_case(path.rsplit("::").next().unwrap_or_default())
     }
 
+    /// Internal: what Keras would save for a stock layer, less its name and what else all layers have.
+    #[doc(hidden)]
+    fn spec(&self) -> Result<Spec> {
+        let reason = "Keras has no such layer, so a `.keras` file cannot hold it: use `save_weights` instead";
+        Err(Error::new(ErrorKind::Argument, type_name::<Self>(), reason))
+    }
+
     /// Internal: points a stock layer's error at the user's line. An error in the user's own layer has one already.
     #[doc(hidden)]
     fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {
@@ -67,7 +94,7 @@ pub trait Layer: Module + Send + Sync {
 }
 
 /// As Keras does it: `MaxPooling2D` is `max_pooling2d`, and `SimpleRNN` is `simple_rnn`.
-fn snake_case(name: &str) -> String {
+pub(crate) fn snake_case(name: &str) -> String {
     let letters: Vec<char> = name.chars().collect();
     let mut snake = String::new();
     for (at, letter) in letters.iter().enumerate() {

@@ -42,6 +42,7 @@ mod recurrent;
 mod reshaping;
 mod seed;
 mod sequential;
+mod spec;
 
 pub use activation::Activation;
 pub use attention::{GroupQueryAttention, MultiHeadAttention};
@@ -76,4 +77,6 @@ pub use reshaping::{
 };
 pub use seed::{next_seed, set_seed};
 pub use sequential::Sequential;
+#[doc(hidden)]
+pub use spec::{layer_from_spec, loss_from_value};
 pub use tinsmith_tensor as tensor;

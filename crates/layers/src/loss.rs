@@ -2,10 +2,13 @@
 
 use std::ops::Neg;
 
+use tinsmith_formats::{Spec, configured};
 use tinsmith_tensor::record::recomputed;
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Squash, Tensor};
 
 use crate::mask;
+
+use crate::spec::stock;
 
 /// How near a probability may come to 0 or 1 before its logarithm is taken.
 const EPSILON: f32 = 1e-7;
@@ -18,6 +21,13 @@ pub trait Loss: Send + Sync {
     /// Whether the targets are class numbers along the predictions' last axis, which `fit` then checks on the host.
     fn takes_labels(&self) -> bool {
         false
+    }
+
+    /// Internal: what Keras would save for a stock loss.
+    #[doc(hidden)]
+    fn spec(&self) -> Result<Spec> {
+        let reason = "Keras has no such loss, so a `.keras` file cannot hold it: save the model without its trainer";
+        Err(Error::new(ErrorKind::Argument, std::any::type_name::<Self>(), reason))
     }
 
     /// The mean loss. With weights, whose shape is the losses' or its first axes, the weighted sum is still divided
@@ -85,6 +95,13 @@ macro_rules! cross_entropies {
                 Self { from_logits: true }
             }
         }
+
+        configured! {
+            $name as concat!("keras.losses.", stringify!($name)), from Self::default();
+            optional { from_logits }
+            only { reduction: "sum_over_batch_size", label_smoothing: 0, axis: (-1), ignore_class: null }
+            harmless { name }
+        }
     )*};
 }
 
@@ -98,6 +115,8 @@ cross_entropies! {
 }
 
 impl Loss for SparseCategoricalCrossentropy {
+    stock!();
+
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, labels: &Tensor) -> Result<Tensor> {
         let is_column = labels.rank() == predictions.rank() && labels.shape().ends_with(&[1]);
@@ -114,6 +133,8 @@ impl Loss for SparseCategoricalCrossentropy {
 }
 
 impl Loss for CategoricalCrossentropy {
+    stock!();
+
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let name = "categorical cross-entropy";
@@ -134,6 +155,8 @@ impl Loss for CategoricalCrossentropy {
 }
 
 impl Loss for BinaryCrossentropy {
+    stock!();
+
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let logits = logits(predictions, Squash::Sigmoid, self.from_logits);
@@ -157,7 +180,15 @@ impl Loss for BinaryCrossentropy {
 #[non_exhaustive]
 pub struct MeanSquaredError;
 
+configured! {
+    MeanSquaredError as "keras.losses.MeanSquaredError", from Self;
+    only { reduction: "sum_over_batch_size" }
+    harmless { name }
+}
+
 impl Loss for MeanSquaredError {
+    stock!();
+
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let (predictions, targets) = paired("mean squared error", predictions, targets)?;

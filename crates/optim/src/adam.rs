@@ -1,5 +1,6 @@
 //! Adam and AdamW.
 
+use tinsmith_formats::{Configured, Spec, configured};
 use tinsmith_tensor::{DType, Result, Tensor};
 
 use crate::rule::{require, require_not_negative};
@@ -60,7 +61,17 @@ impl<const DECAYS: bool> Default for Optimizer<AdamRule<DECAYS>> {
     }
 }
 
+configured! {
+    impl[const DECAYS: bool] AdamRule<DECAYS> as if DECAYS { "keras.optimizers.AdamW" } else { "keras.optimizers.Adam" },
+    from Optimizer::default().rule;
+    optional { beta_1, beta_2, epsilon, amsgrad }
+}
+
 impl<const DECAYS: bool> Rule for AdamRule<DECAYS> {
+    fn spec(&self) -> Result<Spec> {
+        Ok(self.to_spec()?)
+    }
+
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         let names = ["momentum", "velocity"].into_iter().chain(self.amsgrad.then_some("velocity_hat"));
         names.map(|name| Ok((name, Tensor::zeros(weight.shape())?))).collect()

@@ -25,10 +25,13 @@ mod optimizer;
 mod rule;
 mod scaling;
 mod sgd;
+mod spec;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use optimizer::Optimizer;
 pub use rule::{Rule, Step};
 pub use sgd::Sgd;
+#[doc(hidden)]
+pub use spec::optimizer_from_value;
 pub use tinsmith_tensor as tensor;

@@ -17,19 +17,19 @@ use crate::{Rule, Step};
 /// It is a [`Module`] whose parameters are the loss scale's, if it has one, the iteration count, and then each weight's
 /// slots. They are created at a weight's first step, and follow the weights to another device.
 pub struct Optimizer<R: ?Sized = dyn Rule> {
-    learning_rate: f64,
-    weight_decay: f64,
+    pub(crate) learning_rate: f64,
+    pub(crate) weight_decay: f64,
     undecayed: FxHashSet<Param>,
     /// On the device, so that a step which a bad index stops is not counted.
-    iterations: Option<Param>,
-    slots: Vec<Slots>,
+    pub(crate) iterations: Option<Param>,
+    pub(crate) slots: Vec<Slots>,
     /// Each weight's place in `slots`.
-    places: FxHashMap<Param, usize>,
+    pub(crate) places: FxHashMap<Param, usize>,
     scaling: Scaling,
     pub(crate) rule: R,
 }
 
-struct Slots(Vec<(&'static str, Param)>);
+pub(crate) struct Slots(pub Vec<(&'static str, Param)>);
 
 impl<R: Rule> Optimizer<R> {
     /// An optimizer that follows a rule of your own.
@@ -172,7 +172,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         })
     }
 
-    fn create_state(&mut self, gradients: &Gradients, device: &Device) -> Result<Param> {
+    pub(crate) fn create_state(&mut self, gradients: &Gradients, device: &Device) -> Result<Param> {
         self.move_to(device)?;
         let mut created = Vec::new();
         for (param, _) in gradients.iter().filter(|(param, _)| !self.places.contains_key(param)) {

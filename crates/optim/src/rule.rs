@@ -1,5 +1,6 @@
 //! The part in which optimizers differ.
 
+use tinsmith_formats::Spec;
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 /// How one weight follows its gradient. [`Optimizer`](crate::Optimizer) does the rest.
@@ -31,6 +32,14 @@ pub trait Rule: Send + Sync + 'static {
     /// The name and first value of each tensor that the rule keeps for a weight.
     fn slots(&self, _weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         Ok(Vec::new())
+    }
+
+    /// Internal: Keras's class and options for a stock rule, less those that all optimizers have.
+    #[doc(hidden)]
+    fn spec(&self) -> Result<Spec> {
+        let reason =
+            "Keras has no such optimizer, so a `.keras` file cannot hold it: save the model without its trainer";
+        Err(Error::new(ErrorKind::Argument, std::any::type_name::<Self>(), reason))
     }
 
     /// Runs once a step, before any weight changes: checks the settings, and works out [`Step::shared`].

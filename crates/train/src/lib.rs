@@ -30,6 +30,8 @@ mod tally;
 mod trainer;
 
 pub use fit::Fit;
+#[doc(hidden)]
+pub use metric::metric_from_value;
 pub use metric::{Accuracy, Metric};
 pub use predict::{Predict, predict};
 pub use scores::{History, Scores};

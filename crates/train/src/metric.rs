@@ -1,5 +1,6 @@
 //! What is reported beside the loss.
 
+use tinsmith_formats::{FromValue, Spec, Value, json};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Squash, Tensor};
 
 /// A score that follows from sums over the samples. As with Keras's `metrics`, sample weights do not affect it.
@@ -14,6 +15,23 @@ pub trait Metric: Send + Sync {
     fn score(&self, sums: &[f64], samples: usize) -> f64 {
         sums.iter().sum::<f64>() / samples as f64
     }
+
+    /// Internal: what Keras would save for a stock metric, which is a string or a spec.
+    #[doc(hidden)]
+    fn spec(&self) -> Result<Value> {
+        let reason = "Keras has no such metric, so a `.keras` file cannot hold it: save the model without its trainer";
+        Err(Error::new(ErrorKind::Argument, self.name(), reason))
+    }
+}
+
+/// Internal: the metric that Keras's `compile` would make of a string or a spec.
+#[doc(hidden)]
+pub fn metric_from_value(value: &Value) -> Result<Box<dyn Metric>> {
+    let spec = value.as_str().map_or_else(|| Spec::from_value(value), |name| Ok(Spec::new(name)))?;
+    match spec.class_name() {
+        "accuracy" | "acc" => Ok(Box::new(Accuracy)),
+        _ => Err(spec.unsupported("metric").into()),
+    }
 }
 
 /// The share of predictions that are right, chosen by their shape as Keras's `"accuracy"` is.
@@ -26,6 +44,10 @@ pub struct Accuracy;
 impl Metric for Accuracy {
     fn name(&self) -> &str {
         "accuracy"
+    }
+
+    fn spec(&self) -> Result<Value> {
+        Ok(json!("accuracy"))
     }
 
     #[track_caller]

@@ -1,0 +1,30 @@
+//! The losses that a file may name.
+
+use tinsmith_formats::{Config, Configured, FromValue, Spec, Value};
+use tinsmith_tensor::Result;
+
+use crate::{BinaryCrossentropy, CategoricalCrossentropy, Loss, MeanSquaredError, SparseCategoricalCrossentropy};
+
+type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Loss>>;
+
+/// Each class, and then the strings that stand for it with its defaults.
+const LOSSES: &[(&[&str], Reader)] = &[
+    (&["BinaryCrossentropy", "binary_crossentropy", "bce"], read::<BinaryCrossentropy>),
+    (&["CategoricalCrossentropy", "categorical_crossentropy"], read::<CategoricalCrossentropy>),
+    (&["MeanSquaredError", "mean_squared_error", "mse", "MSE"], read::<MeanSquaredError>),
+    (&["SparseCategoricalCrossentropy", "sparse_categorical_crossentropy"], read::<SparseCategoricalCrossentropy>),
+];
+
+fn read<L: Loss + Configured + 'static>(config: &mut Config<'_>) -> Result<Box<dyn Loss>> {
+    Ok(Box::new(L::from_config(config)?))
+}
+
+/// Internal: the loss that Keras's `compile` would make of a string or a spec.
+#[doc(hidden)]
+pub fn loss_from_value(value: &Value) -> Result<Box<dyn Loss>> {
+    let spec = value.as_str().map_or_else(|| Spec::from_value(value), |name| Ok(Spec::new(name)))?;
+    match LOSSES.iter().find(|(names, _)| names.contains(&spec.class_name())) {
+        Some((_, read)) => spec.read(read),
+        None => Err(spec.unsupported("loss").into()),
+    }
+}
