@@ -1,12 +1,15 @@
 //! Kernels that fuse with nothing: running sums and scatter-add.
 
 use tinsmith_graph::kernel::View;
+use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Fixed;
 use tinsmith_graph::{Class, DType};
 
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
+use crate::max_pool::MaxPool;
 use crate::simd::{Simd, transfer};
+use crate::sort::ArgSort;
 
 /// The most elements that are read at a time.
 const BLOCK: usize = 256;
@@ -15,12 +18,23 @@ const TASK_ELEMENTS: usize = 1 << 15;
 
 pub(crate) fn prepare(op: &Fixed, inputs: &[View], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
     let (input, output, simd) = (inputs[0].clone(), outputs[0].clone(), engine.simd);
-    let shape = [0, 1, 2].map(|axis| input.layout.shape[axis]);
+    let columns = |more_rows| Columns::new([0, 1, 2].map(|axis| inputs[0].layout.shape[axis]), more_rows, engine);
     match *op {
-        Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. } => unimplemented!(),
-        Fixed::CumSum => Box::new(CumSum { columns: Columns::new(shape, 0, engine), input, output, simd }),
+        Fixed::MaxPool(ref pool) => Box::new(MaxPool::new(pool, &input, outputs, engine)),
+        Fixed::Unpool(ref pool) => {
+            let cube = Layout::packed(&[pool.batch, pool.window.outputs(), pool.channels]);
+            let flat = |view: &View| View { layout: Layout { offset: view.layout.offset, ..cube.clone() }, ..*view };
+            prepare(
+                &Fixed::ScatterAdd { rows: pool.window.inputs() },
+                &[flat(&input), flat(&inputs[1])],
+                outputs,
+                engine,
+            )
+        }
+        Fixed::ArgSort { descending } => Box::new(ArgSort::new(&input, &output, descending, engine)),
+        Fixed::CumSum => Box::new(CumSum { columns: columns(0), input, output, simd }),
         Fixed::ScatterAdd { rows } => {
-            let (columns, indices) = (Columns::new(shape, rows, engine), inputs[1].clone());
+            let (columns, indices) = (columns(rows), inputs[1].clone());
             Box::new(ScatterAdd { columns, updates: input, indices, output, rows, simd })
         }
     }

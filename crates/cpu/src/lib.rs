@@ -20,12 +20,16 @@ mod denormals;
 mod executable;
 mod fixed;
 mod frame;
+mod max_pool;
 mod memory;
 mod options;
 mod product;
 mod program;
 mod simd;
+mod sort;
+mod sweep;
 mod threads;
+mod widened;
 
 pub use backend::Cpu;
 pub use options::CpuOptions;

@@ -7,6 +7,7 @@ use tinsmith_graph::layout::displacement;
 
 use super::micro::ROWS;
 use crate::frame::{Elements, Frame};
+use crate::simd::lanes::LANES;
 use crate::simd::{Routine, Simd, Target, transfer};
 
 /// The most of the depth that is packed at a time.
@@ -40,6 +41,27 @@ pub(super) trait Factor: Send + Sync {
     /// The frame is the kernel's, the part lies in the factor and is at most [`MAX_DEPTH`] deep, and `out` has room
     /// for the panels and eight floats more.
     unsafe fn pack(&self, frame: &Frame<'_>, part: &Part, width: usize, out: *mut f32);
+}
+
+/// The left side of a product, which the inner loop can read at any strides.
+pub(super) trait Left: Send + Sync {
+    /// Where to read the part, which is copied to `out` unless it can be read where it lies. The strides hold within
+    /// each strip of [`ROWS`] lines. The strip that begins at line `n` lies `n` times the second result further on.
+    ///
+    /// # Safety
+    /// As for [`Factor::pack`], with panels of [`ROWS`] lines.
+    unsafe fn strips(&self, frame: &Frame<'_>, part: &Part, read_once: bool, out: *mut f32) -> (Strided, isize);
+}
+
+impl<F: Factor> Left for F {
+    unsafe fn strips(&self, frame: &Frame<'_>, part: &Part, read_once: bool, out: *mut f32) -> (Strided, isize) {
+        if let Some(a) = self.in_place(frame, part).filter(|a| read_once || a.by_depth.abs() <= LANES as isize) {
+            return (a, a.by_line);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.pack(frame, part, ROWS, out) };
+        (Strided { start: out, by_line: 1, by_depth: ROWS as isize }, part.depth.len() as isize)
+    }
 }
 
 /// A batch of matrices with any strides.

@@ -4,7 +4,7 @@
 //! in the second-level cache while a few rows of the left factor at a time pass over it. Each result is summed in an
 //! order that depends only on the depth, so the rectangles may suit the number of threads.
 
-use super::factor::{Factor, MAX_DEPTH, Part, Strided};
+use super::factor::{Factor, Left, MAX_DEPTH, Part, Strided};
 use super::micro::{Multiply, ROWS, Strip};
 use crate::frame::Frame;
 use crate::program::{Started, Tile};
@@ -18,6 +18,35 @@ const MAX_COLUMNS: usize = 128;
 const PACKED_ROWS: usize = 8 * ROWS;
 /// The multiply-adds that are worth a task: about five microseconds.
 const TASK_WORK: usize = 200_000;
+
+/// What takes the results: an epilogue, or a function of what [`Started::finish`] is given.
+pub(super) trait Sink {
+    /// As [`Started::destination`].
+    fn destination(&self, _: &Tile) -> Option<(*mut f32, usize)> {
+        None
+    }
+
+    /// # Safety
+    /// As for [`Started::finish`].
+    unsafe fn finish(&self, part: &Tile, results: *const f32, stride: usize);
+}
+
+impl Sink for Started<'_> {
+    fn destination(&self, part: &Tile) -> Option<(*mut f32, usize)> {
+        Started::destination(self, part)
+    }
+
+    unsafe fn finish(&self, part: &Tile, results: *const f32, stride: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { Started::finish(self, part, results, stride) }
+    }
+}
+
+impl<F: Fn(&Tile, *const f32, usize)> Sink for F {
+    unsafe fn finish(&self, part: &Tile, results: *const f32, stride: usize) {
+        self(part, results, stride);
+    }
+}
 
 pub(super) struct Gemm {
     simd: Simd,
@@ -83,9 +112,9 @@ impl Gemm {
         &self,
         task: usize,
         frame: &Frame<'_>,
-        factors: [&dyn Factor; 2],
+        factors: (&dyn Left, &dyn Factor),
         scratch: *mut f32,
-        epilogue: &Started<'_>,
+        epilogue: &dyn Sink,
     ) {
         let [_, m, n] = self.grid;
         let (down, across) = (m.div_ceil(self.rows), n.div_ceil(self.columns));
@@ -102,9 +131,9 @@ impl Gemm {
         &self,
         area: &Tile,
         frame: &Frame<'_>,
-        [a, b]: [&dyn Factor; 2],
+        (a, b): (&dyn Left, &dyn Factor),
         scratch: *mut f32,
-        epilogue: &Started<'_>,
+        epilogue: &dyn Sink,
     ) {
         let (multiply, width) = (self.simd.pick::<Multiply>(), self.simd.width());
         let [a_size, b_size, _] = self.sizes();
@@ -135,15 +164,8 @@ impl Gemm {
             for first in (0..area.rows).step_by(PACKED_ROWS) {
                 let count = PACKED_ROWS.min(area.rows - first);
                 let part = Part { batch, lines: area.row + first..area.row + first + count, depth: steps.clone() };
-                let usable = |a: &Strided| a.by_depth.abs() <= LANES as isize || columns <= 2 * width;
-                let (left, by_strip) = match a.in_place(frame, &part).filter(usable) {
-                    Some(a) => (a, a.by_line),
-                    None => {
-                        // SAFETY: the part lies in the factor, and fits its scratch memory.
-                        unsafe { a.pack(frame, &part, ROWS, packed_a) };
-                        (Strided { start: packed_a, by_line: 1, by_depth: ROWS as isize }, depth as isize)
-                    }
-                };
+                // SAFETY: the part lies in the factor, and fits its scratch memory.
+                let (left, by_strip) = unsafe { a.strips(frame, &part, columns <= 2 * width, packed_a) };
                 for group in (0..count).step_by(finish_rows) {
                     let rows = finish_rows.min(count - group);
                     let sums = results.wrapping_add(if keeps_all { (first + group) * out_by_row } else { 0 });

@@ -1,8 +1,9 @@
 //! Sums of products, with a fused program run on the results while they are in the cache.
 //!
-//! [`gemm::Gemm`] multiplies any two [`factor::Factor`]s. A new kind of product, such as a convolution, needs only a
-//! factor that knows how to pack its elements.
+//! [`gemm::Gemm`] multiplies any [`factor::Left`] by any [`factor::Factor`]. A kind of product, such as a convolution,
+//! needs only factors that know how to pack their elements.
 
+mod conv;
 mod factor;
 mod gemm;
 mod gemv;
@@ -21,7 +22,7 @@ use crate::program::Epilogue;
 pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engine: &Engine) -> Box<dyn Runnable> {
     let epilogue = Epilogue::new(program, engine);
     match op {
-        Product::Conv(..) => unimplemented!(),
+        Product::Conv(direction, conv) => conv::prepare(*direction, conv, [a, b], epilogue, engine),
         Product::Matmul => {
             let (a, b) = (Matrices::left(a, engine.simd), Matrices::right(b, engine.simd));
             let grid = program.sizes();
@@ -29,15 +30,15 @@ pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engin
                 return Box::new(Gemv::new(a, b, grid[0], epilogue, engine));
             }
             let gemm = Gemm::new(grid, a.depth, epilogue.cost(), engine.simd, engine.threads.count());
-            Box::new(Blocked { a: Box::new(a), b: Box::new(b), gemm, epilogue })
+            Box::new(Blocked { a, b, gemm, epilogue })
         }
     }
 }
 
 /// The general product.
 struct Blocked {
-    a: Box<dyn factor::Factor>,
-    b: Box<dyn factor::Factor>,
+    a: Matrices,
+    b: Matrices,
     gemm: Gemm,
     epilogue: Epilogue,
 }
@@ -52,7 +53,7 @@ impl Runnable for Blocked {
         frame.each_task(self.gemm.tasks(), &|task, scratch| unsafe {
             let epilogue = self.epilogue.start(frame, scratch);
 
-            self.gemm.run(task, frame, [&*self.a, &*self.b], scratch.add(self.epilogue.words()).cast(), &epilogue);
+            self.gemm.run(task, frame, (&self.a, &self.b), scratch.add(self.epilogue.words()).cast(), &epilogue);
         });
     }
 }
