@@ -21,6 +21,9 @@ macro_rules! templates {
 templates! {
     CHECK = "check.wgsl";
     CUMSUM = "cumsum.wgsl";
+    DEPTHWISE_FILTER = "depthwise_filter.wgsl";
+    DEPTHWISE_SLICES = "depthwise_slices.wgsl";
+    DEPTHWISE_TOTAL = "depthwise_total.wgsl";
     FOLD = "fold.wgsl";
     FRAME = "frame.wgsl";
     FUNCTIONS = "functions.wgsl";
@@ -34,7 +37,12 @@ templates! {
     REDUCE = "reduce.wgsl";
     SCATTER_ELEMENTS = "scatter_elements.wgsl";
     SCATTER_ROWS = "scatter_rows.wgsl";
+    SORT_MERGE = "sort_merge.wgsl";
+    SORT_TILES = "sort_tiles.wgsl";
     TICK = "tick.wgsl";
+    WINDOW = "window.wgsl";
+    WINDOW_PIXELS = "window_pixels.wgsl";
+    WINDOW_ROUND = "window_round.wgsl";
 }
 
 /// Replaces each `{{name}}` in `template` by its value. A value of several lines keeps the hole's indentation.

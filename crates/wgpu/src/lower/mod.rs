@@ -2,14 +2,18 @@
 
 mod address;
 mod cumsum;
+mod depthwise;
 mod expr;
 mod map;
 mod matmul;
+mod pool;
 mod product;
 mod reduce;
 mod scatter;
 pub(crate) mod service;
 mod shader;
+mod sort;
+mod window;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -121,9 +125,20 @@ impl<'a> Lowered<'a> {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
                 Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(&mut shader, a, b, program),
+                Kernel::Product { op: Product::Conv(direction, conv), a, b, program }
+                    if conv.groups == conv.in_channels =>
+                {
+                    depthwise::lower(self, *direction, conv, [a, b], program);
+                }
                 Kernel::Product { op: Product::Conv(..), .. } => unimplemented!(),
-                Kernel::Fixed { op: Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. }, .. } => {
-                    unimplemented!()
+                Kernel::Fixed { op: Fixed::MaxPool(pool), inputs, outputs, .. } => {
+                    pool::max_pool(self, pool, &inputs[0], outputs);
+                }
+                Kernel::Fixed { op: Fixed::Unpool(pool), inputs, outputs, .. } => {
+                    pool::unpool(self, pool, inputs, &outputs[0]);
+                }
+                Kernel::Fixed { op: Fixed::ArgSort { descending }, inputs, outputs, .. } => {
+                    sort::lower(self, &inputs[0], &outputs[0], *descending);
                 }
                 Kernel::Fixed { op: Fixed::CumSum, inputs, outputs, .. } => {
                     cumsum::lower(self, &inputs[0], &outputs[0])

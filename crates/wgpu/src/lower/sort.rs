@@ -1,0 +1,90 @@
+//! The order of each row: runs are sorted in workgroup memory, and a long row's runs are then merged two by two.
+
+use tinsmith_graph::DType;
+use tinsmith_graph::kernel::{SlotId, View};
+use tinsmith_shaders::{SORT_MERGE, SORT_TILES};
+
+use super::address::address;
+use super::shader::{ACCESS_WORK, Shader, scalar_type};
+use super::{Lowered, THREADS};
+
+/// The elements that a workgroup sorts, in 8 KiB.
+const TILE: usize = 1024;
+
+/// Where sorted runs lie. Once a run is a whole row, its keys are not needed.
+#[derive(Clone, Copy)]
+struct Runs {
+    keys: Option<SlotId>,
+    indices: SlotId,
+}
+
+impl Runs {
+    fn store(self, shader: &mut Shader<'_>) -> String {
+        let key = self.keys.map(|keys| shader.store(keys, DType::I32, "to", "bitcast<i32>(key)"));
+        key.unwrap_or_default() + &shader.store(self.indices, DType::I32, "to", "index")
+    }
+}
+
+pub(super) fn lower(lowered: &mut Lowered<'_>, input: &View, output: &View, descending: bool) {
+    let (extent, count) = (input.layout.shape[1], input.layout.elements());
+    let merges = extent.div_ceil(TILE).next_power_of_two().ilog2() as usize;
+    // Merges go back and forth between two pairs of buffers. The output serves in one, and is the last written.
+    let odd = (merges > 0).then(|| Runs { keys: Some(lowered.scratch(count)), indices: lowered.scratch(count) });
+    let even = Runs { keys: (merges > 1).then(|| lowered.scratch(count)), indices: output.slot };
+    let with_left = |merges: usize| match odd {
+        Some(odd) if merges % 2 == 1 => odd,
+        _ => Runs { keys: even.keys.filter(|_| merges > 0), ..even },
+    };
+    sort_tiles(lowered, input, descending, with_left(merges));
+    for done in 0..merges {
+        let (from, to) = (with_left(merges - done), with_left(merges - done - 1));
+        let mut shader = lowered.shader();
+        let key = from.keys.map(|keys| shader.load(keys, DType::I32, "at")).unwrap_or_default();
+        let (index, store) = (shader.load(from.indices, DType::I32, "at"), to.store(&mut shader));
+        let sizes = [count, extent, TILE << done].map(|size| shader.param(size));
+        shader.kernel(
+            "argsort.merge",
+            count.div_ceil(THREADS),
+            8 * ACCESS_WORK * count,
+            SORT_MERGE,
+            &[
+                ("count", &sizes[0]),
+                ("extent", &sizes[1]),
+                ("run", &sizes[2]),
+                ("key", &key),
+                ("index", &index),
+                ("store", &store),
+            ],
+        );
+        lowered.push(shader);
+    }
+}
+
+fn sort_tiles(lowered: &mut Lowered<'_>, input: &View, descending: bool, to: Runs) {
+    let [rows, extent] = [0, 1].map(|axis| input.layout.shape[axis]);
+    let run = extent.next_power_of_two().min(TILE);
+    let groups = (rows * extent.div_ceil(run)).div_ceil(TILE / run);
+    let mut shader = lowered.shader();
+    let start = address(&mut shader, input.layout.offset, input.shift, &[]);
+    let (value, store) = (shader.load(input.slot, input.dtype, &format!("{start} + at")), to.store(&mut shader));
+    let flip = if descending { u32::MAX as usize } else { 0 };
+    let sizes = [rows, extent, run, extent.div_ceil(run), flip].map(|size| shader.param(size));
+    shader.kernel(
+        "argsort",
+        groups,
+        16 * ACCESS_WORK * groups * TILE,
+        SORT_TILES,
+        &[
+            ("tile", &TILE),
+            ("rows", &sizes[0]),
+            ("extent", &sizes[1]),
+            ("run", &sizes[2]),
+            ("runs", &sizes[3]),
+            ("flip", &sizes[4]),
+            ("type", &scalar_type(input.dtype.class())),
+            ("value", &value),
+            ("store", &store),
+        ],
+    );
+    lowered.push(shader);
+}
