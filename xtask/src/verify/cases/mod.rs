@@ -1,12 +1,17 @@
 //! The cases, by topic. A new topic is a file with a `cases` function, named in [`all`].
 
+mod conv;
 mod functions;
+mod images;
 mod indexing;
 mod maps;
 mod matmul;
+mod norms;
 mod random_graphs;
 mod reductions;
 mod rows;
+mod sorting;
+mod vocabulary;
 
 use super::case::{Case, Cases};
 
@@ -25,13 +30,18 @@ mod prelude {
 
 pub fn all() -> Vec<Case> {
     let topics = [
+        conv::cases,
         functions::cases,
+        images::cases,
         indexing::cases,
         maps::cases,
         matmul::cases,
+        norms::cases,
         random_graphs::cases,
         reductions::cases,
         rows::cases,
+        sorting::cases,
+        vocabulary::cases,
     ];
     let mut cases = Cases::default();
     topics.iter().for_each(|add| add(&mut cases));
