@@ -19,6 +19,22 @@ macro_rules! templates {
 }
 
 templates! {
+    ATTENTION = "attention.wgsl";
+    ATTENTION_FORWARD = "attention_forward.wgsl";
+    ATTENTION_KEYS = "attention_keys.wgsl";
+    ATTENTION_MATRICES = "attention_matrices.wgsl";
+    ATTENTION_MATRICES_PRODUCTS = "attention_matrices_products.wgsl";
+    ATTENTION_MATRICES_SUMS = "attention_matrices_sums.wgsl";
+    ATTENTION_MERGE = "attention_merge.wgsl";
+    ATTENTION_OPERAND = "attention_operand.wgsl";
+    ATTENTION_QUERIES = "attention_queries.wgsl";
+    ATTENTION_REGISTERS = "attention_registers.wgsl";
+    ATTENTION_REGISTERS_PRODUCTS = "attention_registers_products.wgsl";
+    ATTENTION_REGISTERS_SUMS = "attention_registers_sums.wgsl";
+    ATTENTION_RESULT = "attention_result.wgsl";
+    ATTENTION_SINGLE = "attention_single.wgsl";
+    ATTENTION_SLOPES = "attention_slopes.wgsl";
+    ATTENTION_TILE = "attention_tile.wgsl";
     CHECK = "check.wgsl";
     CUMSUM = "cumsum.wgsl";
     DEPTHWISE_FILTER = "depthwise_filter.wgsl";

@@ -18,6 +18,7 @@
 //! # }
 //! ```
 
+mod attention;
 mod custom;
 mod differentiate;
 mod norm;

@@ -56,7 +56,7 @@ impl Compiled {
             Kernel::Map(program) => program::map(program, engine),
             Kernel::Reduce(program) => program::reduce(program, engine),
             Kernel::Product { op, a, b, program } => product::prepare(op, a, b, program, engine),
-            Kernel::Fixed { op, inputs, outputs, .. } => fixed::prepare(op, inputs, outputs, engine),
+            Kernel::Fixed { op, inputs, args, outputs } => fixed::prepare(op, inputs, args, outputs, engine),
         };
         let kernels: Vec<_> = plan.steps.iter().flat_map(|step| &step.kernels).map(prepare).collect();
 

@@ -1,5 +1,6 @@
 //! Kernels that fuse with nothing: running sums and scatter-add.
 
+use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Fixed;
@@ -8,6 +9,7 @@ use tinsmith_graph::{Class, DType};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::max_pool::MaxPool;
+use crate::product::attention;
 use crate::simd::{Simd, transfer};
 use crate::sort::ArgSort;
 
@@ -16,7 +18,13 @@ const BLOCK: usize = 256;
 /// The elements that are worth a task.
 const TASK_ELEMENTS: usize = 1 << 15;
 
-pub(crate) fn prepare(op: &Fixed, inputs: &[View], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
+pub(crate) fn prepare(
+    op: &Fixed,
+    inputs: &[View],
+    args: &[Arg],
+    outputs: &[View],
+    engine: &Engine,
+) -> Box<dyn Runnable> {
     let (input, output, simd) = (inputs[0].clone(), outputs[0].clone(), engine.simd);
     let columns = |more_rows| Columns::new([0, 1, 2].map(|axis| inputs[0].layout.shape[axis]), more_rows, engine);
     match *op {
@@ -27,12 +35,15 @@ pub(crate) fn prepare(op: &Fixed, inputs: &[View], outputs: &[View], engine: &En
             prepare(
                 &Fixed::ScatterAdd { rows: pool.window.inputs() },
                 &[flat(&input), flat(&inputs[1])],
+                args,
                 outputs,
                 engine,
             )
         }
         Fixed::ArgSort { descending } => Box::new(ArgSort::new(&input, &output, descending, engine)),
         Fixed::CumSum => Box::new(CumSum { columns: columns(0), input, output, simd }),
+        Fixed::Attention { .. } => attention::forward(inputs, args, outputs, engine),
+        Fixed::AttentionGradients { .. } => attention::backward(inputs, args, outputs, engine),
         Fixed::ScatterAdd { rows } => {
             let (columns, indices) = (columns(rows), inputs[1].clone());
             Box::new(ScatterAdd { columns, updates: input, indices, output, rows, simd })

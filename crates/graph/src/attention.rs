@@ -1,6 +1,20 @@
 //! Internal: what the attention primitives agree on.
+//!
+//! The query, the key, the value and the result's gradient are `[batch, tokens, heads, depth]`, floats of one type,
+//! with any strides but the last, which is 1 or belongs to an axis of size 1. A mask is bools of shape
+//! [`Sizes::scores`], with any strides. The [`Scalars`] come last.
+//!
+//! The *statistics* are `f32`s, `[batch, queries, heads, 2]`, from which any probability can be computed again as
+//! `exp((product - most) * scale) * inverse`. `most` is the largest product of the query with a key that it sees, or
+//! a little less; `inverse` is 0 if it sees none. For the gradients they have a third column, `mean`: the sum of the
+//! result times its gradient, which is the mean of the probabilities' gradients.
 
+use crate::DType;
 use crate::func::random;
+use crate::graph::Arg;
+
+/// Up to this many queries, as in generation, would leave most of a tile idle. A GPU gives each its own workgroups.
+pub const FEW_QUERIES: usize = 4;
 
 /// Spreads the keys of neighbouring rows' dropout apart. It is odd, so no two rows share a key.
 pub const ROW_SPACING: u32 = 0x9e37_79b9;
@@ -43,5 +57,37 @@ impl Sizes {
 
     pub fn result(&self) -> [usize; 4] {
         [self.batch, self.queries, self.heads, self.value_depth]
+    }
+}
+
+/// The run-time arguments of both primitives, so that a new draw or a longer cache costs no new plan.
+#[derive(Clone, Copy, Debug)]
+pub struct Scalars {
+    /// Not negative.
+    pub scale: f32,
+    /// Query `i` sees keys `0..=offset + i`. It is at most the number of keys, which hides none.
+    pub offset: usize,
+    /// A probability is dropped if its [`draw`] is below this.
+    pub rate: f32,
+    pub random_keys: [u32; 2],
+}
+
+impl Scalars {
+    pub const TYPES: [DType; 5] = [DType::F32, DType::I32, DType::F32, DType::I32, DType::I32];
+
+    pub fn to_words(self) -> [u32; 5] {
+        [self.scale.to_bits(), self.offset as u32, self.rate.to_bits(), self.random_keys[0], self.random_keys[1]]
+    }
+
+    /// From a run's arguments, and the kernel's indices into them.
+    pub fn read(words: &[u32], args: &[Arg]) -> Self {
+        let [scale, offset, rate, first, second] = std::array::from_fn(|index| words[args[index]]);
+        let [scale, rate] = [scale, rate].map(f32::from_bits);
+        Self { scale, offset: offset as usize, rate, random_keys: [first, second] }
+    }
+
+    /// What dropout multiplies a kept probability by.
+    pub fn gain(&self) -> f32 {
+        1.0 / (1.0 - self.rate)
     }
 }

@@ -84,6 +84,10 @@ pub enum Fixed {
     /// row that its index names, summed in an order that never varies. Updates are floats or integers.
     /// The indices are in range and have any strides; usually only the middle one is not zero.
     ScatterAdd { rows: usize },
+    /// `(query, key, value, [mask], scalars..)` to the result and its statistics: see [`crate::attention`].
+    Attention { dropout: bool },
+    /// `(query, key, value, gradient, statistics, [mask], scalars..)` to the gradients of the first three.
+    AttentionGradients { dropout: bool },
     /// A float image to each window's greatest element, and to where that is in its image, as a row-major `i32`
     /// over the spatial axes. The first of equals wins, and the first NaN beats any number.
     MaxPool(Box<Pool>),

@@ -10,6 +10,7 @@
 //! assert_eq!(reference.description().name, "reference");
 //! ```
 
+mod attention;
 mod func;
 mod ops;
 mod window;

@@ -1,12 +1,13 @@
 //! Each primitive operation, written as its definition.
 
 use ndarray::{Array1, Array3, ArrayD, ArrayView1, Axis};
+use tinsmith_graph::attention::Scalars;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Node, Operand};
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
 
 use crate::func::apply;
-use crate::{Memory, window};
+use crate::{Memory, attention, window};
 
 pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [f64]) -> Vec<ArrayD<f64>> {
     let arrays: Vec<_> = operands.iter().map(|operand| memory.read(operand)).collect();
@@ -57,6 +58,11 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
                 row.iter_mut().zip(order).for_each(|(cell, index)| *cell = index as f64);
             }
             orders
+        }
+        Op::Fixed(op @ (Fixed::Attention { .. } | Fixed::AttentionGradients { .. })) => {
+            let args: Vec<_> = operands.iter().filter_map(Operand::arg).collect();
+            let pass = if matches!(op, Fixed::Attention { .. }) { attention::forward } else { attention::backward };
+            return pass(&arrays[..arrays.len() - args.len()], Scalars::read(memory.args, &args));
         }
         Op::Fixed(Fixed::CumSum) => {
             let mut sums = arrays[0].clone();

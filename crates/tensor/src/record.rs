@@ -57,6 +57,8 @@ pub enum Call<'a> {
         epsilon: f32,
         centered: bool,
     },
+    /// `(query, key, value)` to the result and its statistics. Only the tiled form is one call.
+    Attention(&'a crate::Attention),
     Relu,
     Softmax(usize),
     LogSoftmax(usize),

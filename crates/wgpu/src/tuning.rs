@@ -37,6 +37,32 @@ impl fmt::Display for Tile {
     }
 }
 
+/// How attention is cut up: see `attention_tile.wgsl`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AttentionTile {
+    /// The tokens that a workgroup owns.
+    pub rows: usize,
+    pub threads: usize,
+    /// The columns or tokens that are staged in a round.
+    pub chunk: usize,
+}
+
+impl AttentionTile {
+    /// It fits in the 16 KiB of workgroup memory that every adapter has.
+    pub const SMALLEST: Self = Self { rows: 32, threads: 128, chunk: 16 };
+
+    /// A thread's blocks of 4 × 4 scores.
+    pub fn blocks(&self) -> usize {
+        4 * self.rows / self.threads
+    }
+}
+
+impl fmt::Display for AttentionTile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}.t{}", self.rows, self.chunk, self.threads)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Tuning {
     /// The processors that run workgroups. wgpu does not tell, so this is typical of the kind.
@@ -45,6 +71,8 @@ pub(crate) struct Tuning {
     pub submission_work: usize,
     /// The most buffers to bind at once, if the adapter allows as many.
     pub max_bindings: usize,
+    /// Attention takes the first of these that fits in workgroup memory.
+    pub attention: &'static [AttentionTile],
     /// Each tile, with the cycles that a busy core spends on one round of it.
     /// All but the largest fit in 16 KiB of workgroup memory, which every adapter has.
     tiles: &'static [(Tile, usize)],
@@ -66,6 +94,7 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
+    attention: &[AttentionTile { rows: 64, threads: 128, chunk: 32 }, AttentionTile::SMALLEST],
     tiles: &[(HUGE, 5000), (LARGE, 700), (MEDIUM, 1150), (SHALLOW, 370), (SMALL, 900), (TINY, 1050)],
 };
 
@@ -75,6 +104,7 @@ pub(crate) const APPLE: Tuning = Tuning {
     cores: 16,
     submission_work: 60_000_000_000,
     max_bindings: 28,
+    attention: &[AttentionTile { rows: 32, threads: 128, chunk: 32 }],
     tiles: &[(LARGE_LIGHT, 850), (MEDIUM, 1400), (SHALLOW, 380), (SMALL, 1200), (TINY, 1100)],
 };
 

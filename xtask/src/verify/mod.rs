@@ -7,6 +7,7 @@ mod cases;
 mod check;
 mod compare;
 mod input;
+mod memory;
 mod report;
 mod targets;
 mod translate;
@@ -42,7 +43,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
     let filter = arguments.filter.as_deref().unwrap_or("");
     let mut cases = cases::all();
     cases.retain(|case| (arguments.long || !case.long) && case.name().contains(filter));
-    if cases.is_empty() {
+    let measures_memory = arguments.long && memory::NAME.contains(filter);
+    if cases.is_empty() && !measures_memory {
         return Err(format!("no case has `{filter}` in its name; some exist only with --long").into());
     }
     let targets = targets::open(arguments)?;
@@ -60,6 +62,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         }
         findings
     }));
+
+    if measures_memory {
+        report.extend(targets.iter().filter_map(memory::check).collect::<Vec<_>>());
+    }
 
     let mut shaders: Vec<_> = targets.iter().flat_map(|target| &target.gpu).flat_map(|gpu| gpu.shaders()).collect();
     shaders.sort();

@@ -3,6 +3,7 @@
 //! [`gemm::Gemm`] multiplies any [`factor::Left`] by any [`factor::Factor`]. A kind of product, such as a convolution,
 //! needs only factors that know how to pack their elements.
 
+pub(crate) mod attention;
 mod conv;
 mod factor;
 mod gemm;

@@ -5,7 +5,7 @@
 
 pub(crate) mod fold;
 pub(crate) mod lanes;
-mod math;
+pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;

@@ -1,6 +1,7 @@
 //! Turns a plan into dispatches: WGSL, the buffers to bind and the parameters to pass. Nothing here needs a device.
 
 mod address;
+mod attention;
 mod cumsum;
 mod depthwise;
 mod expr;
@@ -145,6 +146,12 @@ impl<'a> Lowered<'a> {
                 }
                 Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs, .. } => {
                     scatter::lower(self, &inputs[0], &inputs[1], &outputs[0], *rows);
+                }
+                Kernel::Fixed { op: Fixed::Attention { dropout }, inputs, args, outputs } => {
+                    attention::forward(self, inputs, args, outputs, *dropout);
+                }
+                Kernel::Fixed { op: Fixed::AttentionGradients { dropout }, inputs, args, outputs } => {
+                    attention::backward(self, inputs, args, outputs, *dropout);
                 }
             }
         }

@@ -1,5 +1,6 @@
 //! The cases, by topic. A new topic is a file with a `cases` function, named in [`all`].
 
+mod attention;
 mod conv;
 mod functions;
 mod images;
@@ -30,6 +31,7 @@ mod prelude {
 
 pub fn all() -> Vec<Case> {
     let topics = [
+        attention::cases,
         conv::cases,
         functions::cases,
         images::cases,

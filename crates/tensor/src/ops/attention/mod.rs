@@ -1,9 +1,11 @@
 //! Scaled dot-product attention.
 
 mod options;
+mod tiled;
 mod unfused;
 
-use tinsmith_graph::attention::Sizes;
+use tinsmith_graph::attention::{FEW_QUERIES, Sizes};
+use tinsmith_graph::layout::checked_elements;
 
 pub use options::Attention;
 
@@ -25,7 +27,8 @@ impl Tensor {
     /// | result | `[batch, queries, heads, value_depth]` |
     ///
     /// `heads` is a multiple of `kv_heads`, and neighbouring heads share a key and a value. A query that may see no
-    /// key gives zeros. Sums and the softmax are computed in `f32`.
+    /// key gives zeros. Sums and the softmax are computed in `f32`. Memory grows linearly with the number of
+    /// tokens, in the backward pass too; only gradients of gradients store all the scores.
     ///
     /// ```
     /// use tinsmith_tensor::{Attention, Tensor};
@@ -39,11 +42,27 @@ impl Tensor {
     #[doc(alias = "dot_product_attention", alias = "scaled_dot_product_attention")]
     #[track_caller]
     pub fn attention(&self, key: &Self, value: &Self, options: &Attention) -> Result<Self> {
-        check([self, key, value], options)?;
+        let sizes = check([self, key, value], options)?;
+        if let Some(scale) = options.scale.filter(|&scale| scale < 0.0) {
+            return (-self)?.attention(key, value, &options.clone().scale(-scale));
+        }
         let dtype = common_type(self.dtype, common_type(key.dtype, value.dtype));
         let (query, key, value) = (self.as_type(dtype)?, key.as_type(dtype)?, value.as_type(dtype)?);
-        options.unfused([&query, &key, &value])
+        let is_empty = [&query, &key, &value].iter().any(|operand| operand.size() == 0);
+        if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype)) {
+            options.tiled([&query, &key, &value])
+        } else {
+            options.unfused([&query, &key, &value])
+        }
     }
+}
+
+/// The unfused form does less arithmetic and wastes none on a half-empty tile, but it stores the scores. So it is
+/// taken only where they are no larger than the query and the result together, which keeps memory linear. For halves
+/// they must be much smaller, since it works in `f32`. A few queries have a kernel of their own, which is quicker.
+fn tiles_pay(sizes: &Sizes, dtype: DType) -> bool {
+    let room = (sizes.depth + sizes.value_depth) / if dtype == DType::F16 { 4 } else { 1 };
+    sizes.keys > room || sizes.queries <= FEW_QUERIES || checked_elements(&sizes.scores()).is_none()
 }
 
 #[track_caller]

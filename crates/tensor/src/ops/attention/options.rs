@@ -12,6 +12,7 @@ pub struct Attention {
     pub(super) rate: f32,
     pub(super) seed: u64,
     pub(super) scale: Option<f32>,
+    pub(super) tiled: Option<bool>,
 }
 
 impl Attention {
@@ -47,6 +48,12 @@ impl Attention {
     /// What the scores are multiplied by before the softmax. The default is `1 / sqrt(depth)`.
     pub fn scale(self, scale: f32) -> Self {
         Self { scale: Some(scale), ..self }
+    }
+
+    /// Takes the tiled form or the unfused one whatever the sizes, for tests and benchmarks.
+    #[doc(hidden)]
+    pub fn force_tiled(self, tiled: bool) -> Self {
+        Self { tiled: Some(tiled), ..self }
     }
 
     pub(super) fn scale_for(&self, depth: usize) -> f32 {

@@ -1,0 +1,250 @@
+//! Attention in blocks that stay in the cache.
+//!
+//! A block of scores is held transposed, a row for each key and a lane for each query. So the softmax needs no sums
+//! across a vector, and keys and values are left factors, which need no packing.
+
+mod backward;
+mod forward;
+mod weights;
+
+use std::ops::Range;
+
+use tinsmith_graph::attention::{Scalars, Sizes};
+use tinsmith_graph::graph::Arg;
+use tinsmith_graph::kernel::View;
+
+use self::weights::Dropout;
+use super::factor::Strided;
+use super::micro::{Multiply, ROWS, Strip};
+use crate::backend::Engine;
+use crate::frame::{Elements, Frame, Runnable};
+use crate::simd::lanes::LANES;
+use crate::simd::{Simd, transfer};
+
+/// The most queries and keys in a block.
+const QUERIES: usize = 64;
+const KEYS: usize = 96;
+/// The multiplications that are worth a task.
+const TASK_WORK: usize = 1 << 19;
+
+pub(crate) fn forward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
+    Box::new(forward::Forward(Problem::new(inputs, inputs.get(3), args, outputs, engine)))
+}
+
+pub(crate) fn backward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
+    Box::new(backward::Backward(Problem::new(inputs, inputs.get(5), args, outputs, engine)))
+}
+
+struct Problem {
+    sizes: Sizes,
+    inputs: Vec<View>,
+    mask: Option<View>,
+    args: Vec<Arg>,
+    outputs: Vec<View>,
+    simd: Simd,
+}
+
+/// Some neighbouring tokens of one head.
+#[derive(Clone)]
+struct Tokens {
+    batch: usize,
+    head: usize,
+    range: Range<usize>,
+}
+
+/// Floats in scratch memory. Each row has room for whole vectors.
+#[derive(Clone, Copy)]
+struct Matrix {
+    start: *mut f32,
+    stride: usize,
+}
+
+/// Hands out a thread's scratch memory, or from a null pointer only counts it.
+struct Carver {
+    start: *mut f32,
+    words: usize,
+}
+
+impl Carver {
+    fn new(start: *mut u32) -> Self {
+        Self { start: start.cast(), words: 0 }
+    }
+
+    fn matrix(&mut self, rows: usize, columns: usize) -> Matrix {
+        let matrix = Matrix { start: self.start.wrapping_add(self.words), stride: columns.next_multiple_of(LANES) };
+        self.words += rows * matrix.stride;
+        matrix
+    }
+}
+
+impl Matrix {
+    fn at(self, row: usize, column: usize) -> *mut f32 {
+        self.start.wrapping_add(row * self.stride + column)
+    }
+
+    fn rows_from(self, row: usize) -> Self {
+        Self { start: self.at(row, 0), ..self }
+    }
+
+    fn plain(self) -> Strided {
+        Strided { start: self.start, by_line: self.stride as isize, by_depth: 1 }
+    }
+
+    fn transposed(self) -> Strided {
+        Strided { start: self.start, by_line: 1, by_depth: self.stride as isize }
+    }
+
+    /// # Safety
+    /// It has this many rows.
+    unsafe fn clear(self, rows: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { self.start.write_bytes(0, rows * self.stride) };
+    }
+
+    /// Writes the transpose of its first `[rows, columns]` to `to`.
+    ///
+    /// # Safety
+    /// Both are large enough, and do not overlap.
+    unsafe fn transpose_to(self, to: Self, [rows, columns]: [usize; 2]) {
+        for row in 0..rows {
+            // SAFETY: as the caller promises.
+            (0..columns).for_each(|column| unsafe { *to.at(column, row) = *self.at(row, column) });
+        }
+    }
+}
+
+fn blocks(end: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..end).step_by(size).map(move |first| first..end.min(first + size))
+}
+
+impl Problem {
+    fn new(inputs: &[View], mask: Option<&View>, args: &[Arg], outputs: &[View], engine: &Engine) -> Self {
+        Self {
+            sizes: Sizes::of([0, 1, 2].map(|index| &inputs[index].layout.shape[..])),
+            inputs: inputs.to_vec(),
+            mask: mask.cloned(),
+            args: args.to_vec(),
+            outputs: outputs.to_vec(),
+            simd: engine.simd,
+        }
+    }
+
+    /// Calls `work` for each of `count` parts of the whole, with scratch memory.
+    fn each_part(&self, frame: &Frame<'_>, count: usize, work: &(dyn Fn(usize, *mut u32) + Sync)) {
+        let depths = self.sizes.depth + self.sizes.value_depth;
+        let tasks = (self.sizes.scores().into_iter().fold(depths, usize::saturating_mul) / TASK_WORK).clamp(1, count);
+        frame.each_task(tasks, &|task, scratch| (task..count).step_by(tasks).for_each(|part| work(part, scratch)));
+    }
+
+    /// The blocks of keys that some of these queries may see.
+    fn keys_for(&self, queries: &Tokens, scalars: &Scalars) -> impl Iterator<Item = Tokens> {
+        let (batch, head) = (queries.batch, queries.head / self.sizes.group());
+        let end = self.sizes.keys.min(scalars.offset + queries.range.end);
+        blocks(end, KEYS).map(move |range| Tokens { batch, head, range })
+    }
+
+    fn dropout(&self, queries: &Tokens, keys: &Tokens, scalars: Scalars) -> Dropout {
+        let row = (queries.batch * self.sizes.heads + queries.head) * self.sizes.queries + queries.range.start;
+        Dropout { first_row: row as u32, first_key: keys.range.start as u32, scalars }
+    }
+
+    /// Reads a row for each token from an input.
+    ///
+    /// # Safety
+    /// The frame is the kernel's, the input has these tokens, and `to` has room for them.
+    unsafe fn read(&self, frame: &Frame<'_>, input: usize, tokens: &Tokens, to: Matrix) {
+        let view = &self.inputs[input];
+        for (row, token) in tokens.range.clone().enumerate() {
+            let from = element(frame, view, [tokens.batch, token, tokens.head]);
+            // SAFETY: as the caller promises.
+            unsafe { transfer::read(self.simd, from, 1, to.at(row, 0).cast(), view.layout.shape[3]) };
+        }
+    }
+
+    /// Reads an input's rows to `rows`, and their transpose to `columns`, with zeros in the lanes that are left.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read), with room in both.
+    unsafe fn read_transposed(&self, frame: &Frame<'_>, input: usize, tokens: &Tokens, [rows, columns]: [Matrix; 2]) {
+        let depth = self.inputs[input].layout.shape[3];
+        // SAFETY: as the caller promises.
+        unsafe {
+            self.read(frame, input, tokens, rows);
+            if tokens.range.len() < QUERIES {
+                columns.clear(depth);
+            }
+            rows.transpose_to(columns, [tokens.range.len(), depth]);
+        }
+    }
+
+    /// Writes a row for each token to an output, which is `[batch, all_tokens, heads, depth]`.
+    ///
+    /// # Safety
+    /// The frame is the kernel's, and these tokens of the output are the caller's.
+    unsafe fn write(&self, frame: &Frame<'_>, output: usize, shape: &[usize], tokens: &Tokens, from: Matrix) {
+        for (row, token) in tokens.range.clone().enumerate() {
+            let at = ((tokens.batch * shape[1] + token) * shape[2] + tokens.head) * shape[3];
+            let to = frame.view(&self.outputs[output]).offset(at as isize);
+            // SAFETY: as the caller promises.
+            unsafe { transfer::write(self.simd, from.at(row, 0).cast(), to, 1, shape[3]) };
+        }
+    }
+
+    /// `out = a × b` or `out += a × b`, for `[rows, depth] × [depth, columns]`.
+    ///
+    /// # Safety
+    /// The three have those sizes, and `out` overlaps neither factor.
+    unsafe fn multiply(
+        &self,
+        a: Strided,
+        b: Matrix,
+        out: Matrix,
+        [rows, depth, columns]: [usize; 3],
+        accumulate: bool,
+    ) {
+        let multiply = self.simd.pick::<Multiply>();
+        for strip in blocks(rows, ROWS) {
+            let strip = Strip {
+                a: Strided { start: a.start.wrapping_offset(strip.start as isize * a.by_line), ..a },
+                rows: strip.len(),
+                depth,
+                b: b.start,
+                b_by_depth: b.stride as isize,
+                b_by_panel: 2 * self.simd.width(),
+                columns,
+                out: out.at(strip.start, 0),
+                out_by_row: out.stride,
+                accumulate,
+            };
+            // SAFETY: as the caller promises, and a matrix's rows have room for whole vectors.
+            unsafe { multiply(&strip) };
+        }
+    }
+
+    /// Sets the scores of the keys that a query may not see to -inf.
+    ///
+    /// # Safety
+    /// The frame is the kernel's, and `scores` is `[keys, queries]`.
+    unsafe fn hide(&self, frame: &Frame<'_>, queries: &Tokens, keys: &Tokens, offset: usize, scores: Matrix) {
+        let Range { start: first, end } = queries.range;
+        for (row, key) in keys.range.clone().enumerate() {
+            // SAFETY: as the caller promises.
+            let scores = unsafe { std::slice::from_raw_parts_mut(scores.at(row, 0), end - first) };
+            scores[..key.saturating_sub(offset).clamp(first, end) - first].fill(f32::NEG_INFINITY);
+            let Some(mask) = &self.mask else { continue };
+            let [by_query, by_key] = [2, 3].map(|axis| mask.layout.strides[axis]);
+            let bools = element(frame, mask, [queries.batch, queries.head, first]).offset(key as isize * by_key);
+            // SAFETY: the mask has the shape of the scores.
+            let is_hidden = |query: usize| unsafe { *bools.start.cast::<u32>().offset(query as isize * by_query) == 0 };
+            if by_query != 0 || is_hidden(0) {
+                let hidden = scores.iter_mut().enumerate().filter(|&(query, _)| is_hidden(query));
+                hidden.for_each(|(_, score)| *score = f32::NEG_INFINITY);
+            }
+        }
+    }
+}
+
+/// The first element at these places along the first three axes.
+fn element(frame: &Frame<'_>, view: &View, at: [usize; 3]) -> Elements {
+    frame.view(view).offset(at.iter().zip(&view.layout.strides).map(|(&at, stride)| at as isize * stride).sum())
+}

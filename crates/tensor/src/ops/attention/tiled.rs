@@ -1,0 +1,73 @@
+//! Attention as primitives of its own, which never store the scores.
+
+use tinsmith_graph::attention::{Scalars, Sizes};
+use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::{Fixed, Op};
+
+use super::{Attention, NAME};
+use crate::create::count;
+use crate::record::{Call, composite_many, noted};
+use crate::tensor::Data;
+use crate::{DType, Keep, Result, Tensor, runtime};
+
+impl Attention {
+    /// Attention of checked operands, none of them empty.
+    #[track_caller]
+    pub(super) fn tiled(&self, operands: [&Tensor; 3]) -> Result<Tensor> {
+        let sizes = Sizes::of(operands.map(Tensor::shape));
+        count(NAME, &[sizes.batch, sizes.queries, sizes.heads, 3])?;
+        // Copies are made in the recorders' sight, so that the backward pass uses them too.
+        let [query, key, value] = [in_lines(operands[0])?, in_lines(operands[1])?, in_lines(operands[2])?];
+        let operands = [&query, &key, &value];
+        let statistics = [sizes.batch, sizes.queries, sizes.heads, 2];
+        let results = [(query.dtype, &sizes.result()[..]), (DType::F32, &statistics)];
+        let op = Fixed::Attention { dropout: self.rate > 0.0 };
+        Ok(composite_many(Call::Attention(self), &operands, || self.push(op, &operands, &results))?.swap_remove(0))
+    }
+
+    /// The gradients for the inputs of [`Call::Attention`], from its outputs and its result's gradient.
+    /// Recorders must be paused.
+    #[doc(hidden)]
+    pub fn gradients(&self, operands: [&Tensor; 3], outputs: [&Tensor; 2], gradient: &Tensor) -> Result<Vec<Tensor>> {
+        let ([query, key, value], [result, statistics]) = (operands, outputs);
+        let gradient = in_lines(&gradient.cast(result.dtype)?)?;
+        let mean = (gradient.cast(DType::F32)? * result.cast(DType::F32)?)?.sum(Keep(3))?;
+        let statistics = Tensor::concat([statistics, &mean], 3)?;
+        let op = Fixed::AttentionGradients { dropout: self.rate > 0.0 };
+        self.push(op, &[query, key, value, &gradient, &statistics], &operands.map(|x| (x.dtype, x.shape())))
+    }
+
+    /// Queues a primitive, with the mask and the scalars after `operands`.
+    fn push(&self, op: Fixed, operands: &[&Tensor], results: &[(DType, &[usize])]) -> Result<Vec<Tensor>> {
+        let sizes = Sizes::of([0, 1, 2].map(|index| operands[index].shape()));
+        let scalars = Scalars {
+            scale: self.scale_for(sizes.depth),
+            offset: if self.causal { self.offset.min(sizes.keys) } else { sizes.keys },
+            rate: self.rate,
+            random_keys: self.random_keys(),
+        };
+        let words = scalars.to_words().into_iter().zip(Scalars::TYPES);
+        let scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
+        let mask = self.mask.as_ref().map(|mask| without_repeats(mask).stored()).transpose()?;
+        let inputs = (operands.iter().map(|operand| operand.input()))
+            .chain(mask.iter().map(|mask| (mask, mask.layout.stretched(&sizes.scores()))))
+            .chain(scalars.iter().map(Tensor::input));
+        Ok(runtime::push_many(Op::Fixed(op), inputs, results)?.into_vec())
+    }
+}
+
+/// In memory, with neighbours along the last axis next to each other.
+#[track_caller]
+fn in_lines(tensor: &Tensor) -> Result<Tensor> {
+    if matches!(tensor.data, Data::Stored(_)) && (tensor.layout.strides[3] == 1 || tensor.shape()[3] == 1) {
+        return Ok(tensor.clone());
+    }
+    Ok(noted(Call::Identity, &[tensor], tensor.copied()?))
+}
+
+/// With size 1 along each axis that only repeats.
+fn without_repeats(tensor: &Tensor) -> Tensor {
+    let axes = tensor.shape().iter().zip(&tensor.layout.strides);
+    let shape = axes.map(|(&size, &stride)| if stride == 0 { 1 } else { size }).collect();
+    tensor.view(Layout { shape, ..tensor.layout.clone() })
+}

@@ -1,0 +1,116 @@
+//! Fills in what every attention kernel shares: its operands, its results and `attention.wgsl`.
+
+use tinsmith_graph::attention::{ROW_SPACING, Sizes};
+use tinsmith_graph::kernel::View;
+use tinsmith_shaders::{ATTENTION, ATTENTION_OPERAND, ATTENTION_RESULT, fill};
+
+use super::Problem;
+use crate::lower::address::{Axes, address};
+use crate::lower::shader::Shader;
+
+/// Defines `NAME_load`, which gives vectors of `scalar`, and `NAME_depth`.
+pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) -> String {
+    let layout = &view.layout;
+    let stride = |axis: usize| if layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
+    let vectors = (layout.shape[3] | layout.offset).is_multiple_of(4) && (0..3).all(|axis| stride(axis) % 4 == 0);
+    let [tokens, depth] = [1, 3].map(|axis| shader.param(layout.shape[axis]));
+    let load = if vectors {
+        format!("values = vec4<{scalar}>({});", shader.load4(view.slot, view.dtype, "address"))
+    } else {
+        let value = shader.load(view.slot, view.dtype, "address + $nu");
+        format!("if (column + $nu < {depth}) {{ values[$n] = {scalar}({value}); }}")
+    };
+    fill(
+        ATTENTION_OPERAND,
+        &[
+            ("operand", &name),
+            ("scalar", &scalar),
+            ("origin", &place(shader, view, &[(0, "head.batch"), (2, "head.index")])),
+            ("stride", &shader.param(stride(1) as usize)),
+            ("tokens", &tokens),
+            ("depth", &depth),
+            ("load", &load),
+        ],
+    )
+}
+
+/// Defines `NAME_store` and `NAME_store_block`, for an output of this shape.
+pub(super) fn result(shader: &mut Shader<'_>, name: &str, view: &View, shape: &[usize]) -> String {
+    let [tokens, heads, depth] = [1, 2, 3].map(|axis| shader.param(shape[axis]));
+    let store = if shape[3].is_multiple_of(4) {
+        shader.store4(view.slot, view.dtype, "address", "values")
+    } else {
+        let store = shader.store(view.slot, view.dtype, "address + $nu", "values[$n]");
+        format!("if (column + $nu < {depth}) {{ {} }}", store.trim_end())
+    };
+    let holes = [("tokens", &tokens as _), ("heads", &heads as _), ("depth", &depth as _), ("store", &store as _)];
+    fill(ATTENTION_RESULT, &[&holes[..], &[("result", &name as &dyn std::fmt::Display)]].concat())
+}
+
+/// The two outputs of the forward pass, for `tokens` queries.
+pub(super) fn forward_results(shader: &mut Shader<'_>, sizes: &Sizes, tokens: usize, outputs: &[View]) -> String {
+    let shape = |depth| [sizes.batch, tokens, sizes.heads, depth];
+    result(shader, "result", &outputs[0], &shape(sizes.value_depth))
+        + &result(shader, "statistics", &outputs[1], &shape(2))
+}
+
+/// `attention.wgsl`, around the functions that reach the kernel's operands and results.
+pub(super) fn frame(shader: &mut Shader<'_>, problem: Problem<'_>, operands: &str) -> String {
+    let allowed = problem.mask.map_or("true".into(), |mask| {
+        let at = place(shader, mask, &[(0, "head.batch"), (1, "head.index"), (2, "query"), (3, "key")]);
+        format!("{} != 0", shader.load(mask.slot, mask.dtype, &at))
+    });
+    let [scale, offset, rate, first_key, second_key] =
+        std::array::from_fn(|index| shader.param_plus_arg(0, problem.args[index]));
+    let sizes = problem.sizes;
+    fill(
+        ATTENTION,
+        &[
+            ("queries", &shader.param(sizes.queries)),
+            ("keys", &shader.param(sizes.keys)),
+            ("heads", &shader.param(sizes.heads)),
+            ("group", &shader.param(sizes.group())),
+            ("scale", &scale),
+            ("offset", &offset),
+            ("rate", &rate),
+            ("first_key", &first_key),
+            ("second_key", &second_key),
+            ("row_spacing", &ROW_SPACING),
+            ("dropout", &problem.dropout),
+            ("allowed", &allowed),
+            ("operands", &operands),
+        ],
+    )
+}
+
+/// A view's address, with the named index along each of some axes.
+fn place(shader: &mut Shader<'_>, view: &View, indices: &[(usize, &'static str)]) -> String {
+    let layout = &view.layout;
+    let axes = |&(axis, index): &(usize, _)| Axes::new(index, &layout.shape[axis..=axis], &layout.strides[axis..=axis]);
+    address(shader, layout.offset, view.shift, &indices.iter().map(axes).collect::<Vec<_>>())
+}
+
+/// Writes each line that has a `$` and a counter's letter once for each of its values, the first counter changing
+/// most slowly. `$m` and `$n` count a vector's lanes, and `$a` the vectors in a panel.
+pub(super) fn unroll(template: &str, counters: &[(char, usize)]) -> String {
+    counters.iter().chain(&[('m', 4), ('n', 4), ('a', super::PANEL / 4)]).fold(
+        template.into(),
+        |text, &(letter, count)| {
+            let mark = format!("${letter}");
+            let copies = |line: &str| -> String {
+                (0..if line.contains(&mark) { count } else { 1 }).map(|n| line.replace(&mark, &n.to_string())).collect()
+            };
+            text.split_inclusive('\n').map(copies).collect()
+        },
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unroll;
+
+    #[test]
+    fn a_line_is_written_for_each_value_of_its_counters() {
+        assert_eq!(unroll("a;\nb$i_$j;\nc$j;\n", &[('i', 2), ('j', 2)]), "a;\nb0_0;\nb0_1;\nb1_0;\nb1_1;\nc0;\nc1;\n");
+    }
+}

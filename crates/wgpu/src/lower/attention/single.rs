@@ -1,0 +1,55 @@
+//! The forward pass for a few queries. A long cache is cut into spans, so that it fills the GPU.
+
+use tinsmith_graph::DType;
+use tinsmith_graph::kernel::View;
+use tinsmith_graph::layout::Layout;
+use tinsmith_shaders::{ATTENTION_MERGE, ATTENTION_SINGLE};
+
+use super::frame::{forward_results, frame, operand, unroll};
+use super::{PANEL, Problem};
+use crate::lower::shader::ACCESS_WORK;
+use crate::lower::{Lowered, THREADS};
+
+/// Up to this many keys, a second dispatch would cost more than spans save.
+const FEW_KEYS: usize = 1024;
+/// Bounds the loop that merges the spans.
+const MAX_SPANS: usize = 32;
+
+pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[View]) {
+    let sizes = problem.sizes;
+    let (rows, panels) = (sizes.batch * sizes.queries * sizes.heads, sizes.value_depth.div_ceil(PANEL));
+    let to_fill = (2 * lowered.target.tuning.cores / (rows * panels)).clamp(1, MAX_SPANS);
+    let span = sizes.keys.div_ceil(if sizes.keys > FEW_KEYS { to_fill } else { 1 }).next_multiple_of(THREADS);
+    let spans = sizes.keys.div_ceil(span);
+    let parts = (spans > 1).then(|| {
+        [sizes.value_depth, 2].map(|depth| {
+            let layout = Layout::packed(&[sizes.batch, sizes.queries * spans, sizes.heads, depth]);
+            View { slot: lowered.scratch(layout.elements()), dtype: DType::F32, layout, shift: None }
+        })
+    });
+
+    let mut shader = lowered.shader();
+    let names = ["query", "key", "value"].into_iter().zip(problem.inputs);
+    let mut operands: String = names.map(|(name, view)| operand(&mut shader, name, view, "f32")).collect();
+    let results = parts.as_ref().map_or(outputs, |parts| parts);
+    operands += &forward_results(&mut shader, &sizes, sizes.queries * spans, results);
+    let template = unroll(&(frame(&mut shader, problem, &operands) + ATTENTION_SINGLE), &[]);
+    let params = [spans, span, panels].map(|size| shader.param(size));
+    let work = (rows * panels).saturating_mul(sizes.keys).saturating_mul(ACCESS_WORK * (sizes.depth + PANEL));
+    let holes = [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _)];
+    shader.kernel("attention.single", rows * spans * panels, work, &template, &holes);
+    lowered.push(shader);
+
+    let Some([part, known]) = &parts else { return };
+    let mut shader = lowered.shader();
+    let operands = operand(&mut shader, "part", part, "f32")
+        + &operand(&mut shader, "known", known, "f32")
+        + &forward_results(&mut shader, &sizes, sizes.queries, outputs);
+    let plain = Problem { mask: None, dropout: false, ..problem };
+    let template = unroll(&(frame(&mut shader, plain, &operands) + ATTENTION_MERGE), &[]);
+    let [spans, batch] = [spans, sizes.batch].map(|size| shader.param(size));
+    let groups = (rows * sizes.value_depth.div_ceil(4)).div_ceil(THREADS);
+    let work = ACCESS_WORK * part.layout.elements();
+    shader.kernel("attention.merge", groups, work, &template, &[("spans", &spans), ("batch", &batch)]);
+    lowered.push(shader);
+}

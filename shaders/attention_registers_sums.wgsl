@@ -1,0 +1,22 @@
+var<private> {{operand}}_sums: Blocks;
+
+fn {{operand}}_sums_clear() { {{operand}}_sums = Blocks(); }
+fn {{operand}}_sums_take(thread: u32) -> Blocks { return {{operand}}_sums; }
+
+// Adds the panel of PANEL tokens from `first` on, each times its weights.
+fn {{operand}}_sums_add(thread: u32, weights: Blocks, head: Head, first: u32, panel: u32) {
+    let at = place(thread);
+    workgroupBarrier();
+    staged[others(thread)[$n] * WEIGHTS_PITCH + at.y + DOWN * $bu] = weights[$b][$n];
+    for (var start = 0u; start < PANEL; start += CHUNK) {
+        let line$t = {{operand}}_load(head, first + start + thread / ACROSS + DOWN * $tu, panel + thread % ACROSS * 4u);
+        if (start > 0u) { workgroupBarrier(); }
+        staged[WEIGHTED + thread + THREADS * $tu] = line$t;
+        workgroupBarrier();
+        for (var step = 0u; step < CHUNK; step += 4u * {{unrolled}}u) {
+            let right$u = transpose(staged_block(WEIGHTED + (step + 4u * $uu) * ACROSS + at.x, ACROSS));
+            let left$u_$b = staged_block((start + step + 4u * $uu) * WEIGHTS_PITCH + at.y + DOWN * $bu, WEIGHTS_PITCH);
+            {{operand}}_sums[$b] = multiply_add(left$u_$b, right$u, {{operand}}_sums[$b]);
+        }
+    }
+}

@@ -1,0 +1,65 @@
+// The forward pass for a few queries, as in generation. A workgroup takes one query through one span of the keys.
+//
+// Each round, every thread multiplies the query with one key. Then each *way* of 16 threads sums the values of 16 of
+// those keys, four columns to a thread, against a maximum of its own. The ways are merged at the end.
+const WAYS = THREADS / 16u;
+
+var<workgroup> products: array<f32, THREADS>;
+var<workgroup> way_sums: array<vec4<f32>, THREADS>;
+// Each way's largest product, and the sum of its powers.
+var<workgroup> way_totals: array<vec2<f32>, WAYS>;
+
+fn power(product: f32, most: f32) -> f32 { return powers(vec4(product), vec4(most)).x; }
+
+fn {{name}}(group: u32, thread: u32) {
+    let row = group / ({{spans}} * {{panels}});
+    let span = group / {{panels}} % {{spans}};
+    let column = group % {{panels}} * PANEL + thread % 16u * 4u;
+    let head = Head(row / (head_count() * query_count()), row % head_count());
+    let key_head = shared_head(head);
+    let query = row / head_count() % query_count();
+    let way = thread / 16u;
+    let end = min(min(key_count(), query + causal_offset() + 1u), (span + 1u) * {{span}});
+
+    var most = HIDDEN;
+    var total = 0.0;
+    var sums = vec4<f32>();
+    for (var first = span * {{span}}; first < end; first += THREADS) {
+        // A key past the end loads as zeros, without touching memory.
+        let key = select(key_count(), first + thread, first + thread < end);
+        let taken$a = first + WAYS * $au + way;
+        let value$a = value_load(key_head, select(key_count(), taken$a, taken$a < end), column);
+        var terms = vec4<f32>();
+        for (var at = 0u; at < query_depth(); at += 64u) {
+            terms = fma(query_load(head, query, at + 4u * $au), key_load(key_head, key, at + 4u * $au), terms);
+        }
+        workgroupBarrier();
+        products[thread] = hide(head, vec4(query), key, vec4((terms.x + terms.y) + (terms.z + terms.w))).x;
+        workgroupBarrier();
+
+        let before = most;
+        let product$a = products[WAYS * $au + way];
+        most = max(most, product$a);
+        total *= power(before, most);
+        sums *= power(before, most);
+        let power$a = power(product$a, most);
+        total += power$a;
+        sums += drop_out(head, vec4(query), taken$a, vec4(power$a)) * value$a;
+    }
+
+    way_sums[thread] = sums;
+    if (thread % 16u == 0u) { way_totals[way] = vec2(most, total); }
+    workgroupBarrier();
+    if (way > 0u) { return; }
+    most = max(most, way_totals[$a].x);
+    let share$a = power(way_totals[$a].x, most);
+    var merged_total = 0.0;
+    var merged = vec4<f32>();
+    merged_total += share$a * way_totals[$a].y;
+    merged += share$a * way_sums[16u * $au + thread];
+
+    // Where there are several spans, each one's result is kept as if it were another query's.
+    let inverse = inverse_of(merged_total);
+    result_store(head, query * {{spans}} + span, column, merged * (inverse * gain()));
+    statistics_store(head, query * {{spans}} + span, column, vec4(most, inverse, 0.0, 0.0));
+}

@@ -1,0 +1,118 @@
+//! Attention, in its tiled and its unfused form.
+
+use tinsmith_tensor::{Attention, DType, Random};
+
+use super::prelude::*;
+use crate::verify::case::Case;
+
+/// The operands are standard normal, so the terms of every sum are about this large. A late query's result is the
+/// mean of many values, and far smaller than an early one's.
+const TERMS: Measure = Measure::Typical(1.0);
+
+/// `[batch, queries, keys]`, `[heads, kv_heads]` and `[depth, value_depth]`.
+#[derive(Clone, Copy)]
+struct Shape([usize; 3], [usize; 2], [usize; 2]);
+
+impl Shape {
+    fn operands(self, dtype: DType) -> [Input; 3] {
+        let Self([batch, queries, keys], [heads, kv_heads], [depth, value_depth]) = self;
+        [[batch, queries, heads, depth], [batch, keys, kv_heads, depth], [batch, keys, kv_heads, value_depth]]
+            .map(|shape| normal(shape).of(dtype))
+    }
+}
+
+fn tiled() -> Attention {
+    Attention::new().force_tiled(true)
+}
+
+fn dropping(options: Attention) -> Attention {
+    options.dropout(0.25, &mut Random::new(7))
+}
+
+fn add<'a>(cases: &'a mut Cases, what: &str, inputs: [Input; 3], options: Attention) -> &'a mut Case {
+    cases.add(format!("attention: {what}"), inputs, move |[q, k, v]| q.attention(k, v, &options)).measured(TERMS)
+}
+
+fn add_masked<'a>(
+    cases: &'a mut Cases,
+    what: &str,
+    inputs: [Input; 3],
+    mask: Input,
+    options: Attention,
+) -> &'a mut Case {
+    let [query, key, value] = inputs;
+    let function = move |[q, k, v, mask]: [&Tensor; 4]| q.attention(k, v, &options.clone().mask(mask));
+    cases.add(format!("attention: {what}"), [query, key, value, mask], function).measured(TERMS)
+}
+
+pub fn cases(cases: &mut Cases) {
+    tiles(cases);
+    few_queries(cases);
+    forms(cases);
+    extremes(cases);
+}
+
+fn tiles(cases: &mut Cases) {
+    let plain = Shape([2, 150, 150], [2, 2], [64, 64]);
+    let ragged = Shape([2, 67, 131], [4, 2], [7, 70]);
+    for dtype in [F32, F16] {
+        add(cases, "causal", plain.operands(dtype), tiled().causal(true));
+        let everything = dropping(tiled().causal(true).offset(37).scale(0.3));
+        add_masked(cases, "every option", ragged.operands(dtype), bools([2, 4, 67, 131]), everything);
+        add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 8]).operands(dtype), tiled()).native_only();
+    }
+    add(cases, "more queries than keys", Shape([2, 200, 9], [2, 2], [8, 8]).operands(F32), tiled().causal(true));
+    add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();
+    let fused = |[x]: [&Tensor; 1]| {
+        let parts = x.unstack(2)?;
+        parts[0].attention(&parts[1], &parts[2], &tiled().causal(true))
+    };
+    cases.add("attention: slices of one projection", [normal([2, 70, 3, 2, 16])], fused).measured(TERMS).native_only();
+    for view in View::STRIDED {
+        let inputs = Shape([2, 9, 12], [2, 2], [8, 4]).operands(F32).map(|input| input.seen(view));
+        add_masked(cases, "views", inputs, bools([9, 12]).seen(view), tiled()).for_the_planner();
+    }
+    let many = Shape([3, 5, 5], [22_000, 22_000], [4, 4]);
+    add(cases, "more heads than workgroups", many.operands(F32), tiled()).values_only().long();
+    for dtype in [F32, F16] {
+        add(cases, "long", Shape([2, 1024, 1024], [2, 2], [64, 64]).operands(dtype), tiled().causal(true)).long();
+    }
+}
+
+fn few_queries(cases: &mut Cases) {
+    for dtype in [F32, F16] {
+        let cache = Shape([1, 1, 3000], [4, 2], [64, 64]).operands(dtype);
+        add(cases, "one query, part of a long cache", cache, tiled().causal(true).offset(1700)).values_only();
+    }
+    add(cases, "one query", Shape([2, 1, 300], [2, 2], [8, 8]).operands(F32), tiled());
+    let inputs = Shape([1, 3, 1100], [2, 1], [67, 70]).operands(F32);
+    let everything = dropping(tiled().causal(true).offset(1090));
+    add_masked(cases, "a few queries, every option", inputs, bools([3, 1100]), everything).values_only();
+}
+
+/// Each device's two forms against each other, since the reference only ever sees the form that a case asks for.
+fn forms(cases: &mut Cases) {
+    let [query, key, value] = Shape([2, 9, 11], [4, 2], [5, 3]).operands(F32);
+    let options = dropping(Attention::new().causal(true).offset(1).scale(-0.7));
+    let both = move |[q, k, v, mask]: [&Tensor; 4]| {
+        let form = |tiled| q.attention(k, v, &options.clone().mask(mask).force_tiled(tiled));
+        Ok([form(true)?, form(false)?])
+    };
+    let inputs = [query, key, value, bools([2, 1, 9, 11])];
+    cases.add("attention: both forms", inputs, both).measured(TERMS).second_order().native_only();
+    let itself = |[x]: [&Tensor; 1]| x.attention(x, x, &tiled());
+    cases.add("attention: one tensor in every part", [normal([2, 6, 2, 4])], itself).second_order().for_the_planner();
+    for sizes in [[0, 3, 3], [2, 0, 3], [2, 3, 0]] {
+        add(cases, "empty", Shape(sizes, [2, 1], [4, 4]).operands(F32), Attention::new()).for_the_planner();
+    }
+}
+
+fn extremes(cases: &mut Cases) {
+    for queries in [2, 70] {
+        let [query, key, value] = Shape([2, queries, 70], [2, 2], [8, 8]).operands(F32);
+        add(cases, "a scale of 0", [query.clone(), key.clone(), value.clone()], tiled().causal(true).scale(0.0));
+        // Coarse operands have exact products, so equal scores stay equal.
+        let inputs = [coarse(&query.shape), coarse(&key.shape), value];
+        add(cases, "huge scores", inputs, tiled().scale(1e12)).values_only();
+    }
+}
