@@ -129,3 +129,65 @@ fn write_whole(folder: &Path, path: &Path, bytes: &[u8]) -> std::io::Result<()> 
     file.persist(path)?;
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader};
+    use std::net::TcpListener;
+    use std::thread;
+
+    use super::*;
+
+    /// The digest is FIPS 180's example.
+    const ABC: &[Expected] = &[Expected {
+        name: "abc",
+        bytes: 3,
+        sha256: "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad",
+    }];
+
+    /// Downloads from a local server that gives this one response.
+    fn download(folder: &Path, status: u32, length: usize, body: &'static str) -> Result<PathBuf> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/set/", listener.local_addr().unwrap());
+        let server = thread::spawn(move || {
+            let mut stream = listener.accept().unwrap().0;
+            let lines = BufReader::new(&stream).lines().map(Result::unwrap);
+            let request: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+            let response = format!("HTTP/1.1 {status} Status\r\nContent-Length: {length}\r\n\r\n{body}");
+            stream.write_all(response.as_bytes()).unwrap();
+            assert_eq!(request[0], "GET /set/abc HTTP/1.1");
+        });
+        let result = Download { name: "abc", files: ABC, url, folder: Some(folder.into()) }.run();
+        server.join().unwrap();
+        result
+    }
+
+    #[test]
+    fn a_file_is_fetched_once_and_again_if_it_is_damaged() -> Result<()> {
+        let root = tempfile::tempdir().unwrap();
+        let folder = root.path().join("new");
+        assert_eq!(download(&folder, 200, 3, "abc")?, folder);
+        Download { name: "abc", files: ABC, url: "no address".into(), folder: Some(folder.clone()) }.run()?;
+        fs::write(folder.join("abc"), "ab").unwrap();
+        download(&folder, 200, 3, "abc")?;
+        assert_eq!(fs::read(folder.join("abc")).unwrap(), b"abc");
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn a_bad_response_leaves_nothing_behind() {
+        let folder = tempfile::tempdir().unwrap();
+        let responses = [
+            (200, 3, "abd", "wrong checksum"),
+            (200, 3, "ab", "cannot download it"),
+            (200, 9, "abcabcabc", "cannot download it"),
+            (404, 0, "", "404"),
+        ];
+        for (status, length, body, cause) in responses {
+            let error = download(folder.path(), status, length, body).unwrap_err();
+            assert!(error.message().split_once("/set/abc: ").unwrap().1.contains(cause), "{error}");
+            assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
+        }
+    }
+}

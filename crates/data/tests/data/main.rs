@@ -1,0 +1,4 @@
+//! Data sets and their files.
+
+mod batches;
+mod files;

@@ -1,0 +1,5 @@
+//! Layers, losses and initializers. `make_fixture.py` writes the numbers from Keras.
+
+mod keras;
+mod models;
+mod state;
