@@ -9,6 +9,9 @@ use crate::create::count;
 use crate::record::{Call, note, noted};
 use crate::{DType, Padding, PerAxis, Result, Sliding, Tensor, runtime};
 
+/// A window may have this many taps over any image. Each costs memory, even if it never meets a pixel.
+const ANY_WINDOW: usize = 1 << 16;
+
 impl Tensor {
     /// The greatest element of each window of `[batch, size.., channels]`. The first of equals gets the gradient.
     #[track_caller]
@@ -84,7 +87,9 @@ impl Tensor {
             return Err(self.misfit(name, "some window holds nothing but padding"));
         }
         let shape = image_shape(batch, &window.output, sizes.len(), channels);
-        count(name, &window.taps)?;
+        if count(name, &window.taps)? > window.inputs().saturating_mul(8).max(ANY_WINDOW) {
+            return Err(self.misfit(name, "the window is far larger than the image"));
+        }
         count(name, &shape)?;
         Ok((Pool { batch, window, channels }, shape))
     }

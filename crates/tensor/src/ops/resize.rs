@@ -1,9 +1,8 @@
 //! Resizing images, one spatial axis after another.
 
-use tinsmith_graph::layout::Dims;
+use tinsmith_graph::layout::{Dims, checked_elements};
 
 use super::operand::float_type;
-use crate::create::count;
 use crate::{DType, Result, Tensor};
 
 /// How [`Tensor::resize`] fills in between pixels.
@@ -38,19 +37,28 @@ impl Tensor {
         if interpolation == Interpolation::Bilinear { image.cast(float_type(self.dtype)) } else { Ok(image) }
     }
 
-    /// Where each new pixel's centre lies among the old, in steps of `1 / (2 * new)`: whole, and so exact.
+    /// Where each new pixel's centre lies among the old, in whole steps so that it is exact, and the even number of
+    /// steps in an old pixel.
     #[track_caller]
-    fn centres(&self, axis: usize, new: usize) -> Result<Self> {
+    fn centres(&self, axis: usize, new: usize) -> Result<(Self, i32)> {
         let old = self.shape()[axis];
-        count("resize", &[2, new, old])?;
-        ((Self::positions(&self.device, &[new]) * 2)? + 1)? * old as i32
+        let (mut common, mut rest) = (old, new);
+        while rest > 0 {
+            (common, rest) = (rest, common % rest);
+        }
+        if checked_elements(&[2, new, old / common]).is_none() {
+            return Err(self.misfit("resize", format!("the ratio of {new} to {old} is too fine for 32-bit positions")));
+        }
+        let centres = (((Self::positions(&self.device, &[new]) * 2)? + 1)? * (old / common) as i32)?;
+        Ok((centres, 2 * (new / common) as i32))
     }
 
     #[track_caller]
     fn nearest(&self, axis: usize, new: usize) -> Result<Self> {
         let old = self.shape()[axis];
         if !new.is_multiple_of(old) {
-            return self.gather(&self.centres(axis, new)?.floor_divide(2 * new as i32)?, axis);
+            let (centres, whole) = self.centres(axis, new)?;
+            return self.gather(&centres.floor_divide(whole)?, axis);
         }
         // Whole repeats are a view, whose gradient is a plain sum.
         let (mut repeated, mut shape) = (Dims::from_slice(self.shape()), Dims::from_slice(self.shape()));
@@ -61,8 +69,8 @@ impl Tensor {
 
     #[track_caller]
     fn linear(&self, axis: usize, new: usize) -> Result<Self> {
-        let position = (self.centres(axis, new)? - new as i32)?.maximum(0)?;
-        let (whole, last) = (2 * new as i32, self.shape()[axis] as i32 - 1);
+        let (centres, whole) = self.centres(axis, new)?;
+        let (position, last) = ((centres - whole / 2)?.maximum(0)?, self.shape()[axis] as i32 - 1);
         let left = position.floor_divide(whole)?;
         let right = (&left + 1)?.minimum(last)?;
         let mut shape = vec![1; self.rank() - axis];
