@@ -81,7 +81,7 @@ fn a_new_learning_rate_makes_no_new_plan_and_takes_no_more_memory() -> Result<()
 #[test]
 fn a_bad_index_leaves_the_weight_the_slots_and_the_count_alone() -> Result<()> {
     let (weight, mut adam) = (Param::new(Tensor::ones([3])?)?, Adam::new(0.1));
-    let gradient = |index| Ok(one(&weight, Tensor::from_vec(vec![index], [])?.one_hot(3)?));
+    let gradient = |index| Result::<_>::Ok(one(&weight, Tensor::from_vec(vec![index], [])?.one_hot(3)?));
     let state = |adam: &Adam| -> Result<Vec<Vec<f32>>> {
         (&weight, adam).params().iter().map(|param| param.value().cast(DType::F32)?.to_vec()).collect()
     };
