@@ -38,6 +38,7 @@ struct Shared {
     pool: Arc<Pool>,
     health: Health,
     dispatches: AtomicU64,
+    submissions: Arc<AtomicU64>,
 }
 
 impl Gpu {
@@ -50,8 +51,10 @@ impl Gpu {
         let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }));
         let stream = Stream::new(&opened, &pipelines, &pool, options)?;
         opened.health.check()?;
+        let submissions = stream.submissions.clone();
         let worker = Worker::start(stream, opened.health.clone())?;
-        let shared = Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0) });
+        let shared =
+            Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0), submissions });
         let Opened { device, description, target, .. } = opened;
         Ok(Self { device, description, target: Mutex::new(target), pipelines, shared })
     }
@@ -60,6 +63,12 @@ impl Gpu {
     #[doc(hidden)]
     pub fn shaders(&self) -> Vec<(String, String)> {
         self.pipelines.sources()
+    }
+
+    /// Internal: how many submissions have gone to the device.
+    #[doc(hidden)]
+    pub fn submissions(&self) -> u64 {
+        self.shared.submissions.load(Ordering::Relaxed)
     }
 
     /// Internal: throws the next submission away, as a watchdog would. Reads fail from then on.

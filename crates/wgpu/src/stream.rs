@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tinsmith_graph::Result;
@@ -62,6 +62,8 @@ pub(crate) struct Stream {
     words: Vec<u32>,
     /// How many submissions there have been, and so what the status record should say.
     submitted: u64,
+    /// The same count, for other threads.
+    pub submissions: Arc<AtomicU64>,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
     lose_next: bool,
 }
@@ -101,6 +103,7 @@ impl Stream {
             to_free: Vec::new(),
             words: Vec::new(),
             submitted: 0,
+            submissions: Arc::default(),
             in_flight: VecDeque::new(),
             lose_next: false,
         })
@@ -200,6 +203,7 @@ impl Stream {
         let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
         self.stopwatch.iter_mut().try_for_each(|stopwatch| stopwatch.collect(&self.device, &self.queue))?;
         self.submitted += 1;
+        self.submissions.store(self.submitted, Ordering::Relaxed);
         self.uploaded = 0;
         self.to_free.drain(..).for_each(|block| block.raw.destroy());
         self.in_flight.push_back(index);

@@ -110,8 +110,13 @@ pub(crate) const APPLE: Tuning = Tuning {
 
 /// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card, but for the
 /// largest tile, which they are slow to compile.
-pub(crate) const SOFTWARE: Tuning =
-    Tuning { cores: 8, max_bindings: 28, tiles: DISCRETE.tiles.split_at(1).1, ..DISCRETE };
+pub(crate) const SOFTWARE: Tuning = Tuning {
+    cores: 8,
+    submission_work: 1_000_000_000,
+    max_bindings: 28,
+    tiles: DISCRETE.tiles.split_at(1).1,
+    ..DISCRETE
+};
 
 impl Tuning {
     /// Enough threads to hide the latency of memory.
