@@ -143,8 +143,10 @@ fn elementwise(func: Func, inputs: &[&Tensor], y: &Tensor) -> Option<Rule> {
         Func::Rem => {
             rule!(a = x, b = inputs[1] => |g, i| if i == 0 { Ok(g.clone()) } else { (-g)? * a.floor_divide(&b) })
         }
-        Func::Min | Func::Max => rule!(a = x, b = inputs[1], y = y => |g, i| {
-            a.equal(&b)?.select(g * 0.5, [&a, &b][i].equal(&y)?.select(g, 0.0))
+        Func::Min | Func::Max => rule!(a = x, b = inputs[1] => |g, i| {
+            // Not by comparing with the result, which is rounded to a half where a constant operand is not.
+            let wins = if (func == Func::Max) == (i == 0) { a.greater(&b) } else { a.less(&b) };
+            a.equal(&b)?.select(g * 0.5, wins?.select(g, 0.0))
         }),
         Func::Abs => rule!(x = x => |g, _| g * x.sign()),
         Func::Sign | Func::Floor | Func::Ceil | Func::Round => rule!(=> |g, _| Ok(g.zeros_like())),
