@@ -68,6 +68,8 @@ impl Param {
         old.same_device("assign", new)?;
         *old = match &new.data {
             Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
+            // There is no old value to fall back on.
+            _ if matches!(&old.data, Data::Stored(value) if value.is_spoiled()) => own(new)?,
             _ => Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?,
         };
         Ok(())

@@ -67,6 +67,10 @@ impl Value {
         }
     }
 
+    pub fn is_spoiled(&self) -> bool {
+        matches!(*self.state.lock(), State::Failed(_))
+    }
+
     pub(super) fn is_certain(&self) -> bool {
         matches!(*self.state.lock(), State::Ready { watch: None, .. })
     }
