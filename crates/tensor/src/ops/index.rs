@@ -31,6 +31,7 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, indices: &Self, axis: impl Index) -> Result<Self> {
         let axis = self.axis("gather", axis)?;
+        indices.usable_as_indices("gather", self.shape()[axis])?;
         let table = self.reshape(cube(self.shape(), axis, self.shape()[axis]))?;
         let taken = table.take_rows("gather", &indices.reshape([1, indices.size(), 1])?)?;
         taken.reshape(spliced(self.shape(), axis, indices.shape()))
@@ -41,6 +42,7 @@ impl Tensor {
     pub fn take_along_axis(&self, indices: &Self, axis: impl Index) -> Result<Self> {
         let name = "take_along_axis";
         let axis = self.axis(name, axis)?;
+        indices.usable_as_indices(name, self.shape()[axis])?;
         let Some(&taken) =
             indices.shape().get(axis).filter(|&&size| spliced(self.shape(), axis, &[size])[..] == *indices.shape())
         else {
@@ -59,6 +61,7 @@ impl Tensor {
         let name = "scatter_add";
         let axis = self.axis(name, axis)?;
         self.same_device(name, updates)?;
+        indices.usable_as_indices(name, self.shape()[axis])?;
         let wanted = spliced(self.shape(), axis, indices.shape());
         if updates.shape() != &wanted[..] {
             let (indices, updates) = (indices.shape(), updates.shape());

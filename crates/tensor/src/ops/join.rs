@@ -21,9 +21,14 @@ impl Tensor {
     /// Joins tensors of one shape along a new axis.
     #[track_caller]
     pub fn stack(parts: impl IntoIterator<Item = impl Borrow<Self>>, axis: impl Index) -> Result<Self> {
+        let parts: Vec<_> = parts.into_iter().collect();
         let mut expanded = Vec::new();
-        for part in parts {
-            expanded.push(part.borrow().expand_dims(axis)?);
+        for part in &parts {
+            let (first, part): (&Self, &Self) = (parts[0].borrow(), part.borrow());
+            if part.shape() != first.shape() {
+                return Err(first.misfit("stack", format!("{:?} differs from it", part.shape())));
+            }
+            expanded.push(part.expand_dims(axis)?);
         }
         Self::join("stack", expanded, axis)
     }

@@ -154,7 +154,11 @@ impl Tensor {
     #[track_caller]
     pub fn index(&self, axis: impl Index, position: impl Index) -> Result<Self> {
         let axis = self.axis("index", axis)?;
-        self.slice(axis, position..=position)?.squeeze(axis)
+        let (position, size) = (signed(position), self.shape()[axis]);
+        match from_start(position, size) {
+            Some(start) if start < size => self.slice(axis, start..=start)?.squeeze(axis),
+            _ => Err(self.misfit("index", format!("{position} is not within axis {axis}, of size {size}"))),
+        }
     }
 
     /// Reverses the elements along an axis.
