@@ -1,0 +1,13 @@
+//! Tensors as a user meets them.
+
+mod errors;
+mod host;
+mod numpy;
+mod params;
+mod runtime;
+
+use tinsmith_tensor::{Result, Tensor};
+
+fn vector<T: tinsmith_tensor::Element>(values: &[T]) -> Result<Tensor> {
+    Tensor::from_vec(values.to_vec(), [values.len()])
+}
