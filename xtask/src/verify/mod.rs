@@ -6,6 +6,7 @@ mod case;
 mod cases;
 mod check;
 mod compare;
+mod faults;
 mod input;
 mod memory;
 mod report;
@@ -20,6 +21,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
 use report::{Finding, Report};
+use tinsmith_tests::Processor;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,19 +37,31 @@ pub struct Arguments {
     /// Makes one kernel of each back end slightly wrong, to show that the checks can fail.
     #[arg(long, hide = true)]
     plant_fault: bool,
+    /// Runs one known fault in this process.
+    #[arg(long, hide = true)]
+    fault: Option<String>,
     /// Runs only the cases whose names contain this.
     filter: Option<String>,
 }
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
+    if let Some(name) = &arguments.fault {
+        return faults::run_here(name).map(|()| ExitCode::SUCCESS);
+    }
+    let targets = targets::open(arguments)?;
+    let mut processors: Vec<_> =
+        targets.iter().map(|target| if target.gpu.is_some() { Processor::Gpu } else { Processor::Cpu }).collect();
+    processors.dedup();
+
     let filter = arguments.filter.as_deref().unwrap_or("");
     let mut cases = cases::all();
     cases.retain(|case| (arguments.long || !case.long) && case.name().contains(filter));
     let measures_memory = arguments.long && memory::NAME.contains(filter);
-    if cases.is_empty() && !measures_memory {
+    let mut trials = faults::trials(&processors);
+    trials.retain(|trial| arguments.long && trial.name().contains(filter));
+    if cases.is_empty() && trials.is_empty() && !measures_memory {
         return Err(format!("no case has `{filter}` in its name; some exist only with --long").into());
     }
-    let targets = targets::open(arguments)?;
     targets.iter().for_each(|target| println!("{:<14}{}", target.name, target.device));
 
     // The largest first, so that none is left to run alone at the end.
@@ -71,6 +85,8 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
     shaders.sort();
     shaders.dedup();
     report.extend(in_parallel(&shaders, |(name, wgsl)| translate::shader(name, wgsl)));
+
+    report.extend(in_parallel(&trials, |trial| vec![trial.run()]));
 
     let columns = ["reference"].into_iter().chain(targets.iter().map(|target| target.name));
     report.print(&columns.collect::<Vec<_>>());

@@ -75,14 +75,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_metal_lacks_is_refused() {
-        let passes = |ty: &str| -> Vec<bool> {
-            let body = "@compute @workgroup_size(1) fn main() { x[0] += x[1]; }";
-            let wgsl = format!("@group(0) @binding(0) var<storage, read_write> x: array<{ty}>; {body}");
+    fn a_shader_that_is_not_valid_is_refused() {
+        let passes = |threads: u32, body: &str| -> Vec<bool> {
+            let buffer = "@group(0) @binding(0) var<storage, read_write> x: array<f32>;";
+            let wgsl = format!("{buffer} @compute @workgroup_size({threads}) fn main() {{ {body} }}");
             shader("test", &wgsl).iter().map(|finding| finding.outcome.is_ok()).collect()
         };
-        assert_eq!(passes("f32"), [true, true]);
-        assert_eq!(passes("f64"), [false, true]);
-        assert_eq!(passes("nothing"), [false]);
+        assert_eq!(passes(1, "x[0] = x[1];"), [true, true]);
+        assert_eq!(passes(1 << 20, "x[0] = x[1];"), [false, false]);
+        assert_eq!(passes(1, "x[0] = y;"), [false]);
     }
 }

@@ -67,6 +67,11 @@ fn plain(cases: &mut Cases) {
     for input in [normal([33, 10]), normal([3, 40_000]), integers([67, 131], 0..9), coarse([9, 12]).of(F16)] {
         cases.add("argmax and argmin", [input], |[x]| Ok([x.argmax(1)?, x.argmin(0)?]));
     }
+    // Each pass works the values out again, and must get the same bits for the greatest to be found.
+    for shape in [[67, 10], [9, 1024]] {
+        let inputs = [normal(shape), normal(shape), normal([shape[1]])];
+        cases.add("argmax and argmin: computed", inputs, |[a, b, c]| (a * b + c)?.argmax(1));
+    }
     cases.add("any and all", [bools([67, 3])], |[x]| Ok([x.any(1)?, x.all(1)?, x.sum(0)?, x.max(..)?]));
 }
 

@@ -45,6 +45,9 @@ pub fn cases(cases: &mut Cases) {
     }
     cases.add("softmax: relatives", [normal([5, 7]).of(F16)], relatives).measured(Measure::Typical(1.0));
     cases.add("softmax: huge logits", [uniform([9, 33], -1e4, 1e4)], relatives).values_only();
+    // Contracted with the subtraction of the maximum, the product would leave a huge remainder in the exponent.
+    let scaled = |[x]: [&Tensor; 1]| (x * 0.3)?.softmax(-1);
+    cases.add("softmax: huge scaled logits", [uniform([9, 33], -1e12, 1e12)], scaled).values_only();
     let masked = [0.5, -INF, 1.0, -INF, -INF, -INF, 2.0, NAN, 1.0, INF, 0.0, 1.0, -1e30, -1e30, -1e30];
     cases.add("softmax: special values", [listed([5, 3], &masked)], relatives).values_only();
     cases.add("softmax: masked", [normal([2, 9, 9])], |[x]| {

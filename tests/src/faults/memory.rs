@@ -1,0 +1,110 @@
+//! Memory, plans and shaders that grow without bound.
+
+use tinsmith_autograd::value_and_grad;
+use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, Sequential, cross_entropy, set_seed};
+use tinsmith_optim::Adam;
+use tinsmith_tensor::{Device, Param, Random, Result, Tensor};
+
+use crate::assert_close;
+
+/// Less than the smallest allocation, 32 bytes, lost at each of 200,000 steps.
+const MOST_GROWTH: usize = 4 << 20;
+
+/// Runs the steps, and asserts that resident memory never passes what it reached in the first fifth of them.
+fn assert_flat(steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    let mut resident = Vec::new();
+    for index in 0..steps {
+        step(index)?;
+        if (index + 1) % (steps / 100) == 0 {
+            resident.push(memory_stats::memory_stats().expect("the system reports memory").physical_mem);
+        }
+    }
+    let [early, peak] = [&resident[..20], &resident].map(|part| part.iter().copied().fold(0, usize::max));
+    println!("resident memory went from {:.1} to {:.1} MB", early as f64 / 1e6, peak as f64 / 1e6);
+    assert!(peak <= early + MOST_GROWTH, "it grew: {resident:?}");
+    Ok(())
+}
+
+pub fn memory_is_flat_over_200000_training_steps(device: &Device) -> Result<()> {
+    // A software adapter would take an hour at MNIST's sizes. The steps and their kernels are the same.
+    let [pixels, hidden] = if device.is_software() { [16, 8] } else { [784, 128] };
+    set_seed(0);
+    let model = Sequential::new([pixels])
+        .add(Dense::new(hidden).activation(Activation::Relu))
+        .add(Dropout::new(0.2))
+        .add(Dense::new(10))
+        .build()?;
+    let images = Random::new(0).normal([3200, pixels], 0.0, 1.0)?;
+    let labels = images.slice(1, ..10)?.argmax(1)?;
+    let (mut adam, mut context, mut losses) = (Adam::default(), Context::training(0), Vec::new());
+    assert_flat(200_000, |step| {
+        let batch = step % 100 * 32..step % 100 * 32 + 32;
+        let (x, y) = (images.slice(0, batch.clone())?, labels.slice(0, batch)?);
+        let (loss, gradients) = value_and_grad(&model, || cross_entropy(&model.forward(&x, &mut context)?, &y))?;
+        adam.step(gradients)?;
+        if step % 10_000 == 0 {
+            losses.push(loss.item::<f32>()?);
+        }
+        Ok(())
+    })?;
+    assert_eq!(adam.iterations()?, 200_000);
+    assert!(losses[19] < losses[0] * 0.6, "the losses were {losses:?}");
+    Ok(())
+}
+
+pub fn memory_is_flat_over_200000_unread_steps(_: &Device) -> Result<()> {
+    // Nothing here flushes, so the queue must run by itself.
+    let counter = Param::new(Tensor::zeros([16])?)?;
+    assert_flat(200_000, |_| counter.assign(&(counter.value() + Tensor::from_vec(vec![1.0; 16], [16]))?))?;
+    assert_close(&counter.value(), &[200_000.0; 16], 0.0)
+}
+
+pub fn memory_is_flat_over_100000_matmuls(device: &Device) -> Result<()> {
+    let x = Tensor::from_vec(vec![0.5; 16 * 16], [16, 16])?;
+    assert_flat(100_000, |_| {
+        let _product = x.matmul(&x)?;
+        device.flush()
+    })?;
+    device.wait()?;
+    assert!(device.usage().dispatches >= 100_000);
+    Ok(())
+}
+
+fn clip_and_step(weight: &Param, adam: &mut Adam, step: usize) -> Result<()> {
+    let bound = 1.0 + step as f32 * 1e-4;
+    adam.set_learning_rate(1e-3 / f64::from(bound));
+    adam.step(value_and_grad(weight, || weight.value().clip(-bound, bound)?.square()?.sum(..))?.1)
+}
+
+pub fn new_bounds_and_rates_need_no_new_plan(device: &Device) -> Result<()> {
+    let (weight, mut adam) = (Param::new(Tensor::from_vec(vec![0.5, 9.0], [2])?)?, Adam::default());
+    let mut usage_after = |steps: std::ops::Range<usize>| -> Result<_> {
+        steps.into_iter().try_for_each(|step| clip_and_step(&weight, &mut adam, step))?;
+        device.wait()?;
+        let usage = device.usage();
+        Ok((usage.plans, usage.shaders, usage.active_bytes, usage.cached_bytes))
+    };
+    assert_eq!(usage_after(0..5)?, usage_after(5..10_000)?);
+    assert_close(&weight.value(), &[0.0, 9.0], 1e-2)
+}
+
+pub fn memory_is_flat_over_10000_bounds(device: &Device) -> Result<()> {
+    let (weight, mut adam) = (Param::new(Tensor::ones([1000])?)?, Adam::default());
+    assert_flat(10_000, |step| clip_and_step(&weight, &mut adam, step))?;
+    device.wait()
+}
+
+pub fn new_batch_sizes_need_no_more_memory_or_shaders(device: &Device) -> Result<()> {
+    const LARGEST_BYTES: usize = 2000 * 32 * 4;
+    let (weight, bias) = (Tensor::from_vec(vec![0.5; 32 * 32], [32, 32])?, Tensor::from_vec(vec![1.0; 32], [32])?);
+    let mut most_held = 0;
+    for rows in 1..=2000 {
+        let y = (Tensor::from_vec(vec![1.0; rows * 32], [rows, 32])?.matmul(&weight)? + &bias)?;
+        assert_close(&y, &vec![17.0; rows * 32], 0.0)?;
+        most_held = most_held.max(device.usage().active_bytes + device.usage().cached_bytes);
+    }
+    // Keeping a buffer of each size would take 2,000 times the largest.
+    assert!(most_held <= 64 * LARGEST_BYTES, "{most_held} bytes were held");
+    assert!(device.usage().shaders <= 16, "{:?}", device.usage());
+    Ok(())
+}
