@@ -22,7 +22,7 @@ pub struct Figures {
 
 /// `prepare` gives a function that runs a block of so many steps and waits for them.
 pub fn milliseconds_a_step<B: FnMut() -> Result<()>>(mut prepare: impl FnMut(usize) -> Result<B>) -> Result<f64> {
-    let mut median = |steps: usize, blocks: usize| {
+    let mut median = |steps: usize, blocks: usize| -> Result<f64> {
         let mut block = prepare(steps)?;
         block()?;
         let mut seconds = Vec::new();
@@ -32,7 +32,7 @@ pub fn milliseconds_a_step<B: FnMut() -> Result<()>>(mut prepare: impl FnMut(usi
             seconds.push(start.elapsed().as_secs_f64() / steps as f64);
         }
         seconds.sort_by(f64::total_cmp);
-        Result::Ok(seconds[blocks / 2])
+        Ok(seconds[blocks / 2])
     };
     let steps = (BLOCK_SECONDS / median(FEW_STEPS, 1)?).ceil() as usize;
     Ok(1000.0 * median(steps.clamp(FEW_STEPS, MOST_STEPS), BLOCKS)?)
