@@ -1,4 +1,4 @@
-//! Samples on the host, and their copy on a device.
+//! Samples on the host or in a file, and their copy on a device.
 
 use std::fmt;
 use std::ops::Range;
@@ -8,29 +8,56 @@ use parking_lot::Mutex;
 use tinsmith_tensor::{Device, Error, ErrorKind, Result, Tensor};
 
 use crate::Number;
+use crate::values::{Stream, Values};
 
 /// The most bytes of one array to keep on a device, which must also have room for the model.
 const MAX_RESIDENT_BYTES: usize = 1 << 30;
 
-/// Samples along a first axis, kept on the host as compactly as they came. Clones share them.
+/// About how many elements a scan holds at a time.
+const SCAN_ELEMENTS: usize = 1 << 16;
+
+/// Samples along a first axis, kept on the host as compactly as they came, or left in their files if they are many.
+/// Clones share them.
 #[derive(Clone)]
 pub struct Array(Arc<Shared>);
 
 struct Shared {
-    values: Arc<Values>,
+    view: View,
     shape: Vec<usize>,
-    /// If set, the elements are floats: the values divided by this.
-    divisor: Option<f32>,
     /// The last device that wanted it, with its copy there if it fitted.
     resident: Mutex<Option<(Device, Option<Tensor>)>>,
-    /// The greatest element, if all are class numbers.
-    greatest_label: OnceLock<Option<f64>>,
+    /// The greatest element, once all are known to be class numbers.
+    greatest_label: OnceLock<f64>,
 }
 
-pub enum Values {
-    U8(Vec<u8>),
-    I32(Vec<i32>),
-    F32(Vec<f32>),
+#[derive(Clone)]
+struct View {
+    store: Store,
+    rows: Rows,
+    /// If set, the elements are floats: the stored values divided by this.
+    divisor: Option<f32>,
+}
+
+#[derive(Clone)]
+enum Store {
+    Memory(Arc<Values>),
+    Stream(Arc<dyn Stream>),
+}
+
+/// Where each sample is in the store.
+#[derive(Clone)]
+enum Rows {
+    From(usize),
+    Listed(Arc<[usize]>),
+}
+
+impl Rows {
+    fn of(&self, sample: usize) -> usize {
+        match self {
+            Self::From(first) => first + sample,
+            Self::Listed(rows) => rows[sample],
+        }
+    }
 }
 
 impl Array {
@@ -46,14 +73,22 @@ impl Array {
             return Err(Error::new(ErrorKind::Shape, "array", reason));
         }
         match T::pack(values) {
-            Ok(values) => Ok(Self::holding(Arc::new(values), shape, None)),
+            Ok(values) => Ok(Self::from_values(values, shape)),
             Err(value) => Err(Error::new(ErrorKind::DType, "array", format!("{value} does not fit in an i32"))),
         }
     }
 
-    fn holding(values: Arc<Values>, shape: &[usize], divisor: Option<f32>) -> Self {
+    pub(crate) fn from_values(values: Values, shape: &[usize]) -> Self {
+        Self::viewing(View { store: Store::Memory(Arc::new(values)), rows: Rows::From(0), divisor: None }, shape)
+    }
+
+    pub(crate) fn from_stream(stream: impl Stream + 'static, shape: &[usize]) -> Self {
+        Self::viewing(View { store: Store::Stream(Arc::new(stream)), rows: Rows::From(0), divisor: None }, shape)
+    }
+
+    fn viewing(view: View, shape: &[usize]) -> Self {
         let (resident, greatest_label) = Default::default();
-        Self(Arc::new(Shared { values, shape: shape.to_vec(), divisor, resident, greatest_label }))
+        Self(Arc::new(Shared { view, shape: shape.to_vec(), resident, greatest_label }))
     }
 
     /// The number of samples, and then the shape of one.
@@ -71,10 +106,16 @@ impl Array {
         self.len() == 0
     }
 
+    /// Whether the samples stay in their files, and are read again for each batch.
+    pub fn is_streamed(&self) -> bool {
+        matches!(self.0.view.store, Store::Stream(_))
+    }
+
     /// The elements as floats, divided by a number such as 255. Nothing is copied.
     #[must_use]
     pub fn divided_by(&self, divisor: f32) -> Self {
-        Self::holding(self.0.values.clone(), self.shape(), Some(self.0.divisor.unwrap_or(1.0) * divisor))
+        let divisor = Some(self.0.view.divisor.unwrap_or(1.0) * divisor);
+        Self::viewing(View { divisor, ..self.0.view.clone() }, self.shape())
     }
 
     /// The same samples, each under another shape, such as `[28, 28, 1]`. Nothing is copied.
@@ -85,7 +126,27 @@ impl Array {
             let reason = format!("samples {:?} cannot become {shape:?}", &self.shape()[1..]);
             return Err(Error::new(ErrorKind::Shape, "reshape_samples", reason));
         }
-        Ok(Self::holding(self.0.values.clone(), &[&[self.len()], shape].concat(), self.0.divisor))
+        Ok(Self::viewing(self.0.view.clone(), &[&[self.len()], shape].concat()))
+    }
+
+    /// Class numbers as one-hot floats along a new last axis, which replaces a last axis of size 1.
+    #[track_caller]
+    pub fn one_hot(&self, classes: usize) -> Result<Self> {
+        self.check_labels(classes)?;
+        let labels = self.len() * self.width();
+        let mut hot = Vec::new();
+        if labels.checked_mul(classes).is_none_or(|size| hot.try_reserve_exact(size).is_err()) {
+            let reason = format!("{labels} labels of {classes} classes do not fit in memory");
+            return Err(Error::new(ErrorKind::Memory, "one_hot", reason));
+        }
+        hot.resize(labels * classes, 0u8);
+        self.find(|at, label| {
+            hot[at * classes + label as usize] = 1;
+            false
+        })?;
+        let sample = &self.shape()[1..];
+        let shape = [&[self.len()], sample.strip_suffix(&[1]).unwrap_or(sample), &[classes]].concat();
+        Ok(Self::from_values(Values::U8(hot), &shape).divided_by(1.0))
     }
 
     /// A range of the samples, on the current device. Floats are `f32`s, and everything else `i32`s.
@@ -97,8 +158,23 @@ impl Array {
         }
         match self.resident()? {
             Some(all) => all.slice(0, rows),
-            None => self.upload(rows),
+            None => self.read(rows.clone())?.upload(&self.shape_of(rows.len())),
         }
+    }
+
+    /// A range of the samples, which are not copied.
+    pub(crate) fn slice(&self, samples: Range<usize>) -> Self {
+        let rows = match &self.0.view.rows {
+            Rows::From(first) => Rows::From(first + samples.start),
+            Rows::Listed(rows) => Rows::Listed(rows[samples.clone()].into()),
+        };
+        Self::viewing(View { rows, ..self.0.view.clone() }, &self.shape_of(samples.len()))
+    }
+
+    /// These samples in this order, which are not copied.
+    pub(crate) fn select(&self, samples: &[usize]) -> Self {
+        let rows = Rows::Listed(samples.iter().map(|&sample| self.0.view.rows.of(sample)).collect());
+        Self::viewing(View { rows, ..self.0.view.clone() }, &self.shape_of(samples.len()))
     }
 
     /// The whole array on the current device, if it fits there.
@@ -110,8 +186,8 @@ impl Array {
         {
             return Ok(copy.clone());
         }
-        let is_small = self.len() * self.width() <= MAX_RESIDENT_BYTES / size_of::<f32>();
-        let copy = match is_small.then(|| self.upload(0..self.len())).transpose() {
+        let is_small = !self.is_streamed() && self.len() * self.width() <= MAX_RESIDENT_BYTES / size_of::<f32>();
+        let copy = match is_small.then(|| self.read(0..self.len())?.upload(self.shape())).transpose() {
             Err(error) if error.kind() == ErrorKind::Memory => None,
             copy => copy?,
         };
@@ -119,28 +195,20 @@ impl Array {
         Ok(copy)
     }
 
-    /// Picks samples on the host, and copies them to the current device.
-    #[track_caller]
-    pub(crate) fn upload(&self, rows: impl ExactSizeIterator<Item = usize>) -> Result<Tensor> {
-        fn pick<A: Copy, B>(
-            values: &[A],
-            width: usize,
-            rows: impl ExactSizeIterator<Item = usize>,
-            convert: impl Fn(A) -> B,
-        ) -> Vec<B> {
-            let mut picked = Vec::with_capacity(rows.len() * width);
-            rows.for_each(|row| picked.extend(values[row * width..][..width].iter().map(|&value| convert(value))));
-            picked
-        }
-        let (shape, width) = ([&[rows.len()], &self.shape()[1..]].concat(), self.width());
-        match (&*self.0.values, self.0.divisor) {
-            (Values::U8(values), None) => Tensor::from_vec(pick(values, width, rows, i32::from), shape),
-            (Values::I32(values), None) => Tensor::from_vec(pick(values, width, rows, |x| x), shape),
-            (Values::F32(values), None) => Tensor::from_vec(pick(values, width, rows, |x| x), shape),
-            (Values::U8(values), Some(by)) => Tensor::from_vec(pick(values, width, rows, |x| f32::from(x) / by), shape),
-            (Values::I32(values), Some(by)) => Tensor::from_vec(pick(values, width, rows, |x| x as f32 / by), shape),
-            (Values::F32(values), Some(by)) => Tensor::from_vec(pick(values, width, rows, |x| x / by), shape),
-        }
+    /// Picks samples on the host.
+    pub(crate) fn read(&self, samples: impl Iterator<Item = usize>) -> Result<Values> {
+        let View { store, rows, divisor } = &self.0.view;
+        let rows: Vec<_> = samples.map(|sample| rows.of(sample)).collect();
+        let values = match store {
+            Store::Memory(values) => values.pick(&rows, self.width()),
+            Store::Stream(stream) => stream.read(&rows)?,
+        };
+        Ok(values.widen(*divisor))
+    }
+
+    /// The shape of this many of the samples.
+    pub(crate) fn shape_of(&self, samples: usize) -> Vec<usize> {
+        [&[samples], &self.shape()[1..]].concat()
     }
 
     /// The number of elements in one sample.
@@ -148,28 +216,32 @@ impl Array {
         self.0.shape[1..].iter().rev().product()
     }
 
-    /// Every element, in row-major order.
-    pub(crate) fn elements(&self) -> impl Iterator<Item = f64> {
-        (0..self.len() * self.width()).map(|at| {
-            let value = match &*self.0.values {
-                Values::U8(values) => f64::from(values[at]),
-                Values::I32(values) => f64::from(values[at]),
-                Values::F32(values) => f64::from(values[at]),
-            };
-            self.0.divisor.map_or(value, |divisor| f64::from(value as f32 / divisor))
-        })
+    /// Goes through the elements in row-major order, as far as the first that is wanted, and gives it with its place.
+    pub(crate) fn find(&self, mut wanted: impl FnMut(usize, f64) -> bool) -> Result<Option<(usize, f64)>> {
+        let Some(step) = SCAN_ELEMENTS.checked_div(self.width()).map(|step| step.max(1)) else { return Ok(None) };
+        for start in (0..self.len()).step_by(step) {
+            let values = self.read(start..self.len().min(start + step))?.into_f64();
+            if let Some(found) = (start * self.width()..).zip(values).find(|&(at, value)| wanted(at, value)) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 
     /// Internal: checks that every element is a whole number in `0..classes`. Only the first call reads them.
     #[doc(hidden)]
     #[track_caller]
     pub fn check_labels(&self, classes: usize) -> Result<()> {
-        let is_label = |value: f64| value >= 0.0 && value.fract() == 0.0;
-        let greatest = || self.elements().try_fold(0f64, |most, value| is_label(value).then(|| most.max(value)));
-        if self.0.greatest_label.get_or_init(greatest).is_some_and(|greatest| greatest < classes as f64) {
+        if self.0.greatest_label.get().is_some_and(|&greatest| greatest < classes as f64) {
             return Ok(());
         }
-        let Some((at, label)) = self.elements().enumerate().find(|&(_, x)| !is_label(x) || x >= classes as f64) else {
+        let mut greatest = 0f64;
+        let bad = self.find(|_, label| {
+            greatest = greatest.max(label);
+            !(label >= 0.0 && label.fract() == 0.0 && label < classes as f64)
+        })?;
+        let Some((at, label)) = bad else {
+            self.0.greatest_label.get_or_init(|| greatest);
             return Ok(());
         };
         let (subject, reason) = (

@@ -2,19 +2,26 @@
 
 use std::ops::Range;
 use std::panic::Location;
+use std::sync::Arc;
 
 use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
 
+use crate::prefetch::Prefetch;
+use crate::values::Values;
 use crate::{Array, Dataset};
 
 /// Some samples, on a device.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// The inputs.
+    /// The input, or the first of several.
     pub x: Tensor,
-    /// The targets.
+    /// The target, or the first of several.
     pub y: Tensor,
+    /// Every input, in the order of [`Dataset::inputs`].
+    pub inputs: Vec<Tensor>,
+    /// Every target, in the order of [`Dataset::targets`].
+    pub targets: Vec<Tensor>,
     /// The weight of each sample's loss, if the data set has weights.
     pub sample_weight: Option<Tensor>,
 }
@@ -23,52 +30,33 @@ pub struct Batch {
 #[derive(Debug)]
 #[must_use]
 pub struct Batches {
-    data: Dataset,
-    batch_size: usize,
-    device: Device,
-    /// The places in the order that are still to come.
-    left: Range<usize>,
-    /// `None` for the data's own order.
-    order: Option<Vec<usize>>,
-    /// The order on the device. Batches differ only in the offset of their slice of it, and so share a plan.
-    uploaded_order: Option<Tensor>,
-    made_at: &'static Location<'static>,
+    /// It picks from the inputs, then the targets, then any weights.
+    picker: Picker,
+    inputs: usize,
+    has_weights: bool,
 }
 
 impl Batches {
     #[track_caller]
-    pub(crate) fn new(data: Dataset, batch_size: usize) -> Self {
-        let (left, device, made_at) = (0..data.len(), Device::current(), Location::caller());
-        Self { data, batch_size, device, left, order: None, uploaded_order: None, made_at }
+    pub(crate) fn new(data: &Dataset, batch_size: usize) -> Self {
+        let (inputs, weights) = (data.inputs().as_slice(), data.sample_weight());
+        let arrays = inputs.iter().chain(data.targets().as_slice()).chain(weights).cloned().collect();
+        Self { picker: Picker::new(arrays, batch_size), inputs: inputs.len(), has_weights: weights.is_some() }
     }
 
     /// Takes the samples in the random order that this seed always gives. Use a new seed for each epoch.
     pub fn shuffle(mut self, seed: u64) -> Self {
-        let mut random = Random::new(seed);
-        let order = self.order.get_or_insert_with(|| (0..self.data.len()).collect());
-        let order = &mut order[self.left.clone()];
-        // Written out because `rand` does not promise the same shuffle from one version to the next.
-        for last in (1..order.len()).rev() {
-            order.swap(last, (random.next_u64() % (last as u64 + 1)) as usize);
-        }
-        Self { uploaded_order: None, ..self }
+        self.picker.order = Some(permutation(self.picker.left.end, seed).into());
+        self.picker.feed = None;
+        self
     }
 
-    fn batch(&mut self, places: Range<usize>) -> Result<Batch> {
-        if self.batch_size == 0 {
-            return Err(Error::new(ErrorKind::Argument, "batch_size", "must be at least 1"));
-        }
-        let mut pick = |array: &Array| {
-            let Some(order) = &self.order else { return array.rows(places.clone()) };
-            let Some(all) = array.resident()? else { return array.upload(order[places.clone()].iter().copied()) };
-            let uploaded = match &self.uploaded_order {
-                Some(uploaded) => uploaded,
-                None => self.uploaded_order.insert(Tensor::from_vec(order.clone(), [order.len()])?),
-            };
-            all.gather(&uploaded.slice(0, places.clone())?, 0)
-        };
-        let (x, y) = (pick(self.data.x())?, pick(self.data.y())?);
-        Ok(Batch { x, y, sample_weight: self.data.sample_weight.as_ref().map(pick).transpose()? })
+    /// Goes on from this batch of the pass, counted from 0, without reading those before it. With the same seed and
+    /// batch size, the batches are those that an unbroken pass would have given.
+    pub fn start_at(mut self, batch: usize) -> Self {
+        self.picker.left.start = batch.saturating_mul(self.picker.batch_size).min(self.picker.left.end);
+        self.picker.feed = None;
+        self
     }
 }
 
@@ -76,6 +64,102 @@ impl Iterator for Batches {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
+        Some(self.picker.next()?.map(|mut inputs| {
+            let sample_weight = inputs.pop_if(|_| self.has_weights);
+            let targets = inputs.split_off(self.inputs);
+            Batch { x: inputs[0].clone(), y: targets[0].clone(), inputs, targets, sample_weight }
+        }))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.picker.size_hint()
+    }
+}
+
+impl ExactSizeIterator for Batches {}
+
+/// The numbers below `count`, in the order that this seed always gives.
+pub(crate) fn permutation(count: usize, seed: u64) -> Vec<usize> {
+    let (mut random, mut order) = (Random::new(seed), Vec::from_iter(0..count));
+    // Written out because `rand` does not promise the same shuffle from one version to the next.
+    for last in (1..count).rev() {
+        order.swap(last, (random.next_u64() % (last as u64 + 1)) as usize);
+    }
+    order
+}
+
+/// Takes the same samples from each of some arrays, a batch at a time.
+#[derive(Debug)]
+pub(crate) struct Picker {
+    arrays: Vec<Array>,
+    batch_size: usize,
+    device: Device,
+    /// The places in the order that are still to come.
+    left: Range<usize>,
+    /// `None` for the data's own order.
+    order: Option<Arc<[usize]>>,
+    /// Set up by the first batch.
+    feed: Option<Feed>,
+    made_at: &'static Location<'static>,
+}
+
+/// Where the batches come from.
+#[derive(Debug)]
+struct Feed {
+    /// Each array's copy on the device, if it has one.
+    resident: Vec<Option<Tensor>>,
+    /// The order on the device. Batches differ only in the offset of their slice of it, and so share a plan.
+    order: Option<Tensor>,
+    /// The batches of each other array.
+    prefetched: Option<Prefetch<Vec<Values>>>,
+}
+
+impl Picker {
+    #[track_caller]
+    pub fn new(arrays: Vec<Array>, batch_size: usize) -> Self {
+        let (left, device, made_at) = (0..arrays.first().map_or(0, Array::len), Device::current(), Location::caller());
+        Self { arrays, batch_size, device, left, order: None, feed: None, made_at }
+    }
+
+    fn start(&self) -> Result<Feed> {
+        if self.batch_size == 0 {
+            return Err(Error::new(ErrorKind::Argument, "batch_size", "must be at least 1"));
+        }
+        let resident = self.arrays.iter().map(Array::resident).collect::<Result<Vec<_>>>()?;
+        let hosted = self.arrays.iter().zip(&resident).filter(|(_, copy)| copy.is_none());
+        let hosted: Vec<_> = hosted.map(|(array, _)| array.clone()).collect();
+        let order = self.order.as_ref().filter(|_| hosted.len() < resident.len());
+        let order = order.map(|order| Tensor::from_vec(order.to_vec(), [order.len()])).transpose()?;
+        let prefetched = (!hosted.is_empty()).then(|| {
+            let (order, batch_size, end) = (self.order.clone(), self.batch_size, self.left.end);
+            Prefetch::start(self.left.clone().step_by(batch_size).map(move |start| {
+                let places = start..start + batch_size.min(end - start);
+                let samples = places.map(|place| order.as_ref().map_or(place, |order| order[place]));
+                hosted.iter().map(|array| array.read(samples.clone())).collect()
+            }))
+        });
+        Ok(Feed { resident, order, prefetched: prefetched.transpose()? })
+    }
+
+    fn batch(&mut self, places: Range<usize>) -> Result<Vec<Tensor>> {
+        let feed = match &mut self.feed {
+            Some(feed) => feed,
+            None => self.feed.insert(self.start()?),
+        };
+        let mut hosted = feed.prefetched.as_mut().map(Prefetch::next).transpose()?.unwrap_or_default();
+        let pick = |(array, copy): (&Array, &Option<Tensor>)| match (copy, &feed.order) {
+            (Some(all), Some(order)) => all.gather(&order.slice(0, places.clone())?, 0),
+            (Some(all), None) => all.slice(0, places.clone()),
+            (None, _) => hosted.remove(0).upload(&array.shape_of(places.len())),
+        };
+        self.arrays.iter().zip(&feed.resident).map(pick).collect()
+    }
+}
+
+impl Iterator for Picker {
+    type Item = Result<Vec<Tensor>>;
+
+    fn next(&mut self) -> Option<Self::Item> {
         if self.left.is_empty() {
             return None;
         }
@@ -92,4 +176,4 @@ impl Iterator for Batches {
     }
 }
 
-impl ExactSizeIterator for Batches {}
+impl ExactSizeIterator for Picker {}

@@ -4,7 +4,7 @@ use tinsmith_tensor::ndarray::{ArrayBase, Data, Dimension};
 use tinsmith_tensor::{DType, Result, Tensor};
 
 use crate::Array;
-use crate::array::Values;
+use crate::values::Values;
 
 /// A type that an [`Array`] can be made of: `f32`, `f64`, `bool`, or an integer whose values fit in an `i32`.
 pub trait Number: Sealed {}

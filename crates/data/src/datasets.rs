@@ -30,7 +30,7 @@ fn mnist_part(folder: &Path, part: &str) -> Result<Dataset> {
 
 /// Some archivers unpack `train-images-idx3-ubyte.gz` as `train-images.idx3-ubyte`.
 #[track_caller]
-fn find(folder: &Path, stem: &str, rank: usize) -> Result<PathBuf> {
+pub(crate) fn find(folder: &Path, stem: &str, rank: usize) -> Result<PathBuf> {
     let names = [("-", ""), ("-", ".gz"), (".", ""), (".", ".gz")];
     let names = names.map(|(joint, suffix)| format!("{stem}{joint}idx{rank}-ubyte{suffix}"));
     match names.iter().map(|name| folder.join(name)).find(|path| path.is_file()) {

@@ -8,6 +8,7 @@ use std::path::Path;
 use flate2::bufread::MultiGzDecoder;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
+use crate::bytes::{exactly, unreadable, up_to};
 use crate::{Array, Number};
 
 /// The most bytes of elements that a file may claim.
@@ -19,8 +20,11 @@ const MAX_BYTES: usize = 1 << 31;
 #[track_caller]
 pub fn read(path: impl AsRef<Path>) -> Result<Array> {
     let (path, here) = (path.as_ref(), Location::caller());
-    let array = open(path).map_err(|error| Error::new(ErrorKind::Io, "cannot read it", error)).and_then(parse);
-    array.map_err(|error| error.within(path.display()).at(here))
+    load(path).map_err(|error| error.within(path.display()).at(here))
+}
+
+pub(crate) fn load(path: &Path) -> Result<Array> {
+    parse(open(path).map_err(unreadable)?)
 }
 
 fn open(path: &Path) -> io::Result<Box<dyn Read>> {
@@ -68,25 +72,5 @@ fn elements(file: &mut dyn Read, shape: &[usize], width: usize) -> Result<Vec<u8
             format!("it goes on after its elements, of shape {shape:?}"),
         ));
     }
-    Ok(bytes)
-}
-
-fn exactly(file: &mut dyn Read, count: usize, part: &str) -> Result<Vec<u8>> {
-    let bytes = up_to(file, count)?;
-    if bytes.len() < count {
-        let reason = format!("it has only {} of the {count} bytes of its {part}", bytes.len());
-        return Err(Error::new(ErrorKind::Data, "truncated", reason));
-    }
-    Ok(bytes)
-}
-
-fn up_to(file: &mut dyn Read, count: usize) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.take(count as u64).read_to_end(&mut bytes).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => Error::new(ErrorKind::Data, "truncated", "its gzip stream ends early"),
-        io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => Error::new(ErrorKind::Data, "corrupt", error),
-        io::ErrorKind::OutOfMemory => Error::new(ErrorKind::Memory, "cannot read it", error),
-        _ => Error::new(ErrorKind::Io, "cannot read it", error),
-    })?;
     Ok(bytes)
 }

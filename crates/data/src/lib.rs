@@ -1,7 +1,9 @@
 //! Data sets, batches and file readers for Tinsmith.
 //!
 //! Data that fits is copied to the device once, and batches are picked from it there. Larger data stays on the host
-//! and is uploaded a batch at a time. The batches are the same either way.
+//! or in its files, and another thread prepares its batches. The batches are the same either way.
+//!
+//! [`Reader`] opens any supported file or folder.
 //!
 //! ```
 //! use tinsmith_data::Dataset;
@@ -20,16 +22,26 @@
 //! ```
 
 mod array;
+mod arrays;
 mod batches;
+mod bytes;
 mod convert;
 mod dataset;
 pub mod datasets;
 #[cfg(feature = "download")]
 mod download;
 pub mod idx;
+mod named;
+pub mod npy;
+pub mod npz;
+mod prefetch;
+mod reader;
+mod values;
 
 pub use array::Array;
+pub use arrays::{Arrays, IntoArrays};
 pub use batches::{Batch, Batches};
 pub use convert::{IntoArray, Number};
 pub use dataset::Dataset;
+pub use reader::{Contents, Purpose, Reader};
 pub use tinsmith_tensor as tensor;

@@ -91,3 +91,68 @@ fn misfits_are_errors() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_pass_resumes_at_any_batch() -> Result<()> {
+    let data = numbered(10)?;
+    let whole = labels(data.batches(3).shuffle(4))?;
+    for start in 0..=4 {
+        assert_eq!(labels(data.batches(3).shuffle(4).start_at(start))?, whole[start..]);
+        assert_eq!(labels(data.batches(3).start_at(start).shuffle(4))?, whole[start..]);
+    }
+    assert_eq!((data.batches(3).start_at(1).len(), data.batches(3).start_at(usize::MAX).len()), (3, 0));
+    Ok(())
+}
+
+#[test]
+fn the_validation_split_is_the_last_fraction() -> Result<()> {
+    // Keras keeps `floor(n * (1 - fraction))`, which in floating point is 0 for 10 and 0.9.
+    let (train, validation) = numbered(10)?.validation_split(0.25)?;
+    assert_eq!([labels(train.batches(9))?, labels(validation.batches(9))?], [[Vec::from_iter(0..7)], [vec![7, 8, 9]]]);
+    for fraction in [0.0, 1.0, 0.9, f64::NAN] {
+        assert_eq!(numbered(10)?.validation_split(fraction).unwrap_err().kind(), ErrorKind::Argument);
+    }
+    let order = labels(numbered(10)?.batches(10).shuffle(3))?.concat();
+    let (train, validation) = numbered(10)?.shuffled(3).validation_split(0.2)?;
+    assert_eq!([labels(train.batches(9))?, labels(validation.batches(9))?].concat(), [&order[..8], &order[8..]]);
+    Ok(())
+}
+
+#[test]
+fn balanced_weights_even_out_the_classes() -> Result<()> {
+    // The example in scikit-learn's documentation of `compute_class_weight`.
+    let labels = vec![1, 1, 1, 1, 0, 0].into_array()?;
+    for y in [labels.clone(), labels.reshape_samples([1])?, labels.one_hot(3)?] {
+        let data = Dataset::new(&labels, y)?;
+        assert_eq!(data.balanced_class_weight()?, [(0, 1.5), (1, 0.75)]);
+        let weighted = data.with_class_weight(data.balanced_class_weight()?)?;
+        assert_eq!(crate::floats(weighted.sample_weight().unwrap()), [0.75, 0.75, 0.75, 0.75, 1.5, 1.5]);
+    }
+    Ok(())
+}
+
+#[test]
+fn several_inputs_and_targets_stay_together() -> Result<()> {
+    let from = |first| Vec::from_iter(first..first + 5);
+    let data = Dataset::new([("b", from(10)), ("a", from(0))], [("p", from(20)), ("q", from(30))])?;
+    for batch in data.in_order(&["a", "b"], &["p", "q"])?.batches(2).shuffle(1) {
+        let batch = batch?;
+        for (tensor, offset) in batch.inputs.iter().chain(&batch.targets).zip([0, 10, 20, 30]) {
+            assert_eq!(tensor.to_vec::<i32>()?, (&batch.x + offset)?.to_vec::<i32>()?);
+        }
+        assert_eq!(
+            (batch.inputs.len(), batch.targets.len(), batch.y.to_vec::<i32>()?),
+            (2, 2, batch.targets[0].to_vec()?)
+        );
+    }
+    assert_eq!(data.inputs().batches(4).last().unwrap()?[0].to_vec::<i32>()?, [14]);
+    crate::failure(
+        data.in_order(&["a", "c"], &["p", "q"]),
+        r#"needs the arrays ["a", "c"], but the data has ["b", "a"]"#,
+    );
+    crate::failure(data.in_order(&["a"], &["p", "q"]), "the model needs");
+    crate::failure(data.balanced_class_weight(), "only for data with one target");
+    crate::failure(Dataset::new([("a", from(0)), ("b", vec![1])], from(0)), "a [5] and b [1] differ");
+    crate::failure(Dataset::new([("a", from(0)), ("a", from(0))], from(0)), "two are named \"a\"");
+    Ok(())
+}

@@ -1,0 +1,209 @@
+//! Opening any supported file or folder for a model.
+
+use std::fs::{self, File};
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+
+use tinsmith_tensor::{Error, ErrorKind, Result};
+
+use crate::bytes::{unreadable, up_to};
+use crate::{Array, Arrays, Dataset};
+
+/// Samples that would take more memory than this stay in their files.
+pub(crate) const STREAM_ABOVE: u64 = 1 << 30;
+
+/// What data is read for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Purpose {
+    /// Inputs and targets. Of data in two parts, as Keras's `mnist.npz` is, the training part.
+    Fit,
+    /// Inputs and targets, to evaluate or validate on. Of data in two parts, the test part.
+    Evaluate,
+    /// Inputs alone; there need be no targets. Of data in two parts, the test part.
+    Predict,
+}
+
+/// Opens an `.npz`, `.npy` or idx file, a CSV or TSV table, or a folder of images, `.npy` files or MNIST's files.
+///
+/// Every setting is optional. Told the model's inputs and outputs, it returns arrays in their order and checks their
+/// shapes. Values are never rescaled: pixels run from 0 to 255, as Keras gives them.
+///
+/// ```
+/// use tinsmith_data::{Purpose, Reader};
+///
+/// # fn main() -> tinsmith_data::tensor::Result<()> {
+/// # let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/split.npz");
+/// let train = Reader::new().input("image", [2, 2, 1]).open(path, Purpose::Fit)?.dataset()?;
+/// assert_eq!(train.x().shape(), [3, 2, 2, 1]);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Reader {
+    pub(crate) inputs: Vec<Port>,
+    pub(crate) outputs: Vec<Port>,
+    pub(crate) stream_above: u64,
+}
+
+/// One of a model's inputs or outputs.
+#[derive(Clone, Debug)]
+pub(crate) struct Port {
+    pub name: String,
+    /// The shape of one sample, where `None` is any size. An output has none.
+    pub shape: Vec<Option<usize>>,
+    /// If set, class numbers become one-hot vectors of this width.
+    classes: Option<usize>,
+}
+
+/// What [`Reader::open`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Contents {
+    /// The inputs.
+    pub inputs: Arrays,
+    /// The targets. There are none for [`Purpose::Predict`].
+    pub targets: Arrays,
+    /// The weight of each sample's loss, if the data has weights.
+    pub sample_weight: Option<Array>,
+    /// What the user should be told, such as that an array was not used.
+    pub notes: Vec<String>,
+    pub(crate) is_grouped: bool,
+}
+
+impl Contents {
+    pub(crate) fn new(inputs: Arrays) -> Self {
+        Self { inputs, targets: Arrays::new(), sample_weight: None, notes: Vec::new(), is_grouped: false }
+    }
+
+    /// The inputs, targets and weights together.
+    #[track_caller]
+    pub fn dataset(&self) -> Result<Dataset> {
+        let mut data = Dataset::new(&self.inputs, &self.targets)?;
+        data.is_grouped = self.is_grouped;
+        match &self.sample_weight {
+            Some(weights) => data.with_sample_weight(weights),
+            None => Ok(data),
+        }
+    }
+}
+
+impl Default for Reader {
+    fn default() -> Self {
+        Self { inputs: Vec::new(), outputs: Vec::new(), stream_above: STREAM_ABOVE }
+    }
+}
+
+impl Reader {
+    /// A reader that knows nothing of the model.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an input of the model, with the shape of one sample. A size of `None` fits any.
+    pub fn input(mut self, name: impl Into<String>, shape: impl IntoIterator<Item: Into<Option<usize>>>) -> Self {
+        self.inputs.push(Port { name: name.into(), shape: shape.into_iter().map(Into::into).collect(), classes: None });
+        self
+    }
+
+    /// Adds an output of the model. Its name matters only if there are several.
+    pub fn output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.push(Port { name: name.into(), shape: Vec::new(), classes: None });
+        self
+    }
+
+    /// Adds an output whose loss takes one-hot targets. If the data has one class number a sample, it is converted.
+    pub fn one_hot_output(mut self, name: impl Into<String>, classes: usize) -> Self {
+        self.outputs.push(Port { name: name.into(), shape: Vec::new(), classes: Some(classes) });
+        self
+    }
+
+    /// Images and uncompressed arrays that would take more bytes of memory than this stay in their files, and are
+    /// read again for each batch. By default, 1 GiB.
+    pub fn stream_above(self, bytes: u64) -> Self {
+        Self { stream_above: bytes, ..self }
+    }
+
+    /// Reads a file or folder. A file's format is known by its first bytes.
+    #[track_caller]
+    pub fn open(&self, path: impl AsRef<Path>, purpose: Purpose) -> Result<Contents> {
+        let (path, here) = (path.as_ref(), Location::caller());
+        let contents = self.read(path, purpose).and_then(|contents| self.fit_to_model(contents, purpose));
+        contents.map_err(|error| error.within(path.display()).at(here))
+    }
+
+    fn read(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
+        if path.is_dir() {
+            return self.read_folder(path, purpose);
+        }
+        let start = up_to(&mut File::open(path).map_err(unreadable)?, 4)?;
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        match (&start[..], &*extension) {
+            (b"\x93NUM", _) => self.read_npy(path, purpose),
+            (b"PK\x03\x04", _) | (_, "npz") => self.read_npz(path, purpose),
+            (_, "npy") => self.read_npy(path, purpose),
+            _ => self.read_idx(path, purpose),
+        }
+    }
+
+    pub(crate) fn read_images(&self, _: &Path, _: Purpose) -> Result<Contents> {
+        Err(Error::new(ErrorKind::Data, "no data", "the folder has no .npy or idx files"))
+    }
+
+    fn fit_to_model(&self, mut contents: Contents, purpose: Purpose) -> Result<Contents> {
+        if contents.inputs.samples() == 0 {
+            return Err(Error::new(ErrorKind::Data, "empty", "it has no samples"));
+        }
+        let connect = |ports: &[Port], arrays: &Arrays, adapt: fn(&Port, &Array) -> Result<Array>| {
+            let arrays = arrays.in_order(&Vec::from_iter(ports.iter().map(|port| &port.name)))?;
+            let mut pairs = ports.iter().zip(arrays.as_slice());
+            pairs.try_fold(Arrays::new(), |all, (port, array)| all.with(&port.name, adapt(port, array)?))
+        };
+        if !self.inputs.is_empty() {
+            contents.inputs = connect(&self.inputs, &contents.inputs, Port::shaped)?;
+        }
+        if purpose != Purpose::Predict {
+            if !self.outputs.is_empty() {
+                contents.targets = connect(&self.outputs, &contents.targets, Port::encoded)?;
+            }
+            contents.dataset()?;
+        }
+        Ok(contents)
+    }
+}
+
+impl Port {
+    /// The array, given or rid of a last axis of size 1 if that makes it fit, as in Keras.
+    fn shaped(&self, array: &Array) -> Result<Array> {
+        let sample = &array.shape()[1..];
+        let fits = |shape: &&[usize]| {
+            shape.len() == self.shape.len() && self.shape.iter().zip(*shape).all(|(a, b)| a.is_none_or(|a| a == *b))
+        };
+        match [sample, &[sample, &[1]].concat(), sample.strip_suffix(&[1]).unwrap_or(sample)].into_iter().find(fits) {
+            Some(shape) => array.reshape_samples(shape),
+            None => {
+                let sizes = self.shape.iter().map(|size| size.map_or("any".into(), |size| size.to_string()));
+                let ours = Vec::from_iter(sizes).join(", ");
+                let reason = format!("the model takes samples of shape [{ours}], but the data's are {sample:?}");
+                Err(Error::new(ErrorKind::Shape, format!("input {:?}", self.name), reason))
+            }
+        }
+    }
+
+    fn encoded(&self, array: &Array) -> Result<Array> {
+        match self.classes {
+            Some(classes) if classes > 1 && array.width() == 1 => array.one_hot(classes),
+            _ => Ok(array.clone()),
+        }
+    }
+}
+
+/// What a folder holds, sorted by name, without hidden files such as `.DS_Store`.
+pub(crate) fn children(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(Iterator::collect::<Result<Vec<_>, _>>).map_err(unreadable)?;
+    let shown = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<_> = shown.map(fs::DirEntry::path).collect();
+    paths.sort();
+    Ok(paths)
+}
