@@ -1,15 +1,15 @@
-// Where a batch's matrix starts.
-fn {{operand}}_origin(batch: u32) -> u32 {
-    return {{origin}};
+// An operand with strides. Its side is the result's rows or columns; its depth is summed over.
+//
+// What depends only on the side is worked out once. So is a cursor for a depth, which then advances by a round at
+// a time. That keeps division out of a convolution's loop; here the depth itself is enough.
+fn {{operand}}_side(batch: u32, index: u32) -> vec4<u32> {
+    return vec4({{origin}} + index * {{side_stride}});
 }
 
-// Four neighbours from `at`, which is (row or column, depth). Past the edge they are zeros.
-fn {{operand}}_load(origin: u32, at: vec2<u32>) -> vec4<f32> {
-    let size = vec2({{side}}, {{depth}});
-    let address = origin + at.x * {{side_stride}} + at.y * {{depth_stride}};
-    var values = vec4<f32>();
-    if (all(at < size)) {
-        {{load}}
-    }
-    return values;
+fn {{operand}}_cursor(depth: u32) -> vec4<u32> { return vec4(0u); }
+
+fn {{operand}}_advance(cursor: vec4<u32>) -> vec4<u32> { return cursor; }
+
+fn {{operand}}_find(side: vec4<u32>, cursor: vec4<u32>, depth: u32) -> Found {
+    return Found(side.w + depth * {{depth_stride}}, true);
 }

@@ -14,5 +14,5 @@ for (var quad = thread; quad < QUADS; quad += THREADS) {
     for (var next = QUADS; next < select(SLICES * QUADS, SPREAD, QUADS < THREADS); next += QUADS) {
         total += staged[quad + next];
     }
-    finish(batch, corner.x + quad / (TILE_COLUMNS / 4u), corner.y + quad % (TILE_COLUMNS / 4u) * 4u, total);
+    finish(layer, corner.x + quad / (TILE_COLUMNS / 4u), corner.y + quad % (TILE_COLUMNS / 4u) * 4u, total);
 }

@@ -36,6 +36,9 @@ templates! {
     ATTENTION_SLOPES = "attention_slopes.wgsl";
     ATTENTION_TILE = "attention_tile.wgsl";
     CHECK = "check.wgsl";
+    CONV = "conv.wgsl";
+    CONV_FILTER = "conv_filter.wgsl";
+    CONV_OPERAND = "conv_operand.wgsl";
     CUMSUM = "cumsum.wgsl";
     DEPTHWISE_FILTER = "depthwise_filter.wgsl";
     DEPTHWISE_SLICES = "depthwise_slices.wgsl";
@@ -45,7 +48,15 @@ templates! {
     FUNCTIONS = "functions.wgsl";
     MAP = "map.wgsl";
     MATMUL = "matmul.wgsl";
+    MATMUL_BATCHES = "matmul_batches.wgsl";
+    MATMUL_COMBINE = "matmul_combine.wgsl";
+    MATMUL_DIRECT = "matmul_direct.wgsl";
+    MATMUL_FINISH = "matmul_finish.wgsl";
+    MATMUL_LOAD = "matmul_load.wgsl";
+    MATMUL_MATRICES = "matmul_matrices.wgsl";
     MATMUL_OPERAND = "matmul_operand.wgsl";
+    MATMUL_REGISTERS = "matmul_registers.wgsl";
+    MATMUL_ROUND = "matmul_round.wgsl";
     MATMUL_SLICES = "matmul_slices.wgsl";
     MATRIX_TEST = "matrix_test.wgsl";
     POISON_CHECK = "poison_check.wgsl";

@@ -1,149 +1,263 @@
-//! Times products with each tile, and the kernels that memory bounds, to fill in the tuning table for a GPU.
+//! Times products with each tile and several numbers of splits, to fill in the tuning table for a GPU. It prints
+//! one line of CSV for each, with the result's distance from that of a plain tile.
 //!
-//! `cargo run --release -p tinsmith-wgpu --example tiles`
+//! `cargo run --release -p tinsmith-wgpu --example tiles -- [part of a product's name]`
 
 #[allow(dead_code)]
 #[path = "../tests/gpu/build.rs"]
 mod build;
 
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::time::Instant;
 
-use build::{Build, broadcast, transposed};
-use tinsmith_graph::DType::F32;
+use build::{Build, square_conv, transposed};
+use tinsmith_graph::DType::{self, F16, F32};
 use tinsmith_graph::Result;
-use tinsmith_graph::backend::{Backend, Buffer};
+use tinsmith_graph::backend::{Backend, Buffer, Download, HostData};
 use tinsmith_graph::func::Func;
-use tinsmith_graph::op::{Fixed, Op, Reducer};
-use tinsmith_wgpu::{Gpu, GpuOptions, Tile};
+use tinsmith_graph::graph::Operand;
+use tinsmith_graph::op::Reducer;
+use tinsmith_graph::window::Direction;
+use tinsmith_wgpu::{Gpu, GpuOptions, Tile, all_tiles};
 
-const TILES: &[Tile] = &[
-    Tile::new([128, 128, 32], [8, 8], 1),
-    Tile::new([64, 64, 16], [8, 8], 1),
-    Tile::new([64, 64, 32], [8, 8], 1),
-    Tile::new([64, 64, 32], [8, 8], 2),
-    Tile::new([64, 64, 16], [8, 4], 1),
-    Tile::new([32, 32, 64], [4, 4], 4),
-    Tile::new([32, 32, 64], [4, 4], 8),
-    Tile::new([32, 32, 128], [4, 4], 8),
-    Tile::new([32, 32, 64], [8, 4], 8),
-    Tile::new([32, 32, 128], [8, 4], 8),
-    Tile::new([32, 32, 16], [4, 4], 2),
-    Tile::new([16, 32, 128], [4, 4], 8),
-    Tile::new([16, 32, 128], [8, 4], 16),
-    Tile::new([16, 32, 256], [4, 4], 16),
-    Tile::new([16, 16, 128], [4, 4], 16),
-    Tile::new([8, 8, 256], [4, 4], 64),
-    Tile::new([8, 8, 512], [4, 4], 128),
+const PLAIN: Tile = Tile::new([32, 32, 64], [4, 4], 4);
+const CORES: usize = 132;
+
+/// `[batches, rows, depth, columns]`, and whether each operand is stored as it is or transposed.
+/// With a `+`, a matrix is added to the result.
+const MATMULS: &[([usize; 4], &str)] = &[
+    ([1, 4096, 4096, 4096], "nn"),
+    ([1, 4096, 4096, 4096], "nt"),
+    ([1, 4096, 4096, 4096], "tn"),
+    ([1, 4096, 768, 3072], "nn"),
+    ([1, 4096, 768, 3072], "nn+"),
+    ([1, 4096, 768, 768], "nn"),
+    ([1, 4096, 3072, 768], "nt"),
+    ([1, 8192, 768, 2304], "nn"),
+    ([1, 8192, 3072, 768], "nn"),
+    ([1, 768, 4096, 768], "tn"),
+    ([1, 768, 8192, 3072], "tn"),
+    ([1, 2048, 768, 50257], "nt"),
+    ([1, 2048, 50257, 768], "nn"),
+    ([1, 50257, 2048, 768], "tn"),
+    ([384, 128, 64, 128], "nt"),
+    ([384, 128, 128, 64], "nn"),
+    ([1, 100_352, 64, 256], "nn"),
+    ([1, 100_352, 256, 64], "nt"),
+    ([1, 64, 100_352, 256], "tn"),
+    ([1, 6272, 1024, 256], "nn"),
+    ([1, 1568, 512, 2048], "nn"),
+    ([1, 1568, 2048, 512], "nt"),
+    ([1, 128, 9216, 128], "nn"),
+    ([1, 64, 256, 1024], "nn"),
+    ([1, 64, 1024, 256], "nt"),
+    ([1, 256, 6400, 1024], "tn"),
+    ([1, 500, 256, 256], "nn"),
+    ([1, 256, 500, 256], "tn"),
+    ([1, 32, 784, 128], "nn"),
+    ([1, 784, 32, 128], "tn"),
+    ([1, 9, 86528, 32], "tn"),
+    ([1, 1, 768, 2304], "nn"),
+    ([1, 1, 3072, 768], "nn"),
+    ([1, 1, 768, 3072], "nt"),
+    ([1, 1, 768, 50257], "nt"),
+    ([1, 1, 8192, 8192], "nn"),
+    ([1, 4, 768, 3072], "nn"),
+    ([1, 8192, 4096, 1], "nn"),
 ];
 
-/// `[m, k, n]`, and whether each operand is stored transposed.
-const PRODUCTS: &[([usize; 3], [bool; 2])] = &[
-    ([32, 784, 128], [false, false]),
-    ([32, 128, 10], [false, false]),
-    ([784, 32, 128], [true, false]),
-    ([500, 256, 256], [false, false]),
-    ([500, 256, 256], [false, true]),
-    ([256, 500, 256], [true, false]),
-    ([1024, 1024, 1024], [false, false]),
-    ([4096, 4096, 4096], [false, false]),
-    ([4096, 4096, 4096], [false, true]),
-    ([4096, 4096, 4096], [true, false]),
+/// `[batch, size, channels in, channels out]`, the window's side and the stride.
+const CONVS: &[([usize; 4], usize, usize)] = &[
+    ([128, 24, 32, 64], 3, 1),
+    ([32, 224, 3, 64], 7, 2),
+    ([32, 56, 64, 64], 3, 1),
+    ([32, 56, 128, 128], 3, 2),
+    ([32, 14, 256, 256], 3, 1),
+    ([32, 7, 512, 512], 3, 1),
 ];
 
-/// Microseconds for a run: the least of three blocks.
-fn time(gpu: &Gpu, build: &Build, buffers: &(Vec<Buffer>, Buffer)) -> Result<f64> {
-    let executable = gpu.compile(&build.graph)?;
-    let block = |runs: usize| {
-        let start = Instant::now();
-        (0..runs).try_for_each(|_| executable.run(&buffers.0, &build.args, &buffers.1).map(drop))?;
-        gpu.wait().map(|()| start.elapsed().as_secs_f64() * 1e6 / runs as f64)
-    };
-    block(1)?;
-    let runs = (20_000.0 / block(4)?) as usize * 2 + 2;
-    (0..3).try_fold(f64::MAX, |least, _| Ok(least.min(block(runs)?)))
+type Maker = Box<dyn Fn(&mut Build) -> Operand + Sync>;
+
+/// A graph that makes a product several times from different operands, each scaled by the first argument.
+struct Case {
+    name: String,
+    dtype: DType,
+    /// `[batches, rows, depth, columns]`.
+    sizes: [usize; 4],
+    copies: usize,
+    build: Build,
+    inputs: Vec<Buffer>,
+    fault: Buffer,
 }
 
-fn products(gpu: &Gpu) -> Result<()> {
-    let mut cases = Vec::new();
-    print!("{:22}", "µs");
-    for &([m, k, n], flips) in PRODUCTS {
+impl Case {
+    fn new(gpu: &Gpu, name: String, dtype: DType, sizes: [usize; 4], product: &Maker) -> Result<Self> {
+        // Small products are repeated to hide the cost of a run; those of one row, to outgrow the cache too.
+        let copies = ((1 << 28) / sizes.iter().product::<usize>()).clamp(1, 24);
         let mut build = Build::default();
-        let [a, b] = [([m, k], flips[0]), ([k, n], flips[1])].map(|([rows, columns], flip)| match flip {
-            true => transposed(&build.random(F32, &[columns, rows])),
-            false => build.random(F32, &[rows, columns]),
-        });
-        let product = build.matmul(&a, &b);
-        build.hold(&product, true);
-        print!(" {m}x{k}x{n}{}", flips.map(|flip| if flip { "t" } else { "n" }).concat());
-        cases.push((build.upload(gpu)?, build, m * n));
+        let scale = build.scalar(dtype, 0, &[1]);
+        for _ in 0..copies {
+            let product = product(&mut build);
+            let scaled = build.map(Func::Mul, &[&product, &spread(&scale, &product)]);
+            build.hold(&scaled, true);
+        }
+        let (inputs, fault) = build.upload(gpu)?;
+        build.inputs.clear();
+        Ok(Self { name, dtype, sizes, copies, build, inputs, fault })
     }
-    for tile in TILES.iter().copied().map(Some).chain([None]) {
-        gpu.force_tile(tile);
-        std::thread::scope(|scope| cases.iter().for_each(|case| _ = scope.spawn(|| gpu.compile(&case.1.graph))));
-        print!("\n{:22}", tile.map_or("chosen".into(), |tile| tile.to_string()));
-        for (buffers, build, results) in &cases {
-            let far_too_small = tile.is_some_and(|tile| results / (tile.rows * tile.columns) > 10_000);
-            // A tile may need more threads or workgroup memory than this adapter has.
-            match (!far_too_small).then(|| time(gpu, build, buffers)) {
-                Some(Ok(micros)) => print!(" {micros:8.2}"),
-                _ => print!(" {:>8}", "-"),
+
+    /// The numbers of splits that are worth timing.
+    fn splits(&self, tile: Tile) -> Vec<usize> {
+        let [batches, rows, depth, columns] = self.sizes;
+        let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
+        let (area, rounds) = (tile.rows * tile.columns, depth.div_ceil(tile.depth));
+        let narrow = rows.min(columns) <= 16;
+        let mostly_padding = tiles * area > 4 * batches * rows * columns;
+        let too_small = !narrow && self.copies == 1 && area < 32 * 64 && tiles * rounds > 30_000;
+        if mostly_padding || too_small || (!narrow && tile.rows.min(tile.columns) <= 4) {
+            return Vec::new();
+        }
+        let splits = [0, 1, 2, 3, 4, 6, 8].map(|each| (each * CORES / tiles).clamp(1, rounds.div_ceil(2)));
+        let mut splits: Vec<_> = splits.into_iter().filter(|&splits| splits > 1 || tiles >= 8).collect();
+        splits.dedup();
+        splits
+    }
+
+    fn result(&self, gpu: &Gpu, scale: f32) -> Result<Buffer> {
+        Ok(gpu.compile(&self.build.graph)?.run(&self.inputs, &[scale.to_bits()], &self.fault)?.swap_remove(0))
+    }
+
+    /// The greatest difference from `expected` over the greatest element. Each call scales its result differently,
+    /// so that what an earlier one left in a buffer cannot pass.
+    fn error(&self, gpu: &Gpu, expected: &Buffer) -> Result<f32> {
+        static CALLS: AtomicU32 = AtomicU32::new(0);
+        let scale = 1.125 + (CALLS.fetch_add(1, Ordering::Relaxed) % 7) as f32 / 8.0;
+        let shape = [self.build.graph.values[self.build.graph.outputs().next().unwrap_or(0)].elements];
+        let mut build = Build::default();
+        let empty = || if self.dtype == F16 { HostData::F16(Vec::new()) } else { HostData::F32(Vec::new()) };
+        let [got, plain] = [(); 2].map(|()| build.input(empty(), &shape));
+        let [got, plain] = [got, plain].map(|x| build.map(Func::Cast(F32), &[&x]));
+        let factor = build.scalar(F32, scale.to_bits(), &shape);
+        let scaled = build.map(Func::Mul, &[&plain, &factor]);
+        let difference = build.map(Func::Sub, &[&got, &scaled]);
+        let [worst, largest] = [difference, scaled].map(|x| {
+            let size = build.map(Func::Abs, &[&x]);
+            build.reduce(Reducer::Max, &size, 0)
+        });
+        let ratio = build.map(Func::Div, &[&worst, &largest]);
+        build.hold(&ratio, true);
+        let inputs = [self.result(gpu, scale)?, expected.clone()];
+        let buffer = &gpu.compile(&build.graph)?.run(&inputs, &build.args, &self.fault)?[0];
+        Ok(match &gpu.download(&[Download { buffer, dtype: F32, range: 0..1 }])?[0] {
+            HostData::F32(ratio) => ratio[0],
+            _ => f32::NAN,
+        })
+    }
+
+    /// Microseconds for one product: the least of three blocks, which keep the GPU busy and so its clock high.
+    fn time(&self, gpu: &Gpu) -> Result<f64> {
+        let executable = gpu.compile(&self.build.graph)?;
+        let block = |runs: usize| {
+            let start = Instant::now();
+            (0..runs).try_for_each(|_| executable.run(&self.inputs, &[1f32.to_bits()], &self.fault).map(drop))?;
+            gpu.wait().map(|()| start.elapsed().as_secs_f64() * 1e6 / runs as f64)
+        };
+        let runs = (8000.0 / block(1)?) as usize + 1;
+        (0..3).try_fold(f64::MAX, |least, _| Ok(least.min(block(runs)? / self.copies as f64)))
+    }
+}
+
+/// A scalar with as many axes as `like`.
+fn spread(scalar: &Operand, like: &Operand) -> Operand {
+    Operand { layout: tinsmith_graph::layout::Layout::repeated(&like.layout.shape), ..scalar.clone() }
+}
+
+fn cases(gpu: &Gpu, filter: &str) -> Result<Vec<Case>> {
+    let mut wanted: Vec<(String, DType, [usize; 4], Maker)> = Vec::new();
+    for dtype in [F32, F16] {
+        for &(sizes @ [batches, rows, depth, columns], form) in MATMULS {
+            let product = move |build: &mut Build| {
+                let [a, b] = [(0, rows, depth), (1, depth, columns)].map(|(at, down, across)| match &form[at..=at] {
+                    "t" => transposed(&build.random(dtype, &[batches, across, down])),
+                    _ => build.random(dtype, &[batches, down, across]),
+                });
+                let product = build.matmul(&a, &b);
+                if !form.ends_with('+') {
+                    return product;
+                }
+                let residual = build.random(dtype, &product.layout.shape);
+                build.map(Func::Add, &[&product, &residual])
+            };
+            wanted.push((
+                format!("{dtype} {batches}x{rows}x{depth}x{columns} {form}"),
+                dtype,
+                sizes,
+                Box::new(product),
+            ));
+        }
+        for &(shape @ [batch, side, ins, outs], taps, stride) in CONVS {
+            let (pixels, window) = (batch * (side / stride).pow(2), taps * taps);
+            for (direction, sizes) in [
+                (Direction::Response, [1, pixels, window * ins, outs]),
+                (Direction::Image, [stride * stride, pixels, window * outs / (stride * stride), ins]),
+                (Direction::Filter, [1, window * ins, pixels, outs]),
+            ] {
+                let name = format!("{dtype} conv {batch}x{side}x{ins}x{outs} {taps}/{stride} {direction:?}");
+                let conv = square_conv(shape, taps, stride);
+                wanted.push((name, dtype, sizes, Box::new(move |build| build.conv(dtype, direction, &conv))));
             }
         }
     }
-    println!();
-    gpu.wait()
+    let wanted: Vec<_> = wanted.iter().filter(|(name, ..)| name.contains(filter)).collect();
+    in_parallel(&wanted, |(name, dtype, sizes, product)| Case::new(gpu, name.clone(), *dtype, *sizes, product))
 }
 
-fn memory_bound(gpu: &Gpu) -> Result<()> {
-    let cases = [
-        ("negate", [1, 1, 4], 2),
-        ("negate", [1, 8192, 4096], 2),
-        ("negate", [1, 8191, 4095], 2),
-        ("tanh", [1, 8192, 4096], 2),
-        ("sum", [1, 1 << 25, 1], 1),
-        ("sum", [32768, 768, 1], 1),
-        ("sum", [1, 32768, 768], 1),
-        ("sum", [1, 500, 256], 1),
-        ("softmax", [32, 10, 1], 2),
-        ("softmax", [32768, 768, 1], 2),
-        ("softmax", [1024, 50257, 1], 2),
-        ("cumsum", [1, 1 << 24, 1], 2),
-        ("scatter", [50257, 8192, 768], 0),
-        ("scatter", [65, 6400, 256], 0),
-    ];
-    for (name, sizes, transfers) in cases {
-        let mut build = Build::default();
-        let shape = if name == "scatter" { [1, sizes[1], sizes[2]] } else { sizes };
-        let x = build.random(F32, &shape);
-        let result = match name {
-            "negate" => build.map(Func::Neg, &[&x]),
-            "tanh" => build.map(Func::Tanh, &[&x]),
-            "sum" => build.reduce(Reducer::Sum, &x, 1),
-            "cumsum" => build.node(Op::Fixed(Fixed::CumSum), &[&x], F32, &shape),
-            "scatter" => {
-                let (rows, result) = (sizes[0], [1, sizes[0], sizes[2]]);
-                let indices = broadcast(&build.indices(rows, &[1, sizes[1], 1]), &shape);
-                build.node(Op::Fixed(Fixed::ScatterAdd { rows }), &[&x, &indices], F32, &result)
-            }
-            _ => {
-                let largest = broadcast(&build.reduce(Reducer::Max, &x, 1), &shape);
-                let shifted = build.map(Func::Sub, &[&x, &largest]);
-                let exp = build.map(Func::Exp, &[&shifted]);
-                let sum = broadcast(&build.reduce(Reducer::Sum, &exp, 1), &shape);
-                build.map(Func::Div, &[&exp, &sum])
-            }
-        };
-        build.hold(&result, true);
-        let micros = time(gpu, &build, &build.upload(gpu)?)?;
-        let bytes = 4 * if transfers == 0 { result.layout.elements() } else { transfers * x.layout.elements() };
-        println!("{name} {sizes:?}: {micros:.2} µs, {:.0} GB/s", bytes as f64 / micros / 1e3);
-    }
-    Ok(())
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + Sync) -> Result<Vec<R>> {
+    let next = AtomicUsize::new(0);
+    let share = || {
+        let taken = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        taken.map_while(|at| Some((at, work(items.get(at)?)))).collect::<Vec<_>>()
+    };
+    let mut results: Vec<_> = std::thread::scope(|scope| {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(share)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("a worker panicked")).collect()
+    });
+    results.sort_by_key(|&(at, _)| at);
+    results.into_iter().map(|(_, result)| result).collect()
 }
 
 fn main() -> Result<()> {
     let gpu = Gpu::open(&GpuOptions::default())?;
-    println!("{} through {}", gpu.description().name, gpu.description().api);
-    memory_bound(&gpu)?;
-    products(&gpu)
+    let cases = cases(&gpu, &std::env::args().nth(1).unwrap_or_default())?;
+    gpu.force_tile(Some((PLAIN, 1)));
+    let expected = in_parallel(&cases, |case| case.result(&gpu, 1.0))?;
+    let mut trials: Vec<_> = (0..cases.len()).map(|index| (index, None)).collect();
+    for tile in all_tiles() {
+        for (index, case) in cases.iter().enumerate() {
+            if !tile.uses_matrices() || gpu.matrix_size(case.dtype).is_some() {
+                trials.extend(case.splits(tile).into_iter().map(|splits| (index, Some((tile, splits)))));
+            }
+        }
+    }
+    // Neighbours share their shaders, so they are kept apart.
+    let mut order: Vec<_> = (0..trials.len()).collect();
+    order.sort_by_key(|at| at * 37 % 101);
+    in_parallel(&order, |&at| gpu.compile_with(&cases[trials[at].0].build.graph, trials[at].1).map(drop))?;
+
+    // The clock falls while the GPU idles, and takes a while to rise.
+    let start = Instant::now();
+    while let (Some(case), 0..3) = (cases.first(), start.elapsed().as_secs()) {
+        case.time(&gpu)?;
+    }
+    println!("product,batches,rows,depth,columns,tile,splits,microseconds,error");
+    for (index, forced) in trials {
+        let case = &cases[index];
+        gpu.force_tile(forced);
+        let (tile, splits) = forced.map_or(("chosen".into(), 0), |(tile, splits)| (tile.to_string(), splits));
+        let [batches, rows, depth, columns] = case.sizes;
+        let (error, micros) = (case.error(&gpu, &expected[index])?, case.time(&gpu)?);
+        println!("{},{batches},{rows},{depth},{columns},{tile},{splits},{micros:.2},{error:.1e}", case.name);
+    }
+    Ok(())
 }

@@ -83,9 +83,10 @@ impl Gpu {
         self.device.destroy();
     }
 
-    /// Internal: makes graphs that are compiled from now on use one tile for every product, to test or time it.
+    /// Internal: makes graphs that are compiled from now on use one tile, where it fits, and one number of splits
+    /// for every product, to test or time them.
     #[doc(hidden)]
-    pub fn force_tile(&self, tile: Option<Tile>) {
+    pub fn force_tile(&self, tile: Option<(Tile, usize)>) {
         self.target.lock().forced_tile = tile;
     }
 
@@ -94,6 +95,32 @@ impl Gpu {
     pub fn matrix_size(&self, dtype: DType) -> Option<usize> {
         let target = self.target.lock().clone();
         target.matrices(dtype).map(|matrices| matrices.size)
+    }
+
+    /// Internal: compiles a graph as if after [`Self::force_tile`].
+    #[doc(hidden)]
+    pub fn compile_with(&self, graph: &Graph, forced_tile: Option<(Tile, usize)>) -> Result<Box<dyn Executable>> {
+        self.shared.health.check()?;
+        let target = Target { forced_tile, ..self.target.lock().clone() };
+        let plan = Plan::new(graph, &target.planner);
+        let Lowered { scratch, launches, .. } = Lowered::new(&plan, &target);
+        plan.slots.iter().chain(&scratch).try_for_each(|&bytes| self.shared.pool.check_size(bytes))?;
+        let launches: Arc<[Ready]> = self.pipelines.prepare(launches)?.into();
+        let patches = launches.iter().flat_map(|ready| &ready.launch.patches);
+        Ok(Box::new(Compiled {
+            shared: self.shared.clone(),
+            args: patches.map(|&(_, arg)| arg + 1).max().unwrap_or(0),
+            dispatches: launches.iter().map(|ready| ready.launch.dispatches().len() as u64).sum(),
+            launches,
+            temporaries: (plan.inputs..plan.slots.len())
+                .filter(|slot| !plan.outputs.contains(slot))
+                .chain((1..=scratch.len()).map(|index| plan.slots.len() + index))
+                .collect(),
+            fault: plan.slots.len(),
+            slots: [&plan.slots[..], &[0], &scratch].concat(),
+            inputs: plan.inputs,
+            outputs: plan.outputs,
+        }))
     }
 
     /// The number of elements of `dtype` in a 32-bit word.
@@ -181,27 +208,8 @@ impl Backend for Gpu {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>> {
-        self.shared.health.check()?;
-        let target = self.target.lock().clone();
-        let plan = Plan::new(graph, &target.planner);
-        let Lowered { scratch, launches, .. } = Lowered::new(&plan, &target);
-        plan.slots.iter().chain(&scratch).try_for_each(|&bytes| self.shared.pool.check_size(bytes))?;
-        let launches: Arc<[Ready]> = self.pipelines.prepare(launches)?.into();
-        let patches = launches.iter().flat_map(|ready| &ready.launch.patches);
-        Ok(Box::new(Compiled {
-            shared: self.shared.clone(),
-            args: patches.map(|&(_, arg)| arg + 1).max().unwrap_or(0),
-            dispatches: launches.iter().map(|ready| ready.launch.dispatches().len() as u64).sum(),
-            launches,
-            temporaries: (plan.inputs..plan.slots.len())
-                .filter(|slot| !plan.outputs.contains(slot))
-                .chain((1..=scratch.len()).map(|index| plan.slots.len() + index))
-                .collect(),
-            fault: plan.slots.len(),
-            slots: [&plan.slots[..], &[0], &scratch].concat(),
-            inputs: plan.inputs,
-            outputs: plan.outputs,
-        }))
+        let forced_tile = self.target.lock().forced_tile;
+        self.compile_with(graph, forced_tile)
     }
 
     fn wait(&self) -> Result<()> {

@@ -22,6 +22,7 @@ mod pipelines;
 mod pool;
 mod stopwatch;
 mod stream;
+mod tile;
 mod tuning;
 mod worker;
 
@@ -30,4 +31,4 @@ pub use options::{GpuOptions, Profile};
 #[doc(hidden)]
 pub use stopwatch::KernelTimes;
 #[doc(hidden)]
-pub use tuning::Tile;
+pub use {tile::Tile, tuning::all_tiles};

@@ -1,57 +1,96 @@
 //! Matrix products: operands with any strides, for the product template.
 
 use tinsmith_graph::kernel::{Program, View};
-use tinsmith_shaders::{MATMUL_OPERAND, fill};
+use tinsmith_shaders::{MATMUL_BATCHES, MATMUL_OPERAND, fill};
 
+use super::Lowered;
 use super::address::{Axes, address};
-use super::expr::LANES;
-use super::product::{self, Operand};
+use super::product::{self, Operand, Product};
 use super::shader::Shader;
 
-pub(super) fn lower(shader: &mut Shader<'_>, a: &View, b: &View, program: &Program) {
-    let (a_rank, b_rank) = (a.layout.shape.len(), b.layout.shape.len());
-    let operands = [operand(shader, "a", a, a_rank - 2, a_rank - 1), operand(shader, "b", b, b_rank - 1, b_rank - 2)];
-    product::lower(shader, "matmul", operands, a.layout.shape[a_rank - 1], program);
+pub(super) fn lower(lowered: &mut Lowered<'_>, a: &View, b: &View, program: &Program) {
+    product::lower(lowered, &Matmul { a: Strided::left(a), b: Strided::right(b), sizes: program.sizes() }, program);
 }
 
-/// `side` is the axis of the result's rows or columns, and `depth` the one that is summed over.
-fn operand(shader: &mut Shader<'_>, name: &str, view: &View, side: usize, depth: usize) -> Operand {
-    let layout = &view.layout;
-    let batch_axes = layout.shape.len() - 2;
-    let batch = Axes::new("batch", &layout.shape[..batch_axes], &layout.strides[..batch_axes]);
-    let stride = |axis: usize| if layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
-    // Loads follow the axis whose elements lie closest together.
-    let distance = |axis| stride(axis).unsigned_abs().wrapping_sub(1);
-    let along_depth = distance(depth) <= distance(side);
-    let (near, far) = if along_depth { (depth, side) } else { (side, depth) };
-    let vectors = stride(near) == 1
-        && layout.shape[near].is_multiple_of(4)
-        && stride(far) % 4 == 0
-        && layout.offset.is_multiple_of(4)
-        && batch.is_aligned();
+/// A view of `[batch.., rows, depth]` or of `[batch.., depth, columns]`.
+pub(super) struct Strided<'v> {
+    name: char,
+    view: &'v View,
+    /// The axis of the result's rows or columns, and the one that is summed over.
+    side: usize,
+    depth: usize,
+}
 
-    let [side_stride, depth_stride] = [side, depth].map(|axis| shader.factor(stride(axis)));
-    let load = if vectors {
-        format!("values = {};", shader.load4(view.slot, view.dtype, "address"))
-    } else {
-        let (axis, step) = if along_depth { ('y', &depth_stride) } else { ('x', &side_stride) };
-        let lane = |(lane, name)| {
-            let value = shader.load(view.slot, view.dtype, &format!("address + {lane}u * {step}"));
-            format!("if (at.{axis} + {lane}u < size.{axis}) {{ values.{name} = {value}; }}\n")
-        };
-        LANES.into_iter().enumerate().map(lane).collect()
-    };
-    let wgsl = fill(
-        MATMUL_OPERAND,
-        &[
-            ("operand", &name),
-            ("origin", &address(shader, layout.offset, view.shift, &[batch])),
-            ("side", &shader.param(layout.shape[side])),
-            ("depth", &shader.param(layout.shape[depth])),
-            ("side_stride", &side_stride),
-            ("depth_stride", &depth_stride),
-            ("load", &load),
-        ],
-    );
-    Operand { wgsl, along_depth }
+impl<'v> Strided<'v> {
+    fn left(view: &'v View) -> Self {
+        let rank = view.layout.shape.len();
+        Self { name: 'a', view, side: rank - 2, depth: rank - 1 }
+    }
+
+    pub fn right(view: &'v View) -> Self {
+        let rank = view.layout.shape.len();
+        Self { name: 'b', view, side: rank - 1, depth: rank - 2 }
+    }
+
+    fn stride(&self, axis: usize) -> isize {
+        if self.view.layout.shape[axis] == 1 { 0 } else { self.view.layout.strides[axis] }
+    }
+
+    pub fn operand(&self) -> Operand<'v> {
+        let shape = &self.view.layout.shape;
+        // Loads follow the axis whose elements lie closest together.
+        let distance = |axis| self.stride(axis).unsigned_abs().wrapping_sub(1);
+        let along_depth = distance(self.depth) <= distance(self.side);
+        let near = if along_depth { self.depth } else { self.side };
+        let multiple = |axis| if axis == near { shape[axis] } else { self.stride(axis).unsigned_abs() };
+        let width = if self.stride(near) == 1 { product::width(self.view, (0..shape.len()).map(multiple)) } else { 1 };
+        Operand { view: self.view, along_depth, width }
+    }
+
+    pub fn define(&self, shader: &mut Shader<'_>) -> String {
+        let layout = &self.view.layout;
+        let batch_axes = layout.shape.len() - 2;
+        let batch = Axes::new("batch", &layout.shape[..batch_axes], &layout.strides[..batch_axes]);
+        fill(
+            MATMUL_OPERAND,
+            &[
+                ("operand", &self.name),
+                ("origin", &address(shader, layout.offset, self.view.shift, &[batch])),
+                ("side_stride", &shader.factor(self.stride(self.side))),
+                ("depth_stride", &shader.factor(self.stride(self.depth))),
+            ],
+        )
+    }
+}
+
+struct Matmul<'v> {
+    a: Strided<'v>,
+    b: Strided<'v>,
+    sizes: [usize; 3],
+}
+
+impl Product for Matmul<'_> {
+    fn name(&self) -> String {
+        "matmul".to_owned()
+    }
+
+    fn sizes(&self) -> [usize; 3] {
+        self.sizes
+    }
+
+    fn depths(&self) -> [usize; 2] {
+        [self.a.view.layout.shape[self.a.depth]; 2]
+    }
+
+    fn operands(&self) -> [Operand<'_>; 2] {
+        [self.a.operand(), self.b.operand()]
+    }
+
+    fn define_batches(&self, _: &mut Shader<'_>, _: usize) -> String {
+        MATMUL_BATCHES.to_owned()
+    }
+
+    fn define_operands(&self, shader: &mut Shader<'_>) -> String {
+        [self.a.define(shader), self.b.define(shader)].join("\n")
+    }
 }

@@ -2,6 +2,7 @@
 
 mod address;
 mod attention;
+mod conv;
 mod cumsum;
 mod depthwise;
 mod expr;
@@ -26,7 +27,8 @@ use tinsmith_graph::op::{Fixed, Product};
 use tinsmith_graph::plan::{Options, Plan, Step};
 
 use crate::matrices::{Matrices, MatrixUnits};
-use crate::tuning::{Tile, Tuning};
+use crate::tile::Tile;
+use crate::tuning::Tuning;
 use shader::Shader;
 
 /// The workgroup size of every kernel but the products. All adapters allow it.
@@ -44,7 +46,8 @@ pub(crate) struct Target {
     /// The most times that a thread may go round its main loops, if the driver has a limit.
     pub max_iterations: Option<usize>,
     pub matrix_units: Arc<MatrixUnits>,
-    pub forced_tile: Option<Tile>,
+    /// With the number of splits.
+    pub forced_tile: Option<(Tile, usize)>,
     pub plant_fault: bool,
 }
 
@@ -125,13 +128,15 @@ impl<'a> Lowered<'a> {
             match kernel {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
-                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(&mut shader, a, b, program),
+                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(self, a, b, program),
                 Kernel::Product { op: Product::Conv(direction, conv), a, b, program }
                     if conv.groups == conv.in_channels =>
                 {
                     depthwise::lower(self, *direction, conv, [a, b], program);
                 }
-                Kernel::Product { op: Product::Conv(..), .. } => unimplemented!(),
+                Kernel::Product { op: Product::Conv(direction, conv), a, b, program } => {
+                    conv::lower(self, *direction, conv, [a, b], program);
+                }
                 Kernel::Fixed { op: Fixed::MaxPool(pool), inputs, outputs, .. } => {
                     pool::max_pool(self, pool, &inputs[0], outputs);
                 }

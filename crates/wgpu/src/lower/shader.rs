@@ -28,6 +28,8 @@ struct Binding {
     /// Indexed by `[stores][four at a time]`.
     used: [[bool; 2]; 2],
     atomic: bool,
+    /// Whether halves are loaded eight at a time. Such a buffer is never written.
+    eights: bool,
 }
 
 pub(super) struct Shader<'a> {
@@ -99,7 +101,7 @@ impl<'a> Shader<'a> {
 
     fn bind(&mut self, slot: SlotId, dtype: DType) -> usize {
         self.bindings.iter().position(|binding| binding.slot == slot).unwrap_or_else(|| {
-            self.bindings.push(Binding { slot, dtype, used: Default::default(), atomic: false });
+            self.bindings.push(Binding { slot, dtype, used: Default::default(), atomic: false, eights: false });
             self.bindings.len() - 1
         })
     }
@@ -118,6 +120,23 @@ impl<'a> Shader<'a> {
     /// An expression for four elements, from an address that is a multiple of 4.
     pub fn load4(&mut self, slot: SlotId, dtype: DType, address: &str) -> String {
         format!("load{}x4({address})", self.access(slot, dtype, false, true))
+    }
+
+    /// The WGSL type of an element in memory.
+    pub fn stored_type(&self, dtype: DType) -> &'static str {
+        if dtype == DType::F16 && self.target.native_f16() { "f16" } else { scalar_type(dtype.class()) }
+    }
+
+    /// An expression for 1 or 4 elements as they are stored, or for 8 native halves in a `vec4<u32>`.
+    /// The address is a multiple of `width`.
+    pub fn load_stored(&mut self, slot: SlotId, dtype: DType, width: usize, address: &str) -> String {
+        if width == 8 {
+            let index = self.bind(slot, dtype);
+            self.bindings[index].eights = true;
+            return format!("buffer{index}[{address} / 8u]");
+        }
+        let index = self.access(slot, dtype, false, width == 4);
+        format!("stored{index}{}({address})", if width == 4 { "x4" } else { "" })
     }
 
     /// A statement that stores one element.
@@ -143,7 +162,6 @@ impl<'a> Shader<'a> {
 
     /// Enables cooperative matrices and `f16`, and declares `subgroup`, the index of a thread's subgroup.
     /// The kernel must itself keep every matrix operation in control flow that is uniform over the subgroup.
-    #[allow(dead_code)]
     pub fn use_matrices(&mut self) {
         self.matrices = true;
     }
@@ -241,11 +259,12 @@ impl<'a> Shader<'a> {
         let [[load, load4], [store, store4]] = binding.used;
         let register = scalar_type(binding.dtype.class());
         let half = binding.dtype == DType::F16;
-        let stored = if half && self.target.native_f16() { "f16" } else { register };
+        let stored = self.stored_type(binding.dtype);
         // On Metal, threads that write parts of one vector may undo each other's work.
         let vectors = (load4 || store4) && !store;
         let element = match (binding.atomic, vectors) {
             (true, _) => "atomic<i32>".to_owned(),
+            _ if binding.eights => "vec4<u32>".to_owned(),
             (_, true) => format!("vec4<{stored}>"),
             _ => stored.to_owned(),
         };
@@ -255,14 +274,21 @@ impl<'a> Shader<'a> {
 
         let narrow = |value: &str| if half { format!("{stored}(round_to_half({value}))") } else { value.to_owned() };
         let lanes = ["value.x", "value.y", "value.z", "value.w"].map(narrow);
+        let eight = format!("{buffer}[at / 8u]");
+        let four = match (binding.eights, vectors) {
+            (true, _) => format!("bitcast<vec4<f16>>(select({eight}.xy, {eight}.zw, at % 8u >= 4u))"),
+            (_, true) => format!("{buffer}[at / 4u]"),
+            _ => format!("vec4({})", [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u]")).join(", ")),
+        };
         if load {
-            let place = if vectors { "[at / 4u][at % 4u]" } else { "[at]" };
-            _ = writeln!(out, "fn load{index}(at: u32) -> {register} {{ return {register}({buffer}{place}); }}");
+            let one = if binding.eights || vectors { format!("{four}[at % 4u]") } else { format!("{buffer}[at]") };
+            _ = writeln!(out, "fn stored{index}(at: u32) -> {stored} {{ return {one}; }}");
+            _ = writeln!(out, "fn load{index}(at: u32) -> {register} {{ return {register}(stored{index}(at)); }}");
         }
         if load4 {
-            let each = [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u]")).join(", ");
-            let value = if vectors { format!("{buffer}[at / 4u]") } else { format!("vec4({each})") };
-            _ = writeln!(out, "fn load{index}x4(at: u32) -> vec4<{register}> {{ return vec4<{register}>({value}); }}");
+            let wide = format!("vec4<{register}>");
+            _ = writeln!(out, "fn stored{index}x4(at: u32) -> vec4<{stored}> {{ return {four}; }}");
+            _ = writeln!(out, "fn load{index}x4(at: u32) -> {wide} {{ return {wide}(stored{index}x4(at)); }}");
         }
         if store {
             _ = writeln!(out, "fn store{index}(at: u32, value: {register}) {{ {buffer}[at] = {}; }}", narrow("value"));

@@ -6,6 +6,7 @@ use tinsmith_graph::func::{Func, random};
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Op, Product, Reducer, Split};
+use tinsmith_graph::window::{Conv, Direction, Window};
 use tinsmith_graph::{DType, Result};
 
 #[derive(Default)]
@@ -94,6 +95,23 @@ impl Build {
         self.node(Op::Product(Product::Matmul), &[a, b], a.dtype, &shape)
     }
 
+    /// One direction of a convolution of random operands.
+    pub fn conv(&mut self, dtype: DType, direction: Direction, conv: &Conv) -> Operand {
+        use Direction::*;
+        let operands = match direction {
+            Response => [Image, Filter],
+            Image => [Response, Filter],
+            Filter => [Image, Response],
+        };
+        let [a, b] = operands.map(|array| self.random(dtype, &conv.matrix(array)));
+        self.node(
+            Op::Product(Product::Conv(direction, Box::new(conv.clone()))),
+            &[&a, &b],
+            dtype,
+            &conv.matrix(direction),
+        )
+    }
+
     /// Says whether a tensor refers to the value: results that are held are outputs, and inputs that are not may go.
     pub fn hold(&mut self, x: &Operand, held: bool) {
         self.graph.values[x.value().unwrap()].held = held;
@@ -132,4 +150,18 @@ pub fn broadcast(x: &Operand, shape: &[usize]) -> Operand {
     let strides =
         x.layout.shape.iter().zip(&x.layout.strides).map(|(&size, &stride)| if size == 1 { 0 } else { stride });
     Operand { layout: Layout { shape: shape.into(), strides: strides.collect(), offset: x.layout.offset }, ..x.clone() }
+}
+
+/// A convolution of `[batch, size, size, in_channels]` with a square window, padded by half of it.
+pub fn square_conv([batch, size, in_channels, out_channels]: [usize; 4], taps: usize, stride: usize) -> Conv {
+    let square = |side| [1, side, side];
+    let window = Window {
+        input: square(size),
+        output: square(size.div_ceil(stride)),
+        taps: square(taps),
+        stride: square(stride),
+        dilation: [1; 3],
+        before: [0, taps / 2, taps / 2],
+    };
+    Conv { batch, window, in_channels, out_channels, groups: 1 }
 }

@@ -1,12 +1,11 @@
 //! Each kernel, at shapes that reach each of its variants.
 
 use tinsmith_graph::DType::{F16, F32, I32};
-use tinsmith_graph::backend::Backend;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Operand, Source};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Reducer};
-use tinsmith_wgpu::{GpuOptions, Tile};
+use tinsmith_wgpu::GpuOptions;
 
 use crate::build::{Build, broadcast, transposed};
 use crate::{check, gpus, mismatch, open};
@@ -101,7 +100,7 @@ fn a_softmax_takes_several_passes_in_place() {
 }
 
 /// `relu(a · b + bias)`, where `flips` says which operands are stored transposed.
-fn dense(dtype: tinsmith_graph::DType, [batch, m, k, n]: [usize; 4], flips: [bool; 2]) -> Build {
+pub fn dense(dtype: tinsmith_graph::DType, [batch, m, k, n]: [usize; 4], flips: [bool; 2]) -> Build {
     let mut build = Build::default();
     let mut operand = |batch, rows, columns, flip| match flip {
         true => transposed(&build.random(dtype, &[batch, columns, rows])),
@@ -127,27 +126,6 @@ fn products_of_any_shape() {
     check("halves", &dense(F16, [2, 20, 36, 12], [false, true]), 2e-3, 4e-3);
     if let Some(m1) = gpus().get(2) {
         assert_eq!(mismatch(m1, &dense(F32, [1, 500, 64, 256], [false; 2]), 0.0, 5e-5), None);
-    }
-}
-
-#[test]
-fn every_kind_of_tile_handles_ragged_edges() {
-    let Some(gpu) = open(GpuOptions::default().poison(true)) else { return };
-    let tiles = [
-        Tile::new([128, 128, 32], [8, 8], 1),
-        Tile::new([64, 64, 16], [8, 8], 1),
-        Tile::new([64, 64, 16], [8, 4], 1),
-        Tile::new([32, 32, 64], [4, 4], 4),
-        Tile::new([32, 32, 16], [4, 4], 2),
-        Tile::new([16, 16, 128], [4, 4], 16),
-        Tile::new([8, 8, 256], [4, 4], 64),
-    ];
-    // A software adapter never takes the first, and is slow to compile it.
-    for tile in tiles.into_iter().skip(gpu.description().is_software.into()) {
-        gpu.force_tile(Some(tile));
-        for (shape, flips) in [([2, 132, 260, 136], [false, false]), ([1, 1031, 19, 133], [true, true])] {
-            assert_eq!(mismatch(&gpu, &dense(F32, shape, flips), 0.0, 5e-5), None, "{tile}, {shape:?}");
-        }
     }
 }
 

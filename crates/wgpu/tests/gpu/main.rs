@@ -4,6 +4,7 @@ mod build;
 mod device;
 mod functions;
 mod kernels;
+mod products;
 
 use std::io::Write;
 use std::sync::OnceLock;

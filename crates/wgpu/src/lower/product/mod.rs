@@ -1,0 +1,178 @@
+//! Fills in `matmul.wgsl` for any product: chooses its tile, and plugs in its operands, inner loop and epilogue.
+
+mod direct;
+mod fetch;
+mod finish;
+mod matrices;
+mod registers;
+
+use tinsmith_graph::DType;
+use tinsmith_graph::kernel::{Program, View};
+use tinsmith_shaders::{MATMUL, MATMUL_COMBINE, fill};
+
+use super::expr::work;
+use super::shader::{ACCESS_WORK, Shader};
+use super::{Lowered, THREADS};
+use crate::tile::{Inner, Tile};
+use crate::tuning::Job;
+use fetch::Fetcher;
+
+/// How an operand's elements lie in memory.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'v> {
+    pub view: &'v View,
+    /// Whether loads should follow the depth, rather than the rows or columns.
+    pub along_depth: bool,
+    /// How many neighbours that way can be loaded at once: 1, 4 or 8.
+    pub width: usize,
+}
+
+/// The greatest of 8, 4 and 1 that divides the view's first address and all of `multiples`.
+pub(super) fn width(view: &View, multiples: impl IntoIterator<Item = usize>) -> usize {
+    let first = view.layout.offset | if view.shift.is_some() { 4 } else { 0 };
+    let bits = multiples.into_iter().fold(first, |bits, multiple| bits | multiple);
+    [8, 4].into_iter().find(|&width| bits.is_multiple_of(width)).unwrap_or(1)
+}
+
+/// Sums of products, seen as batches of `[rows, depth] × [depth, columns]`.
+pub(super) trait Product {
+    fn name(&self) -> String;
+
+    /// `[batches, rows, columns]`.
+    fn sizes(&self) -> [usize; 3];
+
+    /// The most terms in a sum, and the mean.
+    fn depths(&self) -> [usize; 2];
+
+    fn operands(&self) -> [Operand<'_>; 2];
+
+    /// Defines `begin` and `place`, as `matmul_batches.wgsl` does, for rounds of `round` terms.
+    fn define_batches(&self, shader: &mut Shader<'_>, round: usize) -> String;
+
+    /// Defines each operand's functions, as `matmul_operand.wgsl` does.
+    fn define_operands(&self, shader: &mut Shader<'_>) -> String;
+
+    /// An expression for the terms in each sum of the batch that has begun.
+    fn depth(&self, shader: &mut Shader<'_>) -> String {
+        shader.param(self.depths()[0])
+    }
+}
+
+/// What an inner loop is written from.
+struct Loop<'s, 't> {
+    shader: &'s mut Shader<'t>,
+    tile: Tile,
+    operands: [Fetcher; 2],
+    /// How many copies of a round the loop holds.
+    unrolling: usize,
+}
+
+/// Adds the dispatches of a product whose results `program` takes.
+pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program) {
+    let target = lowered.target;
+    let sizes @ [batches, rows, columns] = product.sizes();
+    let [depth, mean_depth] = product.depths();
+    let [a, b] = product.operands();
+    let dtype = a.view.dtype;
+    let job = Job { sizes, depth: mean_depth, element_bytes: target.planner.bytes(dtype, 1) };
+    let (tile, splits) = choose(lowered, &job, dtype);
+    let split_depth = depth.div_ceil(splits).next_multiple_of(tile.depth);
+    let splits = depth.div_ceil(split_depth);
+
+    let mut shader = lowered.shader();
+    shader.threads = tile.threads;
+    let pitch = columns.next_multiple_of(4);
+    let count = batches * rows * pitch;
+    let scratch = (splits > 1).then(|| lowered.scratch(splits * count));
+    let finish = match scratch {
+        Some(scratch) => finish::to_scratch(&mut shader, scratch, rows, pitch),
+        None => finish::with_program(&mut shader, program, rows, columns),
+    };
+
+    let most_width = if tile.uses_matrices() && dtype == DType::F16 { 8 } else { 4 };
+    let one_row = tile.rows == 1 && !a.along_depth;
+    let fetchers = [
+        Fetcher::new(&mut shader, 'a', a, rows, if one_row { 1 } else { most_width }),
+        Fetcher::new(&mut shader, 'b', b, columns, most_width),
+    ];
+    let operands = [product.define_operands(&mut shader), fetchers[0].define(), fetchers[1].define()].join("\n");
+    let orders: String = [a.along_depth, !b.along_depth].map(|plain| if plain { 'n' } else { 't' }).iter().collect();
+    let unrolling = target.unrolling(split_depth / tile.depth);
+    let inner = Loop { shader: &mut shader, tile, operands: fetchers, unrolling };
+    let inner = match tile.inner {
+        Inner::Registers(share) => registers::write(inner, share),
+        Inner::Direct(share) => direct::write(inner, share),
+        Inner::Matrices => matrices::write(inner, dtype, finish.wide),
+    };
+
+    let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
+    let operations = (tiles * tile.rows * tile.columns).saturating_mul(2 * mean_depth);
+    let [rows_param, columns_param, split_depth] = [rows, columns, split_depth].map(|size| shader.param(size));
+    let batch_count = if splits > 1 && batches > 1 { shader.param(batches) } else { "1u".to_owned() };
+    let (batches_wgsl, depth) = (product.define_batches(&mut shader, tile.depth), product.depth(&mut shader));
+    shader.kernel(
+        &format!("{}.{orders}.{tile}{}", product.name(), if splits > 1 { ".split" } else { "" }),
+        splits * tiles,
+        operations.saturating_add(work(program)),
+        MATMUL,
+        &[
+            ("tile_rows", &tile.rows),
+            ("tile_columns", &tile.columns),
+            ("tile_depth", &tile.depth),
+            ("batches", &batches_wgsl),
+            ("operands", &operands),
+            ("finish", &finish.wgsl),
+            ("inner", &inner),
+            ("rows", &rows_param),
+            ("columns", &columns_param),
+            ("layer", &if splits * batches > 1 { "group / (tiles_down * tiles_across)" } else { "0u" }),
+            ("split", &if splits > 1 { format!("layer / {batch_count}") } else { "0u".to_owned() }),
+            ("batch_count", &batch_count),
+            ("split_depth", &split_depth),
+            ("depth", &depth),
+        ],
+    );
+    lowered.push(shader);
+    if let Some(scratch) = scratch {
+        combine(lowered, product, program, scratch, splits);
+    }
+}
+
+/// The tile, and the number of workgroups among which to split each sum.
+fn choose(lowered: &Lowered<'_>, job: &Job, dtype: DType) -> (Tile, usize) {
+    let target = lowered.target;
+    let fits = |tile: Tile| {
+        let matrices = if tile.uses_matrices() { target.matrices(dtype) } else { None };
+        tile.workgroup_bytes(job.element_bytes, matrices).is_some_and(|bytes| bytes <= target.workgroup_bytes)
+    };
+    target.forced_tile.filter(|&(tile, _)| fits(tile)).unwrap_or_else(|| target.tuning.choose(job, fits))
+}
+
+fn combine(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, scratch: usize, splits: usize) {
+    let [batches, rows, columns] = product.sizes();
+    let pitch = columns.next_multiple_of(4);
+    let count = batches * rows * pitch;
+    let spare = lowered.target.tuning.busy_threads() / (count / 4);
+    let lanes = 1 << spare.min(splits / 4).clamp(1, 32).ilog2();
+
+    let mut shader = lowered.shader();
+    let finish = finish::with_program(&mut shader, program, rows, columns);
+    let batches = product.define_batches(&mut shader, 1);
+    let load = shader.load4(scratch, DType::F32, "split * count + at");
+    let params = [lanes, count, splits, pitch, rows].map(|value| shader.param(value));
+    let template = fill(MATMUL_COMBINE, &[("batches", &batches), ("finish", &finish.wgsl), ("load", &load)]);
+    shader.kernel(
+        &format!("{}.combine", product.name()),
+        (count / 4 * lanes).div_ceil(THREADS),
+        work(program).saturating_add(splits * count * ACCESS_WORK),
+        &template,
+        &[
+            ("lanes", &params[0]),
+            ("count", &params[1]),
+            ("splits", &params[2]),
+            ("pitch", &params[3]),
+            ("rows", &params[4]),
+        ],
+    );
+    lowered.push(shader);
+}

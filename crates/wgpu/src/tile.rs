@@ -1,0 +1,100 @@
+//! How a product is cut up among workgroups and threads.
+
+use std::fmt;
+
+use crate::matrices::Matrices;
+
+/// Internal: a workgroup's part of a product, and how it goes about it. Sizes are powers of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tile {
+    /// The rows of the result that a workgroup makes.
+    pub rows: usize,
+    /// The columns of the result that a workgroup makes.
+    pub columns: usize,
+    /// The terms of each sum that are taken in a round.
+    pub depth: usize,
+    pub(crate) threads: usize,
+    pub(crate) inner: Inner,
+    /// The rounds that workgroup memory holds. With two, a round needs one barrier rather than two.
+    pub(crate) stages: usize,
+}
+
+/// The inner loop, with the `[rows, columns]` of the sums that a thread keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Inner {
+    Registers([usize; 2]),
+    Direct([usize; 2]),
+    Matrices,
+}
+
+impl Tile {
+    /// A tile of `[rows, columns, depth]` on registers, with a thread's `[rows, columns]`, which are multiples of 4.
+    /// Each sum is shared by `slices` threads, and the depth is a multiple of `4 * slices`.
+    pub const fn new([rows, columns, depth]: [usize; 3], share: [usize; 2], slices: usize) -> Self {
+        let threads = rows / share[0] * (columns / share[1]) * slices;
+        Self { rows, columns, depth, threads, inner: Inner::Registers(share), stages: 1 }
+    }
+
+    /// A tile that stages nothing, for a few rows or columns. A thread makes four columns of one or four rows.
+    pub const fn direct(size: [usize; 3], slices: usize) -> Self {
+        let share = [if size[0] < 4 { 1 } else { 4 }, 4];
+        Self { inner: Inner::Direct(share), ..Self::new(size, share, slices) }
+    }
+
+    /// A tile on cooperative matrices.
+    pub const fn matrices([rows, columns, depth]: [usize; 3], threads: usize) -> Self {
+        Self { rows, columns, depth, threads, inner: Inner::Matrices, stages: 1 }
+    }
+
+    /// The same tile with room for two rounds.
+    #[must_use]
+    pub const fn doubled(self) -> Self {
+        Self { stages: 2, ..self }
+    }
+
+    /// Whether it runs on cooperative matrices.
+    pub fn uses_matrices(&self) -> bool {
+        self.inner == Inner::Matrices
+    }
+
+    /// The `[rows, columns]` that each subgroup makes: as square as can be. `None` if that is less than a matrix.
+    pub(crate) fn subgroup_share(&self, matrices: Matrices) -> Option<[usize; 2]> {
+        let mut share = [self.rows, self.columns];
+        for _ in 0..(self.threads / matrices.subgroup).checked_ilog2()? {
+            share[usize::from(share[1] > share[0])] /= 2;
+        }
+        (share[0].min(share[1]).min(self.depth) >= matrices.size).then_some(share)
+    }
+
+    /// The workgroup memory that it needs at the least, for operands whose elements take `element_bytes`.
+    pub(crate) fn workgroup_bytes(&self, element_bytes: usize, matrices: Option<Matrices>) -> Option<usize> {
+        let sums = |[rows, columns]: [usize; 2]| 4 * self.threads * rows * columns;
+        let staged = self.stages * (self.rows + self.columns) * self.depth;
+        Some(match self.inner {
+            Inner::Registers(share) if sums(share) > 4 * self.rows * self.columns => sums(share).max(4 * staged),
+            Inner::Registers(_) => 4 * staged,
+            Inner::Direct(share) => sums(share),
+            Inner::Matrices => {
+                let matrices = matrices.filter(|&matrices| self.subgroup_share(matrices).is_some())?;
+                let lines = self.rows.max(self.depth) + self.columns.max(self.depth);
+                let drained = 4 * self.threads / matrices.subgroup * matrices.size * matrices.size;
+                staged * element_bytes + self.stages * lines * LINE_PADDING + drained
+            }
+        })
+    }
+}
+
+/// The bytes after each staged line of a cooperative matrix, which spread its rows over the memory banks.
+pub(crate) const LINE_PADDING: usize = 16;
+
+impl fmt::Display for Tile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}x{}.", self.rows, self.columns, self.depth)?;
+        match self.inner {
+            Inner::Registers([rows, columns]) => write!(f, "{rows}x{columns}")?,
+            Inner::Direct(_) => write!(f, "direct")?,
+            Inner::Matrices => write!(f, "matrices")?,
+        }
+        write!(f, ".t{}{}", self.threads, if self.stages == 2 { ".doubled" } else { "" })
+    }
+}
