@@ -1,8 +1,17 @@
 //! Reading counted bytes from a file that may lie about them.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
 
+use flate2::bufread::MultiGzDecoder;
 use tinsmith_tensor::{Error, ErrorKind, Result};
+
+pub(crate) fn open_maybe_gzipped(path: &Path) -> Result<Box<dyn Read>> {
+    let mut file = BufReader::new(File::open(path).map_err(unreadable)?);
+    let is_gzip = file.fill_buf().map_err(unreadable)?.starts_with(&[0x1f, 0x8b]);
+    Ok(if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
 
 /// The next `count` bytes, which are the file's `part`. Memory is taken as they arrive.
 pub(crate) fn exactly(file: &mut dyn Read, count: usize, part: &str) -> Result<Vec<u8>> {

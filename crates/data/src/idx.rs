@@ -1,14 +1,12 @@
 //! The idx format, in which MNIST and its relatives come.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::Read;
 use std::panic::Location;
 use std::path::Path;
 
-use flate2::bufread::MultiGzDecoder;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
-use crate::bytes::{exactly, unreadable, up_to};
+use crate::bytes::{exactly, open_maybe_gzipped, up_to};
 use crate::{Array, Number};
 
 /// The most bytes of elements that a file may claim.
@@ -24,13 +22,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Array> {
 }
 
 pub(crate) fn load(path: &Path) -> Result<Array> {
-    parse(open(path).map_err(unreadable)?)
-}
-
-fn open(path: &Path) -> io::Result<Box<dyn Read>> {
-    let mut file = BufReader::new(File::open(path)?);
-    let is_gzip = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    Ok(if is_gzip { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+    parse(open_maybe_gzipped(path)?)
 }
 
 fn parse(mut file: Box<dyn Read>) -> Result<Array> {

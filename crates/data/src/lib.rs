@@ -36,6 +36,8 @@ pub mod npy;
 pub mod npz;
 mod prefetch;
 mod reader;
+mod schema;
+mod table;
 mod values;
 
 pub use array::Array;
@@ -44,4 +46,5 @@ pub use batches::{Batch, Batches};
 pub use convert::{IntoArray, Number};
 pub use dataset::Dataset;
 pub use reader::{Contents, Purpose, Reader};
+pub use schema::Schema;
 pub use tinsmith_tensor as tensor;

@@ -7,7 +7,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 use crate::reader::{Contents, Purpose, Reader, children};
 use crate::{Array, Arrays, datasets, idx, npy, npz};
 
-const WEIGHTS: &str = "sample_weight";
+pub(crate) const WEIGHTS: &str = "sample_weight";
 
 impl Reader {
     pub(crate) fn read_npz(&self, path: &Path, purpose: Purpose) -> Result<Contents> {

@@ -1,13 +1,13 @@
 //! Opening any supported file or folder for a model.
 
-use std::fs::{self, File};
+use std::fs;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
-use crate::bytes::{unreadable, up_to};
-use crate::{Array, Arrays, Dataset};
+use crate::bytes::{open_maybe_gzipped, unreadable, up_to};
+use crate::{Array, Arrays, Dataset, Schema};
 
 /// Samples that would take more memory than this stay in their files.
 pub(crate) const STREAM_ABOVE: u64 = 1 << 30;
@@ -44,6 +44,10 @@ pub enum Purpose {
 pub struct Reader {
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
+    pub(crate) labels: Vec<String>,
+    pub(crate) ignored: Vec<String>,
+    pub(crate) categorical: Vec<String>,
+    pub(crate) schema: Option<Schema>,
     pub(crate) stream_above: u64,
 }
 
@@ -67,6 +71,10 @@ pub struct Contents {
     pub targets: Arrays,
     /// The weight of each sample's loss, if the data has weights.
     pub sample_weight: Option<Array>,
+    /// How a table or a folder of images was read, to store with the model.
+    pub schema: Option<Schema>,
+    /// For a folder of images, each sample's file within it.
+    pub files: Vec<String>,
     /// What the user should be told, such as that an array was not used.
     pub notes: Vec<String>,
     pub(crate) is_grouped: bool,
@@ -74,7 +82,8 @@ pub struct Contents {
 
 impl Contents {
     pub(crate) fn new(inputs: Arrays) -> Self {
-        Self { inputs, targets: Arrays::new(), sample_weight: None, notes: Vec::new(), is_grouped: false }
+        let (targets, files, notes) = Default::default();
+        Self { inputs, targets, sample_weight: None, schema: None, files, notes, is_grouped: false }
     }
 
     /// The inputs, targets and weights together.
@@ -91,7 +100,8 @@ impl Contents {
 
 impl Default for Reader {
     fn default() -> Self {
-        Self { inputs: Vec::new(), outputs: Vec::new(), stream_above: STREAM_ABOVE }
+        let (inputs, outputs, labels, ignored, categorical) = Default::default();
+        Self { inputs, outputs, labels, ignored, categorical, schema: None, stream_above: STREAM_ABOVE }
     }
 }
 
@@ -119,6 +129,30 @@ impl Reader {
         self
     }
 
+    /// Adds a column of a table to the targets. With none, they are the stored schema's, or else the one column that is
+    /// named `label`, `target` or `class`, or is last and named `y`.
+    pub fn label(mut self, column: impl Into<String>) -> Self {
+        self.labels.push(column.into());
+        self
+    }
+
+    /// Leaves a column of a table out of the inputs.
+    pub fn ignore(mut self, column: impl Into<String>) -> Self {
+        self.ignored.push(column.into());
+        self
+    }
+
+    /// Takes a column of a table as categories, even if they look like numbers or dates.
+    pub fn categorical(mut self, column: impl Into<String>) -> Self {
+        self.categorical.push(column.into());
+        self
+    }
+
+    /// Reads a table or a folder of images as the model's training data was read. `None` changes nothing.
+    pub fn schema(self, schema: impl Into<Option<Schema>>) -> Self {
+        Self { schema: schema.into().or(self.schema), ..self }
+    }
+
     /// Images and uncompressed arrays that would take more bytes of memory than this stay in their files, and are
     /// read again for each batch. By default, 1 GiB.
     pub fn stream_above(self, bytes: u64) -> Self {
@@ -137,18 +171,27 @@ impl Reader {
         if path.is_dir() {
             return self.read_folder(path, purpose);
         }
-        let start = up_to(&mut File::open(path).map_err(unreadable)?, 4)?;
+        // A pipe could not be read twice, nor an array in it streamed.
+        if !fs::metadata(path).map_err(unreadable)?.is_file() {
+            return Err(Error::new(ErrorKind::Io, "cannot read it", "it is neither a plain file nor a folder"));
+        }
+        let start = up_to(&mut open_maybe_gzipped(path)?, 4)?;
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         match (&start[..], &*extension) {
             (b"\x93NUM", _) => self.read_npy(path, purpose),
+            (b"PK\x03\x04" | b"\xd0\xcf\x11\xe0", "xlsx" | "xls" | "ods" | "numbers" | "csv") => {
+                Err(Error::new(ErrorKind::Data, "it is a spreadsheet's own file", "save the sheet as CSV"))
+            }
             (b"PK\x03\x04", _) | (_, "npz") => self.read_npz(path, purpose),
             (_, "npy") => self.read_npy(path, purpose),
-            _ => self.read_idx(path, purpose),
+            ([0, 0, ..], _) => self.read_idx(path, purpose),
+            _ => self.read_table(path, purpose),
         }
     }
 
     pub(crate) fn read_images(&self, _: &Path, _: Purpose) -> Result<Contents> {
-        Err(Error::new(ErrorKind::Data, "no data", "the folder has no .npy or idx files"))
+        let reason = "the folder has no .npy or idx files, and reading images needs the Cargo feature `images`";
+        Err(Error::new(ErrorKind::Data, "no data", reason))
     }
 
     fn fit_to_model(&self, mut contents: Contents, purpose: Purpose) -> Result<Contents> {
@@ -163,6 +206,13 @@ impl Reader {
         if !self.inputs.is_empty() {
             contents.inputs = connect(&self.inputs, &contents.inputs, Port::shaped)?;
         }
+        if !self.labels.is_empty() && contents.schema.as_ref().is_none_or(|schema| schema.inputs.is_empty()) {
+            return Err(Error::new(
+                ErrorKind::Argument,
+                format!("the label {:?}", self.labels),
+                "only a table has columns",
+            ));
+        }
         if purpose != Purpose::Predict {
             if !self.outputs.is_empty() {
                 contents.targets = connect(&self.outputs, &contents.targets, Port::encoded)?;
@@ -174,6 +224,16 @@ impl Reader {
 }
 
 impl Port {
+    /// The shape of one sample, if no size is left open.
+    pub fn fixed_shape(&self) -> Option<Vec<usize>> {
+        self.shape.iter().copied().collect()
+    }
+
+    /// The number of elements in one sample, if no size is left open.
+    pub fn width(&self) -> Option<usize> {
+        self.shape.iter().try_fold(1, |width: usize, size| width.checked_mul((*size)?))
+    }
+
     /// The array, given or rid of a last axis of size 1 if that makes it fit, as in Keras.
     fn shaped(&self, array: &Array) -> Result<Array> {
         let sample = &array.shape()[1..];

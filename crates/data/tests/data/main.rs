@@ -3,6 +3,7 @@
 mod batches;
 mod files;
 mod numpy;
+mod tables;
 
 use std::path::{Path, PathBuf};
 

@@ -1,0 +1,93 @@
+//! What the text of one cell means.
+
+/// The mark between a number's whole part and its fraction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Mark {
+    Point,
+    Comma,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cell {
+    /// A number or a truth value, and the decimal mark that it shows its writer to use.
+    Number(f64, Option<Mark>),
+    /// Such as `1,234`: its values if the decimal mark is a point, and if it is a comma.
+    Ambiguous(f64, f64),
+    Missing,
+    Text,
+}
+
+/// As spreadsheets write them in their commonest Latin-script languages.
+const TRUE: [&str; 7] = ["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"];
+const FALSE: [&str; 5] = ["false", "falsch", "faux", "falso", "onwaar"];
+const MISSING: [&str; 12] =
+    ["", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"];
+
+/// What only ever groups thousands.
+const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+
+impl Cell {
+    pub fn read(text: &str) -> Self {
+        let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+        match (number(text, '.', ','), number(text, ',', '.')) {
+            (Some(point), Some(comma)) if point == comma => Self::Number(point, None),
+            (Some(point), Some(comma)) => Self::Ambiguous(point, comma),
+            (Some(point), None) => Self::Number(point, Some(Mark::Point)),
+            (None, Some(comma)) => Self::Number(comma, Some(Mark::Comma)),
+            _ if is_among(&TRUE) => Self::Number(1.0, None),
+            _ if is_among(&FALSE) => Self::Number(0.0, None),
+            _ if is_among(&MISSING) => Self::Missing,
+            _ => Self::Text,
+        }
+    }
+
+    pub fn is_number(self) -> bool {
+        matches!(self, Self::Number(..) | Self::Ambiguous(..))
+    }
+}
+
+/// The text's value under one convention, if it is well formed there.
+fn number(text: &str, decimal: char, thousands: char) -> Option<f64> {
+    let digits = text.strip_prefix(['-', '−', '+']).unwrap_or(text);
+    let sign = if text.starts_with(['-', '−']) { -1.0 } else { 1.0 };
+    if !digits.starts_with(|c: char| c.is_ascii_digit() || c == decimal) {
+        return None;
+    }
+    let (whole, rest) = digits.split_at(digits.find([decimal, 'e', 'E']).unwrap_or(digits.len()));
+    let Some(spacer) = whole.chars().find(|c| !c.is_ascii_digit()) else {
+        let value =
+            if decimal == '.' || rest.is_empty() { digits.parse() } else { digits.replacen(',', ".", 1).parse() };
+        return value.ok().map(|value: f64| sign * value);
+    };
+    // Groups of three, or India's groups of two before a last one of three.
+    let sizes: Vec<_> = whole.split(spacer).map(str::len).collect();
+    let [1..=3, middle @ .., 3] = &sizes[..] else { return None };
+    let is_grouped = middle.iter().all(|&size| size == 3) || middle.iter().all(|&size| size == 2) && sizes[0] < 3;
+    let is_spacer = spacer == thousands || SPACERS.contains(&spacer);
+    let plain = whole.replace(spacer, "");
+    if !is_grouped || !is_spacer || whole.starts_with('0') || rest.starts_with(['e', 'E']) {
+        return None;
+    }
+    plain
+        .bytes()
+        .all(|byte| byte.is_ascii_digit())
+        .then(|| number(&(plain + rest), decimal, thousands))?
+        .map(|x| sign * x)
+}
+
+/// What text that is not a number seems to be, if that is a quantity and so would make no sense as a category.
+pub(super) fn disguise(text: &str) -> Option<&'static str> {
+    let is_trim = |c: char| !c.is_alphanumeric() && !"<>≤≥".contains(c);
+    let bare = text.split(' ').filter(|word| !["USD", "EUR", "GBP", "CHF", "JPY", "INR", "kr", "zł"].contains(word));
+    let bare = Vec::from_iter(bare).join(" ");
+    if Cell::read(bare.trim_start_matches("R$").trim_matches(is_trim)).is_number() && !text.ends_with('+') {
+        return Some("a number with a symbol on it; format the column as plain numbers");
+    }
+    const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+    let is_digits = |part: &str| (1..=4).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
+    let is_month = |part: &str| part.get(..3).is_some_and(|start| MONTHS.iter().any(|m| m.eq_ignore_ascii_case(start)));
+    let parts = text.split(['-', '/', '.', ':', ' ', ',', 'T']).filter(|part| !part.is_empty());
+    let dated = parts.take_while(|part| is_digits(part) || is_month(part)).count();
+    let is_dated = dated >= 3 && text.contains(|c: char| c.is_ascii_digit()) || dated == 2 && text.contains(':');
+    is_dated.then_some("a date or a time; turn it into numbers, such as days since a start, or remove the column")
+}
