@@ -171,13 +171,25 @@ impl Runnable for ScatterAdd {
             for start in (0..count).step_by(tall) {
                 let (at, len) = ((outer * count + start) * inner + column, tall.min(count - start) * width);
                 transfer::read(self.simd, frame.view(&self.updates).offset(at as isize), 1, block.as_mut_ptr(), len);
-                // Where the index is the same along a row, the whole row is added at once.
-                let span = if by_column == 0 { width } else { 1 };
+                let last = self.rows - 1;
                 for (update, words) in (start..).zip(block[..len].chunks_exact(width)) {
-                    for (part, words) in words.chunks_exact(span).enumerate() {
-                        let index = indices.offset(update as isize * by_update + part as isize * by_column);
-                        let row = (*index.start.cast::<u32>() as usize).min(self.rows - 1);
-                        add(class, std::slice::from_raw_parts_mut(sums.add(row * inner + part), span), words);
+                    let indices = indices.offset(update as isize * by_update).start.cast::<u32>();
+                    let row =
+                        |at: usize| sums.add((*indices.offset(at as isize * by_column) as usize).min(last) * inner);
+                    match (by_column, class) {
+                        // Where the index is the same along a row, the whole row is added at once.
+                        (0, _) => add(class, std::slice::from_raw_parts_mut(row(0), width), words),
+                        (_, Class::Float) => {
+                            for (at, &word) in words.iter().enumerate() {
+                                *row(at).add(at).cast::<f32>() += f32::from_bits(word);
+                            }
+                        }
+                        _ => {
+                            for (at, &word) in words.iter().enumerate() {
+                                let sum = row(at).add(at);
+                                *sum = (*sum).wrapping_add(word);
+                            }
+                        }
                     }
                 }
             }

@@ -99,9 +99,9 @@ impl Routine for Choose {
         // SAFETY: the runs lie in the image, whose padding covers a group of lanes, and the block fits `out`.
         unsafe {
             let MaxPool { sweep, pixels, channels, .. } = &*pool;
-            let values = std::slice::from_raw_parts_mut(out.cast::<f32>(), rows.len() * stride);
-            let places = std::slice::from_raw_parts_mut(out.add(BLOCK).cast::<i32>(), rows.len() * stride);
-            places.fill(-1);
+            out.add(BLOCK).write_bytes(0xff, rows.len() * stride);
+            // If the compiler saw that it stores where it loaded, it would use masked stores, which are slow on AMD.
+            let same_out = std::hint::black_box(out);
             sweep.each_run(
                 rows.clone(),
                 0..sweep.taps(),
@@ -110,9 +110,12 @@ impl Routine for Choose {
                     let first_place = run.source % pixels;
                     for (index, row) in run.inside.enumerate() {
                         let moved = index * sweep.source_step();
-                        let pixel = std::slice::from_raw_parts(image.add((run.source + moved) * channels), stride);
-                        let (values, places) = (&mut values[row * stride..], &mut places[row * stride..]);
-                        challenge(pixel, (first_place + moved) as i32, values, places);
+                        let (pixel, place) = (image.add((run.source + moved) * channels), (first_place + moved) as i32);
+                        for channel in (0..stride / LANES).map(|group| group * LANES) {
+                            let (from, to) = (out.add(row * stride + channel), same_out.add(row * stride + channel));
+                            let best = (*from.cast(), *from.add(BLOCK).cast());
+                            (*to.cast(), *to.add(BLOCK).cast()) = challenge(best, *pixel.add(channel).cast(), place);
+                        }
                     }
                 },
             );
@@ -120,18 +123,16 @@ impl Routine for Choose {
     }
 }
 
-/// A negative place marks a result that has met no tap yet.
+/// Values and their places. A negative place marks a result that has met no tap yet.
+type Best = ([f32; LANES], [i32; LANES]);
+
 #[inline(always)]
-fn challenge(pixel: &[f32], place: i32, values: &mut [f32], places: &mut [i32]) {
-    let bests = values.as_chunks_mut::<LANES>().0.iter_mut().zip(places.as_chunks_mut::<LANES>().0);
-    for (new, (values, places)) in pixel.as_chunks::<LANES>().0.iter().zip(bests) {
-        let (mut best, mut at) = (*values, *places);
-        for lane in 0..LANES {
-            let wins = (at[lane] < 0) | (new[lane] > best[lane]) | (new[lane].is_nan() & !best[lane].is_nan());
-            let mask = -i32::from(wins);
-            best[lane] = f32::from_bits(new[lane].to_bits() & mask as u32 | best[lane].to_bits() & !mask as u32);
-            at[lane] = place & mask | at[lane] & !mask;
-        }
-        (*values, *places) = (best, at);
+fn challenge((mut values, mut places): Best, new: [f32; LANES], place: i32) -> Best {
+    for lane in 0..LANES {
+        let wins = (places[lane] < 0) | (new[lane] > values[lane]) | (new[lane].is_nan() & !values[lane].is_nan());
+        let mask = -i32::from(wins);
+        values[lane] = f32::from_bits(new[lane].to_bits() & mask as u32 | values[lane].to_bits() & !mask as u32);
+        places[lane] = place & mask | places[lane] & !mask;
     }
+    (values, places)
 }

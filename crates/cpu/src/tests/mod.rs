@@ -3,6 +3,7 @@
 //! Each runs poisoned, with every instruction set that this processor has, and must give the same bits on one thread
 //! and on three.
 
+mod convolutions;
 mod functions;
 mod naive;
 mod products;

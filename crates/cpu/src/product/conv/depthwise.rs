@@ -3,23 +3,21 @@
 //! The sums have a column for each output channel. So with a multiplier, the image's channels are repeated on the way
 //! in, and neighbouring columns of its gradient are added up on the way out.
 
-use std::ops::Range;
-
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::window::{Conv, Direction};
 
+use super::direct::{BLOCK, Block, OverPixels, OverTaps};
 use super::partials::Partials;
-use super::{Jobs, finish};
+use super::{Jobs, Results};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::program::{Epilogue, Tile};
+use crate::simd::Simd;
 use crate::simd::lanes::LANES;
-use crate::simd::{Routine, Simd, Target};
 use crate::sweep::Sweep;
 use crate::widened::Widened;
 
-/// The sums that are worked on at a time, and the most channels among them. They stay in the first-level cache.
-const BLOCK: usize = 2048;
+/// The most channels that are worked on at a time.
 const MAX_CHANNELS: usize = 256;
 /// The multiply-adds that are worth a task.
 const TASK_WORK: usize = 1 << 16;
@@ -37,7 +35,7 @@ pub(super) struct Pixels {
     channels: usize,
     folded: usize,
     width: usize,
-    epilogue: Epilogue,
+    results: Results,
     simd: Simd,
     shared: usize,
 }
@@ -63,14 +61,15 @@ impl Pixels {
             ((sweep, taps, tasks), tasks)
         }));
         let width = channels.min((MAX_CHANNELS / folded).max(1) * folded);
-        Self { source, filter, sweeps, channels, folded, width, epilogue, simd, shared }
+        let results = Results::new(direction, conv, epilogue, &mut shared);
+        Self { source, filter, sweeps, channels, folded, width, results, simd, shared }
     }
 }
 
 impl Runnable for Pixels {
     fn scratch(&self) -> Scratch {
         let sums = BLOCK.max(self.width.next_multiple_of(LANES));
-        Scratch { shared: self.shared, per_thread: self.epilogue.words() + sums }
+        Scratch { shared: self.shared, per_thread: self.results.epilogue.words() + sums }
     }
 
     unsafe fn run(&self, frame: &Frame<'_>) {
@@ -81,7 +80,8 @@ impl Runnable for Pixels {
         // SAFETY: each task has its own rows of the result, and a block fits its scratch memory.
         frame.each_task(self.sweeps.tasks, &|task, scratch| unsafe {
             let ((sweep, taps, tasks), task) = self.sweeps.find(task);
-            let (epilogue, sums) = (self.epilogue.start(frame, scratch), scratch.add(self.epilogue.words()).cast());
+            let (epilogue, sums) =
+                (self.results.epilogue.start(frame, scratch), scratch.add(self.results.epilogue.words()).cast());
             let end = (task + 1) * sweep.rows() / tasks;
             for row in (task * sweep.rows() / tasks..end).step_by(tall) {
                 for channel in (0..channels).step_by(self.width) {
@@ -95,10 +95,13 @@ impl Runnable for Pixels {
                         let sums = std::slice::from_raw_parts_mut(sums, rows.len() * stride);
                         sums.chunks_exact_mut(stride).for_each(|row| fold(&mut row[..width], folded));
                     }
-                    finish(&epilogue, sweep, [rows, channel / folded..(channel + width) / folded], sums, stride);
+                    let part = [rows, channel / folded..(channel + width) / folded];
+                    self.results.take(frame, &epilogue, sweep, part, (sums, stride));
                 }
             }
         });
+        // SAFETY: the sweeps cover the result.
+        unsafe { self.results.end(frame) };
     }
 }
 
@@ -161,89 +164,6 @@ impl Runnable for Filter {
                 self.partials.keep(frame, &tile, sums, stride);
             });
             self.partials.finish(frame, &self.epilogue);
-        }
-    }
-}
-
-/// Some rows of a sweep by `stride` channels: whole vectors, the last of which may pass the channels that are wanted.
-struct Block {
-    sweep: *const Sweep,
-    taps: *const [usize],
-    rows: Range<usize>,
-    /// The operands at the block's first channel. Each has `channels` to a pixel or a tap.
-    source: *const f32,
-    other: *const f32,
-    channels: usize,
-    stride: usize,
-    sums: *mut f32,
-}
-
-/// With the filter as the other operand, makes a row of sums for each row of the block.
-struct OverTaps;
-
-impl Routine for OverTaps {
-    type Args = Block;
-
-    #[inline(always)]
-    unsafe fn run<T: Target>(&Block { sweep, taps, ref rows, source, other, channels, stride, sums }: &Block) {
-        // SAFETY: the runs lie in the operands, whose padding covers a vector, and the block fits `sums`.
-        unsafe {
-            let (sweep, taps) = (&*sweep, &*taps);
-            let by_pixel = sweep.source_step() * channels;
-            sums.write_bytes(0, rows.len() * stride);
-            sweep.each_run(
-                rows.clone(),
-                0..taps.len(),
-                #[inline(always)]
-                |run| {
-                    for channel in (0..stride).step_by(T::WIDTH) {
-                        let weights = T::load(other.add(taps[run.tap] * channels + channel));
-                        let from = source.add(run.source * channels + channel);
-                        for (index, row) in run.inside.clone().enumerate() {
-                            let sum = sums.add(row * stride + channel);
-                            T::store(sum, T::mul_add(T::load(from.add(index * by_pixel)), weights, T::load(sum)));
-                        }
-                    }
-                },
-            );
-        }
-    }
-}
-
-/// With the response as the other operand, adds to a row of sums for each tap of the window.
-struct OverPixels;
-
-impl Routine for OverPixels {
-    type Args = Block;
-
-    #[inline(always)]
-    unsafe fn run<T: Target>(&Block { sweep, taps, ref rows, source, other, channels, stride, sums }: &Block) {
-        // SAFETY: the runs lie in the operands, whose padding covers a vector, and the taps fit `sums`.
-        unsafe {
-            let (sweep, taps) = (&*sweep, &*taps);
-            let by_pixel = sweep.source_step() * channels;
-            // A few rows at a time, so that every tap finds them in the cache.
-            let tall = (2 * BLOCK / stride).max(1);
-            for first in rows.clone().step_by(tall) {
-                sweep.each_run(
-                    first..rows.end.min(first + tall),
-                    0..taps.len(),
-                    #[inline(always)]
-                    |run| {
-                        for channel in (0..stride).step_by(T::WIDTH) {
-                            let image = source.add(run.source * channels + channel);
-                            let response = other.add((first + run.inside.start) * channels + channel);
-                            let mut sum = T::splat(0.0);
-                            for index in 0..run.inside.len() {
-                                let pixel = T::load(image.add(index * by_pixel));
-                                sum = T::mul_add(pixel, T::load(response.add(index * channels)), sum);
-                            }
-                            let total = sums.add(taps[run.tap] * stride + channel);
-                            T::store(total, T::add(T::load(total), sum));
-                        }
-                    },
-                );
-            }
         }
     }
 }

@@ -70,7 +70,7 @@ impl Routine for Gathering {
                         to(row).write_bytes(0, len);
                     }
                     let from = source.wrapping_add(run.source * channels + first - run.tap * group);
-                    copy::<T>((from, by_pixel), (to(run.inside.start), by_row), run.inside.len(), len);
+                    copy((from, by_pixel), (to(run.inside.start), by_row), run.inside.len(), len);
                 },
             );
         }
@@ -79,7 +79,7 @@ impl Routine for Gathering {
 
 /// Copies `count` rows of `len` floats, with a stride on each side. They are too short to pay for a call each.
 #[inline(always)]
-unsafe fn copy<T: Target>(from: (*const f32, usize), to: (*mut f32, usize), count: usize, len: usize) {
+unsafe fn copy(from: (*const f32, usize), to: (*mut f32, usize), count: usize, len: usize) {
     // SAFETY: the caller passes such rows, and no piece is longer than a row.
     unsafe {
         match len {

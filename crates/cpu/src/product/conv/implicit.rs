@@ -6,7 +6,7 @@ use tinsmith_graph::window::{Conv, Direction};
 
 use super::factors::{Patches, Weights};
 use super::partials::Partials;
-use super::{Jobs, finish};
+use super::{Jobs, Results};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::product::factor::Matrices;
@@ -32,7 +32,7 @@ pub(super) struct Pixels {
     /// The result's channels, and those in a group.
     channels: usize,
     group: usize,
-    epilogue: Epilogue,
+    results: Results,
     shared: usize,
 }
 
@@ -62,14 +62,15 @@ impl Pixels {
                 Patches { source: source.clone(), sweep, channels: from, group: depth, summed_from: None, simd };
             ((patches, product), tasks)
         }));
-        Self { source, sweeps, channels: to, group, epilogue, shared }
+        let results = Results::new(direction, conv, epilogue, &mut shared);
+        Self { source, sweeps, channels: to, group, results, shared }
     }
 }
 
 impl Runnable for Pixels {
     fn scratch(&self) -> Scratch {
         let words = self.sweeps.iter().map(|(_, product)| product.as_ref().map_or(self.channels, |(_, g)| g.words()));
-        Scratch { shared: self.shared, per_thread: self.epilogue.words() + words.max().unwrap_or(0) }
+        Scratch { shared: self.shared, per_thread: self.results.epilogue.words() + words.max().unwrap_or(0) }
     }
 
     unsafe fn run(&self, frame: &Frame<'_>) {
@@ -78,17 +79,20 @@ impl Runnable for Pixels {
         // SAFETY: each task has its own part of the result, and its own scratch memory.
         frame.each_task(self.sweeps.tasks, &|task, scratch| unsafe {
             let ((patches, product), task) = self.sweeps.find(task);
-            let (epilogue, sweep) = (self.epilogue.start(frame, scratch), &patches.sweep);
-            let scratch = scratch.add(self.epilogue.words()).cast::<f32>();
+            let (epilogue, sweep) = (self.results.epilogue.start(frame, scratch), &patches.sweep);
+            let scratch = scratch.add(self.results.epilogue.words()).cast::<f32>();
             let Some((weights, gemm)) = product else {
                 scratch.write_bytes(0, self.channels);
-                return finish(&epilogue, sweep, [0..sweep.rows(), 0..self.channels], scratch, 0);
+                return self.results.take(frame, &epilogue, sweep, [0..sweep.rows(), 0..self.channels], (scratch, 0));
             };
             gemm.run(task, frame, (patches, weights), scratch, &|tile: &Tile, sums: *const f32, stride: usize| {
                 let column = tile.batch * self.group + tile.column;
-                finish(&epilogue, sweep, [tile.row..tile.row + tile.rows, column..column + tile.columns], sums, stride);
+                let part = [tile.row..tile.row + tile.rows, column..column + tile.columns];
+                self.results.take(frame, &epilogue, sweep, part, (sums, stride));
             });
         });
+        // SAFETY: the sweeps cover the result.
+        unsafe { self.results.end(frame) };
     }
 }
 

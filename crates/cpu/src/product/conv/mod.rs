@@ -2,6 +2,7 @@
 //! channels do not mix.
 
 mod depthwise;
+mod direct;
 mod factors;
 mod implicit;
 mod partials;
@@ -11,13 +12,16 @@ use std::ops::Range;
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::window::{Conv, Direction};
 
+use self::partials::Partials;
 use crate::backend::Engine;
-use crate::frame::Runnable;
+use crate::frame::{Frame, Runnable};
 use crate::program::{Epilogue, Started, Tile};
 use crate::sweep::Sweep;
 
 /// With this many filters to a channel, a group fills the vectors of a matrix product.
 const WIDE_MULTIPLIER: usize = 16;
+/// With fewer channels, a single pixel is not worth a run of the epilogue.
+const WIDE_PIXEL: usize = 32;
 
 pub(super) fn prepare(
     direction: Direction,
@@ -38,22 +42,49 @@ pub(super) fn prepare(
     }
 }
 
-/// Finishes some rows and columns of a sweep, whose sums lie `stride` apart.
-///
-/// # Safety
-/// As for [`Started::finish`].
-unsafe fn finish(
-    epilogue: &Started<'_>,
-    sweep: &Sweep,
-    [rows, columns]: [Range<usize>; 2],
-    sums: *const f32,
-    stride: usize,
-) {
-    sweep.each_place(rows, |part, row| {
-        let tile = Tile { batch: 0, row, rows: part.len(), column: columns.start, columns: columns.len() };
-        // SAFETY: the part lies among the rows.
-        unsafe { epilogue.finish(&tile, sums.add(part.start * stride), stride) };
-    });
+/// Takes the sums of sweeps to the epilogue.
+struct Results {
+    epilogue: Epilogue,
+    /// Where a stride leaves each sweep with lone, narrow pixels, they are put in order here first.
+    staged: Option<Partials>,
+}
+
+impl Results {
+    fn new(direction: Direction, conv: &Conv, epilogue: Epilogue, shared: &mut usize) -> Self {
+        let is_scattered = direction == Direction::Image && conv.window.stride[2] > 1 && conv.in_channels < WIDE_PIXEL;
+        Self { epilogue, staged: is_scattered.then(|| Partials::new(1, 0, conv.matrix(direction), shared)) }
+    }
+
+    /// Takes some rows and columns of a sweep, whose sums lie `stride` apart.
+    ///
+    /// # Safety
+    /// As for [`Started::finish`].
+    unsafe fn take(
+        &self,
+        frame: &Frame<'_>,
+        epilogue: &Started<'_>,
+        sweep: &Sweep,
+        [rows, columns]: [Range<usize>; 2],
+        (sums, stride): (*const f32, usize),
+    ) {
+        // SAFETY: each part lies among the rows.
+        sweep.each_place(rows, |part, row| unsafe {
+            let tile = Tile { batch: 0, row, rows: part.len(), column: columns.start, columns: columns.len() };
+            match &self.staged {
+                Some(staged) => staged.keep(frame, &tile, sums.add(part.start * stride), stride),
+                None => epilogue.finish(&tile, sums.add(part.start * stride), stride),
+            }
+        });
+    }
+
+    /// # Safety
+    /// The frame is the kernel's, and every result has been taken.
+    unsafe fn end(&self, frame: &Frame<'_>) {
+        if let Some(staged) = &self.staged {
+            // SAFETY: as the caller promises.
+            unsafe { staged.finish(frame, &self.epilogue) };
+        }
+    }
 }
 
 /// The tasks of several jobs, numbered as one list.
