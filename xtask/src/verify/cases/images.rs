@@ -5,14 +5,16 @@ use tinsmith_tensor::Padding::{self, Explicit, Same, Valid};
 
 use super::prelude::*;
 
+/// The input's shape, the window's, the strides and the padding.
+type Pooling = (&'static [usize], &'static [usize], &'static [usize], Padding);
+
 pub fn cases(cases: &mut Cases) {
     pooling(cases);
     resizing(cases);
 }
 
 fn pooling(cases: &mut Cases) {
-    // The input's shape, the window's, the strides and the padding.
-    let rows: [(&[usize], &[usize], &[usize], Padding); _] = [
+    let rows: [Pooling; _] = [
         (&[9, 24, 24, 64], &[2], &[2], Valid),
         (&[2, 11, 9, 5], &[3], &[2], Same),
         (&[2, 12, 12, 8], &[3], &[2], Explicit(vec![(1, 1); 2])),
