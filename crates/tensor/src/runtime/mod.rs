@@ -26,17 +26,28 @@ use crate::device::Shared;
 use crate::tensor::Data;
 use crate::{DType, Device, Result, Tensor};
 
-thread_local!(static QUEUES: RefCell<Vec<(Weak<Shared>, Arc<Queue>)>> = const { RefCell::new(Vec::new()) });
+thread_local!(static QUEUES: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) });
 
-/// This thread's queue for the device.
+/// This thread's queue for a device.
+struct Owned {
+    device: Weak<Shared>,
+    queue: Arc<Queue>,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        self.queue.abandon();
+    }
+}
+
 fn queue_of(device: &Device) -> Arc<Queue> {
     QUEUES.with_borrow_mut(|queues| {
-        if let Some((_, queue)) = queues.iter().find(|(owner, _)| owner.as_ptr() == Arc::as_ptr(&device.0)) {
-            return queue.clone();
+        if let Some(owned) = queues.iter().find(|owned| owned.device.as_ptr() == Arc::as_ptr(&device.0)) {
+            return owned.queue.clone();
         }
-        queues.retain(|(owner, _)| owner.strong_count() > 0);
+        queues.retain(|owned| owned.device.strong_count() > 0);
         let queue = Arc::<Queue>::default();
-        queues.push((Arc::downgrade(&device.0), queue.clone()));
+        queues.push(Owned { device: Arc::downgrade(&device.0), queue: queue.clone() });
         queue
     })
 }
@@ -84,7 +95,9 @@ fn record(op: Op, inputs: &[(&Tensor, &Layout)], results: &[(DType, &[usize])]) 
     let queue = queue_of(device);
     // Before our own queue is locked, so that two threads that read each other's tensors cannot deadlock.
     for (tensor, _) in inputs {
-        if let Data::Stored(value) = &tensor.data {
+        if let Data::Stored(value) = &tensor.data
+            && value.id_in(&queue).is_none()
+        {
             value.settle(&queue, device)?;
         }
     }

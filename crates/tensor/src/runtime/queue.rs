@@ -37,6 +37,8 @@ struct Recording {
     entries: Vec<Entry>,
     /// The graph's inputs, by the address of their `Value`.
     input_ids: FxHashMap<usize, ValueId>,
+    /// Results that nothing needed, to use again.
+    spares: Vec<Arc<Value>>,
     uploaded: usize,
     watch: Option<Arc<Watch>>,
     /// Whether an index check has been recorded since the watch began.
@@ -53,8 +55,9 @@ struct Entry {
 
 enum Handle {
     Input(Arc<Value>),
-    /// Weak, so that a result which the user has dropped is seen to be dead.
-    Result(Weak<Value>),
+    Result(Arc<Value>),
+    /// A result whose thread has ended. It holds the queue, so the queue must not hold it.
+    Orphan(Weak<Value>),
 }
 
 impl Queue {
@@ -72,7 +75,7 @@ impl Queue {
         let mut doubtful = checks;
         recording.sketch.begin_node(shape);
         for (tensor, layout) in inputs {
-            doubtful |= recording.operand(tensor, layout, shape).inspect_err(|_| {
+            doubtful |= recording.operand(self, tensor, layout, shape).inspect_err(|_| {
                 recording.sketch.abandon(mark);
                 recording.args.truncate(args);
             })?;
@@ -85,9 +88,9 @@ impl Queue {
         let mut values = SmallVec::new();
         for &(dtype, shape) in results {
             let (id, elements) = (recording.entries.len(), shape.iter().product());
-            let value = Arc::new(Value { elements, state: Mutex::new(State::Pending(self.clone(), id)) });
+            let value = Value::pending(self, id, elements, recording.spares.pop());
             recording.sketch.values.push(graph::Value { dtype, elements, is_input: false, held: false });
-            recording.entries.push(Entry { handle: Handle::Result(Arc::downgrade(&value)), doubtful });
+            recording.entries.push(Entry { handle: Handle::Result(value.clone()), doubtful });
             values.push(value);
         }
         recording.sketch.end_node(op, first_result);
@@ -120,6 +123,17 @@ impl Queue {
         Ok(())
     }
 
+    /// Its thread will record no more. It lives on only as long as a tensor is waiting for it.
+    pub fn abandon(&self) {
+        let mut recording = self.0.lock();
+        recording.spares.clear();
+        for entry in &mut recording.entries {
+            if let Handle::Result(value) = &entry.handle {
+                entry.handle = Handle::Orphan(Arc::downgrade(value));
+            }
+        }
+    }
+
     pub fn may_fault(&self) -> bool {
         self.0.lock().checking
     }
@@ -144,7 +158,7 @@ impl Queue {
 impl Recording {
     /// Adds an operand to the node that is being recorded, and says whether it is doubtful.
     #[inline]
-    fn operand(&mut self, tensor: &Tensor, layout: &Layout, node_shape: &[usize]) -> Result<bool> {
+    fn operand(&mut self, queue: &Queue, tensor: &Tensor, layout: &Layout, node_shape: &[usize]) -> Result<bool> {
         // Successive slices of a data set differ only in their offsets, which therefore stay out of the plan's key.
         // The remainder stays in, to tell the back end whether vector loads are aligned.
         let (id, shifted) = match &tensor.data {
@@ -155,7 +169,7 @@ impl Recording {
             }
             Data::Position => (None, layout.offset != 0),
             Data::Stored(value) => {
-                let id = self.value_id(value, tensor.dtype)?;
+                let id = value.id_in(queue).map_or_else(|| self.input_id(value, tensor.dtype), Ok)?;
                 let is_slice = || layout.offset != 0 || layout.elements() < value.elements;
                 (Some(id), self.sketch.values[id].is_input && is_slice())
             }
@@ -167,9 +181,9 @@ impl Recording {
         Ok(id.is_some_and(|id| self.entries[id].doubtful))
     }
 
-    fn value_id(&mut self, value: &Arc<Value>, dtype: DType) -> Result<ValueId> {
+    fn input_id(&mut self, value: &Arc<Value>, dtype: DType) -> Result<ValueId> {
         let doubtful = match &*value.state.lock() {
-            &State::Pending(_, id) => return Ok(id),
+            State::Pending(_) => unreachable!("another queue's results are settled first"),
             State::Ready { watch, .. } => watch.is_some(),
             State::Failed(error) => return Err(error.clone()),
         };
@@ -184,7 +198,8 @@ impl Recording {
     fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
         for (value, entry) in self.sketch.values.iter_mut().zip(&self.entries) {
             value.held = match &entry.handle {
-                Handle::Result(result) => result.strong_count() > 0,
+                Handle::Result(result) => Arc::strong_count(result) > 1,
+                Handle::Orphan(result) => result.strong_count() > 0,
                 Handle::Input(input) => {
                     Arc::strong_count(input) > 1 || matches!(*input.state.lock(), State::Ready { aliased: true, .. })
                 }
@@ -194,9 +209,13 @@ impl Recording {
         if let Err(error) = &outcome {
             self.fail(error);
         }
+        for (entry, value) in self.entries.drain(..).zip(&self.sketch.values) {
+            if let (Handle::Result(dead), false) = (entry.handle, value.held) {
+                self.spares.push(dead);
+            }
+        }
         self.sketch.clear();
         self.args.clear();
-        self.entries.clear();
         self.input_ids.clear();
         self.uploaded = 0;
         outcome
@@ -212,7 +231,7 @@ impl Recording {
         };
         let inputs = self.entries.iter().filter_map(|entry| match &entry.handle {
             Handle::Input(value) => Some(value.buffer()),
-            Handle::Result(_) => None,
+            Handle::Result(_) | Handle::Orphan(_) => None,
         });
         let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
         let plan = device.0.plans.get(&self.sketch, &*device.0.backend)?;
@@ -220,8 +239,7 @@ impl Recording {
         for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
             if let Some(value) = entry.value() {
-                *value.state.lock() =
-                    State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false };
+                value.resolve(State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false });
             }
         }
         Ok(())
@@ -248,7 +266,7 @@ impl Recording {
                 state = old.clone();
             }
             if let Some(value) = self.entries[id].value() {
-                *value.state.lock() = state;
+                value.resolve(state);
             }
         }
     }
@@ -257,8 +275,8 @@ impl Recording {
 impl Entry {
     fn value(&self) -> Option<Arc<Value>> {
         match &self.handle {
-            Handle::Input(value) => Some(value.clone()),
-            Handle::Result(value) => value.upgrade(),
+            Handle::Input(value) | Handle::Result(value) => Some(value.clone()),
+            Handle::Orphan(value) => value.upgrade(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! The elements behind a tensor, which may not have been computed yet.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tinsmith_graph::backend::Buffer;
@@ -12,13 +13,16 @@ use crate::{Device, Error, ErrorKind, Result};
 
 pub(crate) struct Value {
     pub elements: usize,
+    /// While it is pending: its id in its queue, and that queue's address, so that the queue knows it without a lock.
+    id: ValueId,
+    pending_in: AtomicUsize,
     /// Lock a queue before this, never after.
     pub(super) state: Mutex<State>,
 }
 
 #[derive(Clone)]
 pub(super) enum State {
-    Pending(Arc<Queue>, ValueId),
+    Pending(Arc<Queue>),
     Ready {
         buffer: Buffer,
         /// Set if it depends on an index that may yet prove bad.
@@ -31,13 +35,39 @@ pub(super) enum State {
 
 impl Value {
     pub(super) fn ready(buffer: Buffer, elements: usize) -> Arc<Self> {
-        Arc::new(Self { elements, state: Mutex::new(State::Ready { buffer, watch: None, aliased: false }) })
+        let state = Mutex::new(State::Ready { buffer, watch: None, aliased: false });
+        Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), state })
+    }
+
+    /// A result of `queue`. `spare` is one that the queue made earlier and that nothing needed, which is cheaper to
+    /// use again than a new one is to allocate.
+    #[inline]
+    pub(super) fn pending(queue: &Arc<Queue>, id: ValueId, elements: usize, spare: Option<Arc<Self>>) -> Arc<Self> {
+        if let Some(mut spare) = spare
+            && let Some(value) = Arc::get_mut(&mut spare)
+        {
+            (value.id, value.elements) = (id, elements);
+            return spare;
+        }
+        let pending_in = AtomicUsize::new(Arc::as_ptr(queue) as usize);
+        Arc::new(Self { elements, id, pending_in, state: Mutex::new(State::Pending(queue.clone())) })
+    }
+
+    #[inline]
+    pub(super) fn id_in(&self, queue: &Queue) -> Option<ValueId> {
+        // Only a thread that holds the queue's lock changes it, and only to 0.
+        (self.pending_in.load(Ordering::Relaxed) == std::ptr::from_ref(queue) as usize).then_some(self.id)
+    }
+
+    pub(super) fn resolve(&self, state: State) {
+        *self.state.lock() = state;
+        self.pending_in.store(0, Ordering::Relaxed);
     }
 
     /// Makes it usable from the queue `ours`: runs the other thread's work that makes it, and learns if it is spoiled.
     pub(super) fn settle(&self, ours: &Arc<Queue>, device: &Device) -> Result<()> {
         let mut state = self.state.lock();
-        if let State::Pending(producer, _) = &*state
+        if let State::Pending(producer) = &*state
             && !Arc::ptr_eq(producer, ours)
         {
             let producer = producer.clone();
