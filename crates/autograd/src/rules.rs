@@ -20,7 +20,7 @@ pub(crate) enum Rule {
     /// From those results' gradients that exist to those inputs' that are wanted, all at once.
     Joint(Box<Joint>),
     /// `x × weight`, whose gradients for a much-used weight the tape gathers into one product.
-    Dense { x: Tensor, weight: Tensor },
+    Dense(Box<[Tensor; 2]>),
 }
 
 impl Rule {
@@ -74,7 +74,7 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             rule!(x = x, axes = Vec::from_iter(axes.clone()) => |g, _| g * product_of_others(&x, &axes))
         }
         Call::CumSum(axis) => rule!(=> |g, _| g.flip(axis)?.cumsum(axis)?.flip(axis)),
-        Call::Matmul if x.rank() == 2 => Rule::Dense { x: x.clone(), weight: inputs[1].clone() },
+        Call::Matmul if x.rank() == 2 => Rule::Dense(Box::new([x.clone(), inputs[1].clone()])),
         Call::Matmul => rule!(a = x, b = inputs[1] => |g, i| match i {
             0 => product_like(&a, g, &b.swap_axes(-1, -2)?),
             _ => product_like(&b, &a.swap_axes(-1, -2)?, g),

@@ -26,9 +26,11 @@ struct Tape {
     steps: RefCell<Vec<Step>>,
 }
 
+type Shape = SmallVec<[usize; 4]>;
+
 struct Step {
     /// The id and shape of each input that is tracked.
-    inputs: SmallVec<[Option<(u64, SmallVec<[usize; 4]>)>; 2]>,
+    inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
     outputs: SmallVec<[u64; 1]>,
     rule: Rule,
 }
@@ -82,15 +84,16 @@ impl Trace {
                         accumulate(&mut flows, *id, rule(gradient, index)?.sum_to(shape)?)?;
                     }
                 }
-                Rule::Dense { x, weight } => {
+                Rule::Dense(factors) => {
+                    let [x, weight] = &*factors;
                     let Some(gradient) = &gradients[0] else { continue };
                     for (index, &(id, _)) in wanted {
                         if index == 0 {
-                            accumulate(&mut flows, id, product_like(&x, gradient, &weight.transpose()?)?)?;
+                            accumulate(&mut flows, id, product_like(x, gradient, &weight.transpose()?)?)?;
                         } else if let Some(pairs) = shared.0.get_mut(&id).filter(|_| x.shape()[0] <= SHORT) {
                             pairs.push([x.clone(), gradient.clone()]);
                         } else {
-                            accumulate(&mut flows, id, product_like(&weight, &x.transpose()?, gradient)?)?;
+                            accumulate(&mut flows, id, product_like(weight, &x.transpose()?, gradient)?)?;
                         }
                     }
                 }
@@ -118,8 +121,8 @@ impl SharedWeights {
     fn among(steps: &[Step]) -> Self {
         let mut uses = FxHashMap::<u64, usize>::default();
         for step in steps {
-            if let Rule::Dense { weight, .. } = &step.rule {
-                *uses.entry(weight.id()).or_default() += 1;
+            if let Rule::Dense(factors) = &step.rule {
+                *uses.entry(factors[1].id()).or_default() += 1;
             }
         }
         Self(uses.into_iter().filter(|&(_, count)| count >= MUCH_USED).map(|(id, _)| (id, Vec::new())).collect())

@@ -12,6 +12,7 @@ pub type SlotId = usize;
 pub type Reg = usize;
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "kernels are made once, with their plan")]
 pub enum Kernel {
     /// Runs the program at every element. Its domain is `[[1], leading axes, [last axis]]`.
     Map(Program),

@@ -88,11 +88,10 @@ impl Group {
 
     /// Whether the task's result must be written to memory.
     pub fn stores(&self, tasks: &Tasks<'_>, task: &Task<'_>) -> bool {
+        let only_orders = |to: TaskId| task.uses_fault() && matches!(tasks.list[to].work, Work::Join);
         matches!(task.work, Work::Part { .. })
             || task.results.clone().any(|value| tasks.graph.values[value].held)
-            || task.consumers.iter().any(|edge| {
-                !self.contains(edge.to) && !(task.uses_fault() && matches!(tasks.list[edge.to].work, Work::Join))
-            })
+            || task.consumers.iter().any(|edge| !self.contains(edge.to) && !only_orders(edge.to))
     }
 
     /// The two as one kernel, if that can be written. Whether it can be scheduled is not asked here.
