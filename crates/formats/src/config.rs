@@ -68,6 +68,11 @@ impl<'a> Config<'a> {
         self.unread.remove(option);
     }
 
+    /// An option that remains, which looking at does not account for.
+    pub fn peek(&self, option: &str) -> Option<&'a Value> {
+        self.unread.get(option).copied()
+    }
+
     /// The names of the options that remain.
     pub fn unread(&self) -> Vec<&'a str> {
         self.unread.keys().copied().collect()

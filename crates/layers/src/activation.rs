@@ -21,6 +21,11 @@ pub enum Activation {
     Relu6,
     /// `x` above zero, and `0.2 x` below.
     LeakyRelu,
+    /// `x` above zero, and `negative_slope × x` below: in Keras, a `LeakyReLU` layer used as an activation.
+    Leaky {
+        /// The slope below zero.
+        negative_slope: f32,
+    },
     /// `x` above zero, and `exp(x) - 1` below.
     Elu,
     /// The same as `Elu`, at Keras's default `alpha` of 1.
@@ -94,6 +99,7 @@ impl Activation {
             Self::Relu => x.relu(),
             Self::Relu6 => relu6(x),
             Self::LeakyRelu => x.less(0.0)?.select(x * 0.2, x),
+            Self::Leaky { negative_slope } => x.less(0.0)?.select(x * negative_slope, x),
             Self::Elu | Self::Celu => recomputed(&[x], |x| elu(&x[0], 1.0)),
             Self::Selu => recomputed(&[x], |x| elu(&x[0], 1.673_263_2)? * 1.050_701),
             Self::Gelu => x.gelu(),

@@ -108,6 +108,21 @@ impl Context {
         Ok(result)
     }
 
+    /// Runs `work` in another mode or at another precision.
+    pub(crate) fn overriding<T>(
+        &mut self,
+        training: Option<bool>,
+        precision: Option<Precision>,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = (self.training, self.compute_type);
+        self.training = training.unwrap_or(self.training);
+        self.compute_type = precision.map_or(self.compute_type, Precision::compute_type);
+        let result = work(self);
+        (self.training, self.compute_type) = before;
+        result
+    }
+
     /// A context that draws what this one will draw next, and writes no state: for computing a pass again.
     #[must_use]
     pub fn replay(&self) -> Self {

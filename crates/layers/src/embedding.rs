@@ -1,9 +1,11 @@
 //! The embedding layer.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
 use crate::options::{options, require_count};
+use crate::spec::stock;
 use crate::{Context, Initializer, Layer, Setup};
 
 /// Turns each token number into its row of a table, `[vocabulary, width]`, along a new last axis.
@@ -47,7 +49,16 @@ impl Embedding {
     }
 }
 
+configured! {
+    Embedding as "keras.layers.Embedding", from Self::new(0, 0);
+    required { input_dim, output_dim }
+    optional { mask_zero, embeddings_initializer }
+    only { quantization_config: null }
+}
+
 impl Layer for Embedding {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("vocabulary", self.input_dim)?;
         require_count("width", self.output_dim)?;

@@ -1,5 +1,6 @@
 //! Keras's initializers. They sample on the host, so a seed gives the same weights on every device.
 
+use std::cell::Cell;
 use std::convert::Infallible;
 
 use rand::{RngExt, TryRng};
@@ -8,6 +9,23 @@ use tinsmith_tensor::{Error, ErrorKind, Random, Result, Tensor};
 
 /// The standard deviation of a standard normal distribution that is cut off at ±2.
 const TRUNCATED_STDDEV: f32 = 0.879_625_7;
+
+thread_local! {
+    /// While a model is loaded, how many more numbers its weights may have.
+    static ALLOWANCE: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+/// Makes every weight zeros while `work` runs, since a file will fill them, and refuses more than the file holds.
+pub(crate) fn with_blank_weights<T>(elements: usize, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<usize>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            ALLOWANCE.set(self.0);
+        }
+    }
+    let _restore = Restore(ALLOWANCE.replace(Some(elements)));
+    work()
+}
 
 /// How a weight starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -105,6 +123,12 @@ impl Initializer {
         let size = Tensor::zeros(shape)?.size();
         if let Err(rule) = self.check(shape) {
             return Err(Error::new(ErrorKind::Argument, format!("{self:?} for {shape:?}"), rule));
+        }
+        if let Some(allowance) = ALLOWANCE.get() {
+            let reason = "the model needs more weights than the file holds";
+            let left = allowance.checked_sub(size);
+            ALLOWANCE.set(Some(left.ok_or_else(|| Error::new(ErrorKind::Data, format!("{shape:?}"), reason))?));
+            return Tensor::zeros(shape);
         }
         let scaling = |scale, mode, distribution| Self::VarianceScaling { scale, mode, distribution };
         let simpler = match self {

@@ -6,7 +6,9 @@ use std::panic::Location;
 use tinsmith_formats::Spec;
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
-use crate::{Context, Initializer, next_seed};
+use crate::model::{Argument, Arguments, Graph, Signature};
+use crate::options::sample_shape;
+use crate::{Context, Initializer, Input, Summary, next_seed};
 
 /// A layer or a whole model. Only [`forward`](Self::forward) must be written.
 ///
@@ -45,12 +47,22 @@ pub trait Layer: Module + Send + Sync {
 
     /// The names of a model's inputs, in the order that [`forward_all`](Self::forward_all) takes them.
     fn input_names(&self) -> Vec<String> {
-        vec!["input".into()]
+        self.graph().map_or_else(|| vec!["input".into()], |graph| graph.input_names())
     }
 
     /// The names of a model's outputs, in the order that [`forward_all`](Self::forward_all) gives them.
     fn output_names(&self) -> Vec<String> {
-        vec!["output".into()]
+        self.graph().map_or_else(|| vec!["output".into()], |graph| graph.output_names())
+    }
+
+    /// The name, shape and type of each of a model's inputs. Empty if it does not say what it takes.
+    fn inputs(&self) -> Vec<Input> {
+        self.graph().map_or_else(Vec::new, |graph| graph.described_inputs())
+    }
+
+    /// A table of the layers, or for a model of your own, of the weights.
+    fn summary(&self) -> Summary {
+        Summary::of(self)
     }
 
     /// Checks the settings and creates the weights, once the input's shape is known. Weights that exist already
@@ -86,6 +98,43 @@ pub trait Layer: Module + Send + Sync {
         Err(Error::new(ErrorKind::Argument, type_name::<Self>(), reason))
     }
 
+    /// Internal: how Keras calls this layer on this many tensors.
+    #[doc(hidden)]
+    fn signature(&self, inputs: usize) -> Signature {
+        Signature::positional([Argument::first(inputs)])
+    }
+
+    /// Internal: [`set_up`](Self::set_up), for a call's arguments.
+    #[doc(hidden)]
+    fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
+        let inputs = arguments.bind(["inputs"])?[0].tensors()?;
+        let mut shapes = inputs.iter().map(|x| sample_shape(x).to_vec());
+        self.set_up(&mut Setup { input_shape: shapes.next().unwrap_or_default(), other_shapes: shapes.collect() })
+    }
+
+    /// Internal: [`forward_all`](Self::forward_all), for a call's arguments.
+    #[doc(hidden)]
+    fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+        if arguments.signature.is_plain() {
+            return self.forward_all(arguments.tensors, context);
+        }
+        self.forward_all(&arguments.bind(["inputs"])?[0].tensors()?, context)
+    }
+
+    /// Internal: a model's structure.
+    #[doc(hidden)]
+    fn graph(&self) -> Option<Graph> {
+        None
+    }
+
+    /// Internal: each parameter with the group in which a Keras weights file keeps it, which is empty for the layer's
+    /// own. By default the groups follow the parameters' paths.
+    #[doc(hidden)]
+    fn variables(&self) -> Vec<(String, Param)> {
+        let group = |path: &str| path.rsplit_once('/').map_or("", |(group, _)| group).to_owned();
+        self.named_params().into_iter().map(|(path, param)| (group(&path), param)).collect()
+    }
+
     /// Internal: points a stock layer's error at the user's line. An error in the user's own layer has one already.
     #[doc(hidden)]
     fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {
@@ -111,16 +160,22 @@ pub(crate) fn snake_case(name: &str) -> String {
 #[derive(Debug)]
 pub struct Setup {
     input_shape: Vec<usize>,
+    other_shapes: Vec<Vec<usize>>,
 }
 
 impl Setup {
     pub(crate) fn new(input_shape: &[usize]) -> Self {
-        Self { input_shape: input_shape.to_vec() }
+        Self { input_shape: input_shape.to_vec(), other_shapes: Vec::new() }
     }
 
     /// The shape of one sample: no batch axis.
     pub fn input_shape(&self) -> &[usize] {
         &self.input_shape
+    }
+
+    /// The shape of one sample of each input, for a layer that has several.
+    pub fn input_shapes(&self) -> impl Iterator<Item = &[usize]> {
+        [&self.input_shape].into_iter().chain(&self.other_shapes).map(Vec::as_slice)
     }
 
     /// The size of the input's last axis.

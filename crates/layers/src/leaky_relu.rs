@@ -1,8 +1,10 @@
 //! The leaky ReLU layer.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{Result, Tensor, impl_module};
 
 use crate::options::require;
+use crate::spec::stock;
 use crate::{Context, Layer};
 
 /// `x` above zero, and `negative_slope × x` below. The default slope is 0.3.
@@ -26,7 +28,14 @@ impl Default for LeakyReLU {
     }
 }
 
+configured! {
+    LeakyReLU as "keras.layers.LeakyReLU", from Self::default();
+    optional { negative_slope }
+}
+
 impl Layer for LeakyReLU {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         let slope = self.negative_slope;

@@ -18,7 +18,7 @@
 //! # }
 //! ```
 //!
-//! [`Layer`] shows how to write a model or a layer of your own.
+//! [`Functional`] makes models that are not a plain stack. [`Layer`] shows how to write a model or a layer of your own.
 
 mod activation;
 mod attention;
@@ -33,6 +33,8 @@ mod layer;
 mod leaky_relu;
 mod loss;
 mod mask;
+mod merging;
+mod model;
 mod norm;
 mod options;
 mod pooling;
@@ -41,7 +43,6 @@ mod recompute;
 mod recurrent;
 mod reshaping;
 mod seed;
-mod sequential;
 mod spec;
 
 pub use activation::Activation;
@@ -62,6 +63,8 @@ pub use loss::{
     BinaryCrossentropy, CategoricalCrossentropy, Loss, MeanSquaredError, SparseCategoricalCrossentropy, cross_entropy,
     mean_squared_error,
 };
+pub use merging::{Add, Average, Concatenate, Dot, Maximum, Minimum, Multiply, Subtract};
+pub use model::{ANY, Functional, Input, Sequential, SharedLayer, Summary, Symbol};
 pub use norm::{BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization};
 pub use pooling::{
     AveragePooling, AveragePooling1D, AveragePooling2D, AveragePooling3D, GlobalAveragePooling, GlobalAveragePooling1D,
@@ -76,7 +79,6 @@ pub use reshaping::{
     ZeroPadding3D,
 };
 pub use seed::{next_seed, set_seed};
-pub use sequential::Sequential;
 #[doc(hidden)]
-pub use spec::{layer_from_spec, loss_from_value};
+pub use spec::{layer_from_spec, loss_from_value, model_from_value, model_to_value};
 pub use tinsmith_tensor as tensor;

@@ -1,9 +1,12 @@
 //! Pooling layers, channels last.
 
+use tinsmith_formats::{Config, Configured, Spec, configured};
 use tinsmith_tensor::{DType, Keep, Module, Padding, PerAxis, Result, Tensor, Visitor};
 
 use crate::mask::along_features;
 use crate::options::{options, require_image, sample_shape};
+use crate::spec::stock;
+use crate::spec::windows::{channels_last, sizes, take_padding, take_sizes, update_sizes, with_padding};
 use crate::{Context, Layer};
 
 /// Max pooling over `[batch, steps, channels]`.
@@ -60,7 +63,23 @@ macro_rules! windowed {
             fn visit(&self, _: &mut Visitor) {}
         }
 
+        impl<const RANK: usize> Configured for $layer<RANK> {
+            fn to_spec(&self) -> std::io::Result<Spec> {
+                with_padding(Spec::new(format!("keras.layers.{}{RANK}D", stringify!($layer))), &self.padding)?
+                    .with("pool_size", &sizes(&self.pool_size, RANK)?)?
+                    .with("strides", &sizes(&self.strides, RANK)?)
+            }
+
+            fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
+                let mut layer = Self::new(take_sizes(config, "pool_size")?).padding(take_padding(config)?);
+                update_sizes(config, "strides", &mut layer.strides).and(channels_last(config))?;
+                Ok(layer)
+            }
+        }
+
         impl<const RANK: usize> Layer for $layer<RANK> {
+            stock!();
+
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
                 require_image(sample_shape(x), RANK)?;
@@ -105,7 +124,16 @@ macro_rules! global {
             fn visit(&self, _: &mut Visitor) {}
         }
 
+        configured! {
+            impl[const RANK: usize] $layer<RANK> as format!("keras.layers.{}{RANK}D", stringify!($layer)),
+            from Self::new();
+            optional { keepdims }
+            only { data_format: "channels_last" }
+        }
+
         impl<const RANK: usize> Layer for $layer<RANK> {
+            stock!();
+
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
                 require_image(sample_shape(x), RANK)?;

@@ -103,11 +103,39 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
         recompute(context, move |context| layer.forward(&x, context))
     }
 
+    /// Keras gets the layer alone, which gives the same numbers.
+    fn spec(&self) -> Result<tinsmith_formats::Spec> {
+        self.0.spec()
+    }
+
+    fn signature(&self, inputs: usize) -> crate::model::Signature {
+        self.0.signature(inputs)
+    }
+
+    fn set_up_for(&mut self, arguments: crate::model::Arguments<'_>) -> Result<()> {
+        self.set_up(&mut Setup::new(crate::options::sample_shape(only_input(arguments)?)))
+    }
+
+    fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+        Ok(vec![self.forward(only_input(arguments)?, context)?])
+    }
+
+    fn variables(&self) -> Vec<(String, tinsmith_tensor::Param)> {
+        self.0.variables()
+    }
+
     fn kind(&self) -> String {
         self.0.kind()
     }
 
     fn blame(&self, error: Error, line: &'static std::panic::Location<'static>) -> Error {
         self.0.blame(error, line)
+    }
+}
+
+fn only_input(arguments: crate::model::Arguments<'_>) -> Result<&Tensor> {
+    match arguments.tensors {
+        [x] => Ok(x),
+        all => Err(Error::new(ErrorKind::Argument, "inputs", format!("there must be one, not {}", all.len()))),
     }
 }

@@ -1,8 +1,11 @@
 //! Layers that change a sample's shape.
 
+use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, json, name_of};
 use tinsmith_tensor::{Error, ErrorKind, INFER, Interpolation, Module, PerAxis, Result, Tensor, Visitor, impl_module};
 
 use crate::options::{options, per_axis, require_image, sample_shape};
+use crate::spec::stock;
+use crate::spec::windows::{INTERPOLATIONS, channels_last, sizes, take_choice, take_sizes};
 use crate::{Context, Layer};
 
 /// Enlarges `[batch, steps, channels]`.
@@ -33,7 +36,21 @@ impl Reshape {
     }
 }
 
+impl Configured for Reshape {
+    fn to_spec(&self) -> std::io::Result<Spec> {
+        let sizes = self.target_shape.iter().map(|&size| if size == INFER { json!(-1) } else { json!(size) });
+        Spec::new("keras.layers.Reshape").with("target_shape", &sizes.collect::<Value>())
+    }
+
+    fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
+        let sizes: Vec<isize> = config.take("target_shape")?;
+        Ok(Self { target_shape: sizes.into_iter().map(|size| size.try_into().unwrap_or(INFER)).collect() })
+    }
+}
+
 impl Layer for Reshape {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         let mut shape = self.target_shape.clone();
@@ -71,7 +88,28 @@ impl<const RANK: usize> Module for UpSampling<RANK> {
     fn visit(&self, _: &mut Visitor) {}
 }
 
+impl<const RANK: usize> Configured for UpSampling<RANK> {
+    fn to_spec(&self) -> std::io::Result<Spec> {
+        let (spec, size) = (Spec::new(format!("keras.layers.UpSampling{RANK}D")), sizes(&self.size, RANK)?);
+        match RANK {
+            1 => spec.with("size", &size[0]),
+            2 => spec.with("size", &size)?.with("interpolation", &name_of(INTERPOLATIONS, &self.interpolation)?),
+            _ => spec.with("size", &size),
+        }
+    }
+
+    fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
+        let mut layer = Self::new(take_sizes(config, "size")?);
+        if RANK == 2 {
+            layer.interpolation = take_choice(config, "interpolation", INTERPOLATIONS)?;
+        }
+        channels_last(config).map(|()| layer)
+    }
+}
+
 impl<const RANK: usize> Layer for UpSampling<RANK> {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         require_image(sample_shape(x), RANK)?;
@@ -106,7 +144,27 @@ impl Resizing {
     }
 }
 
+impl Configured for Resizing {
+    fn to_spec(&self) -> std::io::Result<Spec> {
+        let spec = Spec::new("keras.layers.Resizing").with("height", &self.size[0])?.with("width", &self.size[1])?;
+        spec.with("interpolation", &name_of(INTERPOLATIONS, &self.interpolation)?)
+    }
+
+    fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
+        for option in ["crop_to_aspect_ratio", "pad_to_aspect_ratio", "antialias"] {
+            config.only(option, json!(false))?;
+        }
+        // They are for `pad_to_aspect_ratio`.
+        ["fill_mode", "fill_value"].into_iter().for_each(|option| config.harmless(option));
+        channels_last(config)?;
+        let interpolation = take_choice(config, "interpolation", INTERPOLATIONS)?;
+        Ok(Self { size: [config.take("height")?, config.take("width")?], interpolation })
+    }
+}
+
 impl Layer for Resizing {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         require_image(sample_shape(x), 2)?;
@@ -138,7 +196,24 @@ impl<const RANK: usize> Module for ZeroPadding<RANK> {
     fn visit(&self, _: &mut Visitor) {}
 }
 
+impl<const RANK: usize> Configured for ZeroPadding<RANK> {
+    fn to_spec(&self) -> std::io::Result<Spec> {
+        let pairs: Vec<_> = sizes(&self.before, RANK)?.into_iter().zip(sizes(&self.after, RANK)?).collect();
+        let padding = if RANK == 1 { json!(pairs[0]) } else { json!(pairs) };
+        Spec::new(format!("keras.layers.ZeroPadding{RANK}D")).with("padding", &padding)
+    }
+
+    fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
+        channels_last(config)?;
+        let padding: Value = config.take("padding")?;
+        let pairs = <[[usize; 2]; RANK]>::from_value(&if RANK == 1 { json!([padding]) } else { padding });
+        Ok(Self::uneven(pairs.map_err(|error| config.error("padding", error))?.map(<(_, _)>::from)))
+    }
+}
+
 impl<const RANK: usize> Layer for ZeroPadding<RANK> {
+    stock!();
+
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         require_image(sample_shape(x), RANK)?;

@@ -1,11 +1,13 @@
 //! Batch normalization.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor};
 
 use super::{Affine, affine_options, laid_along, resolve};
 use crate::layer::built;
 use crate::mask::along_features;
 use crate::options::{options, require};
+use crate::spec::stock;
 use crate::{Context, Initializer, Layer, Setup};
 
 /// Normalizes each channel: in training by the batch's mean and variance, and otherwise by their moving averages.
@@ -64,7 +66,21 @@ impl Module for BatchNormalization {
     }
 }
 
+configured! {
+    BatchNormalization as "keras.layers.BatchNormalization", from Self::new();
+    optional {
+        axis, momentum, moving_mean_initializer, moving_variance_initializer,
+        epsilon: affine.epsilon, center: affine.center, scale: affine.scale,
+        beta_initializer: affine.beta_initializer, gamma_initializer: affine.gamma_initializer,
+    }
+    only { renorm: false }
+    // The first is for several devices, and the others are for `renorm`.
+    harmless { synchronized, renorm_clipping, renorm_momentum }
+}
+
 impl Layer for BatchNormalization {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let momentum = self.momentum;
         require((0.0..=1.0).contains(&momentum), "momentum", format_args!("must be from 0 to 1, not {momentum}"))?;

@@ -1,16 +1,17 @@
 //! Group and instance normalization.
 
+use tinsmith_formats::{FromValue, ToValue, Value, configured, json};
 use tinsmith_tensor::{Module, Result, Tensor, Visitor};
 
 use super::{Affine, affine_options, resolve};
 use crate::options::{options, require, sample_shape};
+use crate::spec::stock;
 use crate::{Context, Layer, Setup};
 
 /// Splits the channels into groups, and normalizes each group of each sample over all its positions.
 #[derive(Clone, Debug)]
 pub struct GroupNormalization {
-    /// `None` for one group a channel.
-    groups: Option<usize>,
+    groups: Groups,
     axis: isize,
     affine: Affine,
 }
@@ -18,13 +19,13 @@ pub struct GroupNormalization {
 impl GroupNormalization {
     /// A layer with this many groups, which must divide the channels.
     pub fn new(groups: usize) -> Self {
-        Self { groups: Some(groups), ..Self::instance() }
+        Self { groups: Groups(Some(groups)), ..Self::instance() }
     }
 
     /// Instance normalization: each channel is a group. In Keras that is `groups=-1`.
     #[doc(alias = "InstanceNormalization")]
     pub fn instance() -> Self {
-        Self { groups: None, axis: -1, affine: Affine::default() }
+        Self { groups: Groups(None), axis: -1, affine: Affine::default() }
     }
 
     options! {
@@ -38,7 +39,7 @@ impl GroupNormalization {
     fn grouping(&self, sample: &[usize]) -> Result<(usize, [usize; 2])> {
         let axis = resolve(&[self.axis], sample.len() + 1)?[0];
         let channels = sample[axis - 1];
-        let groups = self.groups.unwrap_or(channels);
+        let groups = self.groups.0.unwrap_or(channels);
         let sound = groups > 0 && channels.is_multiple_of(groups);
         require(sound, "groups", format_args!("{channels} channels do not divide into {groups} groups"))?;
         Ok((axis, [groups, channels / groups]))
@@ -51,7 +52,33 @@ impl Module for GroupNormalization {
     }
 }
 
+/// `None` for one group a channel.
+#[derive(Clone, Copy, Debug)]
+struct Groups(Option<usize>);
+
+impl FromValue for Groups {
+    fn from_value(value: &Value) -> std::io::Result<Self> {
+        Ok(Self(if *value == -1 { None } else { Some(usize::from_value(value)?) }))
+    }
+}
+
+impl ToValue for Groups {
+    fn to_value(&self) -> std::io::Result<Value> {
+        Ok(self.0.map_or(json!(-1), |groups| json!(groups)))
+    }
+}
+
+configured! {
+    GroupNormalization as "keras.layers.GroupNormalization", from Self::new(32);
+    optional {
+        groups, axis, epsilon: affine.epsilon, center: affine.center, scale: affine.scale,
+        beta_initializer: affine.beta_initializer, gamma_initializer: affine.gamma_initializer,
+    }
+}
+
 impl Layer for GroupNormalization {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.grouping(setup.input_shape())?;
         self.affine.set_up(setup, &[self.axis])

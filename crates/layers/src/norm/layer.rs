@@ -1,10 +1,12 @@
 //! Layer and RMS normalization.
 
+use tinsmith_formats::configured;
 use tinsmith_tensor::{Module, Result, Tensor, Visitor};
 
 use super::{Affine, affine_options, resolve};
 use crate::layer::built;
 use crate::options::options;
+use crate::spec::stock;
 use crate::{Context, Layer, Setup};
 
 /// Gives each sample a mean of 0 and a variance of 1 along some axes, and then scales and shifts it.
@@ -59,7 +61,18 @@ impl Module for LayerNormalization {
     }
 }
 
+configured! {
+    LayerNormalization as "keras.layers.LayerNormalization", from Self::new();
+    optional {
+        axis: axes, epsilon: affine.epsilon, center: affine.center, scale: affine.scale,
+        beta_initializer: affine.beta_initializer, gamma_initializer: affine.gamma_initializer,
+    }
+    only { rms_scaling: false }
+}
+
 impl Layer for LayerNormalization {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.affine.set_up(setup, &self.axes)
     }
@@ -90,7 +103,14 @@ impl Module for RMSNormalization {
     }
 }
 
+configured! {
+    RMSNormalization as "keras.layers.RMSNormalization", from Self::new();
+    optional { axis: axes, epsilon: affine.epsilon }
+}
+
 impl Layer for RMSNormalization {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.affine.set_up(setup, &self.axes)
     }

@@ -1,9 +1,12 @@
 //! A recurrent layer in both directions.
 
-use tinsmith_tensor::{Error, ErrorKind, Module, Result, Tensor, Visitor};
+use tinsmith_formats::{Config, Configured, Spec, name_of};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 use super::{Cell, Recurrent};
 use crate::options::{options, require};
+use crate::spec::read_inner;
+use crate::spec::windows::take_choice;
 use crate::{Context, Layer, Setup};
 
 /// How [`Bidirectional`] joins its two outputs.
@@ -20,6 +23,9 @@ pub enum MergeMode {
     /// Their mean.
     Ave,
 }
+
+const MERGE_MODES: &[(&str, MergeMode)] =
+    &[("concat", MergeMode::Concat), ("sum", MergeMode::Sum), ("mul", MergeMode::Mul), ("ave", MergeMode::Ave)];
 
 /// Runs one recurrent layer forwards and another backwards, and joins their outputs step for step.
 /// Masked steps of a returned sequence are zeros.
@@ -77,7 +83,36 @@ impl<C> Module for Bidirectional<C> {
     }
 }
 
+pub(super) fn read<C: Cell + 'static>(forward: &Spec, config: &mut Config<'_>) -> Result<Box<dyn Layer>>
+where
+    Recurrent<C>: Configured,
+{
+    let is_trainable = config.peek("trainable").is_none_or(|trainable| trainable != false);
+    let mut layer = Bidirectional::<C>::new(read_inner(forward, is_trainable)?);
+    match config.optional::<Spec>("backward_layer")? {
+        Some(backward) if backward.class_name() != forward.class_name() => {
+            return Err(config.error("backward_layer", "it must be of the same class as the forward layer").into());
+        }
+        Some(backward) => layer = layer.backward_layer(read_inner(&backward, is_trainable)?),
+        None => layer.backward_layer.go_backwards = !layer.forward_layer.go_backwards,
+    }
+    Ok(Box::new(layer.merge_mode(take_choice(config, "merge_mode", MERGE_MODES)?)))
+}
+
 impl<C: Cell> Layer for Bidirectional<C> {
+    super::spec::with_state!(forward_layer);
+
+    fn spec(&self) -> Result<Spec> {
+        let spec =
+            Spec::new("keras.layers.Bidirectional").with("merge_mode", &name_of(MERGE_MODES, &self.merge_mode)?)?;
+        Ok(spec.with("layer", &self.forward_layer.spec()?)?.with("backward_layer", &self.backward_layer.spec()?)?)
+    }
+
+    fn variables(&self) -> Vec<(String, Param)> {
+        let ahead = self.forward_layer.variables_in("forward_layer/cell");
+        [ahead, self.backward_layer.variables_in("backward_layer/cell")].concat()
+    }
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let (ahead, back) = (&mut self.forward_layer, &mut self.backward_layer);
         require(ahead.go_backwards != back.go_backwards, "go_backwards", "must differ between the two layers")?;

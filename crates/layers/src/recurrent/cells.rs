@@ -1,5 +1,6 @@
 //! One step of each recurrent layer: a product that also adds the input's part, and then one fused map.
 
+use tinsmith_formats::{Configured, Spec};
 use tinsmith_tensor::{Param, Result, Tensor};
 
 use super::{Projection, Recurrent};
@@ -24,6 +25,8 @@ pub trait Cell: Clone + Default + Send + Sync {
     const KIND: &str;
     const GATES: usize;
     const STATES: usize;
+
+    fn to_spec(layer: &Recurrent<Self>) -> std::io::Result<Spec>;
 
     /// The next state, whose first tensor is the output, from the input's [`pieces`](Self::pieces).
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>>;
@@ -51,6 +54,10 @@ impl Cell for SimpleCell {
     const GATES: usize = 1;
     const STATES: usize = 1;
 
+    fn to_spec(layer: &Recurrent<Self>) -> std::io::Result<Spec> {
+        layer.to_spec()
+    }
+
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
         let sum = (weights.products[0].apply(&state[0])? + &input[0])?;
         Ok(vec![inside(weights.activation, &sum)?])
@@ -59,8 +66,8 @@ impl Cell for SimpleCell {
 
 #[derive(Clone, Debug)]
 pub struct LstmCell {
-    recurrent_activation: Activation,
-    unit_forget_bias: bool,
+    pub(super) recurrent_activation: Activation,
+    pub(super) unit_forget_bias: bool,
 }
 
 impl Default for LstmCell {
@@ -83,6 +90,10 @@ impl Cell for LstmCell {
     const GATES: usize = 4;
     const STATES: usize = 2;
 
+    fn to_spec(layer: &Recurrent<Self>) -> std::io::Result<Spec> {
+        layer.to_spec()
+    }
+
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
         let sums = (weights.products[0].apply(&state[0])? + &input[0])?.split(4, 1)?;
         let gate = |index: usize| inside(self.recurrent_activation, &sums[index]);
@@ -102,8 +113,8 @@ impl Cell for LstmCell {
 
 #[derive(Clone, Debug)]
 pub struct GruCell {
-    recurrent_activation: Activation,
-    reset_after: bool,
+    pub(super) recurrent_activation: Activation,
+    pub(super) reset_after: bool,
 }
 
 impl Default for GruCell {
@@ -126,6 +137,10 @@ impl Cell for GruCell {
     const KIND: &str = "gru";
     const GATES: usize = 3;
     const STATES: usize = 1;
+
+    fn to_spec(layer: &Recurrent<Self>) -> std::io::Result<Spec> {
+        layer.to_spec()
+    }
 
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
         let (old, Weights { products, recurrent_bias, activation }) = (&state[0], weights);

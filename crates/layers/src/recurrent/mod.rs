@@ -3,6 +3,7 @@
 mod bidirectional;
 mod cells;
 mod projection;
+mod spec;
 
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
@@ -10,6 +11,7 @@ pub use bidirectional::{Bidirectional, MergeMode};
 use cells::{Cell, Weights};
 pub use cells::{GRU, LSTM, SimpleRNN};
 use projection::Projection;
+pub(crate) use spec::read_bidirectional;
 
 use crate::layer::built;
 use crate::options::{options, require_count, require_rate};
@@ -46,6 +48,7 @@ pub struct Recurrent<C> {
     dropout: f32,
     recurrent_dropout: f32,
     return_sequences: bool,
+    return_state: bool,
     go_backwards: bool,
     zero_output_for_mask: bool,
     kernel: Option<Param>,
@@ -67,6 +70,7 @@ impl<C: Cell> Recurrent<C> {
             dropout: 0.0,
             recurrent_dropout: 0.0,
             return_sequences: false,
+            return_state: false,
             go_backwards: false,
             zero_output_for_mask: false,
             kernel: None,
@@ -93,6 +97,9 @@ impl<C: Cell> Recurrent<C> {
         recurrent_dropout: f32 => recurrent_dropout;
         /// Whether to give every step's output, `[batch, steps, units]`, and not just the last. Off by default.
         return_sequences: bool => return_sequences;
+        /// Whether the final state follows the output in [`forward_all`](Layer::forward_all), and so in a graph model.
+        /// Off by default.
+        return_state: bool => return_state;
         /// Whether to start from the last step. The outputs then come in that order too. Off by default.
         go_backwards: bool => go_backwards;
         /// Whether a masked step gives zeros. By default it repeats the output before it.
@@ -102,7 +109,7 @@ impl<C: Cell> Recurrent<C> {
     /// The output and the final state, starting from `state`, or from zeros if that is empty.
     ///
     /// A state is one `[batch, units]` tensor, or for an LSTM two: the output and the carry.
-    #[doc(alias = "initial_state", alias = "return_state")]
+    #[doc(alias = "initial_state")]
     #[track_caller]
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
         let [batch, steps] = batch_and_steps(x.shape())?;
@@ -189,6 +196,16 @@ impl<C> Module for Recurrent<C> {
 }
 
 impl<C: Cell> Layer for Recurrent<C> {
+    spec::with_state!();
+
+    fn spec(&self) -> Result<tinsmith_formats::Spec> {
+        Ok(C::to_spec(self)?)
+    }
+
+    fn variables(&self) -> Vec<(String, Param)> {
+        self.variables_in("cell")
+    }
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("units", self.units)?;
         require_rate("dropout", self.dropout)?;

@@ -1,15 +1,27 @@
-//! Stock layers and losses as Keras's specs, and back.
+//! Stock layers, losses and models as Keras's specs, and back.
 //!
 //! A stock layer lists its options in `configured!` beside its type, has `stock!();` in its `impl Layer`, and has a
-//! line in `registry.rs`. Its `Module` visits its weights in Keras's order.
+//! line in `registry.rs`. Its `Module` visits its weights in Keras's order. If Keras calls it with more than one
+//! tensor it has `signature`, `set_up_for` and `call` too, as attention does; if Keras keeps its weights in a
+//! sublayer it has `variables`.
 
 mod activation;
 mod initializer;
 mod loss;
+mod read;
 mod registry;
+pub(crate) mod windows;
+mod write;
 
 pub use loss::loss_from_value;
-pub use registry::layer_from_spec;
+pub use read::{layer_from_spec, model_from_value};
+pub(crate) use registry::read_inner;
+pub use write::model_to_value;
+pub(crate) use write::{functional_spec, sequential_spec, with_common_options};
+
+use crate::Precision;
+
+const POLICIES: &[(&str, Precision)] = &[("float32", Precision::F32), ("mixed_float16", Precision::Mixed)];
 
 /// The `spec` method of a layer or loss that is `Configured`.
 macro_rules! stock {

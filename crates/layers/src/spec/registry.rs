@@ -7,36 +7,68 @@ use crate::Layer;
 
 type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Layer>>;
 
-/// Each type here has the name of Keras's class.
+/// Each is a type that has the name of Keras's class, or else `Class = reader`.
 macro_rules! table {
-    ($($layer:ident),* $(,)?) => { &[$((stringify!($layer), read::<crate::$layer>)),*] };
+    (@ $class:ident) => { read::<crate::$class> };
+    (@ $class:ident = $read:expr) => { $read };
+    ($($class:ident $(= $read:expr)?),* $(,)?) => { &[$((stringify!($class), table!(@ $class $(= $read)?))),*] };
 }
 
-const LAYERS: &[(&str, Reader)] = table![
+const LAYERS: &[(&str, Reader)] = table! {
     // Core
-    Activation, Dense,   // Regularization
-    Dropout, // Reshaping
-    Flatten,
-];
+    Dense, Embedding,
+    // Activation
+    Activation, LeakyReLU,
+    // Convolution
+    Conv1D, Conv2D, Conv3D, Conv1DTranspose, Conv2DTranspose, Conv3DTranspose, DepthwiseConv1D, DepthwiseConv2D,
+    // Pooling
+    MaxPooling1D, MaxPooling2D, MaxPooling3D, AveragePooling1D, AveragePooling2D, AveragePooling3D,
+    GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D,
+    GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D,
+    // Normalization
+    BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization,
+    // Recurrent
+    SimpleRNN, LSTM, GRU, Bidirectional = crate::recurrent::read_bidirectional,
+    // Attention
+    MultiHeadAttention, GroupedQueryAttention = read::<crate::GroupQueryAttention>,
+    // Merging
+    Add, Subtract, Multiply, Average, Maximum, Minimum, Concatenate, Dot,
+    // Regularization
+    Dropout,
+    // Reshaping
+    Flatten, Reshape, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D, ZeroPadding2D, ZeroPadding3D,
+    // Preprocessing
+    Resizing,
+};
 
 fn read<L: Layer + Configured + 'static>(config: &mut Config<'_>) -> Result<Box<dyn Layer>> {
     Ok(Box::new(L::from_config(config)?))
 }
 
-/// Internal: the layer that a spec describes, with no weights yet.
-#[doc(hidden)]
-pub fn layer_from_spec(spec: &Spec) -> Result<Box<dyn Layer>> {
+/// Leaves the options that all layers have: `name`, `trainable` and `dtype`.
+pub(super) fn read_layer(spec: &Spec, config: &mut Config<'_>) -> Result<Box<dyn Layer>> {
     let Some((_, read)) = LAYERS.iter().find(|(class, _)| *class == spec.class_name()) else {
         return Err(spec.unsupported("layer").into());
     };
+    refuse_penalties(config)?;
+    read(config)
+}
+
+/// A layer that is a part of another, whose name, precision and trainable flag it follows.
+pub(crate) fn read_inner<L: Configured>(spec: &Spec, is_trainable: bool) -> std::io::Result<L> {
     spec.read(|config| {
-        // The model that holds the layer reads these.
-        ["name", "trainable", "dtype"].into_iter().for_each(|option| config.harmless(option));
-        for option in config.unread() {
-            if option.ends_with("_regularizer") || option.ends_with("_constraint") {
-                config.only(option, Value::Null)?;
-            }
+        ["name", "dtype"].into_iter().for_each(|option| config.harmless(option));
+        if is_trainable {
+            config.only("trainable", Value::Bool(true))?;
         }
-        read(config)
+        config.harmless("trainable");
+        refuse_penalties(config)?;
+        L::from_config(config)
     })
+}
+
+fn refuse_penalties(config: &mut Config<'_>) -> std::io::Result<()> {
+    let options = config.unread().into_iter();
+    let mut penalties = options.filter(|option| option.ends_with("_regularizer") || option.ends_with("_constraint"));
+    penalties.try_for_each(|option| config.only(option, Value::Null))
 }

@@ -1,9 +1,12 @@
 //! Convolution layers, channels last. A clone of a built layer shares its weights.
 
+mod spec;
+
 use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor};
 
 use crate::layer::built;
 use crate::options::{options, per_axis, require, require_count, require_image, sample_shape};
+use crate::spec::stock;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// A convolution over `[batch, steps, channels]`.
@@ -168,6 +171,8 @@ impl<const RANK: usize> Conv<RANK> {
 }
 
 impl<const RANK: usize> Layer for Conv<RANK> {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let (channels, filters, groups) = (setup.features()?, self.filters, self.groups);
         require_count("filters", filters)?;
@@ -211,6 +216,8 @@ impl<const RANK: usize> ConvTranspose<RANK> {
 }
 
 impl<const RANK: usize> Layer for ConvTranspose<RANK> {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("filters", self.filters)?;
         let channels = setup.features()?;
@@ -244,6 +251,8 @@ impl<const RANK: usize> DepthwiseConv<RANK> {
 }
 
 impl<const RANK: usize> Layer for DepthwiseConv<RANK> {
+    stock!();
+
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("depth_multiplier", self.depth_multiplier)?;
         let (channels, multiplier) = (setup.features()?, self.depth_multiplier);

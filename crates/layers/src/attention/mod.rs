@@ -1,9 +1,13 @@
 //! Attention layers. A clone of a built layer shares its weights.
 
+mod spec;
+
 use tinsmith_tensor::{Attention, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module};
 
 use crate::layer::built;
+use crate::model::{Arguments, Signature};
 use crate::options::{options, require, require_count, require_rate};
+use crate::spec::stock;
 use crate::{Context, Initializer, Layer, Setup, mask, next_seed};
 
 /// Attention with several heads, over all the axes between the batch and the features.
@@ -39,6 +43,8 @@ struct Heads {
     key_dim: usize,
     value_dim: usize,
     output_shape: Option<Vec<usize>>,
+    /// What a file said, which must come to all of them.
+    attention_axes: Option<Vec<isize>>,
     key_features: Option<usize>,
     value_features: Option<usize>,
     dropout: f32,
@@ -88,6 +94,7 @@ impl Heads {
             key_dim: depth,
             value_dim: depth,
             output_shape: None,
+            attention_axes: None,
             key_features: None,
             value_features: None,
             dropout: 0.0,
@@ -138,6 +145,7 @@ impl Heads {
         &self,
         [query, key, value]: [&Tensor; 3],
         seen: Option<&Tensor>,
+        causal: bool,
         context: &mut Context,
     ) -> Result<Tensor> {
         let (q, query_mask) = as_tokens("query", query)?;
@@ -151,7 +159,7 @@ impl Heads {
         if let Some(seen) = seen {
             masks.push(if seen.rank() == 3 { seen.expand_dims(1)? } else { seen.clone() });
         }
-        let mut options = Attention::new().causal(self.use_causal_mask);
+        let mut options = Attention::new().causal(causal);
         if let Some(last) = masks.pop() {
             options = options.mask(&masks.iter().try_fold(last, |all, mask| all & mask)?);
         }
@@ -210,7 +218,7 @@ impl GroupQueryAttention {
 }
 
 macro_rules! common {
-    ($($layer:ident: $kind:literal),*) => {$(
+    ($($layer:ident: $kind:literal, $prefix:literal);*) => {$(
         impl $layer {
             options! {
                 /// The share of the attention's probabilities to drop in training. By default, none.
@@ -242,7 +250,7 @@ macro_rules! common {
                 attention_mask: Option<&Tensor>,
                 context: &mut Context,
             ) -> Result<Tensor> {
-                self.heads.attend([query, key.unwrap_or(value), value], attention_mask, context)
+                self.heads.attend([query, key.unwrap_or(value), value], attention_mask, self.heads.use_causal_mask, context)
             }
         }
 
@@ -253,6 +261,8 @@ macro_rules! common {
         }
 
         impl Layer for $layer {
+            stock!();
+
             fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
                 self.heads.set_up(setup)
             }
@@ -262,10 +272,30 @@ macro_rules! common {
                 self.attend(x, x, None, None, context)
             }
 
+            fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+                self.call(Arguments { signature: &self.signature(inputs.len()), tensors: inputs }, context)
+            }
+
+            fn signature(&self, inputs: usize) -> Signature {
+                self.heads.signature(inputs)
+            }
+
+            fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
+                self.heads.set_up_for(arguments)
+            }
+
+            fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+                self.heads.call(arguments, context)
+            }
+
+            fn variables(&self) -> Vec<(String, Param)> {
+                self.heads.variables($prefix)
+            }
+
             fn kind(&self) -> String {
                 $kind.into()
             }
         }
     )*};
 }
-common!(MultiHeadAttention: "multi_head_attention", GroupQueryAttention: "grouped_query_attention");
+common!(MultiHeadAttention: "multi_head_attention", ""; GroupQueryAttention: "grouped_query_attention", "_");

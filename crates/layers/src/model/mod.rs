@@ -1,0 +1,22 @@
+//! Models: layers wired into a graph, of which a stack is the simplest.
+
+mod arguments;
+mod functional;
+mod graph;
+mod input;
+pub(crate) mod ops;
+mod order;
+mod sequential;
+mod shared;
+mod summary;
+mod symbol;
+
+pub(crate) use arguments::{Argument, Arguments, Given, Signature};
+pub use functional::Functional;
+pub(crate) use graph::{Graph, Node};
+pub use input::{ANY, Input};
+pub(crate) use input::{DTYPES, InputLayer};
+pub use sequential::Sequential;
+pub use shared::SharedLayer;
+pub use summary::Summary;
+pub use symbol::Symbol;

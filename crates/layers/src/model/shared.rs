@@ -1,0 +1,193 @@
+//! A layer as models hold it.
+
+use std::any::Any;
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
+use tinsmith_formats::{Map, Spec, Value};
+use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+
+use super::{Arguments, Graph, Signature};
+use crate::{Context, Layer, Precision, Setup};
+
+/// A layer or a model that may be used in several places, built or not. Its clones are the same layer.
+///
+/// It also carries what Keras lets any layer have: a name, a precision, and whether it starts frozen.
+#[derive(Clone)]
+pub struct SharedLayer(Arc<RwLock<Slot>>);
+
+struct Slot {
+    layer: Box<dyn Layer>,
+    name: Option<String>,
+    precision: Option<Precision>,
+    /// Whether to freeze the weights once they exist.
+    freeze: bool,
+    /// The options that it was loaded with. Those that change nothing here, such as seeds, are saved again as they were.
+    loaded: Map<String, Value>,
+}
+
+impl SharedLayer {
+    /// Wraps a layer.
+    pub fn new(layer: impl Layer + 'static) -> Self {
+        match (&layer as &dyn Any).downcast_ref::<Self>() {
+            Some(shared) => shared.clone(),
+            None => Self::loaded(Box::new(layer), Map::new()),
+        }
+    }
+
+    pub(crate) fn loaded(layer: Box<dyn Layer>, loaded: Map<String, Value>) -> Self {
+        Self(Arc::new(RwLock::new(Slot { layer, name: None, precision: None, freeze: false, loaded })))
+    }
+
+    /// The name that errors, summaries, the paths of its weights and a model's outputs use.
+    #[must_use]
+    pub fn named(self, name: impl Into<String>) -> Self {
+        self.0.write().name = Some(name.into());
+        self
+    }
+
+    /// Freezes its weights, now or when they are created. [`Module::set_trainable`] thaws them.
+    #[must_use]
+    pub fn frozen(self) -> Self {
+        self.set_trainable(false);
+        self.0.write().freeze = self.params().is_empty();
+        self
+    }
+
+    /// Makes it compute at this precision, whatever the model's is.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        self.0.write().precision = Some(precision);
+        self
+    }
+
+    /// The layer of this name, if this is a model.
+    #[track_caller]
+    pub fn layer(&self, name: &str) -> Result<Self> {
+        match self.graph() {
+            Some(graph) => graph.layer(name),
+            None => Err(Error::new(ErrorKind::Argument, self.kind(), "it is not a model, and so has no layers")),
+        }
+    }
+
+    pub(crate) fn name(&self) -> Option<String> {
+        self.0.read_recursive().name.clone()
+    }
+
+    /// The same for all its clones, and for no other layer.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    fn inner(&self) -> MappedRwLockReadGuard<'_, dyn Layer> {
+        RwLockReadGuard::map(self.0.read_recursive(), |slot| &*slot.layer)
+    }
+
+    fn build(&self, set_up: impl FnOnce(&mut dyn Layer) -> Result<()>) -> Result<()> {
+        let slot = &mut *self.0.write();
+        set_up(&mut *slot.layer)?;
+        if slot.freeze && !slot.layer.params().is_empty() {
+            slot.layer.set_trainable(false);
+            slot.freeze = false;
+        }
+        Ok(())
+    }
+
+    /// Runs the layer at its own precision, if it has one.
+    fn run<T>(
+        &self,
+        inputs: &[Tensor],
+        context: &mut Context,
+        work: impl FnOnce(&dyn Layer, &[Tensor], &mut Context) -> Result<T>,
+    ) -> Result<T> {
+        let slot = self.0.read_recursive();
+        let Some(precision) = slot.precision else { return work(&*slot.layer, inputs, context) };
+        let widen = |x: &Tensor| match x.dtype() {
+            DType::F16 => Ok(x.cast(precision.compute_type())?.with_mask(x.mask())),
+            _ => Ok(x.clone()),
+        };
+        let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
+        context.overriding(None, Some(precision), |context| work(&*slot.layer, &inputs, context))
+    }
+}
+
+impl Module for SharedLayer {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.inner().visit(visitor);
+    }
+}
+
+impl Layer for SharedLayer {
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let here = Location::caller();
+        let y = self.run(std::slice::from_ref(x), context, |layer, x, context| layer.forward(&x[0], context));
+        y.map_err(|error| self.blame(error, here))
+    }
+
+    #[track_caller]
+    fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        let here = Location::caller();
+        let outputs = self.run(inputs, context, |layer, inputs, context| layer.forward_all(inputs, context));
+        outputs.map_err(|error| self.blame(error, here))
+    }
+
+    fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+        let signature = arguments.signature;
+        self.run(arguments.tensors, context, |layer, tensors, context| {
+            layer.call(Arguments { signature, tensors }, context)
+        })
+    }
+
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        self.build(|layer| layer.set_up(setup))
+    }
+
+    fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
+        self.build(|layer| layer.set_up_for(arguments))
+    }
+
+    fn signature(&self, inputs: usize) -> Signature {
+        self.inner().signature(inputs)
+    }
+
+    fn graph(&self) -> Option<Graph> {
+        let mut graph = self.inner().graph()?;
+        graph.name = self.name().unwrap_or(graph.name);
+        Some(graph)
+    }
+
+    fn variables(&self) -> Vec<(String, Param)> {
+        self.inner().variables()
+    }
+
+    fn spec(&self) -> Result<Spec> {
+        let slot = self.0.read_recursive();
+        let mut spec = slot.layer.spec()?;
+        for (option, value) in &slot.loaded {
+            if !spec.config().contains_key(option) {
+                spec = spec.with(option, value)?;
+            }
+        }
+        if let Some(name) = &slot.name {
+            spec = spec.with("name", name)?;
+        }
+        crate::spec::with_common_options(spec, &slot.layer.params(), slot.freeze, slot.precision)
+    }
+
+    fn kind(&self) -> String {
+        self.inner().kind()
+    }
+
+    fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {
+        self.inner().blame(error, line)
+    }
+}
+
+impl fmt::Debug for SharedLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedLayer").field(&self.name().unwrap_or_else(|| self.kind())).finish()
+    }
+}

@@ -1,0 +1,85 @@
+//! Recurrent layers as Keras configures and calls them.
+
+use tinsmith_formats::{Config, Spec, configured};
+use tinsmith_tensor::{Module, Param, Result, Tensor};
+
+use super::{Cell, GRU, LSTM, Recurrent, SimpleRNN};
+use crate::model::{Argument, Arguments, Signature};
+
+macro_rules! recurrent {
+    ($($layer:ident { $($own:ident),* })*) => {$(
+        configured! {
+            $layer as concat!("keras.layers.", stringify!($layer)), from Self::new(0);
+            required { units }
+            optional {
+                activation, use_bias, kernel_initializer, recurrent_initializer, bias_initializer, dropout,
+                recurrent_dropout, return_sequences, return_state, go_backwards, zero_output_for_mask,
+                $($own: cell.$own),*
+            }
+            only { stateful: false }
+            harmless { unroll, seed, use_cudnn }
+        }
+    )*};
+}
+
+recurrent! {
+    SimpleRNN {}
+    LSTM { recurrent_activation, unit_forget_bias }
+    GRU { recurrent_activation, reset_after }
+}
+
+pub(crate) fn read_bidirectional(config: &mut Config<'_>) -> Result<Box<dyn crate::Layer>> {
+    let layer: Spec = config.take("layer")?;
+    match layer.class_name() {
+        "SimpleRNN" => super::bidirectional::read::<super::cells::SimpleCell>(&layer, config),
+        "LSTM" => super::bidirectional::read::<super::cells::LstmCell>(&layer, config),
+        "GRU" => super::bidirectional::read::<super::cells::GruCell>(&layer, config),
+        _ => Err(config.error("layer", layer.unsupported("layer")).into()),
+    }
+}
+
+/// The inputs are the sequences and then the first state.
+pub(super) fn signature(inputs: usize) -> Signature {
+    let signature = Signature::positional((0..inputs.min(1)).map(Argument::Tensor));
+    let state: Vec<_> = (1..inputs).map(Argument::Tensor).collect();
+    if state.is_empty() { signature } else { signature.keyword("initial_state", Argument::List(state)) }
+}
+
+pub(super) fn bind(arguments: Arguments<'_>) -> Result<(Tensor, Vec<Tensor>)> {
+    let [sequences, state] = arguments.bind(["sequences", "initial_state"])?;
+    Ok((sequences.tensor()?, state.tensors()?))
+}
+
+impl<C: Cell> Recurrent<C> {
+    pub(super) fn variables_in(&self, group: &str) -> Vec<(String, Param)> {
+        self.params().into_iter().map(|param| (group.to_owned(), param)).collect()
+    }
+
+    pub(super) fn outputs(&self, (y, state): (Tensor, Vec<Tensor>)) -> Vec<Tensor> {
+        [y].into_iter().chain(state.into_iter().filter(|_| self.return_state)).collect()
+    }
+}
+
+/// The parts of `Layer` that take a first state. `$outputs` is the layer that says whether to return the last.
+macro_rules! with_state {
+    ($($outputs:ident)?) => {
+        fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+            self.call(crate::model::Arguments { signature: &self.signature(inputs.len()), tensors: inputs }, context)
+        }
+
+        fn signature(&self, inputs: usize) -> crate::model::Signature {
+            crate::recurrent::spec::signature(inputs)
+        }
+
+        fn set_up_for(&mut self, arguments: crate::model::Arguments<'_>) -> Result<()> {
+            let (x, _) = crate::recurrent::spec::bind(arguments)?;
+            self.set_up(&mut Setup::new(crate::options::sample_shape(&x)))
+        }
+
+        fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+            let (x, state) = crate::recurrent::spec::bind(arguments)?;
+            Ok(self$(.$outputs)?.outputs(self.forward_from(&x, &state, context)?))
+        }
+    };
+}
+pub(super) use with_state;
