@@ -1,6 +1,7 @@
 //! Keras's configurations and weight files, as plain specs and arrays. Nothing in a file is ever executed.
 //!
 //! A [`Spec`] is a Keras object as JSON. Reading one accounts for every option, so none is ignored silently.
+//! The feature `files` adds the module of that name, for `.keras`, HDF5 and safetensors files.
 //!
 //! ```
 //! use tinsmith_formats::{Configured, configured, json};
@@ -25,6 +26,8 @@
 
 mod config;
 mod configured;
+#[cfg(feature = "files")]
+pub mod files;
 mod spec;
 mod value;
 

@@ -1,5 +1,6 @@
 //! Adagrad.
 
+use tinsmith_formats::{Configured, Spec, configured};
 use tinsmith_tensor::{Result, Tensor};
 
 use crate::rule::require_not_negative;
@@ -40,7 +41,16 @@ impl Default for Adagrad {
     }
 }
 
+configured! {
+    AdagradRule as "keras.optimizers.Adagrad", from Adagrad::default().rule;
+    optional { initial_accumulator_value, epsilon }
+}
+
 impl Rule for AdagradRule {
+    fn spec(&self) -> Result<Spec> {
+        Ok(self.to_spec()?)
+    }
+
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         require_not_negative("initial_accumulator_value", self.initial_accumulator_value)?;
         Ok(vec![("accumulator", Tensor::full(weight.shape(), self.initial_accumulator_value)?)])

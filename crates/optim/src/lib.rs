@@ -23,6 +23,7 @@ mod adagrad;
 mod adam;
 mod optimizer;
 mod rule;
+mod saved;
 mod scaling;
 mod sgd;
 mod spec;
@@ -31,6 +32,8 @@ pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use optimizer::Optimizer;
 pub use rule::{Rule, Step};
+#[doc(hidden)]
+pub use saved::SavedState;
 pub use sgd::Sgd;
 #[doc(hidden)]
 pub use spec::optimizer_from_value;

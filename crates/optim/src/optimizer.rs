@@ -25,7 +25,7 @@ pub struct Optimizer<R: ?Sized = dyn Rule> {
     pub(crate) slots: Vec<Slots>,
     /// Each weight's place in `slots`.
     pub(crate) places: FxHashMap<Param, usize>,
-    scaling: Scaling,
+    pub(crate) scaling: Scaling,
     pub(crate) rule: R,
 }
 

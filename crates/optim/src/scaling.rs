@@ -43,6 +43,21 @@ impl Scaling {
         }
     }
 
+    /// The step counter and the scale.
+    pub fn variables(&self) -> Result<[Tensor; 2]> {
+        match &self.state {
+            Some(state) => Ok([state.step_counter.value(), state.dynamic_scale.value()]),
+            None => Ok([Tensor::scalar(0)?, Tensor::scalar(self.initial_scale)?]),
+        }
+    }
+
+    pub fn restore(&mut self, step_counter: &Tensor, dynamic_scale: &Tensor) -> Result<()> {
+        let scalar = |value: &Tensor, dtype| Param::state(value.cast(dtype)?.reshape([])?);
+        let (step_counter, dynamic_scale) = (scalar(step_counter, DType::I32)?, scalar(dynamic_scale, DType::F32)?);
+        self.state = Some(State { step_counter, dynamic_scale });
+        Ok(())
+    }
+
     pub fn scale_loss(&mut self, loss: &Tensor) -> Result<Tensor> {
         if !self.is_on {
             return Ok(loss.clone());

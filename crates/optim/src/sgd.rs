@@ -1,5 +1,6 @@
 //! Gradient descent.
 
+use tinsmith_formats::{Configured, Spec, configured};
 use tinsmith_tensor::{Result, Tensor};
 
 use crate::rule::require;
@@ -40,7 +41,16 @@ impl Default for Sgd {
     }
 }
 
+configured! {
+    SgdRule as "keras.optimizers.SGD", from Sgd::default().rule;
+    optional { momentum, nesterov }
+}
+
 impl Rule for SgdRule {
+    fn spec(&self) -> Result<Spec> {
+        Ok(self.to_spec()?)
+    }
+
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         Ok(if self.momentum == 0.0 { Vec::new() } else { vec![("momentum", Tensor::zeros(weight.shape())?)] })
     }

@@ -6,12 +6,19 @@
 use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, json};
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Param, Result, Tensor};
 
+use crate::adagrad::AdagradRule;
 use crate::adam::AdamRule;
+use crate::sgd::SgdRule;
 use crate::{Optimizer, Rule};
 
 type Reader = fn(&mut Config<'_>) -> Result<Box<Optimizer>>;
 
-const OPTIMIZERS: &[(&str, Reader)] = &[("Adam", read::<AdamRule<false>>), ("AdamW", read::<AdamRule<true>>)];
+const OPTIMIZERS: &[(&str, Reader)] = &[
+    ("Adam", read::<AdamRule<false>>),
+    ("AdamW", read::<AdamRule<true>>),
+    ("Adagrad", read::<AdagradRule>),
+    ("SGD", read::<SgdRule>),
+];
 
 /// Internal: the optimizer that Keras's `compile` would make of a string or a spec.
 #[doc(hidden)]

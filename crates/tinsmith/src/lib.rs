@@ -49,17 +49,18 @@ pub mod prelude {
     pub use tinsmith_data::{Batch, Dataset, datasets};
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
-        Activation, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization, Bidirectional,
-        BinaryCrossentropy, CategoricalCrossentropy, Context, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D,
-        Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D, Dropout, Embedding, Flatten, GRU,
-        GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D,
-        GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Initializer, LSTM, Layer, LayerNormalization,
-        LeakyReLU, Loss, MaxPooling1D, MaxPooling2D, MaxPooling3D, MeanSquaredError, MultiHeadAttention, Precision,
-        RMSNormalization, Recomputed, Reshape, Resizing, Sequential, SimpleRNN, SparseCategoricalCrossentropy,
+        ANY, Activation, Add, Average, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization,
+        Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, Concatenate, Context, Conv1D, Conv1DTranspose,
+        Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D, Dot, Dropout,
+        Embedding, Flatten, Functional, GRU, GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D,
+        GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention,
+        Initializer, LSTM, Layer, LayerNormalization, LeakyReLU, Loss, MaxPooling1D, MaxPooling2D, MaxPooling3D,
+        Maximum, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Precision, RMSNormalization, Recomputed,
+        Reshape, Resizing, Sequential, SharedLayer, SimpleRNN, SparseCategoricalCrossentropy, Subtract, Symbol,
         UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy,
         mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Sgd};
     pub use tinsmith_tensor::{DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module};
-    pub use tinsmith_train::{Accuracy, Trainer, predict};
+    pub use tinsmith_train::{Accuracy, Trainer, load_model, load_weights, predict, save_model, save_weights};
 }

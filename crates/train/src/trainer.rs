@@ -19,10 +19,10 @@ pub(crate) const BATCH_SIZE: usize = 32;
 /// [`fit`](Self::fit) carries on where the first stopped.
 pub struct Trainer {
     optimizer: Box<Optimizer>,
-    loss: Box<dyn Loss>,
-    metrics: Vec<Box<dyn Metric>>,
+    pub(crate) loss: Box<dyn Loss>,
+    pub(crate) metrics: Vec<Box<dyn Metric>>,
     context: Context,
-    precision: Precision,
+    pub(crate) precision: Precision,
     shuffles: Random,
     batch_size: usize,
     verbose: bool,
@@ -42,10 +42,14 @@ pub(crate) struct Pass<'a> {
 impl Trainer {
     /// A trainer whose shuffling and dropout follow from [`set_seed`](tinsmith_layers::set_seed).
     pub fn new(optimizer: Optimizer<impl Rule>, loss: impl Loss + 'static) -> Self {
+        Self::from_parts(Box::new(optimizer), Box::new(loss), Vec::new())
+    }
+
+    pub(crate) fn from_parts(optimizer: Box<Optimizer>, loss: Box<dyn Loss>, metrics: Vec<Box<dyn Metric>>) -> Self {
         Self {
-            optimizer: Box::new(optimizer),
-            loss: Box::new(loss),
-            metrics: Vec::new(),
+            optimizer,
+            loss,
+            metrics,
             context: Context::training(next_seed()),
             precision: Precision::F32,
             shuffles: Random::new(next_seed()),

@@ -19,6 +19,9 @@ pub fn model_to_value(model: &dyn Layer, precision: Precision) -> Result<Value> 
     let Some(graph) = model.graph() else {
         return Err(Error::new(ErrorKind::Argument, model.kind(), "it is a layer: put it in a model to save it"));
     };
+    if graph.nodes.iter().any(|node| node.results.is_empty()) {
+        return Err(Error::new(ErrorKind::Argument, "model", "it is not built yet"));
+    }
     check_ties(&graph, &mut HashMap::new())?;
     let mut value = spec.to_value()?;
     let mut uses = HashMap::new();

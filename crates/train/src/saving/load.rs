@@ -1,0 +1,117 @@
+//! Reading a `.keras` file.
+
+use std::fmt;
+use std::panic::Location;
+use std::path::{Path, PathBuf};
+
+use tinsmith_formats::Value;
+use tinsmith_formats::files::{Archive, Array, Arrays, Extras};
+use tinsmith_layers::{Precision, SharedLayer, model_from_value};
+use tinsmith_optim::SavedState;
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor};
+
+use super::compile;
+use super::weights::{OPTIMIZER, fill, keras_paths, to_tensor};
+use crate::Trainer;
+use crate::trainer::device_of;
+
+/// What [`load_model`] read.
+#[non_exhaustive]
+pub struct SavedModel {
+    /// The model, with its weights.
+    pub model: SharedLayer,
+    /// What its layers compute in. The [`trainer`](Self::trainer) has it already; `predict` must be told.
+    pub precision: Precision,
+    /// The notes that were saved with it.
+    pub extras: Extras,
+    path: PathBuf,
+    compile_config: Value,
+    optimizer_state: Arrays,
+    /// The weights that the state is for, whatever has been frozen or thawed since.
+    trainable: Vec<Param>,
+}
+
+/// Reads a `.keras` file that Keras 3 or [`save_model`](crate::save_model) wrote, onto the current device.
+///
+/// A layer or an option that is not supported is an error that names it. Nothing in the file is executed.
+///
+/// ```
+/// use tinsmith_train::layers::{Dense, Layer, MeanSquaredError, Sequential};
+/// use tinsmith_train::optim::Adam;
+/// use tinsmith_train::{Trainer, load_model};
+///
+/// # let folder = tempfile::tempdir()?;
+/// # let path = folder.path().join("model.keras");
+/// let model = Sequential::new([3]).add(Dense::new(2)).build()?;
+/// Trainer::new(Adam::new(0.5), MeanSquaredError::default()).save(&model, &path)?;
+///
+/// let saved = load_model(&path)?;
+/// assert_eq!(saved.model.summary().total_params(), 8);
+/// assert_eq!(saved.trainer()?.optimizer().learning_rate(), 0.5);
+/// # Ok::<(), tinsmith_train::tensor::Error>(())
+/// ```
+#[track_caller]
+pub fn load_model(path: impl AsRef<Path>) -> Result<SavedModel> {
+    let (path, here) = (path.as_ref(), Location::caller());
+    let archive = Archive::read(path)?;
+    SavedModel::new(archive, path).map_err(|error| error.within(path.display()).at(here))
+}
+
+impl SavedModel {
+    fn new(archive: Archive, path: &Path) -> Result<Self> {
+        let Archive { mut config, mut weights, extras, keras_version, .. } = archive;
+        if keras_version < HEEDS_SAVED_MODE {
+            forget_modes(&mut config);
+        }
+        let (model, precision) = model_from_value(&config, weights.values().map(Array::size).sum())?;
+        fill(&model, &keras_paths(&model), &mut weights)?;
+        let trainable = model.params().into_iter().filter(Param::is_trainable).collect();
+        let compile_config = config["compile_config"].clone();
+        Ok(Self { model, precision, extras, path: path.into(), compile_config, optimizer_state: weights, trainable })
+    }
+
+    /// Whether it was saved with an optimizer and a loss.
+    pub fn is_compiled(&self) -> bool {
+        !self.compile_config["optimizer"].is_null() && !self.compile_config["loss"].is_null()
+    }
+
+    /// A trainer with the saved optimizer and its state, loss and metrics, which carries on where they stopped.
+    ///
+    /// They are not looked at until now, so a model whose loss is not supported can still predict, or have another.
+    #[track_caller]
+    pub fn trainer(&self) -> Result<Trainer> {
+        let here = Location::caller();
+        let make = || {
+            if !self.is_compiled() {
+                return Err(Error::new(ErrorKind::Data, "model", "it was saved without an optimizer and a loss"));
+            }
+            let state = SavedState { outer: self.variables("")?, inner: self.variables("inner_optimizer/")? };
+            Ok(compile::read(&self.compile_config, &self.model, &self.trainable, &state)?.precision(self.precision))
+        };
+        device_of(&self.model).scope(make).map_err(|error| error.within(self.path.display()).at(here))
+    }
+
+    fn variables(&self, group: &str) -> Result<Vec<Tensor>> {
+        let arrays = (0..).map_while(|at| self.optimizer_state.get(&format!("{OPTIMIZER}{group}vars/{at}")));
+        arrays.cloned().map(to_tensor).collect()
+    }
+}
+
+/// Before this version, Keras saved each call's default `training` argument, and overrode it with the model's mode.
+const HEEDS_SAVED_MODE: [u32; 2] = [3, 16];
+
+fn forget_modes(model: &mut Value) {
+    let layers = model.pointer_mut("/config/layers").and_then(Value::as_array_mut);
+    for layer in layers.into_iter().flatten() {
+        for node in layer.get_mut("inbound_nodes").and_then(Value::as_array_mut).into_iter().flatten() {
+            node.get_mut("kwargs").and_then(Value::as_object_mut).and_then(|kwargs| kwargs.remove("training"));
+        }
+        forget_modes(layer);
+    }
+}
+
+impl fmt::Debug for SavedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SavedModel").field("path", &self.path).field("model", &self.model).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,86 @@
+//! Writing a `.keras` file.
+
+use std::panic::Location;
+use std::path::Path;
+
+use tinsmith_formats::files::{Archive, Extras};
+use tinsmith_layers::{Layer, Precision, model_to_value};
+use tinsmith_tensor::{Error, ErrorKind, Param, Result};
+
+use super::compile;
+use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
+use crate::Trainer;
+
+/// Saves a model of stock layers as a `.keras` file that Keras 3 loads. [`Trainer::save`] adds the optimizer, the
+/// loss and the metrics. For a model with layers of your own, use [`save_weights`](crate::save_weights).
+#[track_caller]
+pub fn save_model(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
+    Save::new(model).write(path)
+}
+
+impl Trainer {
+    /// Saves a model with this trainer's settings and its optimizer's state, so that Keras or
+    /// [`load_model`](crate::load_model) can carry on training it.
+    #[track_caller]
+    pub fn save(&self, model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
+        Save::new(model).trainer(self).write(path)
+    }
+}
+
+/// A `.keras` file that has not been written yet.
+#[must_use = "nothing is saved until `write` is called"]
+pub struct Save<'a> {
+    model: &'a dyn Layer,
+    trainer: Option<&'a Trainer>,
+    precision: Precision,
+    extras: Extras,
+}
+
+impl<'a> Save<'a> {
+    /// A file with just the model.
+    pub fn new(model: &'a dyn Layer) -> Self {
+        Self { model, trainer: None, precision: Precision::F32, extras: Extras::default() }
+    }
+
+    /// Adds a trainer's settings, precision and optimizer's state.
+    pub fn trainer(self, trainer: &'a Trainer) -> Self {
+        Self { trainer: Some(trainer), precision: trainer.precision, ..self }
+    }
+
+    /// What the layers are to compute in. By default, `f32`.
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, ..self }
+    }
+
+    /// Adds notes, which Keras ignores.
+    pub fn extras(self, extras: Extras) -> Self {
+        Self { extras, ..self }
+    }
+
+    /// Writes the file whole or not at all. Its name must end in `.keras`, or Keras would not open it.
+    #[track_caller]
+    pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
+        let (path, here) = (path.as_ref(), Location::caller());
+        if extension(path) != "keras" {
+            return Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .keras"));
+        }
+        Ok(self.archive().map_err(|error| error.within(path.display()).at(here))?.write(path)?)
+    }
+
+    fn archive(self) -> Result<Archive> {
+        let mut archive =
+            Archive::new(model_to_value(self.model, self.precision)?, to_arrays(&keras_paths(self.model))?);
+        if let Some(trainer) = self.trainer {
+            let trainable: Vec<_> = self.model.params().into_iter().filter(Param::is_trainable).collect();
+            let (optimizer, state) = trainer.optimizer().to_saved(&trainable)?;
+            archive.config["compile_config"] = compile::write(trainer, self.model, &optimizer)?;
+            for (group, variables) in [("", state.outer), ("inner_optimizer/", state.inner)] {
+                for (at, variable) in variables.iter().enumerate() {
+                    archive.weights.insert(format!("{OPTIMIZER}{group}vars/{at}"), to_array(variable)?);
+                }
+            }
+        }
+        archive.extras = self.extras;
+        Ok(archive)
+    }
+}
