@@ -31,6 +31,8 @@ pub mod datasets;
 #[cfg(feature = "download")]
 mod download;
 pub mod idx;
+#[cfg(feature = "images")]
+mod images;
 mod named;
 pub mod npy;
 pub mod npz;

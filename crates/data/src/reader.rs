@@ -189,6 +189,7 @@ impl Reader {
         }
     }
 
+    #[cfg(not(feature = "images"))]
     pub(crate) fn read_images(&self, _: &Path, _: Purpose) -> Result<Contents> {
         let reason = "the folder has no .npy or idx files, and reading images needs the Cargo feature `images`";
         Err(Error::new(ErrorKind::Data, "no data", reason))

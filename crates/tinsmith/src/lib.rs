@@ -32,7 +32,8 @@
 //!
 //! # Features
 //!
-//! Both are on by default: `wgpu`, the GPU back end, and `download`, which fetches public data sets.
+//! Two are on by default: `wgpu`, the GPU back end, and `download`, which fetches public data sets.
+//! `images`, which reads a folder of images, is off by default.
 
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
@@ -46,7 +47,7 @@ pub use tinsmith_train as train;
 /// What most programs need.
 pub mod prelude {
     pub use tinsmith_autograd::{grad, value_and_grad, value_and_grad_with};
-    pub use tinsmith_data::{Batch, Dataset, datasets};
+    pub use tinsmith_data::{Batch, Dataset, Purpose, Reader, datasets};
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
         ANY, Activation, Add, Average, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization,

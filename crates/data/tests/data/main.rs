@@ -2,6 +2,8 @@
 
 mod batches;
 mod files;
+#[cfg(feature = "images")]
+mod images;
 mod numpy;
 mod tables;
 

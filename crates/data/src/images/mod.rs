@@ -1,0 +1,162 @@
+//! A folder of images, with a folder in it for each class.
+
+mod decode;
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+use std::thread;
+
+use tinsmith_tensor::{Error, ErrorKind, Result};
+
+use crate::reader::children;
+use crate::schema::{Column, Encoding};
+use crate::values::{Stream, Values};
+use crate::{Array, Arrays, Contents, Purpose, Reader, Schema};
+
+const EXTENSIONS: [&str; 5] = ["bmp", "gif", "jpeg", "jpg", "png"];
+
+/// Keras's height, width and channels, for those that the model leaves open.
+const USUAL_SHAPE: [usize; 3] = [256, 256, 3];
+const MAX_SIDE: usize = 8192;
+
+struct Images {
+    folder: PathBuf,
+    /// Within the folder.
+    files: Vec<PathBuf>,
+    shape: [usize; 3],
+}
+
+impl Reader {
+    pub(crate) fn read_images(&self, folder: &Path, purpose: Purpose) -> Result<Contents> {
+        let (mut files, mut skipped, mut labels, mut schema) = (Vec::new(), Vec::new(), Vec::new(), None);
+        let (folders, loose): (Vec<_>, Vec<_>) = children(folder)?.into_iter().partition(|path| path.is_dir());
+        let names =
+            Vec::from_iter(folders.iter().map(|path| path.file_name().unwrap_or_default().display().to_string()));
+        if purpose == Purpose::Predict {
+            (files, skipped) = loose.into_iter().partition(|path| is_image(path));
+            folders.iter().try_for_each(|folder| walk(folder, &mut files, &mut skipped))?;
+        } else {
+            skipped.extend(loose);
+            let classes = self.schema.as_ref().and_then(Schema::classes).unwrap_or(&names);
+            check_classes(&names, classes)?;
+            for (folder, name) in folders.iter().zip(&names) {
+                walk(folder, &mut files, &mut skipped).map_err(|error| error.within(name))?;
+                labels.resize(files.len(), classes.iter().take_while(|class| *class != name).count());
+            }
+            let label = Column { name: "class".into(), encoding: Encoding::Index, categories: classes.to_vec() };
+            schema = Some(Schema { inputs: Vec::new(), labels: vec![label] });
+        }
+        if files.is_empty() {
+            let wanted = "a folder needs .npy files, MNIST's idx files, or for each class a folder of images";
+            return Err(Error::new(ErrorKind::Data, "no data", format!("{wanted} ({})", EXTENSIONS.join(", "))));
+        }
+        let within = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_owned();
+        let (files, shape) = (Vec::from_iter(files.iter().map(within)), self.image_shape()?);
+        let (count, shown) = (files.len(), files.iter().map(|file| file.display().to_string()).collect());
+        let mut images = Images { folder: folder.into(), files, shape };
+        let bytes = (count as u64).saturating_mul((shape.iter().product::<usize>() * size_of::<f32>()) as u64);
+        let shape = [&[count], &shape[..]].concat();
+        let x = if bytes > self.stream_above {
+            images.folder = std::path::absolute(folder).unwrap_or(images.folder);
+            Array::from_stream(images, &shape)
+        } else {
+            Array::from_values(images.decode(&Vec::from_iter(0..count))?, &shape)
+        };
+        let mut contents = Contents { files: shown, is_grouped: true, ..Contents::new(Arrays::new().with("x", x)?) };
+        if let Some(classes) = schema.as_ref().and_then(Schema::classes) {
+            contents.targets = Arrays::new().with("y", labels)?;
+            contents.notes.push(format!("found {count} images of {} classes", classes.len()));
+        }
+        if let Some(first) = skipped.first().map(within) {
+            contents.notes.push(format!("files that are not used: {}, such as {}", skipped.len(), first.display()));
+        }
+        Ok(Contents { schema, ..contents })
+    }
+
+    fn image_shape(&self) -> Result<[usize; 3]> {
+        let [height, width, channels] = match self.inputs.first().map(|port| &port.shape[..]) {
+            None => [None; 3],
+            Some(&[height, width]) => [height, width, Some(1)],
+            Some(&[height, width, channels]) => [height, width, channels],
+            Some(_) => [Some(0); 3],
+        };
+        let shape = [(height, 0), (width, 1), (channels, 2)].map(|(size, axis)| size.unwrap_or(USUAL_SHAPE[axis]));
+        if matches!(shape, [1..=MAX_SIDE, 1..=MAX_SIDE, 1 | 3 | 4]) {
+            return Ok(shape);
+        }
+        let reason =
+            format!("images need [height, width, channels], with sides up to {MAX_SIDE} and 1, 3 or 4 channels");
+        Err(Error::new(ErrorKind::Shape, format!("input {:?}", self.inputs[0].name), reason))
+    }
+}
+
+fn check_classes(folders: &[String], classes: &[String]) -> Result<()> {
+    let has = |names: &[&str]| folders.iter().any(|folder| names.contains(&&*folder.to_lowercase()));
+    if has(&["train", "training"]) && has(&["test", "testing", "val", "valid", "validation"]) && folders.len() <= 3 {
+        let reason = "these look like parts of the data, not classes; name the one that you want";
+        return Err(Error::new(ErrorKind::Data, format!("the folders {folders:?}"), reason));
+    }
+    match folders.iter().find(|folder| !classes.contains(folder)) {
+        Some(folder) => {
+            let reason = format!("it is not among the model's classes {classes:?}; rename it or move it away");
+            Err(Error::new(ErrorKind::Data, format!("the folder {folder:?}"), reason))
+        }
+        None => Ok(()),
+    }
+}
+
+fn is_image(path: &Path) -> bool {
+    path.extension().is_some_and(|ours| EXTENSIONS.iter().any(|extension| ours.eq_ignore_ascii_case(extension)))
+}
+
+/// Lists a folder's images at any depth in Keras's order: by folder, and then by name. Links to folders are not
+/// followed, since they can make a loop.
+fn walk(top: &Path, images: &mut Vec<PathBuf>, skipped: &mut Vec<PathBuf>) -> Result<()> {
+    let (start, mut folders) = (images.len(), vec![top.to_owned()]);
+    while let Some(folder) = folders.pop() {
+        for path in children(&folder)? {
+            match path.is_dir() {
+                true if !path.is_symlink() => folders.push(path),
+                false if is_image(&path) => images.push(path),
+                _ => skipped.push(path),
+            }
+        }
+    }
+    images[start..].sort_by(|a, b| a.parent().map(Path::as_os_str).cmp(&b.parent().map(Path::as_os_str)));
+    Ok(())
+}
+
+impl Images {
+    /// Decodes on every core. Of several errors, the one for the earliest row is returned.
+    fn decode(&self, rows: &[usize]) -> Result<Values> {
+        let width: usize = self.shape.iter().product();
+        let mut pixels = Vec::new();
+        (pixels.try_reserve_exact(rows.len().saturating_mul(width)))
+            .map_err(|error| Error::new(ErrorKind::Memory, "cannot read the images", error))?;
+        pixels.resize(rows.len() * width, 0.0);
+        let share = rows.len().div_ceil(thread::available_parallelism().map_or(1, NonZero::get)).max(1);
+        let fill = |rows: &[usize], pixels: &mut [f32]| {
+            rows.iter().zip(pixels.chunks_mut(width)).try_for_each(|(&row, pixels)| {
+                let file = &self.files[row];
+                decode::resized(&self.folder.join(file), self.shape, pixels)
+                    .map_err(|error| error.within(file.display()))
+            })
+        };
+        thread::scope(|scope| {
+            let shares = rows.chunks(share).zip(pixels.chunks_mut(share * width));
+            let workers =
+                shares.map(|(rows, pixels)| thread::Builder::new().spawn_scoped(scope, move || fill(rows, pixels)));
+            let results = Vec::from_iter(workers).into_iter().map(|worker| worker.ok()?.join().ok());
+            let stopped =
+                || Err(Error::new(ErrorKind::Io, "cannot read the images", "a thread that decodes them failed"));
+            Vec::from_iter(results).into_iter().try_for_each(|result| result.unwrap_or_else(stopped))
+        })?;
+        Ok(Values::F32(pixels))
+    }
+}
+
+impl Stream for Images {
+    fn read(&self, rows: &[usize]) -> Result<Values> {
+        self.decode(rows).map_err(|error| error.within(self.folder.display()))
+    }
+}
