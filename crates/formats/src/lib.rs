@@ -24,6 +24,7 @@
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
+mod atomic;
 mod config;
 mod configured;
 #[cfg(feature = "files")]
@@ -34,6 +35,7 @@ mod value;
 use std::fmt::Display;
 use std::io;
 
+pub use atomic::write_atomically;
 pub use config::Config;
 pub use configured::Configured;
 pub use serde_json::{Map, Value, json};

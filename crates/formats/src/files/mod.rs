@@ -6,12 +6,13 @@ mod json;
 mod safe;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{BufWriter, Read, Write};
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
 
 pub use archive::{Archive, Extras};
 
+pub use crate::write_atomically;
 use crate::{Result, invalid, within};
 
 /// The most bytes of weights that a file may hold: 32 GiB. Its arrays can never be larger than that part of the file.
@@ -75,26 +76,6 @@ pub fn read_safetensors(path: &Path) -> Result<Arrays> {
 /// Writes a safetensors file.
 pub fn write_safetensors(path: &Path, arrays: &Arrays) -> Result<()> {
     write_atomically(path, |file| file.write_all(&safe::encode(arrays)?))
-}
-
-/// Replaces a file with what `write` gives, once all of it is on the disk. A failure leaves the old file as it was.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
-    let attempt = || {
-        // A link stays a link, and its target is replaced.
-        let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
-        let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Not `tempfile`'s own, which only its owner could read.
-        let temporary = tempfile::Builder::new().make_in(folder, |path| File::create_new(path))?;
-        if let Ok(old) = fs::metadata(&target) {
-            temporary.as_file().set_permissions(old.permissions())?;
-        }
-        let mut writer = BufWriter::new(temporary.as_file());
-        write(&mut writer)?;
-        writer.into_inner()?.sync_all()?;
-        temporary.persist(&target)?;
-        Ok(())
-    };
-    attempt().map_err(|error| within(path.display(), error))
 }
 
 fn read_whole(path: &Path) -> Result<Vec<u8>> {
