@@ -2,11 +2,12 @@
 
 use std::io::Write;
 use std::panic::Location;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
 use sha2::{Digest, Sha256};
+use tinsmith_formats::write_atomically;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 /// Plain HTTP is enough, and spares every build a TLS library: a file is kept only if it has the SHA-256 below.
@@ -81,9 +82,10 @@ impl Download {
             if !fs::read(&path).is_ok_and(|bytes| sha256(&bytes) == file.sha256) {
                 let url = format!("{}/{}", self.url.trim_end_matches('/'), file.name);
                 let bytes = fetch(&url, file).map_err(|error| error.within(&url).at(here))?;
-                if let Err(error) = write_whole(&folder, &path, &bytes) {
+                if let Err(error) = fs::create_dir_all(&folder) {
                     return Err(Error::new(ErrorKind::Io, path.display(), format!("cannot write it: {error}")));
                 }
+                write_atomically(&path, |file| file.write_all(&bytes))?;
             }
         }
         Ok(folder)
@@ -121,19 +123,11 @@ fn sha256(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-fn write_whole(folder: &Path, path: &Path, bytes: &[u8]) -> std::io::Result<()> {
-    fs::create_dir_all(folder)?;
-    let mut file = tempfile::Builder::new().make_in(folder, |path| fs::File::create_new(path))?;
-    file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    Ok(())
-}
-
 #[cfg(test)]
 mod tests {
     use std::io::{BufRead, BufReader};
     use std::net::TcpListener;
+    use std::path::Path;
     use std::thread;
 
     use super::*;

@@ -49,4 +49,5 @@ pub use convert::{IntoArray, Number};
 pub use dataset::Dataset;
 pub use reader::{Contents, Purpose, Reader};
 pub use schema::Schema;
+pub use table::Predictions;
 pub use tinsmith_tensor as tensor;

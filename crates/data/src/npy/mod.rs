@@ -2,6 +2,7 @@
 
 mod header;
 mod stream;
+mod write;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,6 +14,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::header::Header;
 use self::stream::Streamed;
+pub use self::write::write;
 use crate::Array;
 use crate::bytes::{exactly, unreadable, up_to};
 use crate::reader::STREAM_ABOVE;

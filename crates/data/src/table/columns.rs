@@ -1,9 +1,10 @@
 //! From a column's text to its numbers.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use tinsmith_tensor::Result;
+use unicode_normalization::UnicodeNormalization;
 
 use super::cell::{Cell, Mark, disguise};
 use super::grid::{Grid, quoted, tidy};
@@ -46,8 +47,23 @@ pub(super) fn learn(grid: &Grid, column: usize, is_categorical: bool) -> Result<
             return Err(grid.error(row, column, what));
         }
     }
-    let categories: BTreeSet<_> = grid.column(column).map(tidy).collect();
-    Ok(Column { name, encoding: Encoding::Index, categories: categories.into_iter().collect() })
+    let (mut first_rows, mut gists) = (BTreeMap::new(), BTreeMap::new());
+    for (row, cell) in grid.column(column).enumerate() {
+        if *first_rows.entry(tidy(cell)).or_insert(row) == row
+            && !is_categorical
+            && let Some(other) = gists.insert(gist(cell), row)
+        {
+            let what = format!("looks like another spelling of {}; write both alike", grid.mention(other, column));
+            return Err(grid.error(row, column, what));
+        }
+    }
+    Ok(Column { name, encoding: Encoding::Index, categories: first_rows.into_keys().collect() })
+}
+
+/// What a category has in common with its mistypings. A lone letter is a code, in which case may matter.
+fn gist(category: &str) -> String {
+    let plain: String = tidy(category).trim_end_matches(['.', ',', ';']).nfkc().collect();
+    if plain.chars().count() == 1 { plain } else { plain.to_lowercase() }
 }
 
 impl<'a> Decoder<'a> {

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use csv::{ReaderBuilder, StringRecord};
 use tinsmith_tensor::{Error, ErrorKind, Result};
+use unicode_normalization::UnicodeNormalization;
 
 use super::cell::Cell;
 
@@ -86,7 +87,10 @@ impl Grid {
                 true => "fill the row in or remove it".into(),
                 false => format!("name every column, and put quotes around a cell that has a {separator:?} in it"),
             };
-            return Err(bad(format!("row {number}"), format!("it has {} cells, not {width}; {fix}", row.len())));
+            return Err(bad(
+                format!("row {number}"),
+                format!("it should have {width} cells, but has {}; {fix}", row.len()),
+            ));
         }
         if self.bounds.len() + width > MAX_CELLS {
             return Err(bad("too large", format!("it is past the limit of {MAX_CELLS} cells; save it as .npy files")));
@@ -252,9 +256,10 @@ fn clean(cell: &str) -> &str {
         .map_or(cell, str::trim)
 }
 
-/// The text with one plain space between its words.
+/// The text with one plain space between its words, and its accents composed, as macOS may not have left them.
 pub(super) fn tidy(text: &str) -> String {
-    Vec::from_iter(text.split_whitespace()).join(" ")
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    if text.is_ascii() { text } else { text.nfc().collect() }
 }
 
 /// The text for a message: in quotes, on one line, and not too long.

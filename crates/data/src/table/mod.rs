@@ -3,6 +3,7 @@
 mod cell;
 mod columns;
 mod grid;
+mod write;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::columns::{Decoder, learn};
 use self::grid::{Grid, bad, quoted};
+pub use self::write::Predictions;
 use crate::bytes::{open_maybe_gzipped, up_to};
 use crate::named::WEIGHTS;
 use crate::reader::Port;
