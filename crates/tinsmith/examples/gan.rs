@@ -1,0 +1,133 @@
+//! Trains a DCGAN to draw digits: two models and two optimizers, in a loop of our own.
+
+mod common;
+#[path = "common/digits.rs"]
+mod digits;
+
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Instant;
+use std::{fs, io};
+
+use clap::Parser;
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+const NOISE: usize = 100;
+/// The digits along each side of the picture.
+const GRID: usize = 10;
+const SMALL: Initializer = Initializer::RandomNormal { mean: 0.0, stddev: 0.02 };
+
+fn generator() -> Result<Sequential> {
+    let up = |filters| Conv2DTranspose::new(filters, 4).strides(2).padding(Padding::Same).kernel_initializer(SMALL);
+    Sequential::new([NOISE])
+        .add(Dense::new(7 * 7 * 128).use_bias(false).kernel_initializer(SMALL))
+        .add(Reshape::new([7, 7, 128]))
+        .add(BatchNormalization::new().momentum(0.9))
+        .add(Relu)
+        .add(up(64).use_bias(false))
+        .add(BatchNormalization::new().momentum(0.9))
+        .add(Relu)
+        .add(up(1).activation(Tanh))
+        .build()
+}
+
+fn discriminator() -> Result<Sequential> {
+    let down = |filters| Conv2D::new(filters, 4).strides(2).padding(Padding::Same).kernel_initializer(SMALL);
+    Sequential::new([28, 28, 1])
+        .add(down(64))
+        .add(LeakyReLU::new(0.2))
+        .add(down(128).use_bias(false))
+        .add(BatchNormalization::new())
+        .add(LeakyReLU::new(0.2))
+        .add(Flatten::new())
+        .add(Dense::new(1).kernel_initializer(SMALL))
+        .build()
+}
+
+/// One step of a model's optimizer down a loss, which it returns.
+fn descend(model: &Sequential, adam: &mut Adam, loss: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
+    let (_, loss, gradients) = value_and_grad_with(model, || {
+        let loss = loss()?;
+        Ok((adam.scale_loss(&loss)?, loss))
+    })?;
+    adam.step(gradients)?;
+    Ok(loss)
+}
+
+fn train(options: &Options, precision: Precision) -> Result<()> {
+    let (train, _) = datasets::mnist(options.digits.folder()?)?;
+    let (generator, discriminator) = (generator()?, discriminator()?);
+    let adam = || Adam::new(2e-4).beta_1(0.5).loss_scaling(precision == Precision::Mixed);
+    let (mut g_adam, mut d_adam) = (adam(), adam());
+    let mut context = Context::training(next_seed()).precision(precision);
+    let shown = context.random().normal([GRID * GRID, NOISE], 0.0, 1.0)?;
+
+    let draw =
+        |count, context: &mut Context| generator.forward(&context.random().normal([count, NOISE], 0.0, 1.0)?, context);
+    // How far the discriminator is from calling these images real (1) or fake (0).
+    let loss_for = |images: &Tensor, label: f32, context: &mut Context| {
+        let logits = discriminator.forward(images, context)?;
+        BinaryCrossentropy::from_logits().mean(&logits, &Tensor::full(logits.shape(), label)?, None)
+    };
+
+    for epoch in 1..=options.epochs {
+        let (started, batches) = (Instant::now(), train.batches(128).shuffle(next_seed()));
+        let (steps, mut d_total, mut g_total) = (batches.len(), Tensor::scalar(0.0)?, Tensor::scalar(0.0)?);
+        for batch in batches {
+            let x = batch?.x;
+            let d_loss = descend(&discriminator, &mut d_adam, || {
+                let (real, fake) = ((x.expand_dims(-1)? * 2.0)? - 1.0, draw(x.dim(0)?, &mut context)?);
+                loss_for(&real?, 1.0, &mut context)? + loss_for(&fake, 0.0, &mut context)
+            })?;
+            let g_loss =
+                descend(&generator, &mut g_adam, || loss_for(&draw(x.dim(0)?, &mut context)?, 1.0, &mut context))?;
+            (d_total, g_total) = ((d_total + d_loss)?, (g_total + g_loss)?);
+        }
+        let (d_loss, g_loss) = (d_total.item::<f32>()? / steps as f32, g_total.item::<f32>()? / steps as f32);
+        let (epochs, seconds) = (options.epochs, started.elapsed().as_secs_f32());
+        println!("Epoch {epoch}/{epochs} - {steps} steps - {seconds:.1} s - d_loss: {d_loss:.4} - g_loss: {g_loss:.4}");
+        save_grid(&generator.forward(&shown, &mut Context::inference())?, &options.out)?;
+    }
+    println!("digits: {}", options.out.display());
+    Ok(())
+}
+
+/// Writes beside the file and then renames, so that the picture is never half written.
+fn save_grid(images: &Tensor, path: &Path) -> Result<()> {
+    let grid = images.reshape([GRID, GRID, 28, 28])?.swap_axes(1, 2)?;
+    let pixels: Vec<u8> = grid.to_vec::<f32>()?.iter().map(|pixel| ((pixel + 1.0) * 127.5).round() as u8).collect();
+    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
+    let write = || -> io::Result<()> {
+        let side = 28 * GRID as u32;
+        let mut writer = png::Encoder::new(fs::File::create_new(&partial)?, side, side).write_header()?;
+        writer.write_image_data(&pixels)?;
+        writer.finish()?;
+        fs::rename(&partial, path)
+    };
+    write().map_err(|error| {
+        _ = fs::remove_file(&partial);
+        Error::new(ErrorKind::Io, path.display(), error)
+    })
+}
+
+/// Trains a DCGAN on MNIST. With neither --data nor --download it uses a bundled sample, which needs more epochs.
+#[derive(Parser)]
+#[command(name = "gan")]
+struct Options {
+    #[command(flatten)]
+    digits: digits::Digits,
+    /// Passes through the training data
+    #[arg(long, value_name = "N", default_value_t = 12, value_parser = clap::value_parser!(u32).range(1..))]
+    epochs: u32,
+    /// Where to write a PNG grid of drawn digits after each epoch
+    #[arg(long, value_name = "FILE", default_value = "gan.png")]
+    out: PathBuf,
+    #[command(flatten)]
+    run: common::Run,
+}
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    options.run.start(|precision| train(&options, precision))
+}
