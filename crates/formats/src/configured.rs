@@ -31,6 +31,7 @@ macro_rules! configured {
         $(harmless { $($harmless:ident),* $(,)? })?
     ) => {
         impl<$($generics)*> $crate::Configured for $type {
+            #[allow(clippy::needless_question_mark)]
             fn to_spec(&self) -> $crate::Result<$crate::Spec> {
                 Ok($crate::Spec::new($class)
                     $($(.with(stringify!($required), &$crate::field!(self, $required $(: $($required_path).+)?))?)*)?
