@@ -60,7 +60,10 @@ pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
 pub use leaky_relu::LeakyReLU;
 pub use loss::{
-    BinaryCrossentropy, CategoricalCrossentropy, Loss, MeanSquaredError, SparseCategoricalCrossentropy, cross_entropy,
+    BinaryCrossentropy, BinaryFocalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
+    CategoricalHinge, ContrastiveLoss, CosineSimilarity, Hinge, Huber, KLDivergence, LogCosh, Loss, MeanAbsoluteError,
+    MeanAbsolutePercentageError, MeanSquaredError, MeanSquaredLogarithmicError, Poisson, Reduction,
+    SparseCategoricalCrossentropy, SquaredHinge, TripletHardLoss, TripletSemiHardLoss, cross_entropy,
     mean_squared_error,
 };
 pub use merging::{Add, Average, Concatenate, Dot, Maximum, Minimum, Multiply, Subtract};
