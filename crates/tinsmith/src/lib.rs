@@ -54,14 +54,16 @@ pub mod prelude {
         Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, Concatenate, Context, Conv1D, Conv1DTranspose,
         Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D, Dot, Dropout,
         Embedding, Flatten, Functional, GRU, GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D,
-        GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention,
+        GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Huber,
         Initializer, LSTM, Layer, LayerNormalization, LeakyReLU, Loss, MaxPooling1D, MaxPooling2D, MaxPooling3D,
-        Maximum, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Precision, RMSNormalization, Recomputed,
-        Reshape, Resizing, Sequential, SharedLayer, SimpleRNN, SparseCategoricalCrossentropy, Subtract, Symbol,
-        UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy,
-        mean_squared_error, next_seed, recompute, set_seed,
+        Maximum, MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Precision,
+        RMSNormalization, Recomputed, Reshape, Resizing, Sequential, SharedLayer, SimpleRNN,
+        SparseCategoricalCrossentropy, Subtract, Symbol, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D,
+        ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Sgd};
     pub use tinsmith_tensor::{DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module};
-    pub use tinsmith_train::{Accuracy, Trainer, load_model, load_weights, predict, save_model, save_weights};
+    pub use tinsmith_train::{
+        Accuracy, Metric, Trainer, load_model, load_weights, metrics, predict, save_model, save_weights,
+    };
 }

@@ -23,6 +23,7 @@
 
 mod fit;
 mod metric;
+pub mod metrics;
 mod predict;
 mod progress;
 mod saving;
@@ -31,9 +32,9 @@ mod tally;
 mod trainer;
 
 pub use fit::Fit;
-#[doc(hidden)]
-pub use metric::metric_from_value;
 pub use metric::{Accuracy, Metric};
+#[doc(hidden)]
+pub use metrics::spec::metric_from_value;
 pub use predict::{Predict, predict};
 pub use saving::{Save, SavedModel, load_model, load_weights, save_model, save_weights};
 pub use scores::{History, Scores};

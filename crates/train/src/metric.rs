@@ -1,7 +1,9 @@
 //! What is reported beside the loss.
 
-use tinsmith_formats::{FromValue, Spec, Value, json};
+use tinsmith_formats::{Value, json};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Squash, Tensor};
+
+use crate::metrics::Named;
 
 /// A score that follows from sums over the samples. As with Keras's `metrics`, sample weights do not affect it.
 pub trait Metric: Send + Sync {
@@ -16,21 +18,19 @@ pub trait Metric: Send + Sync {
         sums.iter().sum::<f64>() / samples as f64
     }
 
+    /// The same metric, reported under another name.
+    fn named(self, name: impl Into<String>) -> Named
+    where
+        Self: Sized + 'static,
+    {
+        Named { name: name.into(), metric: Box::new(self) }
+    }
+
     /// Internal: what Keras would save for a stock metric, which is a string or a spec.
     #[doc(hidden)]
     fn spec(&self) -> Result<Value> {
         let reason = "Keras has no such metric, so a `.keras` file cannot hold it: save the model without its trainer";
         Err(Error::new(ErrorKind::Argument, self.name(), reason))
-    }
-}
-
-/// Internal: the metric that Keras's `compile` would make of a string or a spec.
-#[doc(hidden)]
-pub fn metric_from_value(value: &Value) -> Result<Box<dyn Metric>> {
-    let spec = value.as_str().map_or_else(|| Spec::from_value(value), |name| Ok(Spec::new(name)))?;
-    match spec.class_name() {
-        "accuracy" | "acc" => Ok(Box::new(Accuracy)),
-        _ => Err(spec.unsupported("metric").into()),
     }
 }
 
