@@ -16,6 +16,11 @@ const THREADS = {{threads}}u;
 
 {{functions}}
 
+fn round_to_half(x: f32) -> f32 {
+    let zero = params.infinity_bits & 1u;
+    return {{rounded}};
+}
+
 {{kernels}}
 
 @compute @workgroup_size(THREADS)

@@ -164,7 +164,7 @@ fn float_pow(a: f32, b: f32) -> f32 {
 }
 
 // To the nearest half, ties to even. A conversion to f16 may round either way, and may not overflow to infinity.
-fn round_to_half(x: f32) -> f32 {
+fn round_bits_to_half(x: f32) -> f32 {
     let bits = magnitude_bits(x);
     var rounded = (bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u;
     rounded = select(rounded, bitcast<u32>(round(abs(x) * 0x1p24f) * 0x1p-24f), bits < 0x38800000u);

@@ -15,6 +15,17 @@ fn finish_some(layer: u32, sum_row: u32, sum_column: u32, sums: {{type}}) {
     }
 }
 
+// Some number that depends on each matrix that the epilogue reads.
+fn sample_inputs(layer: u32, sum_row: u32, sum_column: u32) -> f32 {
+    let at = {{place}}(layer, min(sum_row, {{rows}} - 1u), min(sum_column, {{columns}} - FINISH_WIDTH));
+    let batch = at.x;
+    let row = at.y;
+    let column = at.z;
+    var sample = 0.0;
+    {{samples}}
+    return sample;
+}
+
 fn in_place(layer: u32, row: u32, column: u32) -> vec4<u32> { return vec4(layer, row, column, 1u); }
 
 // Four neighbours in a row, from a multiple of 4.

@@ -22,14 +22,21 @@ fn share_corner(owner: u32) -> vec2<u32> {
     return vec2(owner / SUBGROUPS_ACROSS * SHARE_ROWS, owner % SUBGROUPS_ACROSS * SHARE_COLUMNS);
 }
 
+fn touch(layer: u32, corner: vec2<u32>, sector: u32) -> f32 {
+    let at = sector * {{sector}}u;
+    return sample_inputs(layer, corner.x + at / TILE_COLUMNS, corner.y + at % TILE_COLUMNS);
+}
+
 fn multiply(thread: u32, batch: u32, layer: u32, corner: vec2<u32>, first: u32, end: u32) {
     let share = share_corner(subgroup);
     var depth = first;
-    var stage = 0u;
     {{declare}}
     loop {
         {{rounds}}
     }
+
+    // Brings what the epilogue reads into the cache all at once, or each part below would wait for memory in turn.
+    {{warm}}
 
     // A loop, so that the epilogue is compiled once.
     let mine = subgroup * SIZE * DRAIN_PITCH;

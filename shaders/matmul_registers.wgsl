@@ -30,7 +30,6 @@ fn multiply(thread: u32, batch: u32, layer: u32, corner: vec2<u32>, first: u32, 
     let b_first = B_START + slice * B_LAYER + across;
 
     var depth = first;
-    var stage = 0u;
     {{declare}}
     loop {
         {{rounds}}

@@ -5,5 +5,5 @@ if (depth < end) {
     {{fetch}}
 }
 {{multiply}}
-{{release}}
+workgroupBarrier();
 if (depth >= end) { break; }

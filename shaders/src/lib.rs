@@ -62,6 +62,7 @@ templates! {
     POISON_CHECK = "poison_check.wgsl";
     POISON_FILL = "poison_fill.wgsl";
     REDUCE = "reduce.wgsl";
+    ROUNDING_TEST = "rounding_test.wgsl";
     SCATTER_ELEMENTS = "scatter_elements.wgsl";
     SCATTER_ROWS = "scatter_rows.wgsl";
     SORT_MERGE = "sort_merge.wgsl";

@@ -78,7 +78,7 @@ const CONVS: &[([usize; 4], usize, usize)] = &[
 
 type Maker = Box<dyn Fn(&mut Build) -> Operand + Sync>;
 
-/// A graph that makes a product several times from different operands, each scaled by the first argument.
+/// A graph that makes a product several times, each scaled by the first argument.
 struct Case {
     name: String,
     dtype: DType,
@@ -92,13 +92,21 @@ struct Case {
 
 impl Case {
     fn new(gpu: &Gpu, name: String, dtype: DType, sizes: [usize; 4], product: &Maker) -> Result<Self> {
-        // Small products are repeated to hide the cost of a run; those of one row, to outgrow the cache too.
-        let copies = ((1 << 28) / sizes.iter().product::<usize>()).clamp(1, 24);
+        // Small products are repeated to hide the cost of a run. Those of a few rows are bound by memory, so each copy
+        // has operands of its own, to outgrow the cache.
+        let copies = ((1 << 35) / sizes.iter().product::<usize>()).clamp(1, 12);
+        let fresh = sizes[1] <= 4 || name.ends_with('+');
         let mut build = Build::default();
         let scale = build.scalar(dtype, 0, &[1]);
-        for _ in 0..copies {
-            let product = product(&mut build);
-            let scaled = build.map(Func::Mul, &[&product, &spread(&scale, &product)]);
+        let mut before = None;
+        for copy in 0..copies {
+            let product = if copy == 0 || fresh { product(&mut build) } else { first_again(&mut build) };
+            let mut scaled = build.map(Func::Mul, &[&product, &spread(&scale, &product)]);
+            // Each copy reads an element of the one before, or they would run at the same time.
+            if let Some(before) = &before {
+                scaled = build.map(Func::Add, &[&scaled, &spread(before, &product)]);
+            }
+            before = Some(scaled.clone());
             build.hold(&scaled, true);
         }
         let (inputs, fault) = build.upload(gpu)?;
@@ -113,11 +121,11 @@ impl Case {
         let (area, rounds) = (tile.rows * tile.columns, depth.div_ceil(tile.depth));
         let narrow = rows.min(columns) <= 16;
         let mostly_padding = tiles * area > 4 * batches * rows * columns;
-        let too_small = !narrow && self.copies == 1 && area < 32 * 64 && tiles * rounds > 30_000;
+        let too_small = !narrow && area < 32 * 64 && tiles * rounds > 30_000;
         if mostly_padding || too_small || (!narrow && tile.rows.min(tile.columns) <= 4) {
             return Vec::new();
         }
-        let splits = [0, 1, 2, 3, 4, 6, 8].map(|each| (each * CORES / tiles).clamp(1, rounds.div_ceil(2)));
+        let splits = [0, 1, 2, 4, 6].map(|each| (each * CORES / tiles).clamp(1, rounds.div_ceil(2)));
         let mut splits: Vec<_> = splits.into_iter().filter(|&splits| splits > 1 || tiles >= 8).collect();
         splits.dedup();
         splits
@@ -162,12 +170,19 @@ impl Case {
             (0..runs).try_for_each(|_| executable.run(&self.inputs, &[1f32.to_bits()], &self.fault).map(drop))?;
             gpu.wait().map(|()| start.elapsed().as_secs_f64() * 1e6 / runs as f64)
         };
-        let runs = (8000.0 / block(1)?) as usize + 1;
+        let runs = (5000.0 / block(1)?) as usize + 1;
         (0..3).try_fold(f64::MAX, |least, _| Ok(least.min(block(runs)? / self.copies as f64)))
     }
 }
 
-/// A scalar with as many axes as `like`.
+/// A copy of the first node.
+fn first_again(build: &mut Build) -> Operand {
+    let node = build.graph.nodes[0].clone();
+    let [a, b] = [0, 1].map(|at| build.graph.operands[node.operands.start + at].clone());
+    build.node(node.op, &[&a, &b], a.dtype, &node.shape)
+}
+
+/// A scalar, or a first element, in the shape of `like`.
 fn spread(scalar: &Operand, like: &Operand) -> Operand {
     Operand { layout: tinsmith_graph::layout::Layout::repeated(&like.layout.shape), ..scalar.clone() }
 }

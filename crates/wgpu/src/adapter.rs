@@ -10,6 +10,8 @@ use wgpu::{DeviceType, Features, Limits};
 
 use crate::lower::Target;
 use crate::matrices::{self, MatrixUnits};
+use crate::rounding::Rounding;
+use crate::tester::Tester;
 use crate::{GpuOptions, Profile, stopwatch, tuning};
 
 const WHAT_TO_INSTALL: &str = "On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver: \
@@ -94,6 +96,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     let bindings = limits
         .max_storage_buffers_per_shader_stage
         .min(limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1));
+    let tester = Tester::new(&device, &queue);
     let target = Target {
         tuning,
         planner: Options {
@@ -107,7 +110,9 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         max_groups: limits.max_compute_workgroups_per_dimension as usize,
         max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
-        matrix_units: Arc::new(MatrixUnits::new(&device, &queue, offered)),
+        matrix_units: Arc::new(MatrixUnits::new(tester.clone(), offered)),
+        rounding: Arc::new(Rounding::new(tester)),
+        vulkan: info.backend == wgpu::Backend::Vulkan && options.profile == Profile::Native,
         forced_tile: None,
         plant_fault: options.plant_fault,
     };

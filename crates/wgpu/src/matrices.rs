@@ -1,13 +1,12 @@
 //! Cooperative matrices: which an adapter offers, and the test that they must pass before any kernel uses them.
 
-use std::sync::{OnceLock, mpsc};
-use std::time::Duration;
+use std::sync::OnceLock;
 
 use tinsmith_graph::DType;
 use tinsmith_shaders::{MATRIX_TEST, fill};
-use wgpu::{BufferUsages, CooperativeScalarType, Features};
+use wgpu::{CooperativeScalarType, Features};
 
-use crate::pool::create_buffer;
+use crate::tester::Tester;
 
 pub(crate) const FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
 
@@ -25,7 +24,7 @@ pub(crate) struct Matrices {
 /// A device's matrix units. Each type of input is tested when it is first asked for. The default has none.
 #[derive(Debug, Default)]
 pub(crate) struct MatrixUnits {
-    device: Option<(wgpu::Device, wgpu::Queue)>,
+    tester: Tester,
     /// The size on offer for `f16` and for `f32` inputs.
     offered: [Option<usize>; 2],
     tested: [OnceLock<Option<Matrices>>; 2],
@@ -57,64 +56,28 @@ fn is_eligible(backend: wgpu::Backend, name: &str, [narrowest, widest]: [u32; 2]
 }
 
 impl MatrixUnits {
-    pub fn new(device: &wgpu::Device, queue: &wgpu::Queue, offered: [Option<usize>; 2]) -> Self {
-        Self { device: Some((device.clone(), queue.clone())), offered, tested: Default::default() }
+    pub fn new(tester: Tester, offered: [Option<usize>; 2]) -> Self {
+        Self { tester, offered, tested: Default::default() }
+    }
+
+    /// Units that are taken to work for both types, to write shaders for hardware that is not there.
+    #[cfg(test)]
+    pub fn assumed(matrices: Matrices) -> Self {
+        Self { offered: [Some(matrices.size); 2], tested: [Some(matrices); 2].map(OnceLock::from), ..Self::default() }
     }
 
     /// The matrices whose inputs are of `dtype`, if there are any and they work.
     pub fn get(&self, dtype: DType) -> Option<Matrices> {
         let index = [DType::F16, DType::F32].iter().position(|&input| input == dtype)?;
-        let (size, (device, _)) = (self.offered[index]?, self.device.as_ref()?);
+        let size = self.offered[index]?;
         *self.tested[index].get_or_init(|| {
             let operands = operands(dtype, size);
-            let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
-            let scopes = filters.map(|filter| device.push_error_scope(filter));
-            let results = self.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS);
-            let errors = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).count();
-            judge(size, &operands, &results.filter(|_| errors == 0)?)
+            judge(
+                size,
+                &operands,
+                &self.tester.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS)?,
+            )
         })
-    }
-
-    /// Runs one workgroup on a buffer that starts with `operands`, and returns the `count` numbers after them.
-    fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Option<Vec<f32>> {
-        let ((device, queue), label) = (self.device.as_ref()?, Some("matrix test"));
-        let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
-            label,
-            source: wgpu::ShaderSource::Wgsl(wgsl.into()),
-        });
-        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-            label,
-            layout: None,
-            module: &module,
-            entry_point: Some("main"),
-            compilation_options: Default::default(),
-            cache: None,
-        });
-        let (start, bytes) = (size_of_val(operands), 4 * count);
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let data = create_buffer(device, start + bytes, usage).ok()?;
-        let staging = create_buffer(device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST).ok()?;
-        let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label,
-            layout: &pipeline.get_bind_group_layout(0),
-            entries: &[wgpu::BindGroupEntry { binding: 0, resource: data.as_entire_binding() }],
-        });
-        let mut encoder = device.create_command_encoder(&Default::default());
-        let mut pass = encoder.begin_compute_pass(&Default::default());
-        pass.set_pipeline(&pipeline);
-        pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(1, 1, 1);
-        drop(pass);
-        encoder.copy_buffer_to_buffer(&data, start as u64, &staging, 0, bytes as u64);
-        queue.write_buffer(&data, 0, bytemuck::cast_slice(operands));
-        let submission_index = Some(queue.submit([encoder.finish()])?);
-
-        let (done, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-        let patience = Duration::from_secs(600);
-        device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(patience) }).ok()?;
-        mapped.recv_timeout(patience).ok()?.ok()?;
-        Some(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).ok()?[..]))
     }
 }
 

@@ -15,8 +15,6 @@ pub struct Tile {
     pub depth: usize,
     pub(crate) threads: usize,
     pub(crate) inner: Inner,
-    /// The rounds that workgroup memory holds. With two, a round needs one barrier rather than two.
-    pub(crate) stages: usize,
 }
 
 /// The inner loop, with the `[rows, columns]` of the sums that a thread keeps.
@@ -32,7 +30,7 @@ impl Tile {
     /// Each sum is shared by `slices` threads, and the depth is a multiple of `4 * slices`.
     pub const fn new([rows, columns, depth]: [usize; 3], share: [usize; 2], slices: usize) -> Self {
         let threads = rows / share[0] * (columns / share[1]) * slices;
-        Self { rows, columns, depth, threads, inner: Inner::Registers(share), stages: 1 }
+        Self { rows, columns, depth, threads, inner: Inner::Registers(share) }
     }
 
     /// A tile that stages nothing, for a few rows or columns. A thread makes four columns of one or four rows.
@@ -43,13 +41,7 @@ impl Tile {
 
     /// A tile on cooperative matrices.
     pub const fn matrices([rows, columns, depth]: [usize; 3], threads: usize) -> Self {
-        Self { rows, columns, depth, threads, inner: Inner::Matrices, stages: 1 }
-    }
-
-    /// The same tile with room for two rounds.
-    #[must_use]
-    pub const fn doubled(self) -> Self {
-        Self { stages: 2, ..self }
+        Self { rows, columns, depth, threads, inner: Inner::Matrices }
     }
 
     /// Whether it runs on cooperative matrices.
@@ -69,7 +61,7 @@ impl Tile {
     /// The workgroup memory that it needs at the least, for operands whose elements take `element_bytes`.
     pub(crate) fn workgroup_bytes(&self, element_bytes: usize, matrices: Option<Matrices>) -> Option<usize> {
         let sums = |[rows, columns]: [usize; 2]| 4 * self.threads * rows * columns;
-        let staged = self.stages * (self.rows + self.columns) * self.depth;
+        let staged = (self.rows + self.columns) * self.depth;
         Some(match self.inner {
             Inner::Registers(share) if sums(share) > 4 * self.rows * self.columns => sums(share).max(4 * staged),
             Inner::Registers(_) => 4 * staged,
@@ -78,7 +70,7 @@ impl Tile {
                 let matrices = matrices.filter(|&matrices| self.subgroup_share(matrices).is_some())?;
                 let lines = self.rows.max(self.depth) + self.columns.max(self.depth);
                 let drained = 4 * self.threads / matrices.subgroup * matrices.size * matrices.size;
-                staged * element_bytes + self.stages * lines * LINE_PADDING + drained
+                staged * element_bytes + lines * LINE_PADDING + drained
             }
         })
     }
@@ -95,6 +87,6 @@ impl fmt::Display for Tile {
             Inner::Direct(_) => write!(f, "direct")?,
             Inner::Matrices => write!(f, "matrices")?,
         }
-        write!(f, ".t{}{}", self.threads, if self.stages == 2 { ".doubled" } else { "" })
+        write!(f, ".t{}", self.threads)
     }
 }

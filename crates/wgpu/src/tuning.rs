@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::tile::Tile;
+use crate::tile::{Inner, Tile};
 
 /// How attention is cut up: see `attention_tile.wgsl`.
 #[derive(Clone, Copy, Debug)]
@@ -47,36 +47,41 @@ pub(crate) struct Tuning {
 /// What a tile costs a core, in cycles.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Cost {
-    /// Each round, when the core is busy.
+    /// A round, when the core is busy.
     round: usize,
+    /// A round, when the core has nothing else to do and waits for memory.
+    alone: usize,
     /// Starting and finishing.
     ends: usize,
-    /// Each round's wait for memory, when the core has nothing else to do.
-    latency: usize,
+    /// How many workgroups a core runs at once.
+    resident: usize,
 }
 
-const fn cost(round: usize, ends: usize, latency: usize) -> Cost {
-    Cost { round, ends, latency }
+const fn cost(round: usize, alone: usize, ends: usize, resident: usize) -> Cost {
+    Cost { round, alone, ends, resident }
 }
 
-/// Cards with memory of their own. Measured on an H100.
+/// Cards with memory of their own. Measured on an H100 and an H200, which have the same processor.
+/// Through Vulkan a core's workgroups behave as if they shared 48 KiB, so no tile takes more than half of that.
 pub(crate) const DISCRETE: Tuning = Tuning {
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
     attention: &[AttentionTile { rows: 64, threads: 128, chunk: 32 }, AttentionTile::SMALLEST],
     tiles: &[
-        (Tile::new([128, 128, 16], [8, 8], 1), cost(2500, 5000, 500)),
-        (Tile::new([64, 64, 16], [8, 8], 1), cost(700, 700, 500)),
-        (Tile::new([32, 32, 64], [4, 4], 4), cost(1150, 1150, 500)),
-        (Tile::new([32, 32, 16], [4, 4], 2), cost(370, 370, 500)),
-        (Tile::new([16, 16, 128], [4, 4], 16), cost(900, 900, 500)),
-        (Tile::new([8, 8, 256], [4, 4], 64), cost(1050, 1050, 500)),
-        (Tile::direct([1, 16, 512], 64), cost(700, 400, 500)),
-        (Tile::direct([4, 16, 256], 64), cost(550, 500, 500)),
-        (Tile::direct([16, 4, 256], 64), cost(550, 500, 500)),
-        (Tile::matrices([128, 128, 32], 128), cost(900, 3000, 500)),
-        (Tile::matrices([64, 64, 32], 128), cost(350, 800, 500)),
+        (Tile::new([128, 128, 16], [8, 8], 1), cost(3000, 3900, 8000, 2)),
+        (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 5)),
+        (Tile::new([32, 32, 64], [4, 4], 4), cost(1250, 1900, 1500, 2)),
+        (Tile::new([32, 32, 16], [4, 4], 2), cost(420, 1100, 450, 6)),
+        (Tile::new([16, 16, 128], [4, 4], 16), cost(1000, 1650, 1050, 2)),
+        (Tile::new([8, 8, 256], [4, 4], 64), cost(1200, 1800, 1200, 2)),
+        (Tile::direct([1, 16, 512], 64), cost(1200, 2000, 500, 4)),
+        (Tile::direct([4, 16, 256], 64), cost(900, 1600, 800, 3)),
+        (Tile::direct([16, 4, 256], 64), cost(900, 1600, 800, 3)),
+        (Tile::matrices([128, 128, 32], 128), cost(1000, 1750, 8000, 2)),
+        (Tile::matrices([128, 64, 32], 128), cost(800, 1550, 4000, 2)),
+        (Tile::matrices([64, 64, 64], 128), cost(820, 1600, 2500, 2)),
+        (Tile::matrices([32, 32, 64], 128), cost(420, 1200, 1200, 3)),
     ],
 };
 
@@ -88,15 +93,15 @@ pub(crate) const APPLE: Tuning = Tuning {
     max_bindings: 28,
     attention: &[AttentionTile { rows: 32, threads: 128, chunk: 32 }],
     tiles: &[
-        (Tile::new([64, 64, 16], [8, 4], 1), cost(850, 850, 500)),
-        (Tile::new([32, 32, 64], [4, 4], 4), cost(1400, 1400, 500)),
-        (Tile::new([32, 32, 16], [4, 4], 2), cost(380, 380, 500)),
-        (Tile::new([16, 16, 128], [4, 4], 16), cost(1200, 1200, 500)),
-        (Tile::new([8, 8, 256], [4, 4], 64), cost(1100, 1100, 500)),
-        (Tile::direct([1, 16, 512], 64), cost(700, 400, 500)),
-        (Tile::direct([4, 16, 256], 64), cost(550, 500, 500)),
-        (Tile::direct([16, 4, 256], 64), cost(550, 500, 500)),
-        (Tile::matrices([64, 64, 16], 128), cost(620, 1000, 500)),
+        (Tile::new([64, 64, 16], [8, 4], 1), cost(850, 1350, 850, 4)),
+        (Tile::new([32, 32, 64], [4, 4], 4), cost(1400, 1900, 1400, 2)),
+        (Tile::new([32, 32, 16], [4, 4], 2), cost(380, 880, 380, 4)),
+        (Tile::new([16, 16, 128], [4, 4], 16), cost(1200, 1700, 1200, 2)),
+        (Tile::new([8, 8, 256], [4, 4], 64), cost(1100, 1600, 1100, 2)),
+        (Tile::direct([1, 16, 512], 64), cost(1200, 1700, 500, 4)),
+        (Tile::direct([4, 16, 256], 64), cost(900, 1400, 800, 2)),
+        (Tile::direct([16, 4, 256], 64), cost(900, 1400, 800, 2)),
+        (Tile::matrices([64, 64, 16], 128), cost(620, 1100, 1000, 2)),
     ],
 };
 
@@ -111,7 +116,7 @@ pub(crate) const SOFTWARE: Tuning = Tuning {
 };
 
 /// The cycles that a second dispatch costs, and the sums that a core writes and reads back in a cycle.
-const COMBINE_CYCLES: usize = 5000;
+const COMBINE_CYCLES: usize = 7000;
 const SUMS_PER_CYCLE: usize = 2;
 /// The most sums that the splits of a product may store.
 const MOST_SPLIT_SUMS: usize = 16 << 20;
@@ -137,7 +142,13 @@ impl Tuning {
     pub fn choose(&self, job: &Job, fits: impl Fn(Tile) -> bool) -> (Tile, usize) {
         let multiplications = job.sizes.iter().product::<usize>().saturating_mul(job.depth);
         let try_matrices = job.element_bytes == 2 || multiplications >= F32_MATRICES_FROM;
-        let tiles = self.tiles.iter().filter(|(tile, _)| try_matrices || !tile.uses_matrices());
+        let tiles = self.tiles.iter().filter(|(tile, _)| match tile.inner {
+            Inner::Registers(_) => true,
+            Inner::Matrices => try_matrices,
+            // Each of its workgroups reads the large operand for itself.
+            Inner::Direct(_) if tile.rows < tile.columns => job.sizes[1] <= 2 * tile.rows,
+            Inner::Direct(_) => job.sizes[2] <= 2 * tile.columns,
+        });
         let mut ranked: Vec<_> = tiles.map(|&(tile, cost)| (self.best_split(job, tile, cost), tile)).collect();
         ranked.sort_by_key(|&((cycles, _), _)| cycles);
         let best = ranked.into_iter().find(|&(_, tile)| fits(tile));
@@ -152,7 +163,10 @@ impl Tuning {
         let cycles = |splits: usize| {
             let rounds = all_rounds.div_ceil(splits);
             let combine = if splits > 1 { COMBINE_CYCLES + splits * sums / (SUMS_PER_CYCLE * self.cores) } else { 0 };
-            (tiles * splits).div_ceil(self.cores) * (rounds * cost.round + cost.ends) + rounds * cost.latency + combine
+            let each = (tiles * splits).div_ceil(self.cores);
+            let wave = |groups: usize| if groups == 0 { 0 } else { cost.alone.max(groups * cost.round) };
+            let round = each / cost.resident * wave(cost.resident) + wave(each % cost.resident);
+            rounds * round + each * cost.ends + combine
         };
         // The best numbers of splits are those that just give every core one more workgroup.
         let splits = (1..=16).map(|each| (each * self.cores / tiles).min(all_rounds).min(MOST_SPLIT_SUMS / sums));
@@ -169,4 +183,26 @@ pub fn all_tiles() -> Vec<Tile> {
         }
     }
     tiles
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_result_of_long_sums_is_split_and_a_large_one_is_not() {
+        for tuning in [&DISCRETE, &APPLE] {
+            let splits = |[rows, columns, depth]: [usize; 3]| {
+                tuning.choose(&Job { sizes: [1, rows, columns], depth, element_bytes: 2 }, |_| true).1
+            };
+            assert!(splits([9, 32, 86_528]) > 1 && splits([576, 64, 100_352]) > 1);
+            assert_eq!([splits([4096; 3]), splits([32, 128, 128])], [1, 1]);
+        }
+    }
+
+    #[test]
+    fn small_products_of_floats_never_ask_for_matrix_units() {
+        let job = Job { sizes: [1, 500, 256], depth: 256, element_bytes: 4 };
+        APPLE.choose(&job, |tile| if tile.uses_matrices() { panic!("asked about {tile}") } else { true });
+    }
 }

@@ -137,6 +137,10 @@ impl Product for Convolution<'_> {
         [most_taps * channels, mean.min(most_taps * channels)]
     }
 
+    fn is_even(&self) -> bool {
+        !self.phased()
+    }
+
     fn operands(&self) -> [Operand<'_>; 2] {
         let [a_width, b_width] = [self.a, self.b].map(|view| product::width(view, [self.channels()[0]]));
         // Single elements go along the depth whatever it counts, since then a thread has the fewest cursors to move.

@@ -27,6 +27,7 @@ use tinsmith_graph::op::{Fixed, Product};
 use tinsmith_graph::plan::{Options, Plan, Step};
 
 use crate::matrices::{Matrices, MatrixUnits};
+use crate::rounding::Rounding;
 use crate::tile::Tile;
 use crate::tuning::Tuning;
 use shader::Shader;
@@ -46,6 +47,9 @@ pub(crate) struct Target {
     /// The most times that a thread may go round its main loops, if the driver has a limit.
     pub max_iterations: Option<usize>,
     pub matrix_units: Arc<MatrixUnits>,
+    pub rounding: Arc<Rounding>,
+    /// Whether shaders need only suit Vulkan.
+    pub vulkan: bool,
     /// With the number of splits.
     pub forced_tile: Option<(Tile, usize)>,
     pub plant_fault: bool,
@@ -54,6 +58,12 @@ pub(crate) struct Target {
 impl Target {
     pub fn native_f16(&self) -> bool {
         self.planner.half_bytes == 2
+    }
+
+    /// Whether a conversion to `f16` can be trusted to round. Metal's fast math may assume that nothing overflows,
+    /// whatever a test shows.
+    fn rounds_halves(&self) -> bool {
+        self.native_f16() && self.vulkan && self.rounding.is_exact()
     }
 
     /// The cooperative matrices that take `dtype` as it is, if any do. The first call for a type compiles and runs

@@ -10,6 +10,7 @@ use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 
 use super::address::Memo;
 use super::{Launch, Source, THREADS, Target};
+use crate::rounding::ROUND_TRIP;
 
 /// The parameters that `frame.wgsl` declares itself.
 const FRAME_WORDS: [u32; 2] = [0, f32::INFINITY.to_bits()];
@@ -220,6 +221,7 @@ impl<'a> Shader<'a> {
             buffers += "var<private> subgroup: u32;\n";
             calls.insert_str(0, "subgroup = subgroup_id;\n");
         }
+        let rounded = if halves && self.target.rounds_halves() { ROUND_TRIP } else { "round_bits_to_half(x)" };
         let wgsl = fill(
             FRAME,
             &[
@@ -230,6 +232,7 @@ impl<'a> Shader<'a> {
                 ("threads", &self.threads),
                 ("buffers", &buffers),
                 ("functions", &FUNCTIONS),
+                ("rounded", &rounded),
                 ("kernels", &self.text),
                 ("calls", &calls),
             ],
@@ -272,7 +275,10 @@ impl<'a> Shader<'a> {
         let mode = if binding.is_written() { "read_write" } else { "read" };
         let mut out = format!("@group(0) @binding({index}) var<storage, {mode}> {buffer}: array<{element}>;\n");
 
-        let narrow = |value: &str| if half { format!("{stored}(round_to_half({value}))") } else { value.to_owned() };
+        let rounds = half && !self.target.rounds_halves();
+        let narrow = |value: &str| {
+            if rounds { format!("{stored}(round_to_half({value}))") } else { format!("{stored}({value})") }
+        };
         let lanes = ["value.x", "value.y", "value.z", "value.w"].map(narrow);
         let eight = format!("{buffer}[at / 8u]");
         let four = match (binding.eights, vectors) {
@@ -335,6 +341,8 @@ mod tests {
             max_groups: 65535,
             max_iterations: None,
             matrix_units: Default::default(),
+            rounding: Default::default(),
+            vulkan: false,
             forced_tile: None,
             plant_fault: false,
         };

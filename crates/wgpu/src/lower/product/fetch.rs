@@ -63,9 +63,13 @@ impl Fetcher {
         Self { name, along_depth, width, scalar, loaded, load, size: shader.param(size), sides, cursors }
     }
 
-    /// Defines `a_load` or `b_load`.
-    pub fn define(&self) -> String {
-        fill(MATMUL_LOAD, &[("operand", &self.name), ("type", &self.loaded), ("load", &self.load)])
+    /// Defines `a_load` or `b_load`. With `whole_rounds`, no depth lies past the end.
+    pub fn define(&self, whole_rounds: bool) -> String {
+        let in_depth = if whole_rounds { "true" } else { "(depth < end)" };
+        fill(
+            MATMUL_LOAD,
+            &[("operand", &self.name), ("type", &self.loaded), ("load", &self.load), ("in_depth", &in_depth)],
+        )
     }
 
     /// Swaps (row or column, depth) with (along a line in memory, across lines).

@@ -1,7 +1,7 @@
 //! Fills in `matmul_finish.wgsl`: what becomes of a product's sums.
 
 use tinsmith_graph::DType;
-use tinsmith_graph::kernel::{Program, SlotId};
+use tinsmith_graph::kernel::{Expr, Program, SlotId};
 use tinsmith_shaders::{MATMUL_FINISH, fill};
 
 use crate::lower::expr::{Indices, Writer};
@@ -11,6 +11,8 @@ pub(super) struct Finish {
     pub wgsl: String,
     /// Whether `finish_some` takes four sums.
     pub wide: bool,
+    /// Whether it reads anything that differs from row to row, such as a residual.
+    pub loads_matrices: bool,
 }
 
 /// Runs the program on each sum, at the place that the product gives it.
@@ -19,17 +21,28 @@ pub(super) fn with_program(shader: &mut Shader<'_>, program: &Program, rows: usi
     let mut writer = Writer::new(program, Indices::Grouped(["batch", "row", "column"]), wide.then_some(2));
     let values: String = (0..program.instrs.len()).map(|reg| writer.define(shader, reg)).collect();
     let stores: String = program.stores.iter().map(|store| writer.store(shader, store)).collect();
+    let mut samples = String::new();
+    for (reg, instr) in program.instrs.iter().enumerate() {
+        if matches!(&instr.expr, Expr::Load(access) if access.walk.strides[1].iter().any(|&stride| stride != 0)) {
+            samples += &format!("{}sample += f32({});\n", writer.define(shader, reg), writer.lane(reg, 0));
+        }
+    }
     let product = if shader.target.plant_fault { "sums * select(1.0, 1.01, sum_row + 1u == size.x)" } else { "sums" };
-    write(shader, [rows, columns], "place", [product, &values, &stores])
+    write(shader, [rows, columns], "place", [product, &values, &stores, &samples])
 }
 
 /// Stores the sums as `[layers, rows, pitch]`.
 pub(super) fn to_scratch(shader: &mut Shader<'_>, scratch: SlotId, rows: usize, pitch: usize) -> Finish {
     let store = shader.store4(scratch, DType::F32, "(batch * size.x + row) * size.y + column", "product");
-    write(shader, [rows, pitch], "in_place", ["sums", "", &store])
+    write(shader, [rows, pitch], "in_place", ["sums", "", &store, ""])
 }
 
-fn write(shader: &mut Shader<'_>, size: [usize; 2], place: &str, [product, values, stores]: [&str; 3]) -> Finish {
+fn write(
+    shader: &mut Shader<'_>,
+    size: [usize; 2],
+    place: &str,
+    [product, values, stores, samples]: [&str; 4],
+) -> Finish {
     let wide = size[1].is_multiple_of(4);
     let (width, sums, finish) = match wide {
         true => (4, "vec4<f32>", "finish_some(layer, row, column, sums);"),
@@ -48,8 +61,9 @@ fn write(shader: &mut Shader<'_>, size: [usize; 2], place: &str, [product, value
             ("product", &product),
             ("values", &values),
             ("stores", &stores),
+            ("samples", &samples),
             ("finish", &finish),
         ],
     );
-    Finish { wgsl, wide }
+    Finish { wgsl, wide, loads_matrices: !samples.is_empty() }
 }

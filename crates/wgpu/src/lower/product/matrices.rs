@@ -7,8 +7,12 @@ use tinsmith_shaders::{MATMUL_MATRICES, MATMUL_ROUND, fill};
 
 use super::Loop;
 use super::fetch::Fetcher;
+use super::finish::Finish;
 use crate::lower::expr::LANES;
 use crate::tile::LINE_PADDING;
+
+/// The halves in the least that a cache fetches.
+const SECTOR: usize = 16;
 
 /// One operand's tile in workgroup memory.
 struct Staged {
@@ -18,7 +22,8 @@ struct Staged {
     elements: usize,
     /// What a step along the side and along the depth adds to an address.
     strides: [usize; 2],
-    /// The elements in each entry of the array.
+    /// The elements in each entry of the array. Metal loads matrices only from scalars; NVIDIA's compiler
+    /// does not join scalar stores, which costs a third of the speed.
     group: usize,
 }
 
@@ -34,10 +39,10 @@ impl Staged {
         side * self.strides[0] + depth * self.strides[1]
     }
 
-    /// The entry that lies `offset` elements past the variable `a_{from}` or `b_{from}`, in this round's stage.
+    /// The entry that lies `offset` elements past the variable `a_{from}` or `b_{from}`.
     fn entry(&self, from: &str, offset: usize) -> String {
-        let Self { name, elements, group, .. } = self;
-        format!("{name}_staged[stage * {}u + {name}_{from} + {}u]", elements / group, offset / group)
+        let Self { name, group, .. } = self;
+        format!("{name}_staged[{name}_{from} + {}u]", offset / group)
     }
 
     /// Stores the load that `next` holds.
@@ -54,7 +59,11 @@ impl Staged {
     }
 }
 
-pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>, dtype: DType, wide: bool) -> String {
+pub(super) fn write(
+    Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>,
+    dtype: DType,
+    finish: &Finish,
+) -> String {
     let target = shader.target;
     let (matrices, share) = (target.matrices(dtype))
         .and_then(|matrices| Some((matrices, tile.subgroup_share(matrices)?)))
@@ -63,7 +72,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
     let (size, subgroups, scalar) = (matrices.size, tile.threads / matrices.subgroup, operands[0].scalar);
     let element_bytes = target.planner.bytes(dtype, 1);
     let sizes = [[tile.rows, tile.depth], [tile.columns, tile.depth]];
-    let staged = [0, 1].map(|at| Staged::new(&operands[at], sizes[at], LINE_PADDING / element_bytes, false));
+    let staged = [0, 1].map(|at| Staged::new(&operands[at], sizes[at], LINE_PADDING / element_bytes, target.vulkan));
 
     let [mut declare, mut first_fetch, mut fetch, mut stage] = [const { String::new() }; 4];
     for (index, (operand, staged)) in operands.iter_mut().zip(&staged).enumerate() {
@@ -111,12 +120,12 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
         }
         multiply += "}\n";
     }
-    let release = if tile.stages == 1 { "workgroupBarrier();" } else { "stage = 1u - stage;" };
-    let round =
-        fill(MATMUL_ROUND, &[("stage", &stage), ("fetch", &fetch), ("multiply", &multiply), ("release", &release)]);
+    let round = fill(MATMUL_ROUND, &[("stage", &stage), ("fetch", &fetch), ("multiply", &multiply)]);
 
-    // The widest span that fits, up to a cache line of halves, and padded if it can be.
-    let room = target.workgroup_bytes - tile.stages * element_bytes * (staged[0].elements + staged[1].elements);
+    // The widest span, up to a cache line of halves and padded if it can be, that leaves room for as many workgroups.
+    let staged_bytes = element_bytes * (staged[0].elements + staged[1].elements);
+    let resident = target.workgroup_bytes / (staged_bytes + 4 * subgroups * size * size);
+    let room = target.workgroup_bytes / resident - staged_bytes;
     let spans = [64, 32, 16, 8].into_iter().filter(|&span| size <= span && span <= share[1]);
     let (span, drain_pitch) = (spans.flat_map(|span| [(span, span + 8), (span, span)]))
         .find(|&(_, pitch)| 4 * subgroups * size * pitch <= room)
@@ -131,8 +140,15 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
     }
     let arrays = staged.each_ref().map(|Staged { elements, group, .. }| {
         let entry = if *group == 4 { format!("vec4<{scalar}>") } else { scalar.to_owned() };
-        format!("array<{entry}, {}>", tile.stages * elements / group)
+        format!("array<{entry}, {}>", elements / group)
     });
+    let touches = (0..tile.rows * tile.columns / SECTOR)
+        .step_by(tile.threads)
+        .map(|first| format!("touch(layer, corner, thread + {first}u)"));
+    let warm = match finish.loads_matrices {
+        true => format!("drained[thread] = {};\nworkgroupBarrier();", touches.collect::<Vec<_>>().join("\n    + ")),
+        false => String::new(),
+    };
     let four = "vec4(drained[at], drained[at + 1u], drained[at + 2u], drained[at + 3u])";
     fill(
         MATMUL_MATRICES,
@@ -142,6 +158,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
             ("share_rows", &share[0]),
             ("share_columns", &share[1]),
             ("span", &span),
+            ("sector", &SECTOR),
             ("drain_pitch", &drain_pitch),
             ("scalar", &scalar),
             ("a_staged", &arrays[0]),
@@ -149,7 +166,8 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
             ("declare", &declare),
             ("rounds", &round.repeat(unrolling)),
             ("parts", &parts),
-            ("drained", &if wide { four } else { "drained[at]" }),
+            ("warm", &warm),
+            ("drained", &if finish.wide { four } else { "drained[at]" }),
         ],
     )
 }

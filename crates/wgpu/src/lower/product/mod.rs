@@ -5,6 +5,8 @@ mod fetch;
 mod finish;
 mod matrices;
 mod registers;
+#[cfg(test)]
+mod tests;
 
 use tinsmith_graph::DType;
 use tinsmith_graph::kernel::{Program, View};
@@ -43,6 +45,11 @@ pub(super) trait Product {
 
     /// The most terms in a sum, and the mean.
     fn depths(&self) -> [usize; 2];
+
+    /// Whether all sums have the same number of terms.
+    fn is_even(&self) -> bool {
+        true
+    }
 
     fn operands(&self) -> [Operand<'_>; 2];
 
@@ -95,14 +102,20 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
         Fetcher::new(&mut shader, 'a', a, rows, if one_row { 1 } else { most_width }),
         Fetcher::new(&mut shader, 'b', b, columns, most_width),
     ];
-    let operands = [product.define_operands(&mut shader), fetchers[0].define(), fetchers[1].define()].join("\n");
+    // Leaving out the test for the last round's end gains up to a tenth, which is worth a shader only for large tiles.
+    let whole_rounds = tile.rows * tile.columns >= 64 * 64 && product.is_even() && depth.is_multiple_of(tile.depth);
+    let [a_load, b_load] = fetchers.each_ref().map(|fetcher| fetcher.define(whole_rounds));
+    let operands = [product.define_operands(&mut shader), a_load, b_load].join(
+        "
+",
+    );
     let orders: String = [a.along_depth, !b.along_depth].map(|plain| if plain { 'n' } else { 't' }).iter().collect();
     let unrolling = target.unrolling(split_depth / tile.depth);
     let inner = Loop { shader: &mut shader, tile, operands: fetchers, unrolling };
     let inner = match tile.inner {
         Inner::Registers(share) => registers::write(inner, share),
         Inner::Direct(share) => direct::write(inner, share),
-        Inner::Matrices => matrices::write(inner, dtype, finish.wide),
+        Inner::Matrices => matrices::write(inner, dtype, &finish),
     };
 
     let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);

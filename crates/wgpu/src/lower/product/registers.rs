@@ -62,7 +62,7 @@ impl Sums {
             for (index, (name, side, threads)) in operands.into_iter().enumerate() {
                 for quad in 0..self.share[index] / 4 {
                     let at = step / 4 * self.slices * layers[index] + step % 4 * side / 4 + quad * threads;
-                    _ = writeln!(out, "    let {name}{quad} = staged[stage + {name}_first + {at}u];");
+                    _ = writeln!(out, "    let {name}{quad} = staged[{name}_first + {at}u];");
                 }
             }
             for (row, quad) in self.each() {
@@ -81,7 +81,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
     let stage_vectors = |layers: [usize; 2]| tile.depth / 4 * (layers[0] + layers[1]);
     // Transposed stores would otherwise fall on one bank.
     let mut layers = [0, 1].map(|at| sides[at] + if operands[at].along_depth { (32 / tile.depth).max(1) } else { 0 });
-    if 16 * tile.stages * stage_vectors(layers) > shader.target.workgroup_bytes {
+    if 16 * stage_vectors(layers) > shader.target.workgroup_bytes {
         layers = sides;
     }
 
@@ -103,7 +103,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
             let lines = format!("mat4x4({})", lines.map(|next| format!("vec4<f32>({next})")).join(", "));
             let steps = if operand.along_depth { format!("transpose({lines})") } else { lines };
             let at = offset[1] / 4 * layers[index] + offset[0] / 4;
-            _ = writeln!(puts, "put(stage + {name}_put + {at}u, {}u, {steps});", sides[index] / 4);
+            _ = writeln!(puts, "put({name}_put + {at}u, {}u, {steps});", sides[index] / 4);
         }
         declare += &operand.declare(&deal.at);
         let start = index * tile.depth / 4 * layers[0];
@@ -113,14 +113,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
         stage += &deal.guard(&puts);
     }
 
-    let (release, last) = match tile.stages {
-        1 => ("workgroupBarrier();".to_owned(), ""),
-        _ => (format!("stage = {}u - stage;", stage_vectors(layers)), "workgroupBarrier();\n"),
-    };
-    let round = fill(
-        MATMUL_ROUND,
-        &[("stage", &stage), ("fetch", &fetch), ("multiply", &sums.multiply(layers)), ("release", &release)],
-    );
+    let round = fill(MATMUL_ROUND, &[("stage", &stage), ("fetch", &fetch), ("multiply", &sums.multiply(layers))]);
     fill(
         MATMUL_REGISTERS,
         &[
@@ -128,10 +121,10 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>
             ("threads_across", &sums.threads_across),
             ("a_layer", &layers[0]),
             ("b_layer", &layers[1]),
-            ("staged", &(tile.stages * stage_vectors(layers)).max(sums.shared_vectors())),
+            ("staged", &stage_vectors(layers).max(sums.shared_vectors())),
             ("declare", &(declare + &first_fetch + &sums.declare())),
             ("rounds", &round.repeat(unrolling)),
-            ("results", &format!("{}{}", if sums.slices > 1 { last } else { "" }, sums.results())),
+            ("results", &sums.results()),
         ],
     )
 }

@@ -1,0 +1,80 @@
+//! The products that an Apple GPU would run, which no adapter here need be able to.
+
+#[allow(dead_code)]
+#[path = "../../../tests/gpu/build.rs"]
+mod build;
+
+use std::sync::Arc;
+
+use build::{Build, square_conv, transposed};
+use naga::back::msl;
+use naga::valid::{ValidationFlags, Validator};
+use tinsmith_graph::DType::{F16, F32};
+use tinsmith_graph::plan::{Options, Plan};
+use tinsmith_graph::window::Direction;
+
+use crate::lower::{Lowered, Source, Target};
+use crate::matrices::{Matrices, MatrixUnits};
+use crate::tuning::APPLE;
+
+fn on_apple(build: &Build) -> Vec<Source> {
+    let target = Target {
+        tuning: &APPLE,
+        planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 1, half_bytes: 2 },
+        immediate_bytes: 256,
+        workgroup_bytes: 32 << 10,
+        max_groups: 65535,
+        max_iterations: None,
+        matrix_units: Arc::new(MatrixUnits::assumed(Matrices { size: 8, subgroup: 32 })),
+        rounding: Arc::default(),
+        vulkan: false,
+        forced_tile: None,
+        plant_fault: false,
+    };
+    let lowered = Lowered::new(&Plan::new(&build.graph, &target.planner), &target);
+    lowered.launches.into_iter().map(|(source, _)| source).collect()
+}
+
+fn to_metal(wgsl: &str) -> String {
+    let module = naga::front::wgsl::parse_str(wgsl).unwrap_or_else(|error| panic!("{}", error.emit_to_string(wgsl)));
+    let info = Validator::new(ValidationFlags::all(), msl::supported_capabilities()).validate(&module).unwrap();
+    let options = msl::Options { lang_version: (2, 3), ..Default::default() };
+    msl::write_string(&module, &info, &options, &Default::default()).unwrap().0
+}
+
+#[test]
+fn matrices_of_either_type_translate_to_metal() {
+    for dtype in [F16, F32] {
+        let mut build = Build::default();
+        let [a, b] = [(); 2].map(|()| build.random(dtype, &[512, 512]));
+        let conv = square_conv([8, 32, 64, 64], 3, 2);
+        let mut results = vec![build.matmul(&a, &b), build.matmul(&transposed(&a), &transposed(&b))];
+        results
+            .extend([Direction::Response, Direction::Image, Direction::Filter].map(|to| build.conv(dtype, to, &conv)));
+        results.iter().for_each(|result| build.hold(result, true));
+
+        let products: Vec<_> =
+            on_apple(&build).into_iter().filter(|source| !source.name.ends_with("combine")).collect();
+        assert_eq!(products.len(), 5);
+        for Source { name, wgsl, .. } in products {
+            let metal = to_metal(&wgsl);
+            assert!(metal.contains("simdgroup_multiply_accumulate") && !metal.contains("16x16"), "{name}");
+            assert_eq!(metal.contains("simdgroup_half8x8"), dtype == F16, "{name}");
+            assert!(wgsl.contains(&format!("a_staged: array<{dtype},")), "{name} must stage scalars");
+        }
+    }
+}
+
+#[test]
+fn convolutions_of_other_shapes_share_their_shaders() {
+    for direction in [Direction::Response, Direction::Image, Direction::Filter] {
+        let shapes = [square_conv([8, 42, 40, 120], 3, 2), square_conv([9, 43, 56, 104], 5, 3)];
+        let [first, second] = shapes.map(|conv| {
+            let mut build = Build::default();
+            let result = build.conv(F16, direction, &conv);
+            build.hold(&result, true);
+            on_apple(&build).swap_remove(0)
+        });
+        assert!(first == second, "{} and {}", first.name, second.name);
+    }
+}
