@@ -1,0 +1,85 @@
+//! Shows `balanced` class weights raising the recall of a rare class, on a table of your own.
+//!
+//! It was written for the Online Shoppers Purchasing Intention data set (Sakar and Kastro, UCI data set 468), in which
+//! 15% of the visits end in a purchase.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+fn compare(options: &Options) -> Result<()> {
+    options.device.parse::<Device>()?.make_current();
+    let table = Reader::new().label(&options.label).open(&options.table, Purpose::Fit)?;
+    table.notes.iter().for_each(|note| eprintln!("note: {note}"));
+    // Rows often come in order of time, so the last fifth would not be like the rest.
+    let (train, test) = table.dataset()?.shuffled(options.seed).validation_split(0.2)?;
+    let balanced = train.balanced_class_weight()?;
+    let [(0, no), (1, yes)] = balanced[..] else {
+        return Err(Error::new(ErrorKind::Data, &options.label, "the label must have just two classes"));
+    };
+    println!("{} rows to train on, {} held out; balanced weights: {no:.2} and {yes:.2}", train.len(), test.len());
+
+    println!("weights   recall  precision  AUC");
+    for (name, weights) in [("none", Vec::new()), ("balanced", balanced)] {
+        set_seed(options.seed);
+        let model = Sequential::new(&train.x().shape()[1..])
+            // The columns' scales differ by orders of magnitude.
+            .add(BatchNormalization::new())
+            .add(Dense::new(64).activation(Relu))
+            .add(Dropout::new(0.3))
+            .add(Dense::new(1).activation(Sigmoid))
+            .build()?;
+        let mut trainer = Trainer::new(Adam::default(), BinaryCrossentropy::default()).batch_size(128).verbose(false);
+        trainer.fit(&model, &train).epochs(options.epochs).class_weight(weights).run()?;
+        let scores = predict(&model, test.x()).verbose(false).run()?;
+        let [recall, precision, auc] = judge(scores.iter().copied(), &test.y().rows(0..test.len())?.to_vec()?);
+        println!("{name:8}  {recall:.3}   {precision:.3}      {auc:.3}");
+    }
+    Ok(())
+}
+
+/// The recall and precision at a threshold of 0.5, and the chance that a positive outscores a negative.
+fn judge(scores: impl Iterator<Item = f32>, labels: &[f32]) -> [f64; 3] {
+    let (positives, mut negatives): (Vec<_>, Vec<_>) = scores.zip(labels).partition(|(_, label)| **label == 1.0);
+    negatives.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let [right, wrong] =
+        [&positives, &negatives].map(|some| some.iter().filter(|(score, _)| *score > 0.5).count() as f64);
+    // A tie counts as half.
+    let beaten = |score| negatives.partition_point(|n| n.0 < score) + negatives.partition_point(|n| n.0 <= score);
+    let wins = positives.iter().map(|&(score, _)| beaten(score) as f64 / 2.0).sum::<f64>();
+    let count = positives.len() as f64;
+    [right / count, right / (right + wrong), wins / (count * negatives.len() as f64)]
+}
+
+/// Trains one model with and one without `balanced` class weights, and scores both on a held-out fifth of the table.
+#[derive(Parser)]
+#[command(name = "imbalanced")]
+struct Options {
+    /// A CSV or TSV file
+    table: PathBuf,
+    /// The column to predict, which has two classes
+    #[arg(long, value_name = "COLUMN", default_value = "Revenue")]
+    label: String,
+    /// `auto` takes a real GPU if there is one; `gpu` also takes a software adapter
+    #[arg(long, default_value = "auto", value_parser = ["auto", "cpu", "gpu"])]
+    device: String,
+    /// Passes through the training data
+    #[arg(long, value_name = "N", default_value_t = 20)]
+    epochs: usize,
+    /// Fixes the split, the weights, the shuffling and the dropout
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+fn main() -> ExitCode {
+    match compare(&Options::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {}", error.message());
+            ExitCode::FAILURE
+        }
+    }
+}
