@@ -3,7 +3,8 @@
 use tinsmith_formats::{Configured, Spec, configured};
 use tinsmith_tensor::{DType, Result, Tensor};
 
-use crate::rule::{require, require_not_negative};
+use crate::rule::require_not_negative;
+use crate::stock::require_betas;
 use crate::{Optimizer, Rule, Step};
 
 /// Steps scaled by running means of the gradient and of its square. The default learning rate is 0.001.
@@ -77,11 +78,13 @@ impl<const DECAYS: bool> Rule for AdamRule<DECAYS> {
         names.map(|name| Ok((name, Tensor::zeros(weight.shape())?))).collect()
     }
 
+    fn group(&self, slot: usize) -> usize {
+        usize::from(slot == 2)
+    }
+
     /// The learning rate, corrected for both means' start at zero.
     fn prepare(&self, step: &Step) -> Result<Vec<Tensor>> {
-        for (name, beta) in [("beta_1", self.beta_1), ("beta_2", self.beta_2)] {
-            require(name, beta, (0.0..1.0).contains(&(beta as f32)), "in [0, 1)")?;
-        }
+        require_betas(self.beta_1, self.beta_2)?;
         require_not_negative("epsilon", self.epsilon)?;
         let number = step.number.cast(DType::F32)?;
         // βⁿ - 1, for the `f32` β that Keras uses. A GPU's `pow` is too coarse this near to 1.

@@ -19,17 +19,26 @@
 //!
 //! [`Rule`] shows how to write an optimizer of your own.
 
+#[macro_use]
+mod stock;
+
 mod adagrad;
 mod adam;
+mod moments;
 mod optimizer;
+mod options;
 mod rule;
 mod saved;
 mod scaling;
+pub mod schedules;
 mod sgd;
+mod slots;
 mod spec;
+mod squares;
 
 pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
+pub use moments::{Adamax, Lamb, Lion, Nadam, RectifiedAdam};
 pub use optimizer::Optimizer;
 pub use rule::{Rule, Step};
 #[doc(hidden)]
@@ -37,4 +46,5 @@ pub use saved::SavedState;
 pub use sgd::Sgd;
 #[doc(hidden)]
 pub use spec::optimizer_from_value;
+pub use squares::{Adadelta, Adafactor, Ftrl, RmsProp};
 pub use tinsmith_tensor as tensor;

@@ -8,8 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
 
+use crate::options::{Options, is_multiple};
 use crate::rule::require_not_negative;
 use crate::scaling::{Scaling, Verdict};
+use crate::slots::Slots;
 use crate::{Rule, Step};
 
 /// A [`Rule`] with its state. [`Adam`](crate::Adam) and the others are names for this type.
@@ -22,20 +24,40 @@ pub struct Optimizer<R: ?Sized = dyn Rule> {
     undecayed: FxHashSet<Param>,
     /// On the device, so that a step which a bad index stops is not counted.
     pub(crate) iterations: Option<Param>,
+    /// See [`Rule::first_carried`].
+    pub(crate) carried: Option<Param>,
     pub(crate) slots: Vec<Slots>,
     /// Each weight's place in `slots`.
     pub(crate) places: FxHashMap<Param, usize>,
     pub(crate) scaling: Scaling,
+    pub(crate) options: Options,
     pub(crate) rule: R,
 }
 
-pub(crate) struct Slots(pub Vec<(&'static str, Param)>);
+/// What one step knows before any weight changes. Each is `None` if its option is off.
+struct Outlook {
+    verdict: Option<Verdict>,
+    /// Whether this step ends an accumulation.
+    is_due: Option<Tensor>,
+    global_factor: Option<Tensor>,
+}
+
+impl Outlook {
+    /// The new value if the step updates, and the old if it only accumulates.
+    fn if_due(&self, new: Tensor, old: &Param) -> Result<Tensor> {
+        if let Some(is_due) = &self.is_due { is_due.select(new, old.value()) } else { Ok(new) }
+    }
+
+    fn assign(&self, param: &Param, new: &Tensor) -> Result<()> {
+        Verdict::assign(self.verdict.as_ref(), param, new)
+    }
+}
 
 impl<R: Rule> Optimizer<R> {
     /// An optimizer that follows a rule of your own.
     pub fn with_rule(rule: R, learning_rate: f64) -> Self {
-        let (undecayed, slots, places, scaling) = Default::default();
-        Self { learning_rate, weight_decay: 0.0, undecayed, iterations: None, slots, places, scaling, rule }
+        let (undecayed, iterations, carried, slots, places, scaling, options) = Default::default();
+        Self { learning_rate, weight_decay: 0.0, undecayed, iterations, carried, slots, places, scaling, options, rule }
     }
 
     /// Before each update, takes `weight_decay × learning_rate` of each weight away.
@@ -79,9 +101,15 @@ impl<R: Rule> Optimizer<R> {
 }
 
 impl<R: Rule + ?Sized> Optimizer<R> {
-    /// The learning rate.
+    /// The learning rate, or where its [`schedule`](Self::schedule) starts.
     pub fn learning_rate(&self) -> f64 {
         self.learning_rate
+    }
+
+    /// The learning rate of the next step. With a [`schedule`](Self::schedule), this waits for the device.
+    pub fn current_learning_rate(&self) -> Result<f64> {
+        let Some(schedule) = &self.options.schedule else { return Ok(self.learning_rate) };
+        schedule.rate(self.learning_rate, &Tensor::scalar(self.iterations()? as f32)?)?.item()
     }
 
     /// Changes the learning rate. Doing so at every step costs nothing.
@@ -106,7 +134,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         self.scaling.scale()
     }
 
-    /// The number of steps taken. This waits for the device.
+    /// The number of steps taken, with those that only accumulated gradients. This waits for the device.
     #[track_caller]
     pub fn iterations(&self) -> Result<usize> {
         match &self.iterations {
@@ -126,32 +154,85 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         device.flush()
     }
 
+    /// Replaces each trainable weight with its moving average, if [`ema`](Self::ema) is on. Call it when training ends.
+    pub fn finalize(&self) -> Result<()> {
+        let Some(iterations) = &self.iterations else { return Ok(()) };
+        for Slots { weight, average, .. } in self.slots.iter().filter(|slots| slots.weight.is_trainable()) {
+            let (Some(average), now) = (average, weight.value()) else { continue };
+            let averaged = iterations.value().greater(0)?.select(average.value(), &now)?;
+            weight.assign(&averaged.cast(now.dtype())?.to_device(now.device())?)?;
+        }
+        Ok(())
+    }
+
     fn record_step(&mut self, gradients: &Gradients) -> Result<Device> {
         require_not_negative("learning_rate", self.learning_rate)?;
         require_not_negative("weight_decay", self.weight_decay)?;
+        self.options.check()?;
         let device = device_of(gradients)?;
         let iterations = self.state_for(gradients, &device)?;
-        let learning_rate = device.scope(|| Tensor::scalar(self.learning_rate))?;
-        let mut step = Step { learning_rate, number: (iterations.value() + 1)?, shared: Vec::new() };
+        self.slots.iter().try_for_each(|slots| slots.check(&self.options))?;
+        let learning_rate = device.scope(|| match &self.options.schedule {
+            Some(schedule) => schedule.rate(self.learning_rate, &iterations.value().cast(DType::F32)?),
+            None => Tensor::scalar(self.learning_rate),
+        })?;
+        let count = (iterations.value() + 1)?;
+        let (number, is_due) = match self.options.gradient_accumulation_steps {
+            Some(steps) => ((iterations.value().floor_divide(steps as i32)? + 1)?, Some(is_multiple(&count, steps)?)),
+            None => (count.clone(), None),
+        };
+        let carried = self.carried.as_ref().map(Param::value);
+        let mut step = Step { learning_rate, number, shared: Vec::new(), carried };
         step.shared = self.rule.prepare(&step)?;
-        let verdict = self.scaling.judge(gradients)?;
+        let mut outlook = Outlook { verdict: self.scaling.judge(gradients)?, is_due, global_factor: None };
+        let means = gradients.iter().map(|(param, gradient)| self.mean(self.total(&outlook, param, gradient)?));
+        outlook.global_factor = self.options.global_factor(means)?;
         for (param, gradient) in gradients.iter() {
-            self.update(&step, verdict.as_ref(), param, gradient)?;
+            self.update(&step, &outlook, param, gradient)?;
         }
-        Verdict::assign(verdict.as_ref(), &iterations, &step.number)?;
+        if let (Some(carried), Some(next)) = (&self.carried, step.shared.first()) {
+            outlook.assign(carried, &outlook.if_due(next.clone(), carried)?)?;
+        }
+        outlook.assign(&iterations, &count)?;
         Ok(device)
     }
 
-    fn update(&self, step: &Step, verdict: Option<&Verdict>, param: &Param, gradient: &Tensor) -> Result<()> {
-        let (stored, Slots(slots)) = (param.value(), &self.slots[self.places[param]]);
+    /// A gradient at its true size, with those accumulated before it.
+    fn total(&self, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<Tensor> {
+        let gradient = Verdict::unscaled(outlook.verdict.as_ref(), gradient)?;
+        if let Some(sum) = &self.slots[self.places[param]].accumulator { gradient + sum.value() } else { Ok(gradient) }
+    }
+
+    fn mean(&self, total: Tensor) -> Result<Tensor> {
+        if let Some(steps) = self.options.gradient_accumulation_steps { total / steps as f32 } else { Ok(total) }
+    }
+
+    fn update(&self, step: &Step, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<()> {
+        let (stored, slots) = (param.value(), &self.slots[self.places[param]]);
         let mut weight = stored.cast(DType::F32)?;
         if self.weight_decay != 0.0 && !self.undecayed.contains(param) {
             weight = (&weight - &weight * (&step.learning_rate * self.weight_decay))?;
         }
-        let mut values: SmallVec<[_; 3]> = slots.iter().map(|(_, slot)| slot.value()).collect();
-        let weight = self.rule.update(step, &weight, &Verdict::unscaled(verdict, gradient)?, &mut values)?;
-        Verdict::assign(verdict, param, &weight.cast(stored.dtype())?)?;
-        slots.iter().zip(&values).try_for_each(|((_, slot), value)| Verdict::assign(verdict, slot, value))
+        let total = self.total(outlook, param, gradient)?;
+        let gradient = self.options.clipped(self.mean(total.clone())?, outlook.global_factor.as_ref())?;
+        let mut values: SmallVec<[_; 3]> = slots.own.iter().map(|(_, slot)| slot.value()).collect();
+        weight = self.rule.update(step, &weight, &gradient, &mut values)?;
+        if let Some(slow) = &slots.slow {
+            let next;
+            (next, weight) = self.options.looked_ahead(&step.number, slow.value(), weight)?;
+            outlook.assign(slow, &outlook.if_due(next, slow)?)?;
+        }
+        weight = outlook.if_due(weight, param)?;
+        if let Some(average) = &slots.average {
+            let next;
+            (next, weight) = self.options.averaged(&step.number, average.value(), weight)?;
+            outlook.assign(average, &next)?;
+        }
+        if let (Some(sum), Some(is_due)) = (&slots.accumulator, &outlook.is_due) {
+            outlook.assign(sum, &is_due.select(0.0, total)?)?;
+        }
+        outlook.assign(param, &weight.cast(stored.dtype())?)?;
+        slots.own.iter().zip(values).try_for_each(|((_, slot), new)| outlook.assign(slot, &outlook.if_due(new, slot)?))
     }
 
     /// Creates or moves whatever state these gradients need, and returns the iteration count.
@@ -172,19 +253,24 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         })
     }
 
+    pub(crate) fn carried_or_first(&self) -> Result<Option<Param>> {
+        let first = || self.rule.first_carried().map(|first| Param::state(Tensor::scalar(first)?));
+        self.carried.clone().map(Ok).or_else(first).transpose()
+    }
+
     pub(crate) fn create_state(&mut self, gradients: &Gradients, device: &Device) -> Result<Param> {
         self.move_to(device)?;
         let mut created = Vec::new();
         for (param, _) in gradients.iter().filter(|(param, _)| !self.places.contains_key(param)) {
-            let firsts = self.rule.slots(&param.value())?.into_iter();
-            let slots = firsts.map(|(name, first)| Ok((name, Param::state(first)?))).collect::<Result<_>>()?;
-            created.push((param.clone(), Slots(slots)));
+            created.push(Slots::new(&self.rule, &self.options, param)?);
         }
         let iterations = self.iterations.clone().map_or_else(|| Param::state(Tensor::scalar(0)?), Ok)?;
+        let carried = self.carried_or_first()?;
         // Nothing is kept unless there was room for all of it.
         device.flush()?;
-        for (param, slots) in created {
-            self.places.insert(param, self.slots.len());
+        self.carried = carried;
+        for slots in created {
+            self.places.insert(slots.weight.clone(), self.slots.len());
             self.slots.push(slots);
         }
         Ok(self.iterations.insert(iterations).clone())
@@ -214,13 +300,8 @@ impl<R: ?Sized> Module for Optimizer<R> {
     fn visit(&self, visitor: &mut Visitor) {
         self.scaling.visit(visitor);
         visitor.field("iterations", &self.iterations);
+        visitor.field("carried", &self.carried);
         visitor.field("slots", &self.slots);
-    }
-}
-
-impl Module for Slots {
-    fn visit(&self, visitor: &mut Visitor) {
-        self.0.iter().for_each(|(name, slot)| visitor.field(name, slot));
     }
 }
 

@@ -42,6 +42,19 @@ pub trait Rule: Send + Sync + 'static {
         Err(Error::new(ErrorKind::Argument, std::any::type_name::<Self>(), reason))
     }
 
+    /// Internal: Keras lists the slots group by group, and weight by weight within a group.
+    #[doc(hidden)]
+    fn group(&self, _slot: usize) -> usize {
+        0
+    }
+
+    /// Internal: the first value of a number that the rule keeps for all weights. The first of [`Step::shared`] is
+    /// then its next value.
+    #[doc(hidden)]
+    fn first_carried(&self) -> Option<f32> {
+        None
+    }
+
     /// Runs once a step, before any weight changes: checks the settings, and works out [`Step::shared`].
     fn prepare(&self, _step: &Step) -> Result<Vec<Tensor>> {
         Ok(Vec::new())
@@ -54,10 +67,11 @@ pub trait Rule: Send + Sync + 'static {
 pub struct Step {
     /// The learning rate.
     pub learning_rate: Tensor,
-    /// Which step this is, as an `i32` that starts at 1.
+    /// Which update this is, as an `i32` that starts at 1. Steps that only accumulate gradients do not count.
     pub number: Tensor,
     /// What [`Rule::prepare`] returned.
     pub shared: Vec<Tensor>,
+    pub(crate) carried: Option<Tensor>,
 }
 
 pub(crate) fn require(name: &str, value: f64, sound: bool, wanted: &str) -> Result<()> {

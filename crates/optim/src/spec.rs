@@ -3,13 +3,16 @@
 //! A stock rule lists its options in `configured!` beside its type, returns them from [`Rule::spec`], and has a line
 //! in the table here.
 
-use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, json};
+use tinsmith_formats::{Config, Configured, FromValue, Spec, Value};
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Param, Result, Tensor};
 
 use crate::adagrad::AdagradRule;
 use crate::adam::AdamRule;
+use crate::moments::{AdamaxRule, LambRule, LionRule, NadamRule};
 use crate::sgd::SgdRule;
-use crate::{Optimizer, Rule};
+use crate::slots::Slots;
+use crate::squares::{AdadeltaRule, AdafactorRule, FtrlRule, RmsPropRule};
+use crate::{Optimizer, Rule, schedules};
 
 type Reader = fn(&mut Config<'_>) -> Result<Box<Optimizer>>;
 
@@ -17,6 +20,14 @@ const OPTIMIZERS: &[(&str, Reader)] = &[
     ("Adam", read::<AdamRule<false>>),
     ("AdamW", read::<AdamRule<true>>),
     ("Adagrad", read::<AdagradRule>),
+    ("Adadelta", read::<AdadeltaRule>),
+    ("Adafactor", read::<AdafactorRule>),
+    ("Adamax", read::<AdamaxRule>),
+    ("Ftrl", read::<FtrlRule>),
+    ("Lamb", read::<LambRule>),
+    ("Lion", read::<LionRule>),
+    ("Nadam", read::<NadamRule>),
+    ("RMSprop", read::<RmsPropRule>),
     ("SGD", read::<SgdRule>),
 ];
 
@@ -36,13 +47,20 @@ where
 {
     let mut optimizer = Optimizer::<R>::default();
     optimizer.rule = R::from_config(config)?;
-    config.update("learning_rate", &mut optimizer.learning_rate)?;
-    optimizer.weight_decay = config.optional("weight_decay")?.unwrap_or(optimizer.weight_decay);
-    for option in ["clipnorm", "global_clipnorm", "clipvalue", "loss_scale_factor", "gradient_accumulation_steps"] {
-        config.only(option, Value::Null)?;
+    match config.optional::<Value>("learning_rate")? {
+        Some(schedule) if schedule.get("module").is_some() => {
+            let (initial, schedule) = schedules::from_value(&schedule)?;
+            (optimizer.learning_rate, optimizer.options.schedule) = (initial, Some(schedule));
+        }
+        Some(rate) => {
+            optimizer.learning_rate = f64::from_value(&rate).map_err(|error| config.error("learning_rate", error))?;
+        }
+        None => {}
     }
-    config.only("use_ema", json!(false))?;
-    ["name", "ema_momentum", "ema_overwrite_frequency"].into_iter().for_each(|option| config.harmless(option));
+    optimizer.weight_decay = config.optional("weight_decay")?.unwrap_or(optimizer.weight_decay);
+    optimizer.options.read(config)?;
+    config.only("loss_scale_factor", Value::Null)?;
+    config.harmless("name");
     Ok(Box::new(optimizer))
 }
 
@@ -50,7 +68,11 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// Internal: what Keras would save in a model's compile settings.
     #[doc(hidden)]
     pub fn spec(&self) -> Result<Spec> {
-        Ok(self.rule.spec()?.with("learning_rate", &self.learning_rate)?.with("weight_decay", &self.weight_decay)?)
+        let spec = self.options.write(self.rule.spec()?)?.with("weight_decay", &self.weight_decay)?;
+        Ok(match &self.options.schedule {
+            Some(schedule) => spec.with("learning_rate", &schedule.spec(self.learning_rate)?)?,
+            None => spec.with("learning_rate", &self.learning_rate)?,
+        })
     }
 
     /// Internal: the state as Keras lists it in `optimizer.variables`, for a model's trainable weights.
@@ -58,14 +80,9 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     #[doc(hidden)]
     pub fn variables(&self, weights: &[Param]) -> Result<Vec<Tensor>> {
         let iterations = self.iterations.as_ref().map_or_else(|| Tensor::scalar(0), |count| Ok(count.value()))?;
-        let mut slots = Vec::new();
-        for weight in weights {
-            match self.places.get(weight) {
-                Some(&place) => slots.extend(self.slots[place].0.iter().map(|(name, slot)| (*name, slot.value()))),
-                None => slots.extend(self.rule.slots(&weight.value())?),
-            }
-        }
-        Ok([iterations, Tensor::scalar(self.learning_rate)?].into_iter().chain(in_keras_order(slots)).collect())
+        let rate = self.options.schedule.is_none().then(|| Tensor::scalar(self.learning_rate)).transpose()?;
+        let slots = self.in_keras_order(weights)?;
+        Ok([iterations].into_iter().chain(rate).chain(slots.iter().map(Param::value)).collect())
     }
 
     /// Internal: takes the state from such a list, or from the shorter one of an optimizer that Keras never built.
@@ -74,23 +91,33 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         let device = weights.first().map_or_else(Device::current, |weight| weight.value().device().clone());
         let stand_ins: Gradients = weights.iter().map(|weight| (weight.clone(), weight.value())).collect();
         let iterations = device.scope(|| self.create_state(&stand_ins, &device))?;
-        let slots = in_keras_order(weights.iter().flat_map(|w| self.slots[self.places[w]].0.iter().cloned()).collect());
-        match variables {
-            [count, learning_rate, rest @ ..] if rest.is_empty() || rest.len() == slots.len() => {
-                iterations.assign(&count.cast(DType::I32)?)?;
-                self.learning_rate = learning_rate.item()?;
-                slots.zip(rest).try_for_each(|(slot, value)| slot.assign(value))
-            }
-            _ => {
-                let reason = format!("it has {} variables, not {}", slots.len() + 2, variables.len());
-                Err(Error::new(ErrorKind::Data, "optimizer", reason))
-            }
+        let slots = self.in_keras_order(weights)?;
+        // A scheduled learning rate is not a variable.
+        let first = if self.options.schedule.is_some() { 1 } else { 2 };
+        if variables.len() != first && variables.len() != first + slots.len() {
+            let reason = format!("it has {} variables, not {}", first + slots.len(), variables.len());
+            return Err(Error::new(ErrorKind::Data, "optimizer", reason));
         }
+        iterations.assign(&variables[0].cast(DType::I32)?)?;
+        if let [_, learning_rate] = &variables[..first] {
+            self.learning_rate = learning_rate.item()?;
+        }
+        slots.iter().zip(&variables[first..]).try_for_each(|(slot, value)| slot.assign(&value.cast(DType::F32)?))
     }
-}
 
-/// Weight by weight, but with AMSGrad's slots after all the others.
-fn in_keras_order<T>(mut slots: Vec<(&str, T)>) -> impl ExactSizeIterator<Item = T> {
-    slots.sort_by_key(|(name, _)| *name == "velocity_hat");
-    slots.into_iter().map(|(_, slot)| slot)
+    /// The averages, the accumulators, the rule's slots by their groups, and what the rule carries.
+    fn in_keras_order(&self, weights: &[Param]) -> Result<Vec<Param>> {
+        let mut listed = Vec::new();
+        for weight in weights {
+            let slots = match self.places.get(weight) {
+                Some(&place) => self.slots[place].clone(),
+                None => Slots::new(&self.rule, &self.options, weight)?,
+            };
+            listed
+                .extend(slots.average.map(|slot| (0, slot)).into_iter().chain(slots.accumulator.map(|slot| (1, slot))));
+            listed.extend(slots.own.into_iter().enumerate().map(|(at, (_, slot))| (2 + self.rule.group(at), slot)));
+        }
+        listed.sort_by_key(|(group, _)| *group);
+        Ok(listed.into_iter().map(|(_, slot)| slot).chain(self.carried_or_first()?).collect())
+    }
 }

@@ -51,6 +51,8 @@ impl<'a> Fit<'a> {
         };
         let pass = Pass { data: &data, ..pass };
         let scores = (1..=epochs).map(|epoch| trainer.run(&pass, format!("Epoch {epoch}/{epochs}")));
-        Ok(History(scores.collect::<Result<_>>()?))
+        let history = History(scores.collect::<Result<_>>()?);
+        trainer.optimizer().finalize()?;
+        Ok(history)
     }
 }

@@ -1,5 +1,7 @@
 //! Optimizers. `make_fixture.py` writes the numbers from Keras.
 
+mod options;
+
 use approx::{assert_relative_eq, relative_eq};
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_optim::tensor::{DType, Device, ErrorKind, Gradients, Module, Param, Result, Tensor};

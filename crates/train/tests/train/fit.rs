@@ -153,3 +153,16 @@ fn long_passes_lose_no_sample() -> Result<()> {
     assert_eq!(predict(&model, Vec::<f32>::new()).verbose(false).run()?.shape(), [0, 1]);
     Ok(())
 }
+
+#[test]
+fn fit_ends_with_the_moving_averages_in_the_weights() -> Result<()> {
+    // With a momentum of 1, the averages stay at the weights after the first step.
+    let run = |optimizer: Sgd, epochs| -> Result<_> {
+        let model = Sequential::new([4]).add(Dense::new(3).kernel_initializer(Initializer::Zeros)).build()?;
+        let mut trainer = Trainer::new(optimizer, SparseCategoricalCrossentropy::from_logits()).verbose(false);
+        trainer.fit(&model, &noise(8)?).epochs(epochs).shuffle(false).run()?;
+        Ok(weights(&model).concat())
+    };
+    assert_relative_eq!(run(Sgd::new(0.5).ema(1.0), 4)?[..], run(Sgd::new(0.5), 1)?[..], epsilon = 1e-6);
+    Ok(())
+}
