@@ -12,6 +12,7 @@ mod random_graphs;
 mod reductions;
 mod rows;
 mod sorting;
+mod tiles;
 mod vocabulary;
 
 use super::case::{Case, Cases};
@@ -43,6 +44,7 @@ pub fn all() -> Vec<Case> {
         reductions::cases,
         rows::cases,
         sorting::cases,
+        tiles::cases,
         vocabulary::cases,
     ];
     let mut cases = Cases::default();

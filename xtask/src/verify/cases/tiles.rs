@@ -1,0 +1,51 @@
+//! Products at sizes for which a GPU takes its special tiles: split sums, a few rows or columns, and matrix units.
+
+use tinsmith_tensor::{Padding, Sliding};
+
+use super::prelude::*;
+
+fn layer([x, weight, bias]: [&Tensor; 3]) -> Result<Tensor> {
+    x.matmul(weight)? + bias
+}
+
+pub fn cases(cases: &mut Cases) {
+    use View::{Packed, Transposed};
+    let rows = [
+        ("long sums", [9, 20_000, 32], [Transposed, Packed], F32),
+        ("long sums", [64, 6000, 63], [Transposed, Packed], F32),
+        ("long sums", [64, 8192, 128], [Transposed, Packed], F16),
+        ("one row", [1, 768, 520], [Packed, Packed], F32),
+        ("one row", [1, 768, 521], [Packed, Transposed], F16),
+        ("one row", [1, 40_001, 16], [Packed, Packed], F16),
+        ("a few rows", [3, 520, 520], [Packed, Transposed], F32),
+        ("a few rows", [4, 515, 520], [Transposed, Packed], F16),
+        ("one column", [520, 768, 1], [Packed, Packed], F32),
+        ("a few columns", [521, 515, 3], [Transposed, Packed], F32),
+        ("matrix units", [512, 256, 512], [Packed, Packed], F16),
+        ("matrix units", [500, 264, 509], [Packed, Transposed], F16),
+        ("matrix units", [509, 257, 500], [Transposed, Packed], F16),
+        ("matrix units", [1020, 28, 64], [Packed, Transposed], F16),
+        ("matrix units", [250, 128, 120], [Transposed, Transposed], F16),
+        ("matrix units", [60, 200, 120], [Packed, Packed], F16),
+    ];
+    for (detail, [m, k, n], [a, b], dtype) in rows {
+        let inputs = [normal([m, k]).seen(a), normal([k, n]).seen(b), normal([n])].map(|input| input.of(dtype));
+        cases.add(format!("product tiles: {detail}"), inputs, layer).values_only();
+    }
+
+    let inputs = [normal([3, 20, 4000]), normal([3, 4000, 12]), normal([3, 1, 12])];
+    cases.add("product tiles: batches of long sums", inputs, layer).values_only();
+    // The epilogue reads an operand that the product loads eight halves at a time.
+    let inputs = [normal([256, 256]).of(F16), normal([256, 256]).of(F16)];
+    cases.add("product tiles: residual", inputs, |[x, weight]| x.matmul(weight)? + x).values_only();
+    let mut rare = vec![0.5; 1001];
+    (rare[7], rare[1000]) = (INF, NAN);
+    let inputs = [listed([250, 72], &rare).of(F16), coarse([72, 120]).of(F16)];
+    cases.add("product tiles: special values", inputs, |[a, b]| a.matmul(b)).exact().values_only();
+
+    for (x, filter, stride) in [([4, 20, 20, 32], [3, 3, 32, 64], 2), ([4, 24, 24, 3], [5, 5, 3, 64], 1)] {
+        let sliding = Sliding::new().padding(Padding::Same).strides(stride);
+        let inputs = [normal(x).of(F16), normal(filter).of(F16)];
+        cases.add("product tiles: conv", inputs, move |[x, filter]| x.conv(filter, &sliding));
+    }
+}
