@@ -17,6 +17,10 @@ fn is_negative(x: f32) -> bool { return (sign_bit(x) != 0u) & !is_zero(x); }
 fn ordered(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) <= 0x7f800000u; }
 fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
 
+// `x`, rounded here and now. The compiler cannot see that the mask is zero, so it can neither fuse the operation that
+// made `x` into the next, nor cancel the two.
+fn settled(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ (params.infinity_bits & 1u)); }
+
 fn float_min(a: f32, b: f32) -> f32 { return select(nan(), min(a, b), ordered(a, b)); }
 fn float_max(a: f32, b: f32) -> f32 { return select(nan(), max(a, b), ordered(a, b)); }
 fn float_sign(x: f32) -> f32 { return keep_nan(x, select(with_sign(1.0, sign_bit(x)), 0.0, is_zero(x))); }
@@ -26,7 +30,7 @@ fn float_div(a: f32, b: f32) -> f32 {
     let scale = select(1.0, 0.25, magnitude_bits(b) > 0x7e000000u);
     let top = a * scale;
     let bottom = b * scale;
-    let rough = top / bottom;
+    let rough = settled(top / bottom);
     let refined = rough + fma(-rough, bottom, top) / bottom;
     return select(rough, refined, is_finite(refined) & !is_zero(rough));
 }

@@ -51,7 +51,7 @@ pub fn value_and_grad_of<const N: usize>(
         return Err(Error::new(ErrorKind::Gradient, "grad", reason));
     }
     // Under new ids, so that the same tensor captured by the closure, or given twice, is not taken for the input.
-    let sources = inputs.map(Tensor::alias);
+    let sources = inputs.map(|x| x.alias().with_mask(x.mask()));
     let (value, (), mut flows) = differentiate("grad", &sources, || Ok((function(sources.each_ref())?, ())))?;
     Ok((value, sources.map(|x| flows.remove(&x.id()).unwrap_or_else(|| x.zeros_like()))))
 }

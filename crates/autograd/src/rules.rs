@@ -183,12 +183,16 @@ fn inverse(axes: &[usize]) -> Vec<usize> {
 }
 
 fn unslice(g: &Tensor, zeros: &Tensor, axis: usize, start: usize, step: usize) -> Result<Tensor> {
-    let (taken, size) = (g.shape()[axis], zeros.shape()[axis]);
-    if step == 1 {
-        return Tensor::concat([&zeros.slice(axis, ..start)?, g, &zeros.slice(axis, start + taken..)?], axis);
+    let room = zeros.shape()[axis] - start;
+    let mut spread = g.clone();
+    if step > 1 {
+        // Each element is followed by the zeros that the slice stepped over.
+        let (mut widths, mut shape) = (vec![(0, 0); g.rank() + 1], g.shape().to_vec());
+        (widths[axis + 1].1, shape[axis]) = (step - 1, shape[axis] * step);
+        spread = g.expand_dims(axis + 1)?.pad(widths, 0.0)?.reshape(&shape)?.slice(axis, ..shape[axis].min(room))?;
     }
-    let positions = g.device().scope(|| Tensor::arange(size))?.slice_step(0, start.., step)?.slice(0, ..taken)?;
-    zeros.scatter_add(&positions, g, axis)
+    let end = start + spread.shape()[axis];
+    Tensor::concat([zeros.slice(axis, ..start)?, spread, zeros.slice(axis, end..)?], axis)
 }
 
 /// `a × b`, laid out as `like` is, so that the gradient of a transposed weight is packed as the weight is.

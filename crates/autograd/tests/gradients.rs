@@ -161,3 +161,18 @@ fn a_panic_in_the_closure_leaves_the_thread_usable() -> Result<()> {
     assert_eq!(values(&grad(&vector(&[3.0])?, Tensor::square)?), [6.0]);
     Ok(())
 }
+
+#[test]
+fn an_input_keeps_its_mask() -> Result<()> {
+    let x = Tensor::ones([1, 2, 1])?.with_mask(Some(&Tensor::from_vec(vec![true, false], [1, 2])?));
+    let masked_sum = |x: &Tensor| (x * x.mask().expect("the mask").expand_dims(-1))?.sum(..);
+    assert_eq!(values(&grad(&x, masked_sum)?), [1.0, 0.0]);
+    Ok(())
+}
+
+#[test]
+fn a_stepped_slice_spreads_its_gradient() -> Result<()> {
+    let weighted = |x: &Tensor| (x.slice_step(0, 1.., 3)? * vector(&[2.0, 3.0]))?.sum(..);
+    assert_eq!(values(&grad(&Tensor::ones([6])?, weighted)?), [0.0, 2.0, 0.0, 0.0, 3.0, 0.0]);
+    Ok(())
+}

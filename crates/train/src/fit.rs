@@ -1,6 +1,6 @@
 //! A training run and its settings.
 
-use tinsmith_tensor::Result;
+use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use crate::trainer::Pass;
 use crate::{History, Trainer};
@@ -45,7 +45,13 @@ impl<'a> Fit<'a> {
     #[track_caller]
     pub fn run(self) -> Result<History> {
         let Self { trainer, pass, epochs, class_weight } = self;
+        let targets = pass.data.y().shape();
         let data = match class_weight {
+            // Rows of labels would pass for one-hot rows.
+            Some(_) if trainer.loss.takes_labels() && matches!(targets, [_, .., last] if *last > 1) => {
+                let reason = format!("targets {targets:?} have a label at each position; use sample weights");
+                return Err(Error::new(ErrorKind::Argument, "class_weight", reason));
+            }
             Some(weights) => pass.data.with_class_weight(weights)?,
             None => pass.data.clone(),
         };

@@ -54,7 +54,7 @@ impl Tensor {
         if shape.contains(&0) {
             return Ok(first.constant(0, dtype, shape));
         }
-        if let Some(word) = fold(func, &operands) {
+        if let Some(word) = fold(func, &operands, dtype) {
             return Ok(first.constant(word, dtype, shape));
         }
         runtime::push(Op::Map(func), operands.map(|tensor| (tensor, &tensor.layout)), dtype, shape)
@@ -115,11 +115,13 @@ impl Tensor {
 }
 
 /// Arithmetic on constants is done here, so that a loss's scale or a gradient's seed costs no kernel.
-fn fold(func: Func, operands: &[&Tensor]) -> Option<u32> {
+fn fold(func: Func, operands: &[&Tensor], dtype: DType) -> Option<u32> {
     let mut words = [0; 3];
     for (word, operand) in words.iter_mut().zip(operands) {
         let Data::Constant(bits) = operand.data else { return None };
         *word = bits;
     }
-    func.eval(operands[0].dtype.class(), words)
+    let word = func.eval(operands[0].dtype.class(), words)?;
+    // A half is rounded as it would be in memory.
+    Func::Cast(dtype).eval(dtype.class(), [word; 3])
 }

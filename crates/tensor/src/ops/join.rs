@@ -10,6 +10,9 @@ use crate::create::count;
 use crate::record::{Call, note, noted};
 use crate::{Error, ErrorKind, Index, Result, Tensor, runtime};
 
+/// Each part is a tensor on the host, and a tensor that takes no memory can have billions of them.
+const MAX_PARTS: usize = 1 << 20;
+
 impl Tensor {
     /// Joins tensors along an axis that they have. Their other sizes must agree.
     #[doc(alias = "concatenate")]
@@ -69,7 +72,7 @@ impl Tensor {
         if count == 0 || count > size.max(1) || !size.is_multiple_of(count) {
             return Err(self.misfit("split", format!("axis {axis} does not divide into {count} equal parts")));
         }
-        self.split_sizes(vec![size / count; count], axis)
+        self.equal_parts("split", axis, count, size / count)
     }
 
     /// Cuts an axis into parts of the given sizes, which must add up to its own.
@@ -93,7 +96,15 @@ impl Tensor {
     #[track_caller]
     pub fn unstack(&self, axis: impl Index) -> Result<Vec<Self>> {
         let axis = self.axis("unstack", axis)?;
-        self.split_sizes(vec![1; self.shape()[axis]], axis)?.iter().map(|part| part.squeeze(axis)).collect()
+        self.equal_parts("unstack", axis, self.shape()[axis], 1)?.iter().map(|part| part.squeeze(axis)).collect()
+    }
+
+    #[track_caller]
+    fn equal_parts(&self, name: &str, axis: usize, count: usize, size: usize) -> Result<Vec<Self>> {
+        if count > MAX_PARTS {
+            return Err(self.misfit(name, format!("{count} parts are more than the {MAX_PARTS} allowed")));
+        }
+        self.split_sizes(vec![size; count], axis)
     }
 
     /// Surrounds it with a value: `widths` gives `(before, after)` for each axis.

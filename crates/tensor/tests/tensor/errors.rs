@@ -102,3 +102,10 @@ fn operands_on_two_devices_are_refused() -> Result<()> {
     assert_eq!((there.to_device(here.device())? + &here)?.to_vec::<f32>()?, [2.0, 4.0]);
     Ok(())
 }
+
+#[test]
+fn billions_of_parts() -> Result<()> {
+    let message = "unstack: [0, 2000000000]: 2000000000 parts are more than the 1048576 allowed";
+    fails(Tensor::zeros([0, 2_000_000_000])?.unstack(1), Shape, message);
+    Ok(())
+}

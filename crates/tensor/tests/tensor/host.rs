@@ -70,3 +70,10 @@ fn draws_have_their_distributions() -> Result<()> {
     assert!(!random.bernoulli([COUNT], 0.0)?.any(..)?.item::<bool>()?);
     Ok(())
 }
+
+#[test]
+fn a_constant_of_halves_is_rounded_as_a_stored_one_is() -> Result<()> {
+    let tenths = (Tensor::ones([4, 3])?.cast(tinsmith_tensor::DType::F16)? * 0.1)?;
+    assert_eq!(tenths.argmax(0)?.to_vec::<i32>()?, [0; 3]);
+    Ok(())
+}

@@ -166,3 +166,12 @@ fn fit_ends_with_the_moving_averages_in_the_weights() -> Result<()> {
     assert_relative_eq!(run(Sgd::new(0.5).ema(1.0), 4)?[..], run(Sgd::new(0.5), 1)?[..], epsilon = 1e-6);
     Ok(())
 }
+
+#[test]
+fn class_weights_are_refused_for_a_label_at_each_position() -> Result<()> {
+    let model = Sequential::new([3, 2]).add(Dense::new(2)).build()?;
+    let data = Dataset::new(Tensor::zeros([4, 3, 2])?, Tensor::full([4, 3], 1)?)?;
+    let error = classifier().fit(&model, &data).class_weight([(1, 5.0)]).run().unwrap_err();
+    assert!(error.message().contains("a label at each position"), "{error}");
+    Ok(())
+}

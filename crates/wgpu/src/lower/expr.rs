@@ -2,6 +2,7 @@
 
 use tinsmith_graph::func::Func;
 use tinsmith_graph::kernel::{Access, Expr, Program, Reg, Store, Walk};
+use tinsmith_graph::op::Reducer;
 use tinsmith_graph::{Class, DType};
 
 use super::address::{Addresses, Axes, addresses};
@@ -87,13 +88,24 @@ impl<'p> Writer<'p> {
                 }
                 let class = self.program.instrs[regs[0]].class;
                 let wide = instr.expr.operands().iter().any(|&operand| self.wide[operand]);
-                lanes(wide, |lane| apply(*func, class, regs.map(|reg| self.lane(reg, lane)).each_ref().map(|s| &**s)))
+                let settle = instr.class == Class::Float && self.has_its_extreme_taken(reg);
+                lanes(wide, |lane| {
+                    let value = apply(*func, class, regs.map(|reg| self.lane(reg, lane)).each_ref().map(|s| &**s));
+                    if settle { format!("settled({value})") } else { value }
+                })
             }
             // The reducing kernel accumulates into the register itself.
             Expr::Reduce(..) => (self.wide[reg], format!("r{reg}")),
         };
         self.wide[reg] = wide;
         value
+    }
+
+    /// Such a value must be the same in every pass: less the row's maximum, it must not be above zero by the
+    /// rounding that a fused multiply-add would skip.
+    fn has_its_extreme_taken(&self, reg: Reg) -> bool {
+        let mut exprs = self.program.instrs.iter().map(|instr| &instr.expr);
+        exprs.any(|expr| matches!(expr, &Expr::Reduce(Reducer::Max | Reducer::Min, operand) if operand == reg))
     }
 
     pub fn store(&self, shader: &mut Shader<'_>, store: &Store) -> String {
