@@ -5,7 +5,7 @@
 
 // The product of a query with a key that it may not see. It is finite, for compilers that assume so.
 const HIDDEN = -1e38f;
-// The columns of a result that one workgroup makes. A deeper head takes several such panels.
+// Results are made in panels of this many columns, so that no depth outgrows registers or workgroup memory.
 const PANEL = 64u;
 
 // One head of one example.

@@ -11,12 +11,11 @@ fn largest_known(thread: u32, block: u32, so_far: vec4<f32>) -> vec4<f32> {
     return most;
 }
 
-fn finish(thread: u32, job: Job, block: u32, most: vec4<f32>, sums: Block) {
+fn finish(thread: u32, job: Job, block: u32, column: u32, most: vec4<f32>, sums: Block) {
     let queries = first_query_of(job) + owned(thread, block);
     var total = vec4<f32>();
     total += known[known_at(thread, block, $au)];
     let inverse = vec4(inverse_of(total.x), inverse_of(total.y), inverse_of(total.z), inverse_of(total.w));
-    let column = job.panel + 4u * place(thread).x;
     result_store_block(job.head, queries, column, times(sums, inverse * gain()));
     statistics_store_block(job.head, queries, column, Block(most, inverse, vec4(0.0), vec4(0.0)));
 }
@@ -29,7 +28,7 @@ fn {{name}}(group: u32, thread: u32) {
     let mine$b = known_at(thread, $bu, place(thread).x);
     var most$b = vec4(HIDDEN);
     var total$b = vec4<f32>();
-    var sums$b = Block();
+    var sums$p_$b = Block();
     for (var first = 0u; first < end_of_keys(first_query); first += PANEL) {
         let keys = first + others(thread);
         var block = query_by_key(thread, job.head, key_head, vec2(first_query, first));
@@ -43,12 +42,12 @@ fn {{name}}(group: u32, thread: u32) {
         total$b = total$b * decay$b + ((block[$b][0] + block[$b][1]) + (block[$b][2] + block[$b][3]));
         block[$b][$n] = drop_out(job.head, queries$b, keys[$n], block[$b][$n]);
 
-        value_sums_clear();
-        value_sums_add(thread, block, key_head, first, job.panel);
-        let added = value_sums_take(thread);
-        sums$b = times(sums$b, decay$b) + added[$b];
+        value_sums$p_clear();
+        value_sums$p_add(thread, block, key_head, first, panel_of(job, $pu));
+        let added$p = value_sums$p_take(thread);
+        sums$p_$b = times(sums$p_$b, decay$b) + added$p[$b];
     }
     known[mine$b] = total$b;
     workgroupBarrier();
-    finish(thread, job, $bu, most$b, sums$b);
+    finish(thread, job, $bu, column_of(job, $pu, thread), most$b, sums$p_$b);
 }

@@ -3,8 +3,8 @@ fn {{name}}(group: u32, thread: u32) {
     let job = job_of(group, head_count() / group_size());
     let first_key = job.tile * ROWS;
     let keys$b = first_key + owned(thread, $bu);
-    query_sums_clear();
-    gradient_sums_clear();
+    query_sums$p_clear();
+    gradient_sums$p_clear();
     for (var member = 0u; member < group_size(); member++) {
         let head = Head(job.head.batch, job.head.index * group_size() + member);
         for (var first = first_key - min(first_key, causal_offset()); first < query_count(); first += PANEL) {
@@ -18,13 +18,12 @@ fn {{name}}(group: u32, thread: u32) {
             var for_values: Blocks;
             for_keys[$b] = transpose(slopes(known, shares$b, weights$b, transpose(gradients[$b])));
             for_values[$b] = transpose(weights$b);
-            gradient_sums_add(thread, for_values, head, first, job.panel);
-            query_sums_add(thread, for_keys, head, first, job.panel);
+            gradient_sums$p_add(thread, for_values, head, first, panel_of(job, $pu));
+            query_sums$p_add(thread, for_keys, head, first, panel_of(job, $pu));
         }
     }
-    let column = job.panel + 4u * place(thread).x;
-    let for_keys = query_sums_take(thread);
-    keys_store_block(job.head, keys$b, column, for_keys[$b] * scale());
-    let for_values = gradient_sums_take(thread);
-    values_store_block(job.head, keys$b, column, for_values[$b] * gain());
+    let of_keys$p = query_sums$p_take(thread);
+    keys_store_block(job.head, keys$b, column_of(job, $pu, thread), of_keys$p[$b] * scale());
+    let of_values$p = gradient_sums$p_take(thread);
+    values_store_block(job.head, keys$b, column_of(job, $pu, thread), of_values$p[$b] * gain());
 }

@@ -1,10 +1,10 @@
-var<private> {{operand}}_sums: Blocks;
+var<private> {{sums}}: Blocks;
 
-fn {{operand}}_sums_clear() { {{operand}}_sums = Blocks(); }
-fn {{operand}}_sums_take(thread: u32) -> Blocks { return {{operand}}_sums; }
+fn {{sums}}_clear() { {{sums}} = Blocks(); }
+fn {{sums}}_take(thread: u32) -> Blocks { return {{sums}}; }
 
 // Adds the panel of PANEL tokens from `first` on, each times its weights.
-fn {{operand}}_sums_add(thread: u32, weights: Blocks, head: Head, first: u32, panel: u32) {
+fn {{sums}}_add(thread: u32, weights: Blocks, head: Head, first: u32, panel: u32) {
     let at = place(thread);
     workgroupBarrier();
     staged[others(thread)[$n] * WEIGHTS_PITCH + at.y + DOWN * $bu] = weights[$b][$n];
@@ -16,7 +16,7 @@ fn {{operand}}_sums_add(thread: u32, weights: Blocks, head: Head, first: u32, pa
         for (var step = 0u; step < CHUNK; step += 4u * {{unrolled}}u) {
             let right$u = transpose(staged_block(WEIGHTED + (step + 4u * $uu) * ACROSS + at.x, ACROSS));
             let left$u_$b = staged_block((start + step + 4u * $uu) * WEIGHTS_PITCH + at.y + DOWN * $bu, WEIGHTS_PITCH);
-            {{operand}}_sums[$b] = multiply_add(left$u_$b, right$u, {{operand}}_sums[$b]);
+            {{sums}}[$b] = multiply_add(left$u_$b, right$u, {{sums}}[$b]);
         }
     }
 }

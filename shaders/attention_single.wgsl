@@ -1,15 +1,21 @@
 // The forward pass for a few queries, as in generation. A workgroup takes one query through one span of the keys.
 //
-// Each round, every thread multiplies the query with one key. Then each *way* of 16 threads sums the values of 16 of
-// those keys, four columns to a thread, against a maximum of its own. The ways are merged at the end.
+// A round takes as many keys as there are threads. Four threads side by side multiply the query with each key. Then
+// each *way* of 16 threads sums the values of 16 keys, four columns to a thread, against a maximum of its own.
+// The ways are merged at the end.
 const WAYS = THREADS / 16u;
 
+// The four threads' parts of each product, and their sums.
+var<workgroup> parts: array<f32, 4u * THREADS>;
 var<workgroup> products: array<f32, THREADS>;
 var<workgroup> way_sums: array<vec4<f32>, THREADS>;
 // Each way's largest product, and the sum of its powers.
 var<workgroup> way_totals: array<vec2<f32>, WAYS>;
 
 fn power(product: f32, most: f32) -> f32 { return powers(vec4(product), vec4(most)).x; }
+
+// A key past the end becomes one that does not exist, which loads as zeros and is hidden.
+fn unless_past(end: u32, key: u32) -> u32 { return select(key_count(), key, key < end); }
 
 fn {{name}}(group: u32, thread: u32) {
     let row = group / ({{spans}} * {{panels}});
@@ -25,16 +31,18 @@ fn {{name}}(group: u32, thread: u32) {
     var total = 0.0;
     var sums = vec4<f32>();
     for (var first = span * {{span}}; first < end; first += THREADS) {
-        // A key past the end loads as zeros, without touching memory.
-        let key = select(key_count(), first + thread, first + thread < end);
         let taken$a = first + WAYS * $au + way;
-        let value$a = value_load(key_head, select(key_count(), taken$a, taken$a < end), column);
-        var terms = vec4<f32>();
-        for (var at = 0u; at < query_depth(); at += 64u) {
-            terms = fma(query_load(head, query, at + 4u * $au), key_load(key_head, key, at + 4u * $au), terms);
+        let value$a = value_load(key_head, unless_past(end, taken$a), column);
+        let key$m = unless_past(end, first + (THREADS * $mu + thread) / 4u);
+        var terms$m = vec4<f32>();
+        for (var at = thread % 4u * 4u; at < query_depth(); at += 64u) {
+            terms$m = fma(query_load(head, query, at + 16u * $nu), key_load(key_head, key$m, at + 16u * $nu), terms$m);
         }
+        parts[THREADS * $mu + thread] = (terms$m.x + terms$m.y) + (terms$m.z + terms$m.w);
         workgroupBarrier();
-        products[thread] = hide(head, vec4(query), key, vec4((terms.x + terms.y) + (terms.z + terms.w))).x;
+        var product = 0.0;
+        product += parts[4u * thread + $nu];
+        products[thread] = hide(head, vec4(query), unless_past(end, first + thread), vec4(product)).x;
         workgroupBarrier();
 
         let before = most;

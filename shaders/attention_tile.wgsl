@@ -7,9 +7,11 @@
 // The products come from one of two engines, on registers or on cooperative matrices. Each defines:
 // - `place(thread)`, as (across, down), and `others(thread)`, the thread's four other tokens;
 // - products, which multiply the own tokens of one operand with the other tokens of another;
-// - sums, with `_clear`, `_add` and `_take`, which gather the other tokens of an operand, weighted.
+// - sums, with `_clear`, `_add` and `_take`, which gather a panel of the other tokens of an operand, weighted.
 
 const BLOCKS = {{blocks}}u;
+// The panels of the result that a workgroup makes. Those that share a deeper head each compute its scores.
+const PANELS = {{panels}}u;
 const ACROSS = PANEL / 4u;
 const DOWN = THREADS / ACROSS;
 const ROWS = 4u * BLOCKS * DOWN;
@@ -32,13 +34,17 @@ struct Job {
     // Which ROWS tokens. It changes most slowly, so that a causal kernel can start its longest walks first.
     tile: u32,
     // The first column of the result.
-    panel: u32,
+    column: u32,
 }
 
 fn job_of(group: u32, heads: u32) -> Job {
-    let line = group / {{panels}} % ({{batch}} * heads);
-    return Job(Head(line / heads, line % heads), group / ({{panels}} * {{batch}} * heads), group % {{panels}} * PANEL);
+    let line = group / {{sharers}} % ({{batch}} * heads);
+    let tile = group / ({{sharers}} * {{batch}} * heads);
+    return Job(Head(line / heads, line % heads), tile, group % {{sharers}} * PANELS * PANEL);
 }
+
+fn panel_of(job: Job, panel: u32) -> u32 { return job.column + panel * PANEL; }
+fn column_of(job: Job, panel: u32, thread: u32) -> u32 { return panel_of(job, panel) + 4u * place(thread).x; }
 
 fn first_query_of(job: Job) -> u32 { return ((query_count() - 1u) / ROWS - job.tile) * ROWS; }
 

@@ -13,7 +13,7 @@ use crate::DType;
 use crate::func::random;
 use crate::graph::Arg;
 
-/// Up to this many queries, as in generation, would leave most of a tile idle. A GPU gives each its own workgroups.
+/// Up to this many queries, as in generation, would leave most of a tile idle. They have kernels of their own.
 pub const FEW_QUERIES: usize = 4;
 
 /// Spreads the keys of neighbouring rows' dropout apart. It is odd, so no two rows share a key.

@@ -67,7 +67,10 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
-    attention: &[AttentionTile { rows: 64, threads: 128, chunk: 32 }, AttentionTile::SMALLEST],
+    attention: &[
+        AttentionTile { rows: 64, threads: 256, chunk: 64 },
+        AttentionTile { rows: 32, threads: 128, chunk: 32 },
+    ],
     tiles: &[
         (Tile::new([128, 128, 16], [8, 8], 1), cost(3000, 3900, 8000, 2)),
         (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 5)),

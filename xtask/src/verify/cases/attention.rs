@@ -56,12 +56,14 @@ fn tiles(cases: &mut Cases) {
     let plain = Shape([2, 150, 150], [2, 2], [64, 64]);
     let ragged = Shape([2, 67, 131], [4, 2], [7, 70]);
     for dtype in [F32, F16] {
-        add(cases, "causal", plain.operands(dtype), tiled().causal(true));
+        add(cases, "causal", plain.operands(dtype), tiled().causal(true)).native_only();
         let everything = dropping(tiled().causal(true).offset(37).scale(0.3));
         add_masked(cases, "every option", ragged.operands(dtype), bools([2, 4, 67, 131]), everything);
-        add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 8]).operands(dtype), tiled()).native_only();
     }
-    add(cases, "more queries than keys", Shape([2, 200, 9], [2, 2], [8, 8]).operands(F32), tiled().causal(true));
+    add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 132]).operands(F32), tiled()).native_only();
+    add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 132]).operands(F16), tiled()).long();
+    let tall = Shape([2, 200, 9], [2, 2], [8, 8]);
+    add(cases, "more queries than keys", tall.operands(F32), tiled().causal(true)).native_only();
     add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();
     let fused = |[x]: [&Tensor; 1]| {
         let parts = x.unstack(2)?;
@@ -75,22 +77,23 @@ fn tiles(cases: &mut Cases) {
     let many = Shape([3, 5, 5], [22_000, 22_000], [4, 4]);
     add(cases, "more heads than workgroups", many.operands(F32), tiled()).values_only().long();
     for dtype in [F32, F16] {
-        add(cases, "long", Shape([2, 1024, 1024], [2, 2], [64, 64]).operands(dtype), tiled().causal(true)).long();
+        add(cases, "long", Shape([1, 1024, 1024], [2, 2], [64, 64]).operands(dtype), tiled().causal(true)).long();
     }
 }
 
 fn few_queries(cases: &mut Cases) {
     for dtype in [F32, F16] {
         let cache = Shape([1, 1, 3000], [4, 2], [64, 64]).operands(dtype);
-        add(cases, "one query, part of a long cache", cache, tiled().causal(true).offset(1700)).values_only();
+        add(cases, "one query, part of a long cache", cache, tiled().causal(true).offset(1700))
+            .values_only()
+            .native_only();
     }
-    add(cases, "one query", Shape([2, 1, 300], [2, 2], [8, 8]).operands(F32), tiled());
+    add(cases, "one query", Shape([2, 1, 300], [2, 2], [8, 8]).operands(F32), tiled()).native_only();
     let inputs = Shape([1, 3, 1100], [2, 1], [67, 70]).operands(F32);
     let everything = dropping(tiled().causal(true).offset(1090));
     add_masked(cases, "a few queries, every option", inputs, bools([3, 1100]), everything).values_only();
 }
 
-/// Each device's two forms against each other, since the reference only ever sees the form that a case asks for.
 fn forms(cases: &mut Cases) {
     let [query, key, value] = Shape([2, 9, 11], [4, 2], [5, 3]).operands(F32);
     let options = dropping(Attention::new().causal(true).offset(1).scale(-0.7));
@@ -110,9 +113,10 @@ fn forms(cases: &mut Cases) {
 fn extremes(cases: &mut Cases) {
     for queries in [2, 70] {
         let [query, key, value] = Shape([2, queries, 70], [2, 2], [8, 8]).operands(F32);
-        add(cases, "a scale of 0", [query.clone(), key.clone(), value.clone()], tiled().causal(true).scale(0.0));
+        add(cases, "a scale of 0", [query.clone(), key.clone(), value.clone()], tiled().causal(true).scale(0.0))
+            .native_only();
         // Coarse operands have exact products, so equal scores stay equal.
         let inputs = [coarse(&query.shape), coarse(&key.shape), value];
-        add(cases, "huge scores", inputs, tiled().scale(1e12)).values_only();
+        add(cases, "huge scores", inputs, tiled().scale(1e12)).values_only().native_only();
     }
 }

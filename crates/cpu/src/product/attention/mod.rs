@@ -5,11 +5,12 @@
 
 mod backward;
 mod forward;
+mod single;
 mod weights;
 
 use std::ops::Range;
 
-use tinsmith_graph::attention::{Scalars, Sizes};
+use tinsmith_graph::attention::{FEW_QUERIES, Scalars, Sizes};
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 
@@ -28,7 +29,12 @@ const KEYS: usize = 96;
 const TASK_WORK: usize = 1 << 19;
 
 pub(crate) fn forward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
-    Box::new(forward::Forward(Problem::new(inputs, inputs.get(3), args, outputs, engine)))
+    let problem = Problem::new(inputs, inputs.get(3), args, outputs, engine);
+    if problem.sizes.queries <= FEW_QUERIES {
+        Box::new(single::Single(problem))
+    } else {
+        Box::new(forward::Forward(problem))
+    }
 }
 
 pub(crate) fn backward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {

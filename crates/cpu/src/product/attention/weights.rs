@@ -40,7 +40,7 @@ fn lanes(matrix: Matrix, row: usize, group: usize) -> *mut Lanes {
 
 /// 0 for a hidden score, even with a scale of 0.
 #[inline(always)]
-fn power<T: Target>(score: f32, most: f32, scale: f32) -> f32 {
+pub(super) fn power<T: Target>(score: f32, most: f32, scale: f32) -> f32 {
     let power = exp::<T>((score - most) * scale);
     if score == f32::NEG_INFINITY { 0.0 } else { power }
 }
@@ -132,7 +132,8 @@ impl Routine for Slopes {
                     let (mut weights, mut gradients) = (*lanes(scores, key, group), *lanes(slopes, key, group));
                     let kept = dropout.factors(key, group, gain);
                     for lane in 0..LANES {
-                        let probability = power::<T>(weights[lane], most[lane], scale) * inverse[lane];
+                        // The forward pass may have rounded a product differently, and so found a smaller maximum.
+                        let probability = power::<T>(weights[lane], most[lane], scale).min(1.0) * inverse[lane];
                         weights[lane] = probability * kept[lane];
                         gradients[lane] = probability * (gradients[lane] * kept[lane] - mean[lane]) * scale;
                     }

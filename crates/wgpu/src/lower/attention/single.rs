@@ -11,7 +11,7 @@ use crate::lower::shader::ACCESS_WORK;
 use crate::lower::{Lowered, THREADS};
 
 /// Up to this many keys, a second dispatch would cost more than spans save.
-const FEW_KEYS: usize = 1024;
+const FEW_KEYS: usize = 512;
 /// Bounds the loop that merges the spans.
 const MAX_SPANS: usize = 32;
 

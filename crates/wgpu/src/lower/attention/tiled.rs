@@ -12,6 +12,8 @@ use crate::matrices::Matrices;
 use crate::tuning::AttentionTile;
 
 const INPUTS: [&str; 4] = ["query", "key", "value", "gradient"];
+/// The most panels of a result whose sums a workgroup keeps in registers.
+const MAX_PANELS: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pass {
@@ -39,8 +41,9 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
         Pass::Keys => (sizes.keys, sizes.kv_heads, sizes.queries * sizes.group(), sizes.depth.max(sizes.value_depth)),
     };
     let (products, sums) = pass.uses();
+    let panels = columns.div_ceil(PANEL).min(MAX_PANELS);
     // The columns that one pair of tokens is multiplied along, over all the products and sums.
-    let depth = sizes.depth + (products.len() - 1) * sizes.value_depth + sums.len() * PANEL;
+    let depth = sizes.depth + (products.len() - 1) * sizes.value_depth + sums.len() * panels * PANEL;
     let engine = Engine::on_matrices(lowered.target, inputs[0].dtype, pass)
         .unwrap_or_else(|| Engine::on_registers(lowered.target, pass, walked.div_ceil(PANEL) * depth / 4));
     let tile = engine.tile;
@@ -68,22 +71,30 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
 
     let mut template = frame(&mut shader, problem, &(operands + &results)) + shaders::ATTENTION_TILE + &engine.shared;
     template.extend(products.iter().map(|[own, other]| fill(&engine.products, &[("own", own), ("other", other)])));
-    template.extend(sums.iter().map(|operand| fill(&engine.sums, &[("operand", operand)])));
+    for (operand, panel) in sums.iter().flat_map(|operand| (0..panels).map(move |panel| (operand, panel))) {
+        template += &fill(&engine.sums, &[("operand", operand), ("sums", &format!("{operand}_sums{panel}"))]);
+    }
     template.extend(kernel);
     let fetches = |lines: usize| lines * tile.chunk / 4 / tile.threads;
-    let counters = [('b', tile.blocks()), ('o', fetches(tile.rows)), ('t', fetches(PANEL))];
+    let counters = [('p', panels), ('b', tile.blocks()), ('o', fetches(tile.rows)), ('t', fetches(PANEL))];
     let template = unroll(&template, &[&engine.counters[..], &counters].concat());
 
-    let panels = columns.div_ceil(PANEL);
-    let groups = sizes.batch * heads * owned.div_ceil(tile.rows) * panels;
+    let sharers = columns.div_ceil(panels * PANEL);
+    let groups = sizes.batch * heads * owned.div_ceil(tile.rows) * sharers;
     let work = (groups * tile.rows).saturating_mul(walked.next_multiple_of(PANEL)).saturating_mul(2 * depth);
-    let [panels, batch] = [panels, sizes.batch].map(|size| shader.param(size));
+    let [sharers, batch] = [sharers, sizes.batch].map(|size| shader.param(size));
     shader.kernel(
         &format!("attention.{variant}.{}.{tile}", engine.name),
         groups,
         work,
         &template,
-        &[("blocks", &tile.blocks()), ("chunk", &tile.chunk), ("panels", &panels), ("batch", &batch)],
+        &[
+            ("blocks", &tile.blocks()),
+            ("chunk", &tile.chunk),
+            ("panels", &panels),
+            ("sharers", &sharers),
+            ("batch", &batch),
+        ],
     );
     lowered.push(shader);
 }
@@ -109,7 +120,9 @@ impl Engine {
             16 * products.max(sums) + bytes_for_maxima(tile, pass) <= target.workgroup_bytes
         };
         let tile = *target.tuning.attention.iter().find(fits).unwrap_or(&AttentionTile::SMALLEST);
-        let unrolled = target.unrolling(steps).min(tile.chunk / 4);
+        // A software adapter is slow to compile, so it unrolls only as far as its limit on iterations needs.
+        let unrolled =
+            if target.max_iterations.is_some() { target.unrolling(steps).min(tile.chunk / 4) } else { tile.chunk / 16 };
         Self {
             name: "registers",
             scalar: "f32",
@@ -128,7 +141,11 @@ impl Engine {
             (PANEL + 8) * (2 * (tile.rows + PANEL) + 4 * tile.rows) + bytes_for_maxima(tile, pass)
                 <= target.workgroup_bytes
         };
-        let tile = AttentionTile { chunk: PANEL, ..*target.tuning.attention.iter().find(fits)? };
+        let mut tile = AttentionTile { chunk: PANEL, ..*target.tuning.attention.iter().find(fits)? };
+        // Measured: the queries' gradient is quicker with fewer threads, which each have more to do.
+        if pass == Pass::Queries {
+            tile.threads = tile.threads.min(128);
+        }
         let subgroups = tile.threads / subgroup;
         let down = (subgroups / 2).clamp(1, tile.rows / size);
         let across = subgroups / down;
