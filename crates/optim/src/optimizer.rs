@@ -171,7 +171,8 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         self.options.check()?;
         let device = device_of(gradients)?;
         let iterations = self.state_for(gradients, &device)?;
-        self.slots.iter().try_for_each(|slots| slots.check(&self.options))?;
+        // Slots made after a change of settings would be right, so it is the oldest that tell.
+        self.slots[0].check(&self.rule, &self.options)?;
         let learning_rate = device.scope(|| match &self.options.schedule {
             Some(schedule) => schedule.rate(self.learning_rate, &iterations.value().cast(DType::F32)?),
             None => Tensor::scalar(self.learning_rate),

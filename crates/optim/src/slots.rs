@@ -32,7 +32,13 @@ impl Slots {
         })
     }
 
-    pub fn check(&self, options: &Options) -> Result<()> {
+    /// Whether these are still the slots that the settings call for.
+    pub fn check(&self, rule: &(impl Rule + ?Sized), options: &Options) -> Result<()> {
+        let wanted = rule.slots(&self.weight.value())?;
+        if !wanted.iter().map(|(name, _)| name).eq(self.own.iter().map(|(name, _)| name)) {
+            let reason = "a setting that needs a slot of its own, such as momentum, must be set before the first step";
+            return Err(Error::new(ErrorKind::Argument, "step", reason));
+        }
         let needs = [
             ("ema", options.use_ema, &self.average),
             ("gradient_accumulation_steps", options.gradient_accumulation_steps.is_some(), &self.accumulator),

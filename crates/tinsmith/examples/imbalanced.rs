@@ -32,26 +32,18 @@ fn compare(options: &Options) -> Result<()> {
             .add(Dropout::new(0.3))
             .add(Dense::new(1).activation(Sigmoid))
             .build()?;
-        let mut trainer = Trainer::new(Adam::default(), BinaryCrossentropy::default()).batch_size(128).verbose(false);
+        let mut trainer = Trainer::new(Adam::default(), BinaryCrossentropy::default())
+            .metric(metrics::Recall::default())
+            .metric(metrics::Precision::default())
+            .metric(metrics::Auc::default())
+            .batch_size(128)
+            .verbose(false);
         trainer.fit(&model, &train).epochs(options.epochs).class_weight(weights).run()?;
-        let scores = predict(&model, test.x()).verbose(false).run()?;
-        let [recall, precision, auc] = judge(scores.iter().copied(), &test.y().rows(0..test.len())?.to_vec()?);
+        let scores = trainer.evaluate(&model, &test)?;
+        let (recall, precision, auc) = (scores.get("recall")?, scores.get("precision")?, scores.get("auc")?);
         println!("{name:8}  {recall:.3}   {precision:.3}      {auc:.3}");
     }
     Ok(())
-}
-
-/// The recall and precision at a threshold of 0.5, and the chance that a positive outscores a negative.
-fn judge(scores: impl Iterator<Item = f32>, labels: &[f32]) -> [f64; 3] {
-    let (positives, mut negatives): (Vec<_>, Vec<_>) = scores.zip(labels).partition(|(_, label)| **label == 1.0);
-    negatives.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let [right, wrong] =
-        [&positives, &negatives].map(|some| some.iter().filter(|(score, _)| *score > 0.5).count() as f64);
-    // A tie counts as half.
-    let beaten = |score| negatives.partition_point(|n| n.0 < score) + negatives.partition_point(|n| n.0 <= score);
-    let wins = positives.iter().map(|&(score, _)| beaten(score) as f64 / 2.0).sum::<f64>();
-    let count = positives.len() as f64;
-    [right / count, right / (right + wrong), wins / (count * negatives.len() as f64)]
 }
 
 /// Trains one model with and one without `balanced` class weights, and scores both on a held-out fifth of the table.

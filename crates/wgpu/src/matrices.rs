@@ -134,10 +134,14 @@ mod tests {
 
     #[test]
     fn what_an_eligible_adapter_offers_passes() {
-        let Ok(opened) = crate::adapter::open(&crate::GpuOptions::default().allow_software(true)) else { return };
+        let required = |what: &str| std::env::var(format!("TINSMITH_REQUIRE_{what}")).is_ok_and(|value| value == "1");
+        let opened = match crate::adapter::open(&crate::GpuOptions::default().allow_software(true)) {
+            Ok(opened) => opened,
+            Err(error) => return assert!(!required("GPU"), "{error}"),
+        };
         let units = &opened.target.matrix_units;
         assert_eq!([DType::F16, DType::F32].map(|dtype| units.get(dtype).map(|found| found.size)), units.offered);
-        println!("{:?}", units.tested);
+        assert!(units.get(DType::F16).is_some() || !required("MATRICES"), "{:?}", units.tested);
     }
 
     #[test]

@@ -140,3 +140,12 @@ fn bad_settings_and_gradients_are_errors_that_change_nothing() -> Result<()> {
     assert_eq!(weight.value().to_vec::<f32>()?, [1.0, 1.0]);
     Ok(())
 }
+
+#[test]
+fn momentum_cannot_be_turned_on_after_the_first_step() -> Result<()> {
+    let (weight, mut sgd) = (Param::new(Tensor::ones([2])?)?, Sgd::new(0.1));
+    sgd.step(one(&weight, Tensor::ones([2])?))?;
+    let error = sgd.momentum(0.9).step(one(&weight, Tensor::ones([2])?)).unwrap_err();
+    assert!(error.message().contains("before the first step"), "{error}");
+    Ok(())
+}
