@@ -97,7 +97,7 @@ impl SavedModel {
     }
 }
 
-/// Before this version, Keras saved each call's default `training` argument, and overrode it with the model's mode.
+/// Before this version, Keras overrode a call's saved `training` argument with the model's mode.
 const HEEDS_SAVED_MODE: [u32; 2] = [3, 16];
 
 fn forget_modes(model: &mut Value) {

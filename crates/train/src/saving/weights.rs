@@ -82,7 +82,13 @@ pub(super) fn to_tensor(Array { shape, values }: Array) -> Result<Tensor> {
 
 /// Moves the model's arrays into it, once all are known to fit. What is left is the state of training.
 pub(super) fn fill(model: &dyn Layer, params: &[(String, Param)], arrays: &mut Arrays) -> Result<()> {
+    // Versions of Keras differ in which sublayers have private names, such as `_key_dense`.
+    let spellings: HashMap<_, _> = arrays.keys().map(|path| (path.replace("/_", "/"), path.clone())).collect();
     for (path, param) in params {
+        if !arrays.contains_key(path) {
+            let found = spellings.get(&path.replace("/_", "/")).and_then(|other| arrays.remove(other));
+            arrays.extend(found.map(|array| (path.clone(), array)));
+        }
         let shape = param.value().shape().to_vec();
         let reason = match arrays.get(path) {
             Some(array) if array.shape == shape => continue,

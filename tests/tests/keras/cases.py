@@ -1,0 +1,284 @@
+"""The models that Keras builds for the parity tests. A new layer, loss or optimizer needs one line here.
+
+Then run `python parity.py make NAME`, where NAME is the case that changed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import keras
+import numpy as np
+from keras import layers as L
+from keras import ops
+from keras import optimizers as O
+
+ROWS = 8  # Two batches of one shape, for which JAX compiles once.
+
+
+@dataclass
+class Case:
+    model: Any
+    x: list[Any]
+    y: list[Any] | None = None  # By default, random numbers in the outputs' shapes.
+    compile: dict[str, Any] = field(default_factory=lambda: {"optimizer": O.SGD(0.05), "loss": "mse"})
+    warm: bool = False  # Whether Keras trains it before saving, so that the optimizer has state.
+
+
+def floats(*shape: int) -> Any:
+    return np.random.standard_normal((ROWS, *shape)).astype("float32")
+
+
+def ints(top: int, *shape: int) -> Any:
+    return np.random.randint(0, top, (ROWS, *shape)).astype("int32")
+
+
+def tokens(vocabulary: int, length: int) -> Any:
+    return (1 + ints(vocabulary - 1, length)) * (np.arange(length) <= ints(length, 1))
+
+
+def flat(tensors: Any) -> Any:
+    return L.Concatenate()([L.Flatten()(x) for x in keras.tree.flatten(tensors)])
+
+
+def side_by_side(*branches: tuple[tuple[int, ...], Any]) -> Case:
+    """Each branch is a sample's shape and a layer. A Dense before it shows the gradient that the layer passes back."""
+    x = keras.Input((3,))
+    outputs = [layer(L.Reshape(shape)(L.Dense(math.prod(shape))(x))) for shape, layer in branches]
+    return Case(keras.Model(x, flat(outputs)), [floats(3)])
+
+
+def halves(function: Callable[[Any, Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: function(*ops.split(x, 2, axis=-1))
+
+
+def merged(layer: Any) -> Callable[[Any], Any]:
+    return halves(lambda a, b: layer([a, b]))
+
+
+def core() -> Case:
+    names = """celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu linear log_sigmoid
+        log_softmax mish relu relu6 selu sigmoid silu soft_shrink softmax softplus softsign sparse_plus sparse_sigmoid
+        sparsemax squareplus tanh tanh_shrink"""
+    return side_by_side(
+        *[((4,), L.Activation(name)) for name in names.split()],
+        ((4,), L.LeakyReLU(0.1)),
+        ((2, 3), L.Dense(2, L.LeakyReLU(0.4), use_bias=False, kernel_initializer="he_normal")),
+        ((3,), L.Dense(2, L.ReLU(6), bias_initializer=keras.initializers.Constant(0.5))),
+        ((3,), L.Dense(2, "tanh", trainable=False)),
+        ((3,), lambda x: L.Dropout(0.5, seed=3)(x, training=False)),
+    )
+
+
+def convolution() -> Case:
+    return side_by_side(
+        ((6, 2), L.Conv1D(2, 2, padding="causal", dilation_rate=2)),
+        ((4, 5, 4), L.Conv2D(2, (2, 3), (2, 1), "same", groups=2, activation="relu")),
+        ((3, 3, 3, 1), L.Conv3D(2, 2, use_bias=False)),
+        ((3, 2), L.Conv1DTranspose(2, 3, 2, output_padding=1)),
+        ((2, 3, 2), L.Conv2DTranspose(1, 3, 2, "same")),
+        ((2, 2, 2, 1), L.Conv3DTranspose(1, 2)),
+        ((5, 2), L.DepthwiseConv1D(2, depth_multiplier=2)),
+        ((4, 4, 2), L.DepthwiseConv2D(3, 2, "same")),
+    )
+
+
+def pooling_and_reshaping() -> Case:
+    line, square, cube = (5, 2), (3, 4, 2), (2, 3, 2, 1)
+    return side_by_side(
+        (line, L.MaxPooling1D(3, 2, "same")),
+        (square, L.MaxPooling2D()),
+        (cube, L.MaxPooling3D()),
+        (line, L.AveragePooling1D(2, 1)),
+        (square, L.AveragePooling2D((2, 3), padding="same")),
+        (cube, L.AveragePooling3D(2)),
+        (line, L.GlobalMaxPooling1D()),
+        (square, L.GlobalMaxPooling2D(keepdims=True)),
+        (cube, L.GlobalMaxPooling3D()),
+        (line, L.GlobalAveragePooling1D(keepdims=True)),
+        (square, L.GlobalAveragePooling2D()),
+        (cube, L.GlobalAveragePooling3D()),
+        (line, L.Reshape((-1, 5))),
+        (line, L.UpSampling1D(2)),
+        (square, L.UpSampling2D((1, 2), interpolation="bilinear")),
+        (cube, L.UpSampling3D((2, 1, 1))),
+        (line, L.ZeroPadding1D((1, 2))),
+        (square, L.ZeroPadding2D(((0, 1), (2, 0)))),
+        (cube, L.ZeroPadding3D((1, 0, 0))),
+        (square, L.Resizing(4, 3)),
+    )
+
+
+def normalization() -> Case:
+    return side_by_side(
+        ((3, 4), L.BatchNormalization(momentum=0.5)),
+        ((3, 4), L.BatchNormalization(axis=1, center=False)),
+        ((4,), L.BatchNormalization(trainable=False, moving_mean_initializer="ones")),
+        ((3, 4), L.LayerNormalization(axis=[1, 2], scale=False)),
+        ((3, 4), L.GroupNormalization(2)),
+        ((3, 4), L.GroupNormalization(-1, epsilon=0.1)),
+        ((3, 4), L.RMSNormalization()),
+    )
+
+
+def recurrent() -> Case:
+    return side_by_side(
+        ((3, 2), L.SimpleRNN(2, "relu", go_backwards=True)),
+        ((3, 2), L.LSTM(2, return_sequences=True, return_state=True)),
+        ((3, 2), L.GRU(2, reset_after=False, use_bias=False, unroll=True)),
+        ((3, 2), lambda x: L.LSTM(2)(x, initial_state=[x[:, 0], x[:, 1]])),
+        ((3, 2), L.Bidirectional(L.GRU(2, return_state=True))),
+        ((3, 2), L.Bidirectional(L.SimpleRNN(2, return_sequences=True), merge_mode="ave")),
+        ((3, 2), L.Bidirectional(L.LSTM(2), backward_layer=L.LSTM(1, go_backwards=True))),
+    )
+
+
+def attention() -> Case:
+    band = np.tri(3, 3, 1, dtype=bool)[None]
+    # On JAX, Keras takes values of another size than the keys only if there is dropout.
+    cross = L.MultiHeadAttention(1, 2, 3, dropout=0.1, output_shape=2)
+    return side_by_side(
+        ((3, 4), lambda x: L.MultiHeadAttention(2, 2)(x, x, use_causal_mask=True)),
+        ((3, 4), lambda x: cross(query=x, value=x[:, 1:, 1:], key=x[:, 1:, 2:], training=False)),
+        ((2, 2, 3), lambda x: L.MultiHeadAttention(1, 2, use_bias=False)(x, x)),
+        ((3, 4), lambda x: L.GroupQueryAttention(2, 2, 1)(x, x, attention_mask=ops.convert_to_tensor(band))),
+    )
+
+
+def merging() -> Case:
+    elementwise = [L.Add(), L.Subtract(), L.Multiply(), L.Average(), L.Maximum(), L.Minimum()]
+    return side_by_side(
+        *[((2, 4), merged(layer)) for layer in elementwise],
+        ((2, 4), lambda x: L.Add()([x, x[:, 0], x])),
+        ((2, 4), merged(L.Concatenate(axis=1))),
+        ((6,), merged(L.Dot(1, normalize=True))),
+        ((3, 6), merged(L.Dot((1, 2)))),
+        ((2, 3, 4), halves(lambda a, b: L.Dot(-1)([a, b[:, 0, 0]]))),
+    )
+
+
+def arithmetic() -> Case:
+    plain = """abs ceil cos erf exp expm1 floor negative relu relu6 selu sigmoid sign silu sin softplus softsign square
+        stop_gradient tanh gelu elu leaky_relu hard_silu hard_sigmoid log_sigmoid softmax log_softmax normalize"""
+    positive = "log log1p reciprocal rsqrt sqrt"
+    reductions = "sum prod mean var std max min amax amin logsumexp norm"
+
+    def each(x: Any) -> Any:
+        a, b = ops.split(x, [2], axis=2)
+        tests = [a > b, a >= 0, a < b, a <= 1, ops.equal(a, a), ops.not_equal(a, b), ops.isnan(a), ops.isfinite(a)]
+        tests += [tests[0] & tests[1], tests[0] | tests[1], tests[0] ^ tests[1], ~tests[0]]
+        tests += [ops.any(tests[0], axis=1), ops.all(tests[1], axis=(1, 2), keepdims=True)]
+        return [
+            *[getattr(ops, name)(a) for name in plain.split()],
+            *[getattr(ops, name)(abs(a) + 0.5) for name in positive.split()],
+            *[getattr(ops, name)(a, axis=-1, keepdims=len(name) == 3) for name in reductions.split()],
+            *[ops.cast(test, "float32") for test in tests],
+            *[a + b, 1 - a, a * np.array([1.0, -2.0]), a / (b * b + 1), a**2, a % 0.7, a // 0.7, ops.tan(a / 9)],
+            *[ops.maximum(a, b), ops.minimum(a, 0.1), ops.clip(a, -0.5, 0.5), ops.round(a, 1), ops.cumsum(a, 1)],
+            *[ops.exp(ops.where(a > 0, b, -np.inf)), ops.zeros_like(a), ops.ones_like(a), a @ ops.swapaxes(b, 1, 2)],
+            *[ops.one_hot(ops.argmax(x, -1), 4), ops.cast(ops.argmin(x, 1, keepdims=True), "float32")],
+            *[x[:, ::-1, 1:9:2], x[..., None, -1], x[:, -2:0:-1, :], ops.take(x, [0, -1], 2), ops.flip(x, 2)],
+            *[ops.concatenate([a, b], 1), ops.stack([a, b], 2), ops.transpose(x, (0, 2, 1)), ops.reshape(x, (-1, 12))],
+            *[ops.squeeze(ops.expand_dims(a, 1), 1), ops.repeat(a, 2, 1), ops.tile(a, (1, 2, 2))],
+            ops.pad(a, ((0, 0), (1, 0), (0, 1)), constant_values=2.0),
+        ]
+
+    return side_by_side(((3, 4), each))
+
+
+def masks() -> Case:
+    x = keras.Input((None,), dtype="int32")
+    a, b = (L.Embedding(6, 2, mask_zero=True)(words) for words in (x, ops.flip(x, 1)))
+    plain = L.Embedding(6, 2)(x)
+    sequences = [layer([a, b]) for layer in (L.Add(), L.Multiply(), L.Maximum(), L.Concatenate(), L.Concatenate(1))]
+    sequences += [L.Minimum()([a, plain]), L.Add()([a, plain]), L.Concatenate(1)([a, plain]), a * 2]
+    sequences += [L.MultiHeadAttention(1, 2)(a, b), L.BatchNormalization()(a), keras.Sequential([L.Dense(2)])(a)]
+    outputs = [L.GlobalAveragePooling1D()(sequence) for sequence in sequences]
+    outputs += [L.Bidirectional(L.LSTM(2))(a), L.GRU(2)(plain, mask=ops.not_equal(x, 1))]
+    return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])
+
+
+def nested_and_shared() -> Case:
+    shared = L.Dense(3, "tanh")
+    u, v = keras.Input((3,), name="u"), keras.Input((3,), name="v")
+    pair = keras.Model({"v": v, "u": u}, {"sum": L.Dense(3)(u) + v, "product": u * L.Dense(3)(v)})
+    frozen = keras.Sequential([keras.Input((3,)), L.Dense(3), L.BatchNormalization()])
+    frozen.trainable = False
+    w = keras.Input((3,))
+    last = keras.Model(w, L.Dense(3)(w))
+    x = keras.Input((3,))
+    both = pair({"u": shared(x), "v": frozen(x)})
+    y = last(last(shared(L.Dense(3)(both["sum"])) - L.Dense(3)(both["product"])))
+    return Case(keras.Model(x, y), [floats(3)], compile={"optimizer": O.Adam(0.01), "loss": "mse"}, warm=True)
+
+
+def several_inputs_and_outputs() -> Case:
+    a, b = keras.Input((2,), name="a"), keras.Input((None,), name="b", dtype="int32")
+    h = L.Concatenate()([L.Dense(2)(a), L.GlobalMaxPooling1D()(L.Embedding(4, 2)(b))])
+    model = keras.Model([b, a], [L.Dense(1, name="size")(h), L.Dense(3, "softmax", name="kind")(h)])
+    return Case(model, [ints(4, 3), floats(2)], compile={})
+
+
+def mixed_precision() -> Case:
+    mixed = [L.Dense(4, "tanh", dtype="mixed_float16"), L.LayerNormalization(dtype="mixed_float16")]
+    model = keras.Sequential([keras.Input((3,)), *mixed, L.Dense(2)])
+    optimizer = O.LossScaleOptimizer(O.SGD(0.05, 0.5), initial_scale=64.0, dynamic_growth_steps=2)
+    return Case(model, [floats(3)], compile={"optimizer": optimizer, "loss": "mse"}, warm=True)
+
+
+def small(activation: str | None = None) -> Any:
+    return keras.Sequential([keras.Input((3,)), L.Dense(4, "tanh"), L.Dense(3, activation)])
+
+
+def optimizer(make: Callable[[], Any]) -> Callable[[], Case]:
+    return lambda: Case(small(), [floats(3)], compile={"optimizer": make(), "loss": "mse"}, warm=True)
+
+
+def loss(loss: Any, activation: str | None, targets: Callable[[], Any], *metrics: Any) -> Callable[[], Case]:
+    settings = {"optimizer": "sgd", "loss": loss, "metrics": list(metrics)}
+    return lambda: Case(small(activation), [floats(3)], [targets()], settings)
+
+
+def numbers() -> Any:
+    return floats(3)
+
+
+def labels() -> Any:
+    return ints(3)
+
+
+def one_hot() -> Any:
+    return np.eye(3, dtype="float32")[labels()]
+
+
+MODELS = [
+    core,
+    convolution,
+    pooling_and_reshaping,
+    normalization,
+    recurrent,
+    attention,
+    merging,
+    arithmetic,
+    masks,
+    nested_and_shared,
+    several_inputs_and_outputs,
+    mixed_precision,
+]
+
+OPTIMIZERS = {
+    "adagrad": optimizer(lambda: O.Adagrad(0.1)),
+    "adam": optimizer(lambda: O.Adam(0.01, 0.8, amsgrad=True)),
+    "adamw": optimizer(lambda: O.AdamW(0.01, 0.3)),
+    "sgd": optimizer(lambda: O.SGD(0.05, 0.9, nesterov=True)),
+}
+
+LOSSES = {
+    "binary_crossentropy": loss(keras.losses.BinaryCrossentropy(from_logits=True), None, one_hot),
+    "categorical_crossentropy": loss("categorical_crossentropy", "softmax", one_hot, "accuracy"),
+    "mean_squared_error": loss(keras.losses.mean_squared_error, None, numbers),
+    "sparse_categorical_crossentropy": loss("sparse_categorical_crossentropy", "softmax", labels, "accuracy"),
+}
+
+CASES: dict[str, Callable[[], Case]] = {model.__name__: model for model in MODELS} | OPTIMIZERS | LOSSES
