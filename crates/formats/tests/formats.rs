@@ -29,7 +29,10 @@ fn each_option_must_be_accounted_for() {
 fn values_are_read_as_python_means_them() -> Result<(), Error> {
     assert_eq!(Vec::<isize>::from_value(&json!({"class_name": "__tuple__", "config": [1, -2]}))?, [1, -2]);
     assert_eq!(Vec::<isize>::from_value(&json!(-1))?, [-1]);
-    assert_eq!(f32::from_value(&json!({"class_name": "__numpy__", "config": {"value": 0.5, "dtype": "float32"}}))?, 0.5);
+    assert_eq!(
+        f32::from_value(&json!({"class_name": "__numpy__", "config": {"value": 0.5, "dtype": "float32"}}))?,
+        0.5
+    );
     assert_eq!(0.1f32.to_value()?, json!(0.1));
     assert_eq!(f32::from_value(&f32::NEG_INFINITY.to_value()?)?, f32::NEG_INFINITY);
     Ok(())

@@ -121,6 +121,12 @@ pub trait Layer: Module + Send + Sync {
         self.forward_all(&arguments.bind(["inputs"])?[0].tensors()?, context)
     }
 
+    /// Internal: whether its inputs lose their masks for the layers of a graph that run after it.
+    #[doc(hidden)]
+    fn takes_masks_away(&self) -> bool {
+        false
+    }
+
     /// Internal: a model's structure.
     #[doc(hidden)]
     fn graph(&self) -> Option<Graph> {

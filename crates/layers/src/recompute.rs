@@ -120,6 +120,10 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
         Ok(vec![self.forward(only_input(arguments)?, context)?])
     }
 
+    fn takes_masks_away(&self) -> bool {
+        self.0.takes_masks_away()
+    }
+
     fn variables(&self) -> Vec<(String, tinsmith_tensor::Param)> {
         self.0.variables()
     }

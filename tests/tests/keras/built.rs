@@ -21,13 +21,16 @@ fn integers(top: f32, shape: &[usize]) -> Result<Tensor> {
 #[test]
 fn a_stack_with_its_trainer() -> Result<()> {
     set_seed(1);
+    let twice = SharedLayer::new(Dense::new(4).activation(Tanh)).named("twice");
     let model = Sequential::new([6, 6, 2])
         .add(Conv2D::new(3, 3).padding(Padding::Same).use_bias(false))
         .add(BatchNormalization::new())
         .add(Relu)
         .add(MaxPooling2D::new(2))
         .add(Sequential::default().add(Flatten::new()).add(Recomputed::new(Dense::new(4).activation(Tanh))))
+        .add(twice.clone())
         .add(SharedLayer::new(Dense::new(4)).frozen())
+        .add(twice)
         .add_named("classes", Dense::new(3).activation(Softmax))
         .build()?;
     let trainer = Trainer::new(Adam::new(0.01), SparseCategoricalCrossentropy::default()).metric(Accuracy);
@@ -52,13 +55,13 @@ fn a_stack_with_attention_and_sequences_of_any_length() -> Result<()> {
 
 /// The layers are written in another order than the one in which Keras lists them and the optimizer's state.
 #[test]
-fn a_graph_with_a_layer_that_a_nested_model_shares() -> Result<()> {
+fn a_graph_that_shares_a_layer_and_a_nested_model() -> Result<()> {
     set_seed(3);
     let shared = SharedLayer::new(Dense::new(3).activation(Tanh));
     let inner = Symbol::input("inner", [3]);
-    let inner = SharedLayer::new(Functional::new([&inner], [inner.apply(shared.clone()).apply(Dense::new(3))])?);
+    let inner = SharedLayer::new(Functional::new([&inner], [inner.apply(Dense::new(2)).apply(Dense::new(3))])?);
     let x = Symbol::input("x", [3]);
-    let short = x.apply(Dense::new(3));
+    let short = x.apply(shared.clone()).apply(Dense::new(3));
     let long = x.apply(Dense::new(5)).apply(Dense::new(3)).apply(shared).apply(inner.clone());
     let y = (Symbol::join([&short, &long], Multiply::new()) + 1.0 - short / 2.0).apply(inner);
     let model = Functional::new([x], [y])?;

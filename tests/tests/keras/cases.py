@@ -193,7 +193,11 @@ def masks() -> Case:
     plain = L.Embedding(6, 2)(x)
     sequences = [layer([a, b]) for layer in (L.Add(), L.Multiply(), L.Maximum(), L.Concatenate(), L.Concatenate(1))]
     sequences += [L.Minimum()([a, plain]), L.Add()([a, plain]), L.Concatenate(1)([a, plain]), a * 2]
-    sequences += [L.MultiHeadAttention(1, 2)(a, b), L.BatchNormalization()(a), keras.Sequential([L.Dense(2)])(a)]
+    sequences += [L.BatchNormalization()(a), keras.Sequential([L.Dense(2)])(a)]
+    # Attention takes its inputs' masks away from the layers that run after it, and leaves them to those before.
+    query, value = L.Dense(2)(a), L.Dense(2)(b)
+    attended = L.MultiHeadAttention(1, 2)(query, value)
+    sequences += [attended, L.Add()([query, attended]), L.Dense(2)(value), L.Dense(2)(L.Dense(2)(L.Dense(2)(value)))]
     outputs = [L.GlobalAveragePooling1D()(sequence) for sequence in sequences]
     outputs += [L.Bidirectional(L.LSTM(2))(a), L.GRU(2)(plain, mask=ops.not_equal(x, 1))]
     return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])

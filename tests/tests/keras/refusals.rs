@@ -89,6 +89,9 @@ fn what_keras_cannot_hold_is_not_saved_and_the_old_file_stays() -> Result<()> {
     assert_says(save_model(&stack().add(Doubling).build()?, &path), &["doubling", "Doubling", "save_weights"]);
     assert_says(save_model(&stack().add(Activation::GeluTanh).build()?, &path), &["activation", "GeluTanh"]);
     assert_says(save_model(&stack().add(Dense::new(2)), &path), &["not built"]);
+    let (x, shared) = (Symbol::input("x", [2]), SharedLayer::new(Dense::new(2)).named("both"));
+    let across = Functional::new([&x], [x.apply(shared.clone()).apply(stack().add(shared))])?;
+    assert_says(save_model(&across, &path), &["both", "shares with another model"]);
     let dense = Dense::new(2).build_for([2])?;
     assert_says(
         save_model(&stack().add(dense.clone()).add(dense.clone()).build()?, &path),

@@ -15,6 +15,9 @@ use crate::{Context, Initializer, Layer, Setup, mask, next_seed};
 /// As a [`Layer`] it is self-attention; [`attend`](Self::attend) takes other keys and values. The query, key and
 /// value kernels are `[features, heads, depth]`, and the output's is `[heads, value_dim, features]`.
 ///
+/// In a [`Functional`](crate::Functional) model, as in Keras, its output has the query's mask but its inputs lose
+/// theirs. So the sum of an input and the output has none.
+///
 /// ```
 /// use tinsmith_layers::tensor::Tensor;
 /// use tinsmith_layers::{Context, Layer, MultiHeadAttention};
@@ -218,7 +221,7 @@ impl GroupQueryAttention {
 }
 
 macro_rules! common {
-    ($($layer:ident: $kind:literal, $prefix:literal);*) => {$(
+    ($($layer:ident: $kind:literal, $prefix:literal, $takes_masks:literal);*) => {$(
         impl $layer {
             options! {
                 /// The share of the attention's probabilities to drop in training. By default, none.
@@ -288,6 +291,10 @@ macro_rules! common {
                 self.heads.call(arguments, context)
             }
 
+            fn takes_masks_away(&self) -> bool {
+                $takes_masks
+            }
+
             fn variables(&self) -> Vec<(String, Param)> {
                 self.heads.variables($prefix)
             }
@@ -298,4 +305,4 @@ macro_rules! common {
         }
     )*};
 }
-common!(MultiHeadAttention: "multi_head_attention", ""; GroupQueryAttention: "grouped_query_attention", "_");
+common!(MultiHeadAttention: "multi_head_attention", "", true; GroupQueryAttention: "grouped_query_attention", "_", false);

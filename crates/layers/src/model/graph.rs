@@ -179,6 +179,10 @@ impl Graph {
             let (name, layer) = &self.layers[node.layer];
             let outputs = attach_masks(&node.signature, &mut tensors)
                 .and_then(|()| call(layer, Arguments { signature: &node.signature, tensors: &tensors }));
+            if tensors.iter().any(|x| x.mask().is_some()) && layer.takes_masks_away() {
+                let is_input = |value: &&mut Tensor| tensors.iter().any(|x| x.id() == value.id());
+                values.iter_mut().flatten().filter(is_input).for_each(|value| *value = value.clone().with_mask(None));
+            }
             values.push(outputs.map_err(|error| {
                 let is_only_input = at == 0 && self.inputs.len() == 1;
                 layer.blame(if is_only_input { error } else { error.within(name) }, line.unwrap_or(node.line))

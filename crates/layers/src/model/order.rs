@@ -21,12 +21,13 @@ pub(super) fn graph_between(inputs: &[Symbol], outputs: &[Symbol], nesting: [Arg
         return Err(refuse("model", "it needs at least one input and one output, and no input twice"));
     }
 
-    let (calls, mut layers) = search(outputs);
+    let (mut calls, mut layers) = search(outputs);
     if let Some(call) = calls.iter().find(|&&call| call.input.is_some() && !given.contains(&(call as *const _))) {
         let name = format!("`{}`", call.layer.name().unwrap_or_default());
         return Err(refuse(&name, "the outputs depend on it, but it is not among the model's inputs"));
     }
-    let depths = depths(&calls);
+    let (depths, turns) = depths(&calls);
+    calls.sort_by_key(|&call| turns[&(call as *const _)]);
     layers.sort_by_key(|layer| Reverse(depths[&layer.id()]));
     layers
         .extend(inputs.iter().map(|input| input.call.layer.clone()).filter(|layer| !depths.contains_key(&layer.id())));
@@ -66,18 +67,27 @@ fn search(outputs: &[Symbol]) -> (Vec<&Call>, Vec<SharedLayer>) {
     (calls, layers)
 }
 
-/// How far each layer is from the outputs. A call of a shared layer is at least as far as its later calls.
-fn depths(calls: &[&Call]) -> HashMap<usize, usize> {
-    let (mut of_layers, mut of_calls) = (HashMap::new(), HashMap::<*const Call, usize>::new());
+/// When a call runs: the farthest from the outputs first, and among equals, the first that was met.
+type Turn = (Reverse<usize>, usize);
+
+/// How far each layer is from the outputs, and each call's turn. A call of a shared layer is at least as far as its
+/// later calls.
+fn depths(calls: &[&Call]) -> (HashMap<usize, usize>, HashMap<*const Call, Turn>) {
+    let (mut of_layers, mut turns) = (HashMap::new(), HashMap::new());
+    let mut deepen = |call: *const Call, least: usize| {
+        let met = turns.len();
+        let (Reverse(depth), _) = turns.entry(call).or_insert((Reverse(0), met));
+        *depth = least.max(*depth);
+        *depth
+    };
     for &call in calls.iter().rev() {
         let depth = of_layers.entry(call.layer.id()).or_insert(0);
-        *depth = of_calls.get(&(call as *const _)).copied().unwrap_or(0).max(*depth);
+        *depth = deepen(call, *depth);
         for source in &call.sources {
-            let deeper = of_calls.entry(Rc::as_ptr(&source.call)).or_insert(0);
-            *deeper = (*depth + 1).max(*deeper);
+            deepen(Rc::as_ptr(&source.call), *depth + 1);
         }
     }
-    of_layers
+    (of_layers, turns)
 }
 
 fn named(layers: Vec<SharedLayer>) -> Vec<(String, SharedLayer)> {

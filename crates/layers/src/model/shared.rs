@@ -153,6 +153,10 @@ impl Layer for SharedLayer {
         self.inner().signature(inputs)
     }
 
+    fn takes_masks_away(&self) -> bool {
+        self.inner().takes_masks_away()
+    }
+
     fn graph(&self) -> Option<Graph> {
         let mut graph = self.inner().graph()?;
         graph.name = self.name().unwrap_or(graph.name);

@@ -25,7 +25,7 @@ pub fn model_to_value(model: &dyn Layer, precision: Precision) -> Result<Value> 
     check_ties(&graph, &mut HashMap::new())?;
     let mut value = spec.to_value()?;
     let mut uses = HashMap::new();
-    count_uses(&value, &mut uses);
+    count_uses(&value, &mut uses)?;
     finish(&mut value, &uses, (&name_of(POLICIES, &precision)?, true));
     Ok(value)
 }
@@ -147,24 +147,48 @@ fn check_ties(graph: &Graph, owners: &mut HashMap<Param, (usize, String)>) -> Re
     Ok(())
 }
 
-/// For each layer's id, a number that is the same from run to run, and how often it occurs.
-fn count_uses(value: &Value, uses: &mut HashMap<u64, (usize, usize)>) {
+#[derive(Clone, Copy)]
+struct Uses {
+    /// Unlike the layer's id, it is the same from run to run.
+    number: usize,
+    /// How often models list the layer.
+    count: usize,
+    is_in_graph: bool,
+}
+
+fn count_uses(value: &Value, uses: &mut HashMap<u64, Uses>) -> Result<()> {
     if let Some(id) = value[SHARED].as_u64() {
         let number = uses.len() + 1;
-        uses.entry(id).or_insert((number, 0)).1 += 1;
+        let entry = uses.entry(id).or_insert(Uses { number, count: 0, is_in_graph: false });
+        entry.count += 1;
+        entry.is_in_graph |= value.get("inbound_nodes").is_some();
+        match entry {
+            Uses { count: 1, .. } => {}
+            Uses { is_in_graph: false, .. } => return Ok(()),
+            // A graph refers to a layer's calls by number, and Keras would count the other model's among them.
+            Uses { .. } => {
+                let reason = "Keras cannot load a layer that a graph shares with another model: use `save_weights`";
+                return Err(Error::new(
+                    ErrorKind::Argument,
+                    value["config"]["name"].as_str().unwrap_or("layer"),
+                    reason,
+                ));
+            }
+        }
     }
     match value {
-        Value::Array(items) => items.iter().for_each(|item| count_uses(item, uses)),
-        Value::Object(items) => items.values().for_each(|item| count_uses(item, uses)),
-        _ => {}
+        Value::Array(items) => items.iter().try_for_each(|item| count_uses(item, uses)),
+        Value::Object(items) => items.values().try_for_each(|item| count_uses(item, uses)),
+        _ => Ok(()),
     }
 }
 
 /// Numbers the shared layers, and gives each layer the policy and the trainable flag of what holds it, unless it has
 /// its own.
-fn finish(value: &mut Value, uses: &HashMap<u64, (usize, usize)>, (policy, trainable): (&Value, bool)) {
+fn finish(value: &mut Value, uses: &HashMap<u64, Uses>, (policy, trainable): (&Value, bool)) {
     let Some(object) = value.as_object_mut() else { return };
-    if let Some((number, 2..)) = object.remove(SHARED).and_then(|id| uses.get(&id.as_u64()?).copied()) {
+    if let Some(Uses { number, count: 2.., .. }) = object.remove(SHARED).and_then(|id| uses.get(&id.as_u64()?).copied())
+    {
         object.insert(SHARED.into(), json!(number));
     }
     let is_model = matches!(value["class_name"].as_str(), Some("Sequential" | "Functional"));
