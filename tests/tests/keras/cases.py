@@ -198,6 +198,9 @@ def masks() -> Case:
     query, value = L.Dense(2)(a), L.Dense(2)(b)
     attended = L.MultiHeadAttention(1, 2)(query, value)
     sequences += [attended, L.Add()([query, attended]), L.Dense(2)(value), L.Dense(2)(L.Dense(2)(L.Dense(2)(value)))]
+    # Without a mask, what a padded query gathers counts.
+    sequences += [L.GroupQueryAttention(2, 4, 2)(a, b) * 1]
+    sequences += [L.MultiHeadAttention(1, 2, dropout=1e-9)(L.Dense(2)(a), L.Dense(2)(b)) * 1]
     outputs = [L.GlobalAveragePooling1D()(sequence) for sequence in sequences]
     outputs += [L.Bidirectional(L.LSTM(2))(a), L.GRU(2)(plain, mask=ops.not_equal(x, 1))]
     return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])

@@ -175,11 +175,22 @@ impl Heads {
         let mut mixed = q.attention(&k, &v, &options)?;
         // A padded query sees nothing. Saying so afterwards keeps the mask from growing as the length squared.
         if let Some(live) = query_mask {
-            mixed = live.expand_dims(-1)?.expand_dims(-1)?.select(&mixed, 0.0)?;
+            // Keras's fused kernel, which it uses in this case, then weighs all the values alike.
+            let is_fused = self.dropout == 0.0 && query.rank() == 3;
+            let blind = if is_fused { self.mean_value(&v)? } else { mixed.zeros_like() };
+            mixed = live.expand_dims(-1)?.expand_dims(-1)?.select(&mixed, blind)?;
         }
         let y = self.attention_output.apply("attention_output", &mixed, context)?;
         let shape = [&query.shape()[..query.rank() - 1], &y.shape()[2..]].concat();
         Ok(y.reshape(shape)?.with_mask(query.mask()))
+    }
+
+    /// The mean over the tokens, for each query head.
+    fn mean_value(&self, values: &Tensor) -> Result<Tensor> {
+        let (batch, group) = (values.dim(0)?, self.query_heads / self.key_value_heads);
+        let each =
+            values.mean(1)?.expand_dims(2)?.broadcast_to([batch, self.key_value_heads, group, self.value_dim])?;
+        each.reshape([batch, 1, self.query_heads, self.value_dim])
     }
 }
 
@@ -244,6 +255,7 @@ macro_rules! common {
             ///
             /// Each input's own [mask](Tensor::mask) is heeded. `attention_mask` holds bools,
             /// `[batch, queries, keys]`, true where the query may see the key. A query that sees no key gathers zeros.
+            /// As in Keras on JAX, a padded one gathers the mean of all values instead, unless the layer has dropout.
             #[track_caller]
             pub fn attend(
                 &self,
