@@ -3,3 +3,4 @@
 mod fit;
 mod keras;
 mod metrics;
+mod mixed;
