@@ -55,6 +55,11 @@ pub fn named(name: &str, sample: &[usize]) -> Result<Case> {
         "batch inference" => called(BatchNormalization::new().build_for(sample)?, |layer, x, _| {
             Ok(vec![layer.forward(&x[0], &mut Context::inference())?])
         }),
+        "self masked dropout" => {
+            called(MultiHeadAttention::new(2, 2).dropout(0.5).build_for(sample)?, |layer, x, _| {
+                Ok(vec![layer.forward(&x[0], &mut Context::inference())?])
+            })
+        }
         "cross" => {
             let layer = MultiHeadAttention::new(2, 3).value_dim(2).output_shape([2, 2]);
             called(layer.value_features(2).key_features(5).build_for(sample)?, |layer, x, context| {

@@ -131,8 +131,9 @@ def attention() -> None:
     def cross(layer: Any, *xs: Any) -> Any:
         return layer(*xs[:3], attention_mask=xs[3])
 
-    # With a dropout rate, Keras on JAX gives a query that sees no key zeros, as its other back ends do.
-    case("self masked", layers.MultiHeadAttention(2, 2, dropout=0.5), query, masks=[STEPS], call=lambda f, x: f(x, x))
+    # A padded query gathers the mean of the values, or zeros if the layer has a dropout rate.
+    for name, rate in [("self masked", 0), ("self masked dropout", 0.5)]:
+        case(name, layers.MultiHeadAttention(2, 2, dropout=rate), query, masks=[STEPS], call=lambda f, x: f(x, x))
     case("self causal", layers.MultiHeadAttention(2, 4, use_bias=False), query, call=causal)
     case("self image", layers.MultiHeadAttention(2, 2), [1, 2, 3, 3], call=lambda f, x: f(x, x))
     layer = layers.MultiHeadAttention(2, 3, value_dim=2, output_shape=(2, 2), dropout=0.5)
