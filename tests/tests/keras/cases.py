@@ -275,9 +275,17 @@ MODELS = [
 ]
 
 OPTIMIZERS = {
+    "adadelta": optimizer(lambda: O.Adadelta(1.0, clipvalue=0.1)),
+    "adafactor": optimizer(lambda: O.Adafactor(0.01)),
     "adagrad": optimizer(lambda: O.Adagrad(0.1)),
     "adam": optimizer(lambda: O.Adam(0.01, 0.8, amsgrad=True)),
-    "adamw": optimizer(lambda: O.AdamW(0.01, 0.3)),
+    "adamax": optimizer(lambda: O.Adamax(0.01, global_clipnorm=0.5)),
+    "adamw": optimizer(lambda: O.AdamW(O.schedules.CosineDecay(0.01, 9), 0.3)),
+    "ftrl": optimizer(lambda: O.Ftrl(0.1, l2_regularization_strength=0.1)),
+    "lamb": optimizer(lambda: O.Lamb(0.01, gradient_accumulation_steps=2)),
+    "lion": optimizer(lambda: O.Lion(0.01)),
+    "nadam": optimizer(lambda: O.Nadam(0.01)),
+    "rmsprop": optimizer(lambda: O.RMSprop(0.01, momentum=0.5, centered=True)),
     "sgd": optimizer(lambda: O.SGD(0.05, 0.9, nesterov=True)),
 }
 

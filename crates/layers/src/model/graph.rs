@@ -12,6 +12,8 @@ use crate::layer::snake_case;
 use crate::{Context, Layer};
 
 type Line = &'static Location<'static>;
+/// The sample's shape and the type of each of a call's outputs.
+type Results = Vec<(Vec<usize>, DType)>;
 
 /// What stands for [`ANY`] while a model is built. Valid convolutions and pooling may need one of the larger sizes.
 const TRIAL_SIZES: [usize; 3] = [32, 256, 2048];
@@ -40,8 +42,8 @@ pub(crate) struct Node {
     pub line: Line,
     /// The last node to read this one's outputs, after which they are let go.
     pub last_reader: Option<usize>,
-    /// Each output's shape and type, once the model is built.
-    pub results: Vec<(Vec<usize>, DType)>,
+    /// Empty until the model is built.
+    pub results: Results,
 }
 
 impl Graph {
@@ -119,7 +121,7 @@ impl Graph {
         Ok(())
     }
 
-    fn trial(&self, shapes: &[Vec<usize>], any: usize) -> Result<Vec<Vec<(Vec<usize>, DType)>>> {
+    fn trial(&self, shapes: &[Vec<usize>], any: usize) -> Result<Vec<Results>> {
         let mut inputs = Vec::new();
         for (shape, input) in shapes.iter().zip(&self.inputs) {
             let sizes = shape.iter().map(|&size| if size == ANY { any } else { size });
