@@ -193,8 +193,7 @@ fn call(layer: &SharedLayer, node: &Value, made: &Made<'_>) -> Result<Option<Sym
     let sorted: BTreeMap<_, _> = kwargs.iter().collect();
     let keywords = sorted.into_iter().map(|(name, value)| (name.clone(), argument(value, &mut histories))).collect();
     let signature = Signature { positional, keywords };
-    let is_constant = |value: &Value| value.as_array().map_or(!value.is_null(), |all| all.iter().any(|v| !v.is_null()));
-    if matches!(signature.keywords.get("mask"), Some(Argument::Value(mask)) if is_constant(mask)) {
+    if matches!(signature.keywords.get("mask"), Some(Argument::Value(mask)) if !is_blank(mask)) {
         return Err(Error::new(ErrorKind::Data, "argument `mask`", "a constant is not supported"));
     }
     if kwargs.get("training").is_some_and(|training| !training.is_null() && !training.is_boolean()) {
@@ -205,6 +204,16 @@ fn call(layer: &SharedLayer, node: &Value, made: &Made<'_>) -> Result<Option<Sym
     }
     let sources = histories.into_iter().map(|history| find(history, made, false)).collect::<Result<Option<_>>>()?;
     Ok(sources.map(|sources| Symbol::call(layer.clone(), sources, signature)))
+}
+
+/// Whether it holds nothing but `None`s, which older versions of Keras save for each input that has no mask.
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Array(items) => items.iter().all(is_blank),
+        Value::Object(_) if value["class_name"] == "__tuple__" => is_blank(&value["config"]),
+        Value::Object(items) => items.values().all(is_blank),
+        _ => value.is_null(),
+    }
 }
 
 fn argument<'a>(value: &'a Value, histories: &mut Vec<&'a Value>) -> Argument {

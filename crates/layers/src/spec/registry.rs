@@ -30,7 +30,7 @@ const LAYERS: &[(&str, Reader)] = table! {
     // Recurrent
     SimpleRNN, LSTM, GRU, Bidirectional = crate::recurrent::read_bidirectional,
     // Attention
-    MultiHeadAttention, GroupedQueryAttention = read::<crate::GroupQueryAttention>,
+    MultiHeadAttention, GroupQueryAttention, GroupedQueryAttention = read::<crate::GroupQueryAttention>,
     // Merging
     Add, Subtract, Multiply, Average, Maximum, Minimum, Concatenate, Dot,
     // Regularization
