@@ -16,6 +16,9 @@ const ORDERS: [&str; 3] = ["values", "gradients", "second gradients"];
 /// The most inputs of a case that checks gradients.
 const MOST_INPUTS: usize = 16;
 
+/// The elements in 128 MiB.
+const SURE_TO_FIT: usize = 1 << 25;
+
 /// Small enough that an input rarely crosses a kink, and large enough to leave eight of an `f64`'s digits.
 const STEP: f32 = 1.0 / (1 << 24) as f32;
 /// Rules have `f32` constants, good to 6e-8. One wrong element among a million gives an error of 1e-3.
@@ -51,8 +54,13 @@ pub fn case(case: &Case, targets: &[Target]) -> Vec<Finding> {
             measure => measure,
         };
         for target in targets.iter().filter(|target| target.runs(case, order)) {
-            let got = target.device.scope(|| run.results(order)).map_err(|error| error.to_string());
-            let worst = got.and_then(|got| {
+            let got = target.device.scope(|| run.results(order));
+            // Past the binding that every adapter has, a refusal is a right answer too.
+            if case.elements() > SURE_TO_FIT && got.as_ref().is_err_and(|error| error.kind() == ErrorKind::Memory) {
+                println!("too large for {}: {}", target.name, case.name());
+                continue;
+            }
+            let worst = got.map_err(|error| error.to_string()).and_then(|got| {
                 got.iter().zip(&wanted).enumerate().try_fold(0f64, |worst, (index, (got, want))| {
                     let error = compare(got, want, measure, halves).map_err(|why| format!("result {index}: {why}"))?;
                     Ok(worst.max(error))

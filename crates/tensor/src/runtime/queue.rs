@@ -22,6 +22,8 @@ use crate::{DType, Device, Error, Result, Tensor};
 const MAX_NODES: usize = 1 << 14;
 /// It also runs once this many elements have been uploaded, since it keeps them alive until it does.
 const MAX_UPLOADED: usize = 1 << 26;
+/// However small, an upload holds a buffer and its bookkeeping, so it counts as this many.
+const LEAST_UPLOAD: usize = MAX_UPLOADED / 1024;
 
 type Caller = &'static Location<'static>;
 
@@ -119,7 +121,7 @@ impl Queue {
         if recording.uploaded > MAX_UPLOADED {
             recording.run(self, device, caller)?;
         }
-        recording.uploaded += elements;
+        recording.uploaded += elements.max(LEAST_UPLOAD);
         Ok(())
     }
 
