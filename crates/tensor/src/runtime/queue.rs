@@ -172,7 +172,9 @@ impl Recording {
             Data::Position => (None, layout.offset != 0),
             Data::Stored(value) => {
                 let id = value.id_in(queue).map_or_else(|| self.input_id(value, tensor.dtype), Ok)?;
-                let is_slice = || layout.offset != 0 || layout.elements() < value.elements;
+                let axes = layout.shape.iter().zip(&layout.strides);
+                let distinct = axes.filter(|&(_, &stride)| stride != 0).map(|(size, _)| size);
+                let is_slice = || layout.offset != 0 || distinct.product::<usize>() < value.elements;
                 (Some(id), self.sketch.values[id].is_input && is_slice())
             }
         };
