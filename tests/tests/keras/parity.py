@@ -54,7 +54,7 @@ def predict(model: Any, x: list[Any]) -> list[Any]:
 def results(model: Any, x: list[Any], y: list[Any]) -> dict[str, Any]:
     found = {f"prediction/{at}": output.astype("float32") for at, output in enumerate(predict(model, x))}
     if model.compiled:
-        found |= {f"score/{name}": np.float32(values) for name, values in fit(model, x, y).items()}
+        found |= {f"score/{name}": np.array(values, "float32") for name, values in fit(model, x, y).items()}
         with tempfile.TemporaryDirectory() as folder:
             model.save(Path(folder, "trained.keras"))
             found |= {f"trained/{name}": array for name, array in arrays_in(Path(folder, "trained.keras")).items()}

@@ -22,7 +22,7 @@ def results() -> dict[str, Any]:
     empty = np.zeros((0, 3))
     erf = np.vectorize(math.erf)
     scattered = x.copy()
-    np.add.at(scattered, (slice(None), at), np.take(x, at, 1) * 2)
+    np.add.at(scattered, (slice(None), at), np.take(x, at, 1) * 2)  # type: ignore[arg-type]
     labels = np.array([[3, 0, 1], [1, 1, 2]])
     return {
         "x": x,
