@@ -14,7 +14,7 @@ use crate::{DType, Device, Error, ErrorKind, Result, Tensor, runtime};
 
 /// A Rust type that tensors are made from and read as.
 ///
-/// `f32`, [`f16`], `i32` and `bool` are held as they are. `f64` is held as `f32` and [`half::bf16`] widens to it.
+/// `f32`, [`half::f16`], `i32` and `bool` are held as they are. `f64` is held as `f32` and [`half::bf16`] widens to it.
 /// `u8`, `u32`, `i64` and `usize` are held as `i32`; a value that does not fit, either way, is an error.
 pub trait Element: sealed::Element {}
 
