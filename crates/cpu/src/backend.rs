@@ -6,13 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytemuck::Pod;
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
+use tinsmith_graph::budget::Budget;
 use tinsmith_graph::graph::Graph;
 use tinsmith_graph::plan::{self, Plan};
 use tinsmith_graph::{DType, Error, ErrorKind, Result};
 
 use crate::CpuOptions;
 use crate::executable::Compiled;
-use crate::memory::{Memory, Pool, out_of_memory};
+use crate::memory::{Memory, Pool, footprint, out_of_memory};
 use crate::simd::Simd;
 use crate::threads::Threads;
 
@@ -55,6 +56,11 @@ impl Cpu {
         };
         Self { engine: Arc::new(engine), description }
     }
+
+    /// With no kernels side by side, each is a step of its own.
+    fn plan_options(&self) -> plan::Options {
+        plan::Options { fuse: self.engine.options.fuse, max_bindings: 64, max_side_by_side: 1, half_bytes: 2 }
+    }
 }
 
 impl fmt::Debug for Cpu {
@@ -95,9 +101,9 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, graph: &Graph) -> Result<Box<dyn Executable>> {
-        let fuse = self.engine.options.fuse;
-        let options = plan::Options { fuse, max_bindings: 64, max_side_by_side: 1, half_bytes: 2 };
-        Ok(Box::new(Compiled::new(&Plan::new(graph, &options), &self.engine)?))
+        let compiled = Compiled::new(&Plan::new(graph, &self.plan_options()), &self.engine)?;
+        self.engine.pool.admit(compiled.needs())?;
+        Ok(Box::new(compiled))
     }
 
     fn wait(&self) -> Result<()> {
@@ -107,6 +113,26 @@ impl Backend for Cpu {
 
     fn counters(&self) -> Counters {
         Counters { dispatches: self.engine.dispatches.load(Ordering::Relaxed), ..self.engine.pool.counters() }
+    }
+
+    fn budget(&self) -> Option<&Budget> {
+        Some(&self.engine.pool.budget)
+    }
+
+    fn admit(&self, bytes: usize) -> Result<()> {
+        self.engine.pool.admit(footprint(bytes))
+    }
+
+    fn free_cache(&self) {
+        self.engine.pool.free_cache();
+    }
+
+    fn reset_peak(&self) {
+        self.engine.pool.reset_peak();
+    }
+
+    fn planner(&self) -> Option<plan::Options> {
+        Some(self.plan_options())
     }
 }
 

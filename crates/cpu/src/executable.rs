@@ -3,18 +3,20 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use smallvec::SmallVec;
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Buffer, Executable, FAULT_WORDS};
 use tinsmith_graph::kernel::{Kernel, SlotId};
 use tinsmith_graph::plan::Plan;
+use tinsmith_graph::timing::{Clock, Lap, Timer};
 
 use crate::backend::Engine;
 use crate::bounds::{Bounds, misfit};
 use crate::denormals::FlushDenormals;
 use crate::frame::{Fault, Frame, Runnable};
-use crate::memory::{LINE, Memory};
+use crate::memory::{LINE, Memory, footprint};
 use crate::{fixed, product, program};
 
 pub(crate) struct Compiled {
@@ -31,6 +33,8 @@ pub(crate) struct Compiled {
     shared_scratch: usize,
     thread_scratch: usize,
     thread_stride: usize,
+    /// What the arena and the new outputs take from the pool.
+    needs: usize,
 }
 
 #[derive(Default)]
@@ -73,7 +77,9 @@ impl Compiled {
         plan.outputs.iter().for_each(|&slot| is_output[slot] = true);
         let temporaries = (plan.inputs..plan.slots.len()).filter(|&slot| !is_output[slot]);
         let temporaries = temporaries.map(|slot| (slot, arena.place(plan.slots[slot]))).collect();
+        let fresh = plan.outputs.iter().filter(|&&slot| slot >= plan.inputs).map(|&slot| plan.slots[slot]);
         Ok(Self {
+            needs: fresh.chain([arena.bytes]).map(footprint).fold(0, usize::saturating_add),
             engine: engine.clone(),
             kernels,
             bounds,
@@ -107,10 +113,14 @@ impl Compiled {
         let intact = padding.into_iter().all(|(memory, range)| unsafe { memory.is_poisoned(range) });
         if intact { Ok(()) } else { Err(misfit("a kernel wrote past the end of a buffer")) }
     }
-}
 
-impl Executable for Compiled {
-    fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>> {
+    fn execute(
+        &self,
+        inputs: &[Buffer],
+        args: &[u32],
+        fault: &Buffer,
+        timer: Option<&dyn Timer>,
+    ) -> Result<Vec<Buffer>> {
         self.bounds.check(args)?;
         let fault = Memory::of(fault)?;
         if inputs.len() != self.inputs || fault.bytes() < 4 * FAULT_WORDS {
@@ -125,6 +135,7 @@ impl Executable for Compiled {
             slots[slot] = memory.start();
         }
         // Everything is allocated before anything is written, so that running out of memory spoils no input.
+        self.engine.pool.admit(self.needs)?;
         let arena = self.allocate(self.arena.bytes)?;
         let at = |offset: usize| arena.start().wrapping_add(offset);
         self.temporaries.iter().for_each(|&(slot, offset)| slots[slot] = at(offset));
@@ -142,7 +153,8 @@ impl Executable for Compiled {
         // SAFETY: the record is aligned and long enough, and runs reach it only through atomics.
         let record = unsafe { &*fault.start().cast() };
         let flush = FlushDenormals::new();
-        for kernel in &self.kernels {
+        for (step, kernel) in self.kernels.iter().enumerate() {
+            let timed = timer.map(|timer| (timer, Instant::now()));
             let frame = Frame {
                 slots: &slots,
                 args,
@@ -154,6 +166,9 @@ impl Executable for Compiled {
             // SAFETY: the bounds hold, the scratch memory is the most that any kernel asked for, and a plan writes
             // only to its own slots and to inputs that no tensor holds.
             unsafe { kernel.run(&frame) };
+            if let Some((timer, start)) = timed {
+                timer.lap(Lap { step, variant: "", start, length: start.elapsed(), clock: Clock::Host });
+            }
         }
         drop(flush);
         self.engine.dispatches.fetch_add(self.kernels.len() as u64, Ordering::Relaxed);
@@ -161,5 +176,19 @@ impl Executable for Compiled {
             self.check_padding(&arena, &outputs)?;
         }
         Ok(outputs)
+    }
+}
+
+impl Executable for Compiled {
+    fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>> {
+        self.execute(inputs, args, fault, None)
+    }
+
+    fn run_timed(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer, timer: Arc<dyn Timer>) -> Result<Vec<Buffer>> {
+        self.execute(inputs, args, fault, Some(&*timer))
+    }
+
+    fn needs(&self) -> usize {
+        self.needs
     }
 }

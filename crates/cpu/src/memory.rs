@@ -7,8 +7,10 @@ use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use memmap2::MmapMut;
 use parking_lot::Mutex;
 use tinsmith_graph::backend::{Buffer, Counters};
+use tinsmith_graph::budget::{Budget, Claim, Home};
 use tinsmith_graph::{Error, ErrorKind, Result};
 
 /// A cache line. Buffers start on one, and at least one of padding follows them.
@@ -21,11 +23,16 @@ const SIZES_PER_DOUBLING: usize = 8;
 const SLACK_BYTES: usize = 1 << 20;
 /// A free block goes back to the system once this many requests have passed it over.
 const MAX_AGE: u64 = 1 << 16;
+/// A block of this size is mapped by itself. The allocator would keep its pages when it is freed, beyond any limit.
+const MAPPED_BYTES: usize = 256 << 10;
 
-/// Memory from the system's allocator.
+/// Memory from the system.
 struct Block {
     base: NonNull<u8>,
     capacity: usize,
+    /// `None` if it came from the allocator.
+    map: Option<MmapMut>,
+    _claim: Claim,
 }
 
 // SAFETY: a block is plain memory with one owner.
@@ -39,16 +46,18 @@ impl Block {
         Layout::from_size_align(capacity.checked_add(LINE)?, 1).ok()
     }
 
-    fn new(capacity: usize) -> Option<Self> {
+    fn new(capacity: usize, budget: &Arc<Budget>) -> Option<Self> {
+        let layout = Self::layout(capacity)?;
+        let mut map = (capacity >= MAPPED_BYTES).then(|| MmapMut::map_anon(layout.size())).transpose().ok()?;
         // SAFETY: the size is not zero.
-        let base = unsafe { alloc::alloc_zeroed(Self::layout(capacity)?) };
-        Some(Self { base: NonNull::new(base)?, capacity })
+        let base = map.as_mut().map_or_else(|| unsafe { alloc::alloc_zeroed(layout) }, |map| map.as_mut_ptr());
+        Some(Self { base: NonNull::new(base)?, capacity, map, _claim: budget.claim(capacity) })
     }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        if let Some(layout) = Self::layout(self.capacity) {
+        if let (None, Some(layout)) = (&self.map, Self::layout(self.capacity)) {
             // SAFETY: it was allocated with this layout.
             unsafe { alloc::dealloc(self.base.as_ptr(), layout) };
         }
@@ -102,7 +111,7 @@ impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let block = unsafe { ManuallyDrop::take(&mut self.block) };
-        let mut state = self.pool.0.lock();
+        let mut state = self.pool.state.lock();
         state.active -= block.capacity;
         state.cached += block.capacity;
         let now = state.requests;
@@ -110,8 +119,16 @@ impl Drop for Memory {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Pool(Mutex<State>);
+pub(crate) struct Pool {
+    state: Mutex<State>,
+    pub budget: Arc<Budget>,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self { state: Mutex::default(), budget: Budget::new(Home::Host) }
+    }
+}
 
 #[derive(Default)]
 struct State {
@@ -126,12 +143,31 @@ struct State {
 impl Pool {
     /// A buffer with any contents.
     pub fn take(self: &Arc<Self>, bytes: usize) -> Result<Memory> {
-        let block = capacity_for(bytes).and_then(|capacity| self.0.lock().take(capacity));
-        Ok(Memory { block: ManuallyDrop::new(block.ok_or_else(|| out_of_memory(bytes))?), bytes, pool: self.clone() })
+        let (capacity, mut state) = (footprint(bytes), self.state.lock());
+        self.budget.admit(capacity, state.active, 0)?;
+        let block = state.take(capacity, &self.budget).ok_or_else(|| out_of_memory(bytes))?;
+        Ok(Memory { block: ManuallyDrop::new(block), bytes, pool: self.clone() })
+    }
+
+    /// Refuses work for which buffers of this [`footprint`] in all would pass the limit.
+    pub fn admit(&self, needs: usize) -> Result<()> {
+        self.budget.admit(needs, self.state.lock().active, 0)
+    }
+
+    pub fn free_cache(&self) {
+        let mut state = self.state.lock();
+        state.free.iter_mut().for_each(VecDeque::clear);
+        state.cached = 0;
+    }
+
+    pub fn reset_peak(&self) {
+        let mut state = self.state.lock();
+        state.peak = state.active;
+        self.budget.reset_peak();
     }
 
     pub fn counters(&self) -> Counters {
-        let state = self.0.lock();
+        let state = self.state.lock();
         Counters {
             active_bytes: state.active,
             cached_bytes: state.cached,
@@ -142,7 +178,7 @@ impl Pool {
 }
 
 impl State {
-    fn take(&mut self, capacity: usize) -> Option<Block> {
+    fn take(&mut self, capacity: usize, budget: &Arc<Budget>) -> Option<Block> {
         self.requests += 1;
         if self.requests.is_multiple_of(MAX_AGE / 4) {
             while self.release_oldest(self.requests.saturating_sub(MAX_AGE)) {}
@@ -157,11 +193,12 @@ impl State {
         } else {
             let active = self.active.checked_add(capacity)?;
             let peak = self.peak.max(active);
-            let room = (peak - active).saturating_add(peak / 2 + SLACK_BYTES);
+            let room =
+                (peak - active).saturating_add(peak / 2 + SLACK_BYTES).min(budget.available().saturating_sub(active));
             while self.cached > room && self.release_oldest(u64::MAX) {}
-            Block::new(capacity).or_else(|| {
+            Block::new(capacity, budget).or_else(|| {
                 while self.release_oldest(u64::MAX) {}
-                Block::new(capacity)
+                Block::new(capacity, budget)
             })?
         };
         self.active += capacity;
@@ -179,9 +216,10 @@ impl State {
     }
 }
 
-fn capacity_for(bytes: usize) -> Option<usize> {
-    let padded = bytes.checked_add(LINE)?;
-    padded.checked_next_multiple_of(((1 << padded.ilog2()) / SIZES_PER_DOUBLING).max(LINE))
+/// What a buffer of this size takes from a pool.
+pub(crate) fn footprint(bytes: usize) -> usize {
+    let padded = bytes.saturating_add(LINE);
+    padded.checked_next_multiple_of(((1 << padded.ilog2()) / SIZES_PER_DOUBLING).max(LINE)).unwrap_or(usize::MAX)
 }
 
 fn list_of(capacity: usize) -> usize {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tinsmith_tensor::{Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{Device, Error, ErrorKind, Kept, Result, Tensor};
 
 use crate::Number;
 use crate::values::{Stream, Values};
@@ -25,7 +25,7 @@ struct Shared {
     view: View,
     shape: Vec<usize>,
     /// The last device that wanted it, with its copy there if it fitted.
-    resident: Mutex<Option<(Device, Option<Tensor>)>>,
+    resident: Mutex<Option<(Device, Option<Kept>)>>,
     /// The greatest element, once all are known to be class numbers.
     greatest_label: OnceLock<f64>,
 }
@@ -184,15 +184,15 @@ impl Array {
         if let Some((holder, copy)) = &*resident
             && *holder == device
         {
-            return Ok(copy.clone());
+            return Ok(copy.as_ref().and_then(Kept::get));
         }
-        let is_small = !self.is_streamed() && self.len() * self.width() <= MAX_RESIDENT_BYTES / size_of::<f32>();
-        let copy = match is_small.then(|| self.read(0..self.len())?.upload(self.shape())).transpose() {
-            Err(error) if error.kind() == ErrorKind::Memory => None,
-            copy => copy?,
+        *resident = None;
+        let bytes = (self.len() * self.width()).saturating_mul(size_of::<f32>());
+        let copy = match !self.is_streamed() && bytes <= MAX_RESIDENT_BYTES {
+            true => device.keep(bytes, || self.read(0..self.len())?.upload(self.shape()))?,
+            false => None,
         };
-        *resident = Some((device, copy.clone()));
-        Ok(copy)
+        Ok(resident.insert((device, copy)).1.as_ref().and_then(Kept::get))
     }
 
     /// Picks samples on the host.

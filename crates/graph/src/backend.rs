@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use half::f16;
 
+use crate::budget::Budget;
 use crate::graph::Graph;
-use crate::{DType, Result};
+use crate::timing::Timer;
+use crate::{DType, Result, plan};
 
 /// A back end's own handle to device memory, which returns to its pool when the last clone is dropped.
 pub type Buffer = Arc<dyn Any + Send + Sync>;
@@ -77,6 +79,27 @@ pub trait Backend: Send + Sync {
     fn wait(&self) -> Result<()>;
 
     fn counters(&self) -> Counters;
+
+    /// Its account of memory, if it keeps one.
+    fn budget(&self) -> Option<&Budget> {
+        None
+    }
+
+    /// Refuses a new buffer of this size if it would pass the limit, as [`upload`](Self::upload) would.
+    fn admit(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives the cached memory back to the system.
+    fn free_cache(&self) {}
+
+    /// Starts the peaks again from what is held now.
+    fn reset_peak(&self) {}
+
+    /// What it plans graphs with, if it plans them.
+    fn planner(&self) -> Option<plan::Options> {
+        None
+    }
 }
 
 /// A compiled graph. Several threads may run it at once.
@@ -87,6 +110,22 @@ pub trait Executable: Send + Sync {
     /// `fault` is an uploaded record of [`FAULT_WORDS`] integers, which the run may change.
     /// After an error the inputs are untouched, unless the device itself is lost.
     fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>>;
+
+    /// As [`run`](Self::run), telling `timer` how long each kernel took.
+    fn run_timed(
+        &self,
+        inputs: &[Buffer],
+        args: &[u32],
+        fault: &Buffer,
+        _timer: Arc<dyn Timer>,
+    ) -> Result<Vec<Buffer>> {
+        self.run(inputs, args, fault)
+    }
+
+    /// The bytes that a run takes beside its inputs.
+    fn needs(&self) -> usize {
+        0
+    }
 }
 
 /// Lets a check keep a handle to the back end that it gives to a device.
@@ -113,5 +152,25 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn counters(&self) -> Counters {
         (**self).counters()
+    }
+
+    fn budget(&self) -> Option<&Budget> {
+        (**self).budget()
+    }
+
+    fn admit(&self, bytes: usize) -> Result<()> {
+        (**self).admit(bytes)
+    }
+
+    fn free_cache(&self) {
+        (**self).free_cache();
+    }
+
+    fn reset_peak(&self) {
+        (**self).reset_peak();
+    }
+
+    fn planner(&self) -> Option<plan::Options> {
+        (**self).planner()
     }
 }

@@ -3,6 +3,8 @@
 use std::panic::Location;
 use std::{fmt, io};
 
+use crate::budget::Shortage;
+
 /// The result of anything in Tinsmith that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,12 +24,14 @@ pub enum ErrorKind {
     Gradient,
     /// A device is missing, has failed, or differs between operands.
     Device,
-    /// Something is too large for the device.
+    /// Something is too large for the device, or for its memory limit.
     Memory,
     /// A file's contents are not what they should be.
     Data,
     /// Reading, writing or downloading failed.
     Io,
+    /// An operation made a NaN or an infinity. Only `debug_nan` looks for them.
+    NotFinite,
 }
 
 /// What failed, why, and on which line of the caller's code.
@@ -42,6 +46,7 @@ struct Details {
     kind: ErrorKind,
     message: String,
     location: &'static Location<'static>,
+    shortage: Option<Shortage>,
 }
 
 impl Error {
@@ -49,7 +54,12 @@ impl Error {
     #[cold]
     #[track_caller]
     pub fn new(kind: ErrorKind, subject: impl fmt::Display, reason: impl fmt::Display) -> Self {
-        Self(Box::new(Details { kind, message: format!("{subject}: {reason}"), location: Location::caller() }))
+        Self(Box::new(Details {
+            kind,
+            message: format!("{subject}: {reason}"),
+            location: Location::caller(),
+            shortage: None,
+        }))
     }
 
     /// The sort of error.
@@ -73,7 +83,29 @@ impl Error {
     #[doc(hidden)]
     #[must_use]
     pub fn at(mut self, location: &'static Location<'static>) -> Self {
-        self.0.location = location;
+        // The check for NaN finds the line of an operation that was recorded long before, which nobody knows better.
+        if self.0.kind != ErrorKind::NotFinite {
+            self.0.location = location;
+        }
+        self
+    }
+
+    /// A NaN or an infinity that the operation on this line made.
+    #[doc(hidden)]
+    pub fn not_finite(message: String, location: &'static Location<'static>) -> Self {
+        Self(Box::new(Details { kind: ErrorKind::NotFinite, message, location, shortage: None }))
+    }
+
+    /// The figures behind a refusal by a memory limit.
+    #[doc(hidden)]
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.0.shortage
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_shortage(mut self, shortage: Shortage) -> Self {
+        self.0.shortage = Some(shortage);
         self
     }
 }
@@ -82,7 +114,7 @@ impl From<io::Error> for Error {
     #[track_caller]
     fn from(error: io::Error) -> Self {
         let kind = if error.kind() == io::ErrorKind::InvalidData { ErrorKind::Data } else { ErrorKind::Io };
-        Self(Box::new(Details { kind, message: error.to_string(), location: Location::caller() }))
+        Self(Box::new(Details { kind, message: error.to_string(), location: Location::caller(), shortage: None }))
     }
 }
 

@@ -88,6 +88,52 @@ impl Func {
         }
     }
 
+    /// What profiles and errors call it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Copy => "copy",
+            Self::Cast(_) => "cast",
+            Self::Neg => "neg",
+            Self::Abs => "abs",
+            Self::Sign => "sign",
+            Self::Add => "add",
+            Self::Sub => "sub",
+            Self::Mul => "mul",
+            Self::Div => "div",
+            Self::Rem => "rem",
+            Self::Min => "minimum",
+            Self::Max => "maximum",
+            Self::Floor => "floor",
+            Self::Ceil => "ceil",
+            Self::Round => "round",
+            Self::Sqrt => "sqrt",
+            Self::Rsqrt => "rsqrt",
+            Self::Exp => "exp",
+            Self::Expm1 => "expm1",
+            Self::Log => "log",
+            Self::Log1p => "log1p",
+            Self::Sin => "sin",
+            Self::Cos => "cos",
+            Self::Tanh => "tanh",
+            Self::Sigmoid => "sigmoid",
+            Self::Erf => "erf",
+            Self::Pow => "pow",
+            Self::IsNan => "is_nan",
+            Self::IsFinite => "is_finite",
+            Self::Eq => "equal",
+            Self::Ne => "not_equal",
+            Self::Lt => "less",
+            Self::Le => "less_equal",
+            Self::Not => "not",
+            Self::And => "and",
+            Self::Or => "or",
+            Self::Select => "select",
+            Self::Random => "random",
+            Self::Check => "check_index",
+            Self::Commit => "assign",
+        }
+    }
+
     /// Whether it reads or writes the run's fault record.
     pub fn uses_fault(self) -> bool {
         matches!(self, Self::Check | Self::Commit)

@@ -1,6 +1,6 @@
 //! What Tinsmith's crates agree on: element types, errors, operations, the planner and the back-end interface.
 //!
-//! [`DType`] and [`Error`] are for users, who meet them through `tinsmith-tensor`. The hidden modules only join
+//! [`DType`], [`Bytes`] and [`Error`] are for users, who meet them through `tinsmith-tensor`. The hidden modules only join
 //! Tinsmith's own crates and may change in any release.
 //!
 //! ```
@@ -10,6 +10,7 @@
 //! assert!(error.to_string().starts_with("sqrt: needs floats, not bool ("));
 //! ```
 
+mod bytes;
 mod dtype;
 mod error;
 
@@ -17,6 +18,8 @@ mod error;
 pub mod attention;
 #[doc(hidden)]
 pub mod backend;
+#[doc(hidden)]
+pub mod budget;
 #[doc(hidden)]
 pub mod func;
 #[doc(hidden)]
@@ -30,8 +33,11 @@ pub mod op;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
+pub mod timing;
+#[doc(hidden)]
 pub mod window;
 
+pub use bytes::Bytes;
 #[doc(hidden)]
 pub use dtype::Class;
 pub use dtype::DType;

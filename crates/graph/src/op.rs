@@ -25,6 +25,29 @@ pub enum Op {
     Fixed(Fixed),
 }
 
+impl Op {
+    /// What profiles and errors call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map(func) => func.name(),
+            Self::Gather { .. } => "gather",
+            Self::Reduce { reducer, .. } => reducer.name(),
+            Self::Concat { .. } => "concat",
+            Self::Product(Product::Matmul) => "matmul",
+            Self::Product(Product::Conv(Direction::Response, _)) => "conv",
+            Self::Product(Product::Conv(Direction::Image, _)) => "conv_transpose",
+            Self::Product(Product::Conv(Direction::Filter, _)) => "conv_filter",
+            Self::Fixed(Fixed::CumSum) => "cumsum",
+            Self::Fixed(Fixed::ScatterAdd { .. }) => "scatter_add",
+            Self::Fixed(Fixed::Attention { .. }) => "attention",
+            Self::Fixed(Fixed::AttentionGradients { .. }) => "attention_gradients",
+            Self::Fixed(Fixed::MaxPool(_)) => "max_pool",
+            Self::Fixed(Fixed::Unpool(_)) => "unpool",
+            Self::Fixed(Fixed::ArgSort { .. }) => "argsort",
+        }
+    }
+}
+
 /// How a reduction combines two values. `Max` and `Min` pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reducer {
@@ -32,6 +55,17 @@ pub enum Reducer {
     Prod,
     Max,
     Min,
+}
+
+impl Reducer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Sum => "sum",
+            Self::Prod => "prod",
+            Self::Max => "max",
+            Self::Min => "min",
+        }
+    }
 }
 
 /// A row-major array seen as three axes, for an operation along the middle one.

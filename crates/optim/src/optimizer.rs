@@ -149,7 +149,14 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     #[track_caller]
     pub fn step(&mut self, gradients: impl Borrow<Gradients>) -> Result<()> {
         let here = Location::caller();
-        let device = self.record_step(gradients.borrow()).map_err(|error| error.within("optimizer").at(here))?;
+        let recorded = self.record_step(gradients.borrow()).map_err(|error| error.within("optimizer").at(here));
+        // With no room for the state, the rest of the step must not run later: it would move a norm's statistics.
+        if let (Err(error), Some((_, first))) = (&recorded, gradients.borrow().iter().next())
+            && error.kind() == ErrorKind::Memory
+        {
+            first.device().refuse_queued(error);
+        }
+        let device = recorded?;
         drop(gradients);
         device.flush()
     }

@@ -19,6 +19,7 @@ pub struct Device(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     pub backend: Box<dyn Backend>,
     pub plans: Plans,
+    pub kept: crate::limit::Shelf,
 }
 
 /// What a device has used and done since it was opened.
@@ -29,8 +30,12 @@ pub struct Usage {
     pub active_bytes: usize,
     /// Bytes kept for reuse.
     pub cached_bytes: usize,
-    /// The most that `active_bytes` has been.
+    /// The most that `active_bytes` has been, since the device was opened or [`Device::reset_peak`] was called.
     pub peak_bytes: usize,
+    /// All that counts against the limit: active and cached bytes, staging, and buffers that wait to be freed.
+    pub held_bytes: usize,
+    /// The most that `held_bytes` has been, over the same time as `peak_bytes`.
+    pub peak_held_bytes: usize,
     /// Dispatches on a GPU; kernels run on the CPU.
     pub dispatches: u64,
     /// Plans made. A steady loop makes no new ones.
@@ -71,7 +76,10 @@ impl Device {
     /// A new device, distinct from every other.
     #[doc(hidden)]
     pub fn from_backend(backend: impl Backend + 'static) -> Self {
-        Self(Arc::new(Shared { backend: Box::new(backend), plans: Plans::default() }))
+        let (plans, kept) = Default::default();
+        let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept }));
+        crate::limit::register(&device);
+        device
     }
 
     /// The device on which this thread creates tensors: the CPU, until another is made current.
@@ -129,11 +137,13 @@ impl Device {
 
     /// Memory and work so far.
     pub fn usage(&self) -> Usage {
-        let counters = self.0.backend.counters();
+        let (counters, budget) = (self.0.backend.counters(), self.0.backend.budget());
         Usage {
             active_bytes: counters.active_bytes,
             cached_bytes: counters.cached_bytes,
             peak_bytes: counters.peak_bytes,
+            held_bytes: budget.map_or(0, |budget| budget.held()),
+            peak_held_bytes: budget.map_or(0, |budget| budget.peak()),
             dispatches: counters.dispatches,
             plans: self.0.plans.made(),
             shaders: counters.shaders,

@@ -24,6 +24,7 @@ mod device;
 mod display;
 mod gradients;
 mod host;
+mod limit;
 mod module;
 mod ops;
 mod param;
@@ -40,6 +41,9 @@ pub use device::{Device, Usage};
 pub use gradients::Gradients;
 pub use half::f16;
 pub use host::Element;
+#[doc(hidden)]
+pub use limit::Kept;
+pub use limit::set_memory_limit;
 pub use module::{Module, Visitor};
 pub use ndarray;
 #[doc(hidden)]
@@ -48,4 +52,4 @@ pub use ops::{Attention, INFER, Interpolation, Operand, Padding, PerAxis, Slidin
 pub use param::Param;
 pub use random::Random;
 pub use tensor::Tensor;
-pub use tinsmith_graph::{DType, Error, ErrorKind, Result};
+pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};

@@ -62,7 +62,9 @@ pub mod prelude {
         ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, RmsProp, Sgd};
-    pub use tinsmith_tensor::{DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module};
+    pub use tinsmith_tensor::{
+        DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module, set_memory_limit,
+    };
     pub use tinsmith_train::{
         Accuracy, Metric, Trainer, load_model, load_weights, metrics, predict, save_model, save_weights,
     };

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
 
 use tinsmith_graph::backend::Description;
+use tinsmith_graph::budget::Home;
 use tinsmith_graph::plan::Options;
 use tinsmith_graph::{Error, ErrorKind, Result};
 use wgpu::{DeviceType, Features, Limits};
@@ -46,6 +47,7 @@ pub(crate) struct Opened {
     pub health: Health,
     pub description: Description,
     pub target: Target,
+    pub home: Home,
 }
 
 pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
@@ -59,7 +61,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     };
     let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
     wanted.set(matrices::FEATURES, offered != [None; 2]);
-    wanted.set(stopwatch::FEATURES, options.kernel_times.is_some());
+    wanted |= adapter.features() & stopwatch::features(options.profile);
     let (features, limits) = match options.profile {
         Profile::Native => (wanted, adapter.limits()),
         Profile::M1 => (wanted, within_m1(adapter.limits())),
@@ -121,7 +123,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         backend => format!("{backend:?}"),
     };
     let description = Description { is_gpu: true, is_software, name: info.name, api, native_f16 };
-    Ok(Opened { device, queue, health, description, target })
+    Ok(Opened { device, queue, health, description, target, home: crate::home::of(&adapter) })
 }
 
 fn choose(allow_software: bool) -> Result<wgpu::Adapter> {

@@ -7,9 +7,11 @@ use std::sync::mpsc::sync_channel;
 use half::f16;
 use parking_lot::Mutex;
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
+use tinsmith_graph::budget::Budget;
 use tinsmith_graph::graph::Graph;
 use tinsmith_graph::kernel::SlotId;
-use tinsmith_graph::plan::Plan;
+use tinsmith_graph::plan::{self, Plan};
+use tinsmith_graph::timing::Timer;
 use tinsmith_graph::{DType, Result};
 
 use crate::adapter::{self, Health, Opened, device_error};
@@ -48,7 +50,7 @@ impl Gpu {
     pub fn open(options: &GpuOptions) -> Result<Self> {
         let opened = adapter::open(options)?;
         let pipelines = Pipelines::new(&opened.device, options.keep_shaders);
-        let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }));
+        let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }, opened.home));
         let stream = Stream::new(&opened, &pipelines, &pool, options)?;
         opened.health.check()?;
         let submissions = stream.submissions.clone();
@@ -103,8 +105,14 @@ impl Gpu {
         self.shared.health.check()?;
         let target = Target { forced_tile, ..self.target.lock().clone() };
         let plan = Plan::new(graph, &target.planner);
+        // A plan that cannot run is refused before any shader is written or compiled.
+        let pool = &self.shared.pool;
+        plan.slots.iter().try_for_each(|&bytes| pool.check_size(bytes))?;
+        pool.admit(pool.footprint(&plan.slots[plan.inputs..]))?;
         let Lowered { scratch, launches, .. } = Lowered::new(&plan, &target);
-        plan.slots.iter().chain(&scratch).try_for_each(|&bytes| self.shared.pool.check_size(bytes))?;
+        scratch.iter().try_for_each(|&bytes| pool.check_size(bytes))?;
+        let needs = pool.footprint(plan.slots[plan.inputs..].iter().chain(&scratch));
+        pool.admit(needs)?;
         let launches: Arc<[Ready]> = self.pipelines.prepare(launches)?.into();
         let patches = launches.iter().flat_map(|ready| &ready.launch.patches);
         Ok(Box::new(Compiled {
@@ -112,6 +120,7 @@ impl Gpu {
             args: patches.map(|&(_, arg)| arg + 1).max().unwrap_or(0),
             dispatches: launches.iter().map(|ready| ready.launch.dispatches().len() as u64).sum(),
             launches,
+            needs,
             temporaries: (plan.inputs..plan.slots.len())
                 .filter(|slot| !plan.outputs.contains(slot))
                 .chain((1..=scratch.len()).map(|index| plan.slots.len() + index))
@@ -134,15 +143,28 @@ impl Shared {
         if let Some(region) = self.pool.reuse(bytes) {
             return Ok(region);
         }
+        let _alone = self.pool.growing.lock();
+        self.pool.admit(self.pool.footprint([&bytes]))?;
         let old = self.pool.make_room(bytes);
         if !old.is_empty() {
             self.worker.send(Job::Free(old));
         }
-        self.pool.allocate(bytes).or_else(|_| {
-            self.worker.send(Job::Free(self.pool.drain()));
+        if !self.pool.has_room(bytes) {
             self.read(Vec::new())?;
+        }
+        if !self.pool.has_room(bytes) {
+            self.free_cache()?;
+        }
+        self.pool.allocate(bytes).or_else(|_| {
+            self.free_cache()?;
             self.pool.allocate(bytes)
         })
+    }
+
+    /// Frees every cached block, and waits until they are gone.
+    fn free_cache(&self) -> Result<()> {
+        self.worker.send(Job::Free(self.pool.drain()));
+        self.read(Vec::new()).map(drop)
     }
 
     fn lease(&self, region: Region) -> Buffer {
@@ -182,6 +204,7 @@ impl Backend for Gpu {
             HostData::I32(values) => size_of_val(&values[..]),
         };
         self.shared.pool.check_size(bytes)?;
+        self.admit(bytes)?;
         let region = self.shared.take(bytes)?;
         self.shared.worker.send(Job::Upload(region.clone(), data));
         Ok(self.shared.lease(region))
@@ -220,6 +243,27 @@ impl Backend for Gpu {
         let dispatches = self.shared.dispatches.load(Ordering::Relaxed);
         Counters { dispatches, shaders: self.pipelines.compiled(), ..self.shared.pool.counters() }
     }
+
+    fn budget(&self) -> Option<&Budget> {
+        Some(&self.shared.pool.budget)
+    }
+
+    fn admit(&self, bytes: usize) -> Result<()> {
+        self.shared.pool.admit(self.shared.pool.footprint([&bytes]))
+    }
+
+    fn free_cache(&self) {
+        // A device that has failed says so at its next use.
+        _ = self.shared.free_cache();
+    }
+
+    fn reset_peak(&self) {
+        self.shared.pool.reset_peak();
+    }
+
+    fn planner(&self) -> Option<plan::Options> {
+        Some(self.target.lock().planner)
+    }
 }
 
 struct Compiled {
@@ -234,10 +278,32 @@ struct Compiled {
     temporaries: Vec<SlotId>,
     args: usize,
     dispatches: u64,
+    /// What the slots past the inputs take from the pool.
+    needs: usize,
 }
 
 impl Executable for Compiled {
     fn run(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer) -> Result<Vec<Buffer>> {
+        self.start(inputs, args, fault, None)
+    }
+
+    fn run_timed(&self, inputs: &[Buffer], args: &[u32], fault: &Buffer, timer: Arc<dyn Timer>) -> Result<Vec<Buffer>> {
+        self.start(inputs, args, fault, Some(timer))
+    }
+
+    fn needs(&self) -> usize {
+        self.needs
+    }
+}
+
+impl Compiled {
+    fn start(
+        &self,
+        inputs: &[Buffer],
+        args: &[u32],
+        fault: &Buffer,
+        timer: Option<Arc<dyn Timer>>,
+    ) -> Result<Vec<Buffer>> {
         let shared = &*self.shared;
         shared.health.check()?;
         let mut regions = Vec::with_capacity(self.slots.len());
@@ -250,6 +316,7 @@ impl Executable for Compiled {
             return Err(device_error("a run's inputs do not match its graph"));
         }
         let record = shared.region(fault)?;
+        shared.pool.admit(self.needs)?;
         for (slot, &bytes) in self.slots.iter().enumerate().skip(self.inputs) {
             match if slot == self.fault { Ok(record.clone()) } else { shared.take(bytes) } {
                 Ok(region) => regions.push(region),
@@ -265,7 +332,7 @@ impl Executable for Compiled {
         let outputs = self.outputs.iter().map(output).collect();
         let temporaries: Vec<_> = self.temporaries.iter().map(|&slot| regions[slot].block.clone()).collect();
         let (launches, args) = (self.launches.clone(), args[..self.args].to_vec());
-        shared.worker.send(Job::Run { launches, regions, inputs: self.inputs, fault: self.fault, args });
+        shared.worker.send(Job::Run { launches, regions, inputs: self.inputs, fault: self.fault, args, timer });
         shared.pool.give_back(temporaries);
         shared.dispatches.fetch_add(self.dispatches, Ordering::Relaxed);
         Ok(outputs)

@@ -15,6 +15,7 @@
 mod adapter;
 mod bind_groups;
 mod gpu;
+mod home;
 mod lower;
 mod matrices;
 mod options;
@@ -30,7 +31,5 @@ mod worker;
 
 pub use gpu::Gpu;
 pub use options::{GpuOptions, Profile};
-#[doc(hidden)]
-pub use stopwatch::KernelTimes;
 #[doc(hidden)]
 pub use {tile::Tile, tuning::all_tiles};

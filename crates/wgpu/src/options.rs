@@ -1,7 +1,5 @@
 //! How to open a GPU.
 
-use crate::KernelTimes;
-
 /// Which limits and features to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,7 +22,7 @@ pub struct GpuOptions {
     pub(crate) poison: bool,
     pub(crate) keep_shaders: bool,
     pub(crate) plant_fault: bool,
-    pub(crate) kernel_times: Option<KernelTimes>,
+    pub(crate) zero_timestamps: bool,
 }
 
 impl Default for GpuOptions {
@@ -36,7 +34,7 @@ impl Default for GpuOptions {
             poison: false,
             keep_shaders: false,
             plant_fault: false,
-            kernel_times: None,
+            zero_timestamps: false,
         }
     }
 }
@@ -75,11 +73,11 @@ impl GpuOptions {
         Self { keep_shaders, ..self }
     }
 
-    /// Internal: lets `times` time each dispatch.
+    /// Internal: makes every timestamp read as zero, as some drivers do.
     #[doc(hidden)]
     #[must_use]
-    pub fn kernel_times(self, kernel_times: Option<KernelTimes>) -> Self {
-        Self { kernel_times, ..self }
+    pub fn zero_timestamps(self, zero_timestamps: bool) -> Self {
+        Self { zero_timestamps, ..self }
     }
 
     /// Internal: makes the last row of every matrix product 1% too large, to show that checks can fail.

@@ -1,7 +1,8 @@
 //! Device memory, kept for reuse in size classes.
 //!
 //! A block returns to the pool as soon as the last job that uses it is *queued*. Jobs run in order, so whatever
-//! takes the block next cannot disturb them.
+//! takes the block next cannot disturb them. A block that leaves the pool counts against the limit until the device
+//! has finished with it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,11 +10,18 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tinsmith_graph::backend::Counters;
+use tinsmith_graph::budget::{Budget, Claim, Home};
 use tinsmith_graph::{Error, ErrorKind, Result};
 
 const SMALLEST: usize = 256;
 /// Blocks in use and cached may together take one and a half times the peak, and this much more.
 const SPARE_BYTES: usize = 32 << 20;
+/// The bounds of the pieces in which transfers are staged. Running out of staging memory loses the device.
+const CHUNKS: [usize; 2] = [64 << 10, 16 << 20];
+/// The most chunks that are staged at once: one for each submission in flight, one for the next, and those of a read.
+const STAGED_CHUNKS: usize = 7;
+/// For the stream's parameters, their staging, and timestamps.
+const STREAM_BYTES: usize = 1 << 20;
 
 /// One buffer on the device.
 pub(crate) struct Block {
@@ -22,6 +30,7 @@ pub(crate) struct Block {
     pub size: usize,
     /// The last submission whose dispatches use it.
     pub submission: AtomicU64,
+    _claim: Claim,
 }
 
 /// A block, and how many of its bytes are in use.
@@ -59,14 +68,54 @@ pub(crate) struct Pool {
     padding: usize,
     next_id: AtomicU64,
     state: Mutex<State>,
+    pub budget: Arc<Budget>,
+    /// Held while room is made and taken, so that no other thread takes it in between.
+    pub growing: Mutex<()>,
 }
 
 impl Pool {
     /// Blocks are at least `padding` bytes larger than asked for, where the limit allows.
-    pub fn new(device: &wgpu::Device, padding: usize) -> Self {
+    pub fn new(device: &wgpu::Device, padding: usize, home: Home) -> Self {
         let limits = device.limits();
         let limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize / 16 * 16;
-        Self { device: device.clone(), limit, padding, next_id: AtomicU64::new(0), state: Mutex::default() }
+        let (next_id, state, growing) = Default::default();
+        Self { device: device.clone(), limit, padding, next_id, state, budget: Budget::new(home), growing }
+    }
+
+    /// The most bytes to stage at a time: a power of two, and a small part of the memory limit.
+    pub fn chunk(&self) -> usize {
+        1 << (self.budget.limit() / 128).clamp(CHUNKS[0], CHUNKS[1]).ilog2()
+    }
+
+    /// The part of the limit that blocks must leave free.
+    fn reserved(&self) -> usize {
+        STAGED_CHUNKS * self.chunk() + STREAM_BYTES
+    }
+
+    /// The most that blocks may take: in use, cached, or on their way out.
+    fn allowance(&self) -> usize {
+        self.budget.available().saturating_sub(self.reserved())
+    }
+
+    /// What buffers of these sizes take from the pool.
+    pub fn footprint<'a>(&self, sizes: impl IntoIterator<Item = &'a usize>) -> usize {
+        sizes.into_iter().map(|&bytes| self.class(bytes)).sum()
+    }
+
+    /// Refuses work of a [`footprint`](Self::footprint) that would pass the limit even with nothing cached.
+    pub fn admit(&self, needs: usize) -> Result<()> {
+        self.budget.admit(needs, self.counters().active_bytes, self.reserved())
+    }
+
+    /// Whether a new block for `bytes` would be within the limit now.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.budget.pooled() + self.class(bytes) <= self.allowance()
+    }
+
+    pub fn reset_peak(&self) {
+        let counters = &mut self.state.lock().counters;
+        counters.peak_bytes = counters.active_bytes;
+        self.budget.reset_peak();
     }
 
     pub fn counters(&self) -> Counters {
@@ -98,17 +147,21 @@ impl Pool {
 
     /// A new block for `bytes`.
     pub fn allocate(&self, bytes: usize) -> Result<Region> {
-        let block = self.unpooled(self.class(bytes))?;
+        let block = self.block(self.class(bytes), Budget::claim)?;
         self.state.lock().activate(block.size);
         Ok(Region { block, bytes })
     }
 
-    /// A block of zeros that is not counted and never comes back.
+    /// A block of zeros for the stream's own use, which never comes back.
     pub fn unpooled(&self, size: usize) -> Result<Arc<Block>> {
+        self.block(size, Budget::claim_staging)
+    }
+
+    fn block(&self, size: usize, claim: fn(&Arc<Budget>, usize) -> Claim) -> Result<Arc<Block>> {
         let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
         let raw = create_buffer(&self.device, size, usage)?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Block { id, raw, size, submission: AtomicU64::new(0) }))
+        Ok(Arc::new(Block { id, raw, size, submission: AtomicU64::new(0), _claim: claim(&self.budget, size) }))
     }
 
     pub fn give_back(&self, blocks: impl IntoIterator<Item = Arc<Block>>) {
@@ -127,7 +180,10 @@ impl Pool {
         let state = &mut *self.state.lock();
         let active = state.counters.active_bytes + self.class(bytes);
         let peak = state.counters.peak_bytes.max(active);
-        state.shrink_to(peak + peak / 2 + SPARE_BYTES - active)
+        let (bound, allowance) = (peak + peak / 2 + SPARE_BYTES, self.allowance());
+        // Room that the limit forces costs a wait, so some more is made while at it.
+        let is_forced = state.counters.cached_bytes + active > allowance;
+        state.shrink_to(if is_forced { bound.min(allowance - allowance / 16) } else { bound }.saturating_sub(active))
     }
 
     /// Takes out every cached block.

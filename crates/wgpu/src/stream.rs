@@ -1,5 +1,7 @@
 //! Encodes dispatches and copies into short submissions, and proves on each read that they all ran.
 
+mod timed;
+
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::ops::Range;
@@ -9,6 +11,8 @@ use std::time::Duration;
 
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
+use tinsmith_graph::budget::Claim;
+use tinsmith_graph::timing::Timer;
 use wgpu::BufferUsages;
 
 use crate::GpuOptions;
@@ -17,14 +21,15 @@ use crate::bind_groups::BindGroups;
 use crate::lower::service::{self, POISON};
 use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
 use crate::pool::{Block, Pool, Region, create_buffer};
-use crate::stopwatch::Stopwatch;
+use crate::stopwatch::{Stopwatch, Ticket};
 use crate::worker::Part;
 
 const MOST_IN_FLIGHT: usize = 4;
 /// A submission with this many dispatches is sent off, so that the GPU need not wait for the rest to be encoded.
 const MOST_DISPATCHES: usize = 256;
-/// Transfers are staged in pieces of this many bytes, since running out of staging memory loses the device.
-const CHUNK: usize = 16 << 20;
+/// However small, each write holds a staging buffer until it is submitted, so it counts as this part of a chunk.
+const MOST_WRITES: usize = 256;
+const FIRST_STAGING_BYTES: usize = 64 << 10;
 const PARAMS_BYTES: usize = 128 << 10;
 /// The largest alignment that an adapter may ask of a uniform buffer's offset.
 const PARAMS_ALIGNMENT: usize = 256;
@@ -37,6 +42,25 @@ struct Open {
     encoder: wgpu::CommandEncoder,
     dispatches: usize,
     work: usize,
+    /// How many of the dispatches came before the last timestamp.
+    stamped: usize,
+}
+
+impl Open {
+    fn ensure<'a>(open: &'a mut Option<Self>, device: &wgpu::Device) -> &'a mut Self {
+        open.get_or_insert_with(|| {
+            let mut encoder = device.create_command_encoder(&Default::default());
+            let pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
+            Self { pass, encoder, dispatches: 0, work: 0, stamped: 0 }
+        })
+    }
+}
+
+/// Memory that is given back when a submission has ended: freed blocks, and the staging of its writes.
+#[derive(Default)]
+struct Leaving {
+    blocks: Vec<Arc<Block>>,
+    staging: Vec<Claim>,
 }
 
 pub(crate) struct Stream {
@@ -52,24 +76,29 @@ pub(crate) struct Stream {
     params_group: wgpu::BindGroup,
     /// Host-visible memory for reads, which grows up to a chunk.
     staging: wgpu::Buffer,
-    stopwatch: Option<Stopwatch>,
+    /// Counts that and the buffer of parameters.
+    own_memory: Claim,
+    pool: Arc<Pool>,
+    stopwatch: Stopwatch,
 
     open: Option<Open>,
-    /// What goes with the next submission: parameters, the size of its uploads, and blocks to free after it.
+    /// What goes with the next submission: parameters, the size of its uploads, and what to free after it.
     params: Vec<u8>,
     uploaded: usize,
-    to_free: Vec<Arc<Block>>,
+    leaving: Leaving,
     words: Vec<u32>,
-    /// How many submissions there have been, and so what the status record should say.
+    /// How many passes there have been, and so what the status record should say.
+    ticks: u32,
+    /// How many submissions there have been.
     submitted: u64,
     /// The same count, for other threads.
     pub submissions: Arc<AtomicU64>,
-    in_flight: VecDeque<wgpu::SubmissionIndex>,
+    in_flight: VecDeque<(wgpu::SubmissionIndex, Leaving)>,
     lose_next: bool,
 }
 
 impl Stream {
-    pub fn new(opened: &Opened, pipelines: &Pipelines, pool: &Pool, options: &GpuOptions) -> Result<Self> {
+    pub fn new(opened: &Opened, pipelines: &Pipelines, pool: &Arc<Pool>, options: &GpuOptions) -> Result<Self> {
         let device = &opened.device;
         let mut services = service::kernels(&opened.target);
         if !options.poison {
@@ -83,10 +112,10 @@ impl Stream {
             layout: &pipelines.params,
             entries: &[wgpu::BindGroupEntry { binding: 0, resource: wgpu::BindingResource::Buffer(window) }],
         });
-        // One more for the tick.
-        let stopwatch = options.kernel_times.clone().map(|times| Stopwatch::new(device, times, MOST_DISPATCHES + 1));
         Ok(Self {
-            stopwatch: stopwatch.transpose()?,
+            stopwatch: Stopwatch::new(device, &opened.queue, options.zero_timestamps),
+            own_memory: pool.budget.claim_staging(params_size + FIRST_STAGING_BYTES),
+            pool: pool.clone(),
             device: device.clone(),
             queue: opened.queue.clone(),
             submission_work: opened.target.tuning.submission_work,
@@ -96,11 +125,12 @@ impl Stream {
             bind_groups: BindGroups::default(),
             params_buffer,
             params_group,
-            staging: create_buffer(device, 64 << 10, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            staging: create_buffer(device, FIRST_STAGING_BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
             open: None,
             params: Vec::new(),
             uploaded: 0,
-            to_free: Vec::new(),
+            leaving: Leaving::default(),
+            ticks: 0,
             words: Vec::new(),
             submitted: 0,
             submissions: Arc::default(),
@@ -120,12 +150,13 @@ impl Stream {
         inputs: usize,
         fault: usize,
         args: &[u32],
+        timer: Option<&Arc<dyn Timer>>,
     ) -> Result<()> {
         if self.poisons() {
             let mut fresh = (inputs..regions.len()).filter(|&slot| slot != fault);
             fresh.try_for_each(|slot| self.treat(1, &regions[slot]))?;
         }
-        launches.iter().try_for_each(|ready| self.launch(ready, regions, args))?;
+        launches.iter().try_for_each(|ready| self.launch(ready, regions, args, timer))?;
         if self.poisons() {
             regions.iter().try_for_each(|region| self.treat(2, region))?;
         }
@@ -135,12 +166,23 @@ impl Stream {
     /// Runs one of the poison kernels on a buffer.
     fn treat(&mut self, service: usize, region: &Region) -> Result<()> {
         let args = [(region.block.size / 4) as u32, region.bytes as u32];
-        self.launch(&self.services.clone()[service], &[self.status.clone(), region.clone()], &args)
+        self.launch(&self.services.clone()[service], &[self.status.clone(), region.clone()], &args, None)
     }
 
-    fn launch(&mut self, ready: &Ready, regions: &[Region], args: &[u32]) -> Result<()> {
+    fn launch(
+        &mut self,
+        ready: &Ready,
+        regions: &[Region],
+        args: &[u32],
+        timer: Option<&Arc<dyn Timer>>,
+    ) -> Result<()> {
         for groups in ready.launch.dispatches() {
-            self.dispatch(ready, regions, args, groups);
+            if let Some(timer) = timer {
+                let ticket = Ticket { timer: timer.clone(), step: ready.launch.step, pipeline: ready.pipeline.clone() };
+                self.dispatch_timed(ready, regions, args, groups, ticket)?;
+            } else {
+                self.dispatch(ready, regions, args, groups);
+            }
             let is_full = |open: &Open| open.dispatches >= MOST_DISPATCHES || open.work >= self.submission_work;
             if self.open.as_ref().is_some_and(is_full) || self.params.len() >= PARAMS_BYTES {
                 self.submit(|_| {})?;
@@ -151,12 +193,7 @@ impl Stream {
 
     fn dispatch(&mut self, ready: &Ready, regions: &[Region], args: &[u32], groups: Range<usize>) {
         let Ready { pipeline, launch } = ready;
-        let open = self.open.get_or_insert_with(|| {
-            let mut encoder = self.device.create_command_encoder(&Default::default());
-            let mut pass = encoder.begin_compute_pass(&Default::default()).forget_lifetime();
-            self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.start(&mut pass));
-            Open { pass, encoder, dispatches: 0, work: 0 }
-        });
+        let open = Open::ensure(&mut self.open, &self.device);
         self.words.clone_from(&launch.words);
         self.words[0] = groups.start as u32;
         for &(word, arg) in &launch.patches {
@@ -175,43 +212,46 @@ impl Stream {
             self.params.resize(self.params.len().next_multiple_of(PARAMS_ALIGNMENT), 0);
         }
         open.pass.dispatch_workgroups(groups.len() as u32, 1, 1);
-        self.stopwatch.iter_mut().for_each(|stopwatch| stopwatch.lap(&mut open.pass, &pipeline.name, groups.len()));
         open.dispatches += 1;
         open.work = open.work.saturating_add(groups.len().saturating_mul(launch.group_work));
     }
 
     /// Sends off what there is. Uploads alone wait for the work that needs them.
     pub fn start_pending(&mut self) -> Result<()> {
-        if self.open.is_some() || !self.to_free.is_empty() { self.submit(|_| {}) } else { Ok(()) }
+        if self.open.is_some() || !self.leaving.blocks.is_empty() { self.submit(|_| {}) } else { Ok(()) }
+    }
+
+    /// Counts a pass. It is a dispatch of its own because only that shows that the last kernel ran to its end.
+    fn tick(&mut self) {
+        let status = [self.status.clone()];
+        self.dispatch(&self.services.clone()[0], &status, &[], 0..1);
+        self.ticks = self.ticks.wrapping_add(1);
     }
 
     /// Ends the pass with a tick, lets `copies` follow it, and submits.
-    ///
-    /// The tick is a dispatch of its own because only that shows that the last kernel ran to its end.
     fn submit(&mut self, copies: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
-        let status = [self.status.clone()];
-        self.dispatch(&self.services.clone()[0], &status, &[], 0..1);
+        self.tick();
         let Some(Open { pass, mut encoder, .. }) = self.open.take() else { return Ok(()) };
         drop(pass);
         copies(&mut encoder);
-        self.stopwatch.iter().for_each(|stopwatch| stopwatch.stop(&mut encoder));
+        self.stopwatch.close(&mut encoder);
         if !self.params.is_empty() {
             self.queue.write_buffer(&self.params_buffer, 0, &self.params);
+            self.leaving.staging.push(self.pool.budget.claim_staging(self.params.len()));
             self.params.clear();
         }
         let commands = Some(encoder.finish()).filter(|_| !std::mem::take(&mut self.lose_next));
         let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
-        self.stopwatch.iter_mut().try_for_each(|stopwatch| stopwatch.collect(&self.device, &self.queue))?;
         self.submitted += 1;
         self.submissions.store(self.submitted, Ordering::Relaxed);
         self.uploaded = 0;
-        self.to_free.drain(..).for_each(|block| block.raw.destroy());
-        self.in_flight.push_back(index);
+        self.leaving.blocks.iter().for_each(|block| block.raw.destroy());
+        self.in_flight.push_back((index, std::mem::take(&mut self.leaving)));
         if self.in_flight.len() > MOST_IN_FLIGHT {
-            let oldest = self.in_flight.pop_front();
-            self.wait_for(oldest)?;
+            self.wait_for(Some(self.in_flight[0].0.clone()))?;
+            self.in_flight.pop_front();
         }
-        Ok(())
+        self.stopwatch.collect()
     }
 
     /// Waits for a submission, or for them all.
@@ -237,24 +277,26 @@ impl Stream {
         let mut tail = POISON.to_le_bytes().repeat((end - whole_words.len()) / 4);
         tail[..odd_half.len()].copy_from_slice(odd_half);
 
-        let mut offset = 0;
-        for chunk in whole_words.chunks(CHUNK).chain(tail.chunks(CHUNK)) {
-            self.queue.write_buffer(&region.block.raw, offset, chunk);
-            offset += chunk.len() as u64;
-            // However small, each write holds a staging buffer until it is submitted.
-            self.uploaded += chunk.len().max(CHUNK / MOST_DISPATCHES);
-            if self.uploaded >= CHUNK {
+        let (mut offset, most) = (0, self.pool.chunk());
+        for chunk in whole_words.chunks(most).chain(tail.chunks(most)) {
+            let counted = chunk.len().max(most / MOST_WRITES);
+            if self.uploaded + counted > most {
                 self.submit(|_| {})?;
             }
+            self.queue.write_buffer(&region.block.raw, offset, chunk);
+            self.leaving.staging.push(self.pool.budget.claim_staging(chunk.len()));
+            offset += chunk.len() as u64;
+            self.uploaded += counted;
         }
         Ok(())
     }
 
     pub fn read(&mut self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
         let mut results: Vec<Vec<u32>> = parts.iter().map(|(_, words)| Vec::with_capacity(words.len())).collect();
+        let chunk = self.pool.chunk();
         loop {
             // The next chunk: for each part that is in it, the first word and how many.
-            let mut room = (CHUNK - STATUS_BYTES) / 4;
+            let mut room = (chunk - STATUS_BYTES) / 4;
             let mut pieces = Vec::new();
             for (index, (_, words)) in parts.iter().enumerate() {
                 let count = room.min(words.len() - results[index].len());
@@ -263,9 +305,11 @@ impl Stream {
                     room -= count;
                 }
             }
-            let size = CHUNK - 4 * room;
-            if size as u64 > self.staging.size() {
+            let size = chunk - 4 * room;
+            if size as u64 > self.staging.size() || self.staging.size() > chunk as u64 {
                 self.staging = create_buffer(&self.device, size.next_power_of_two(), self.staging.usage())?;
+                self.own_memory =
+                    self.pool.budget.claim_staging((self.params_buffer.size() + self.staging.size()) as usize);
             }
             let (staging, status) = (self.staging.clone(), self.status.block.clone());
             self.submit(|encoder| {
@@ -286,6 +330,7 @@ impl Stream {
             staging.map_async(wgpu::MapMode::Read, ..size as u64, |_| {});
             self.wait_for(None)?;
             self.in_flight.clear();
+            self.stopwatch.collect()?;
             let view = staging.get_mapped_range(..size as u64).map_err(device_error)?;
             let (status, mut rest) = bytemuck::cast_slice::<u8, u32>(&view).split_at(STATUS_BYTES / 4);
             self.check_status(status)?;
@@ -302,7 +347,7 @@ impl Stream {
     }
 
     fn check_status(&self, status: &[u32]) -> Result<()> {
-        if status[0] != self.submitted as u32 {
+        if status[0] != self.ticks {
             return Err(device_error(
                 "work that was submitted did not run, so nothing on the device can be trusted. \
                  The system may have stopped it for taking too long or for lack of memory",
@@ -315,7 +360,7 @@ impl Stream {
     }
 
     pub fn free(&mut self, blocks: Vec<Arc<Block>>) {
-        self.to_free.extend(blocks);
+        self.leaving.blocks.extend(blocks);
     }
 
     pub fn lose_next_submission(&mut self) -> Result<()> {

@@ -13,6 +13,7 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
+use tinsmith_graph::timing::Timer;
 
 use crate::adapter::{Health, device_error};
 use crate::pipelines::Ready;
@@ -35,6 +36,7 @@ pub(crate) enum Job {
         inputs: usize,
         fault: usize,
         args: Vec<u32>,
+        timer: Option<Arc<dyn Timer>>,
     },
     Upload(Region, HostData),
     /// Waits for earlier jobs, and sends back the parts.
@@ -130,8 +132,8 @@ fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
 
         for job in jobs.drain(..) {
             match job {
-                Job::Run { launches, regions, inputs, fault, args } => {
-                    _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args));
+                Job::Run { launches, regions, inputs, fault, args, timer } => {
+                    _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args, timer.as_ref()));
                 }
                 Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),
                 Job::Read(parts, reply) => _ = reply.send(guarded(health, || stream.read(&parts))),

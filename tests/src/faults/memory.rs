@@ -10,13 +10,18 @@ use crate::assert_close;
 /// Less than the smallest allocation, 32 bytes, lost at each of 200,000 steps.
 const MOST_GROWTH: usize = 4 << 20;
 
+/// The bytes of this process that are in the machine's memory.
+pub(super) fn resident() -> usize {
+    memory_stats::memory_stats().expect("the system reports memory").physical_mem
+}
+
 /// Runs the steps, and asserts that resident memory never passes what it reached in the first fifth of them.
 fn assert_flat(steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
     let mut resident = Vec::new();
     for index in 0..steps {
         step(index)?;
         if (index + 1) % (steps / 100) == 0 {
-            resident.push(memory_stats::memory_stats().expect("the system reports memory").physical_mem);
+            resident.push(self::resident());
         }
     }
     let [early, peak] = [&resident[..20], &resident].map(|part| part.iter().copied().fold(0, usize::max));

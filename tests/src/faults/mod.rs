@@ -3,6 +3,7 @@
 //! `cargo test` runs the quick ones on every device. `cargo xtask verify --long` runs them all, each in a process of
 //! its own, so that the operating system's count of memory is the test's alone.
 
+mod budget;
 mod gradients;
 mod limits;
 mod memory;
@@ -67,6 +68,10 @@ faults! {
         limits::launches_of_81920_rows_are_right,
         limits::huge_shapes_are_refused_at_once,
         memory::new_bounds_and_rates_need_no_new_plan,
+        budget::a_step_that_does_not_fit_is_refused_and_leaves_no_trace,
+        budget::a_step_with_no_room_for_the_optimizer_changes_no_state,
+        budget::caches_make_way_and_the_peak_stays_under_the_limit,
+        budget::a_data_set_is_on_the_device_only_while_there_is_room,
         silence::five_thousand_additions_all_run,
         silence::a_lost_submission_is_an_error only on a GPU,
         silence::a_bad_label_is_named_and_spares_the_weights,
@@ -78,6 +83,7 @@ faults! {
         memory::memory_is_flat_over_100000_matmuls,
         memory::memory_is_flat_over_10000_bounds,
         memory::new_batch_sizes_need_no_more_memory_or_shaders,
+        budget::resident_memory_stays_under_a_limit,
         limits::a_product_of_81920_batches_is_right,
         limits::half_a_gigabyte_is_right_or_refused_with_both_sizes,
         numbers::three_hundred_million_normal_draws_are_finite,

@@ -1,6 +1,5 @@
 //! `cargo xtask bench`: the time of a training step, by the method that the peers in `xtask/peers` also use.
 
-mod kernels;
 mod timing;
 mod training;
 mod workloads;
@@ -13,7 +12,7 @@ use clap::ValueEnum;
 use serde_json::json;
 use tinsmith::prelude::*;
 use tinsmith_cpu::{Cpu, CpuOptions};
-use tinsmith_wgpu::{Gpu, GpuOptions, KernelTimes};
+use tinsmith_wgpu::{Gpu, GpuOptions};
 
 use timing::{Figures, milliseconds_a_step};
 use workloads::Name;
@@ -32,9 +31,6 @@ pub struct Arguments {
     /// Trains in a hand-written loop rather than through `fit`.
     #[arg(long = "loop")]
     by_hand: bool,
-    /// Also prints, on stderr, the device's time in each of the costliest GPU kernels.
-    #[arg(long)]
-    kernels: bool,
     /// Prints one JSON object a line.
     #[arg(long)]
     json: bool,
@@ -65,17 +61,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         for &floats in &arguments.precision {
             let start = Instant::now();
             // A device of its own, so that its first step and its peak owe nothing to an earlier workload.
-            let times = (arguments.kernels && kind == Kind::Gpu).then(KernelTimes::default);
             let device = match kind {
                 Kind::Cpu => Device::from_backend(Cpu::new(&CpuOptions::default())),
-                Kind::Gpu => Device::from_backend(Gpu::open(
-                    &GpuOptions::default().allow_software(true).kernel_times(times.clone()),
-                )?),
+                Kind::Gpu => Device::from_backend(Gpu::open(&GpuOptions::default().allow_software(true))?),
             };
             let precision = if floats == Floats::Mixed { Precision::Mixed } else { Precision::F32 };
             set_seed(0);
             let figures = device.scope(|| match name.workload()? {
-                Some(workload) => training::measure(&workload, precision, arguments.by_hand, times.as_ref(), start),
+                Some(workload) => training::measure(&workload, precision, arguments.by_hand, start),
                 None => matmul(floats, start),
             })?;
             print(arguments, [word(name), word(kind), word(floats)], &device, &figures);

@@ -5,22 +5,14 @@ use std::time::Instant;
 
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
-use tinsmith_wgpu::KernelTimes;
 
-use super::kernels;
 use super::timing::{FEW_STEPS, Figures, milliseconds_a_step};
 use super::workloads::Workload;
 
 /// Trains for one pass through the data, waits for it, and returns the loss.
 type Epoch<'a> = Box<dyn FnMut(&Dataset) -> Result<f64> + 'a>;
 
-pub fn measure(
-    workload: &Workload,
-    precision: Precision,
-    by_hand: bool,
-    times: Option<&KernelTimes>,
-    start: Instant,
-) -> Result<Figures> {
+pub fn measure(workload: &Workload, precision: Precision, by_hand: bool, start: Instant) -> Result<Figures> {
     let device = Device::current();
     let epoch = RefCell::new(if by_hand { own_loop(workload, precision)? } else { fit(workload, precision) });
     let train = |data: &Dataset| match epoch.borrow_mut()(data)? {
@@ -38,9 +30,6 @@ pub fn measure(
     let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
 
     let ms_per_step = milliseconds_a_step(|steps| workload.data(steps).map(|data| move || train(&data)))?;
-    if let Some(times) = times {
-        kernels::print(times.during(|| train(&few))?, FEW_STEPS);
-    }
     if last_weight.value().to_vec::<f32>()? == initial {
         return Err(Error::new(ErrorKind::Data, "bench", "the run does not count: the weights did not move"));
     }

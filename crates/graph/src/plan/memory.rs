@@ -73,12 +73,16 @@ fn reaches_elements(program: &Program, source: Reg) -> bool {
     program.stores.iter().any(|store| !store.per_row && follows[store.value])
 }
 
-/// Replaces value ids with slots. Values whose lives do not overlap share one, the largest choosing first.
-pub(super) fn assign_slots(graph: &Graph, homes: &[ValueId], mut steps: Vec<Step>, options: &Options) -> Plan {
-    const FOR_EVER: usize = usize::MAX;
-    let bytes = |value: ValueId| options.bytes(graph.values[value].dtype, graph.values[value].elements);
+const FOR_EVER: usize = usize::MAX;
+
+/// For each value that is in memory, the first and the last step that need it there.
+pub(super) fn lives<'a>(
+    graph: &Graph,
+    homes: &[ValueId],
+    steps: impl Iterator<Item = &'a Step>,
+) -> Vec<Option<(usize, usize)>> {
     let mut lives = vec![None; graph.values.len()];
-    for (index, step) in steps.iter().enumerate() {
+    for (index, step) in steps.enumerate() {
         for value in step.kernels.iter().flat_map(|kernel| kernel.reads().chain(kernel.writes())) {
             lives[value].get_or_insert((index, index)).1 = index;
         }
@@ -86,7 +90,13 @@ pub(super) fn assign_slots(graph: &Graph, homes: &[ValueId], mut steps: Vec<Step
     for output in graph.outputs() {
         lives[homes[output]].iter_mut().for_each(|life| life.1 = FOR_EVER);
     }
+    lives
+}
 
+/// Replaces value ids with slots. Values whose lives do not overlap share one, the largest choosing first.
+pub(super) fn assign_slots(graph: &Graph, homes: &[ValueId], mut steps: Vec<Step>, options: &Options) -> Plan {
+    let bytes = |value: ValueId| options.bytes(graph.values[value].dtype, graph.values[value].elements);
+    let mut lives = lives(graph, homes, steps.iter());
     let mut slot_of = vec![0; graph.values.len()];
     let mut slots = Vec::new();
     for input in graph.inputs() {

@@ -7,11 +7,14 @@ mod fuse;
 mod group;
 mod lower;
 mod memory;
+mod outline;
 mod steps;
 mod tasks;
 
+pub use outline::{Effort, Outline, Stored};
+
 use crate::DType;
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueId};
 use crate::kernel::{Kernel, SlotId};
 
 /// What a back end allows.
@@ -54,12 +57,26 @@ pub struct Step {
 
 impl Plan {
     pub fn new(graph: &Graph, options: &Options) -> Self {
-        let tasks = tasks::Tasks::new(graph);
-        let groups = fuse::fuse(&tasks, options);
-        // Until the last line, a kernel's slots are the graph's value ids.
-        let mut kernels: Vec<Kernel> = groups.iter().filter_map(|group| lower::lower(&tasks, group)).collect();
-        let homes = memory::work_in_place(graph, &mut kernels);
-        let steps = steps::pack(kernels, options);
-        memory::assign_slots(graph, &homes, steps, options)
+        let (homes, steps) = arrange(graph, options, |_, _| {});
+        memory::assign_slots(graph, &homes, steps.into_iter().map(|(step, _)| step).collect(), options)
     }
+}
+
+/// Each value's home, and the steps, whose slots are still the graph's value ids. `made` is shown each kernel with
+/// its nodes, and each step comes with the places of its kernels in that order.
+fn arrange(
+    graph: &Graph,
+    options: &Options,
+    mut made: impl FnMut(&mut dyn Iterator<Item = usize>, &Kernel),
+) -> (Vec<ValueId>, Vec<(Step, Vec<usize>)>) {
+    let tasks = tasks::Tasks::new(graph);
+    let mut kernels = Vec::new();
+    for group in &fuse::fuse(&tasks, options) {
+        if let Some(kernel) = lower::lower(&tasks, group) {
+            made(&mut group.tasks.iter().map(|&task| tasks.list[task].node), &kernel);
+            kernels.push(kernel);
+        }
+    }
+    let homes = memory::work_in_place(graph, &mut kernels);
+    (homes, steps::pack(kernels, options))
 }

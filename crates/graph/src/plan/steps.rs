@@ -13,13 +13,14 @@ const SMALL: usize = 1 << 18;
 /// Bounds how long it waits, and so how long its inputs are kept.
 const MAX_WAITING: usize = 8;
 
-pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<Step> {
+/// Each step comes with the places that its kernels had in `kernels`.
+pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
     let mut steps = Vec::new();
     let mut waiting: VecDeque<Wave> = VecDeque::new();
-    for kernel in kernels {
+    for (place, kernel) in kernels.into_iter().enumerate() {
         let is_small = matches!(&kernel, Kernel::Map(program) | Kernel::Reduce(program)
             if program.sizes().iter().product::<usize>() <= SMALL);
-        let wave = Wave::of(kernel);
+        let wave = Wave::of(kernel, place);
         let earliest = waiting.iter().rposition(|other| other.conflicts_with(&wave)).map_or(0, |index| index + 1);
         if !(is_small && options.fuse && options.max_side_by_side > 1) {
             steps.extend(waiting.drain(..earliest).chain([wave]).map(Wave::into_step));
@@ -37,6 +38,7 @@ pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<Step> {
 /// A step that is still being filled.
 struct Wave {
     kernels: Vec<Kernel>,
+    places: Vec<usize>,
     reads: FxHashSet<SlotId>,
     writes: FxHashSet<SlotId>,
     checks: bool,
@@ -44,7 +46,7 @@ struct Wave {
 }
 
 impl Wave {
-    fn of(kernel: Kernel) -> Self {
+    fn of(kernel: Kernel, place: usize) -> Self {
         let instrs = || kernel.program().into_iter().flat_map(|program| &program.instrs);
         let applies = |wanted: Func| instrs().any(|instr| matches!(instr.expr, Expr::Apply(func, _) if func == wanted));
         let (checks, commits) = (applies(Func::Check), applies(Func::Commit));
@@ -54,6 +56,7 @@ impl Wave {
             checks,
             commits,
             kernels: vec![kernel],
+            places: vec![place],
         }
     }
 
@@ -71,13 +74,14 @@ impl Wave {
 
     fn absorb(&mut self, other: Self) {
         self.kernels.extend(other.kernels);
+        self.places.extend(other.places);
         self.reads.extend(other.reads);
         self.writes.extend(other.writes);
         self.checks |= other.checks;
         self.commits |= other.commits;
     }
 
-    fn into_step(self) -> Step {
-        Step { kernels: self.kernels }
+    fn into_step(self) -> (Step, Vec<usize>) {
+        (Step { kernels: self.kernels }, self.places)
     }
 }

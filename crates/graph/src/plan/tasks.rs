@@ -25,6 +25,8 @@ pub(super) struct Task<'g> {
     pub results: Range<ValueId>,
     /// Where it stands among the recorded nodes.
     pub position: usize,
+    /// The node that it is, or is a part of.
+    pub node: usize,
     pub consumers: Vec<Edge>,
 }
 
@@ -95,7 +97,7 @@ impl<'g> Tasks<'g> {
 
     fn push(&mut self, work: Work<'g>, operands: &'g [Operand], results: Range<ValueId>, position: usize) -> TaskId {
         let id = self.list.len();
-        let task = Task { work, operands, results, position, consumers: Vec::new() };
+        let task = Task { work, operands, results, position, node: position, consumers: Vec::new() };
         for (index, operand) in operands.iter().enumerate() {
             let Some((value, producer)) = operand.value().and_then(|value| Some((value, self.producers[value]?)))
             else {
@@ -128,7 +130,9 @@ impl<'g> Tasks<'g> {
             let producer = operand.value().and_then(|value| self.producers[value]);
             let early = producer.map_or(position, |producer| self.list[producer].position);
             let work = Work::Part { value: node.results.start, place: place.clone() };
-            parts.push(self.push(work, std::slice::from_ref(operand), 0..0, early));
+            let part = self.push(work, std::slice::from_ref(operand), 0..0, early);
+            self.list[part].node = position;
+            parts.push(part);
             place.offset += place.shape[axis] * place.strides[axis] as usize;
         }
         self.push_join(&parts, node.results.clone(), position);

@@ -43,7 +43,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn new(owner: &Arc<Queue>, device: &Device) -> Result<Arc<Self>> {
-        let record = device.0.backend.upload(HostData::I32(vec![0; FAULT_WORDS]))?;
+        let record = super::room::upload(device, HostData::I32(vec![0; FAULT_WORDS]))?;
         Ok(Arc::new(Self { record, owner: Arc::downgrade(owner), verdict: OnceLock::new() }))
     }
 

@@ -3,6 +3,7 @@
 mod fault;
 mod plans;
 mod queue;
+mod room;
 mod sketch;
 mod value;
 
@@ -24,7 +25,7 @@ pub(crate) use value::Value;
 
 use crate::device::Shared;
 use crate::tensor::Data;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor};
 
 thread_local!(static QUEUES: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) });
 
@@ -113,7 +114,12 @@ pub(crate) fn flush(device: &Device) -> Result<()> {
 pub(crate) fn upload(device: &Device, data: HostData, elements: usize) -> Result<Arc<Value>> {
     let here = Location::caller();
     queue_of(device).count_upload(device, elements, here)?;
-    Ok(Value::ready(device.0.backend.upload(data).map_err(|error| error.at(here))?, elements))
+    Ok(Value::ready(room::upload(device, data).map_err(|error| error.at(here))?, elements))
+}
+
+/// Fails this thread's queued work as if the device had refused it.
+pub(crate) fn refuse(device: &Device, error: &Error) {
+    queue_of(device).refuse(error);
 }
 
 /// Runs this thread's queue, reports any bad index found so far, and brings a part of a value to the host.

@@ -13,6 +13,7 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
 use super::fault::Watch;
+use super::room;
 use super::sketch::Sketch;
 use super::value::{State, Value};
 use crate::tensor::Data;
@@ -116,6 +117,13 @@ impl Queue {
         }
     }
 
+    pub fn refuse(&self, error: &Error) {
+        let mut recording = self.0.lock();
+        recording.mark_held();
+        recording.fail(error);
+        recording.clear();
+    }
+
     pub fn count_upload(self: &Arc<Self>, device: &Device, elements: usize, caller: Caller) -> Result<()> {
         let mut recording = self.0.lock();
         if recording.uploaded > MAX_UPLOADED {
@@ -200,19 +208,26 @@ impl Recording {
 
     /// Runs what is recorded and starts afresh. A failure attaches to the results as well as being returned.
     fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
-        for (value, entry) in self.sketch.values.iter_mut().zip(&self.entries) {
-            value.held = match &entry.handle {
-                Handle::Result(result) => Arc::strong_count(result) > 1,
-                Handle::Orphan(result) => result.strong_count() > 0,
-                Handle::Input(input) => {
-                    Arc::strong_count(input) > 1 || matches!(*input.state.lock(), State::Ready { aliased: true, .. })
-                }
-            };
-        }
+        self.mark_held();
         let outcome = self.execute(queue, device).map_err(|error| error.at(caller));
         if let Err(error) = &outcome {
             self.fail(error);
         }
+        self.clear();
+        outcome
+    }
+
+    fn mark_held(&mut self) {
+        for (value, entry) in self.sketch.values.iter_mut().zip(&self.entries) {
+            value.held = match &entry.handle {
+                Handle::Result(result) => Arc::strong_count(result) > 1,
+                Handle::Orphan(result) => result.strong_count() > 0,
+                Handle::Input(input) => Arc::strong_count(input) > 1 || input.shares_its_buffer(),
+            };
+        }
+    }
+
+    fn clear(&mut self) {
         for (entry, value) in self.entries.drain(..).zip(&self.sketch.values) {
             if let (Handle::Result(dead), false) = (entry.handle, value.held) {
                 self.spares.push(dead);
@@ -222,7 +237,6 @@ impl Recording {
         self.args.clear();
         self.input_ids.clear();
         self.uploaded = 0;
-        outcome
     }
 
     fn execute(&mut self, queue: &Arc<Queue>, device: &Device) -> Result<()> {
@@ -238,8 +252,8 @@ impl Recording {
             Handle::Result(_) | Handle::Orphan(_) => None,
         });
         let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
-        let plan = device.0.plans.get(&self.sketch, &*device.0.backend)?;
-        let outputs = plan.run(&inputs, &self.args, &watch.record)?;
+        let run = || device.0.plans.get(&self.sketch, &*device.0.backend)?.run(&inputs, &self.args, &watch.record);
+        let outputs = room::run(device, &self.sketch, run)?;
         for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
             if let Some(value) = entry.value() {

@@ -27,7 +27,7 @@ pub(super) enum State {
         buffer: Buffer,
         /// Set if it depends on an index that may yet prove bad.
         watch: Option<Arc<Watch>>,
-        /// Another value has the same buffer, so no plan may overwrite it.
+        /// Another value may have the same buffer, and no plan may overwrite it while one does.
         aliased: bool,
     },
     Failed(Error),
@@ -95,6 +95,10 @@ impl Value {
             State::Failed(error) => Err(error.clone()),
             State::Pending(..) => Err(Error::new(ErrorKind::Device, "read", "the work for this tensor did not run")),
         }
+    }
+
+    pub(super) fn shares_its_buffer(&self) -> bool {
+        matches!(&*self.state.lock(), State::Ready { aliased: true, buffer, .. } if Arc::strong_count(buffer) > 1)
     }
 
     pub fn is_spoiled(&self) -> bool {

@@ -103,6 +103,8 @@ pub(crate) struct Launch {
     groups_at_once: usize,
     /// A rough cost for each workgroup, in floating-point operations.
     pub group_work: usize,
+    /// The plan's step that it is a part of.
+    pub step: usize,
 }
 
 impl Launch {
@@ -126,7 +128,11 @@ impl<'a> Lowered<'a> {
     pub fn new(plan: &Plan, target: &'a Target) -> Self {
         let mut lowered =
             Self { target, fault: plan.slots.len(), scratch: Vec::new(), scratch_in_use: 0, launches: Vec::new() };
-        plan.steps.iter().for_each(|step| lowered.step(step));
+        for (index, step) in plan.steps.iter().enumerate() {
+            let first = lowered.launches.len();
+            lowered.step(step);
+            lowered.launches[first..].iter_mut().for_each(|(_, launch)| launch.step = index);
+        }
         lowered
     }
 

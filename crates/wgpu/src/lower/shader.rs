@@ -252,6 +252,7 @@ impl<'a> Shader<'a> {
             groups,
             groups_at_once: (tuning.submission_work / group_work).max(4 * tuning.cores).min(self.target.max_groups),
             group_work,
+            step: 0,
         };
         Some((source, launch))
     }
