@@ -14,6 +14,8 @@ pub struct Context {
     random: Random,
     compute_type: DType,
     writes: Writes,
+    /// The sum of the losses that have been added and not taken. As a sum it cannot grow if nobody takes it.
+    pub(crate) loss: Option<Tensor>,
 }
 
 #[derive(Debug)]
@@ -26,7 +28,13 @@ enum Writes {
 impl Context {
     /// For training: dropout is on. Keep one context for a whole loop, so that each step draws new masks.
     pub fn training(seed: u64) -> Self {
-        Self { training: true, random: Random::new(seed), compute_type: DType::F32, writes: Writes::Immediate }
+        Self {
+            training: true,
+            random: Random::new(seed),
+            compute_type: DType::F32,
+            writes: Writes::Immediate,
+            loss: None,
+        }
     }
 
     /// For evaluating and predicting: dropout is off.
@@ -89,8 +97,17 @@ impl Context {
         Ok(())
     }
 
+    /// Adds the sum of a tensor, such as a VAE's KL term, to what [`Layer::penalty`](crate::Layer::penalty) gives next.
+    /// `fit` and `evaluate` add that to the loss.
+    #[track_caller]
+    pub fn add_loss(&mut self, loss: &Tensor) -> Result<()> {
+        let loss = loss.cast(DType::F32)?.sum(..)?;
+        self.loss = Some(self.loss.iter().try_fold(loss, |loss, earlier| earlier + loss)?);
+        Ok(())
+    }
+
     /// Holds back state writes until `work`, a forward and backward pass, has succeeded.
-    /// A step that fails, or that has a bad label, then leaves the state as it was.
+    /// A step that fails, or that has a bad label, then leaves the state as it was, and adds no loss.
     #[track_caller]
     pub fn atomically<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if !matches!(self.writes, Writes::Immediate) {
@@ -100,6 +117,7 @@ impl Context {
         let mut inner = Self { writes: Writes::Held(Vec::new()), ..self.replay() };
         let result = work(&mut inner)?;
         self.random = inner.random;
+        inner.loss.iter().try_for_each(|loss| self.add_loss(loss))?;
         if let Writes::Held(held) = inner.writes {
             for (state, value) in held {
                 state.assign(&value)?;
@@ -126,6 +144,6 @@ impl Context {
     /// A context that draws what this one will draw next, and writes no state: for computing a pass again.
     #[must_use]
     pub fn replay(&self) -> Self {
-        Self { random: self.random.clone(), writes: Writes::Discarded, ..*self }
+        Self { random: self.random.clone(), writes: Writes::Discarded, loss: None, ..*self }
     }
 }

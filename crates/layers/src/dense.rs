@@ -4,6 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
+use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
@@ -15,6 +16,8 @@ pub struct Dense {
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
+    kernel_rules: Rules,
+    bias_rules: Rules,
     kernel: Option<Param>,
     bias: Option<Param>,
 }
@@ -30,6 +33,8 @@ impl Dense {
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
+            kernel_rules: Rules::default(),
+            bias_rules: Rules::default(),
             kernel: None,
             bias: None,
         }
@@ -58,12 +63,21 @@ impl Dense {
     pub fn bias_initializer(self, bias_initializer: Initializer) -> Self {
         Self { bias_initializer, ..self }
     }
+
+    rules! {
+        "the kernel": kernel_regularizer, kernel_constraint => kernel_rules;
+        "the bias": bias_regularizer, bias_constraint => bias_rules;
+    }
 }
 
 configured! {
     Dense as "keras.layers.Dense", from Self::new(0);
     required { units }
-    optional { activation, use_bias, kernel_initializer, bias_initializer }
+    optional {
+        activation, use_bias, kernel_initializer, bias_initializer,
+        kernel_regularizer: kernel_rules.regularizer, kernel_constraint: kernel_rules.constraint,
+        bias_regularizer: bias_rules.regularizer, bias_constraint: bias_rules.constraint,
+    }
     only { quantization_config: null }
 }
 
@@ -76,8 +90,11 @@ impl Layer for Dense {
         }
         if self.kernel.is_none() {
             let kernel = setup.weight([setup.features()?, self.units], self.kernel_initializer)?;
-            self.bias = self.use_bias.then(|| setup.weight([self.units], self.bias_initializer)).transpose()?;
-            self.kernel = Some(kernel);
+            self.bias = self
+                .use_bias
+                .then(|| self.bias_rules.on(setup.weight([self.units], self.bias_initializer)?))
+                .transpose()?;
+            self.kernel = Some(self.kernel_rules.on(kernel)?);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use tinsmith_tensor::{DType, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
 use crate::options::{options, require_count};
+use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
 use crate::{Context, Initializer, Layer, Setup};
 
@@ -18,6 +19,7 @@ pub struct Embedding {
     output_dim: usize,
     mask_zero: bool,
     embeddings_initializer: Initializer,
+    embeddings_rules: Rules,
     embeddings: Option<Param>,
 }
 
@@ -31,6 +33,7 @@ impl Embedding {
             output_dim: width,
             mask_zero: false,
             embeddings_initializer: Initializer::RandomUniform { min: -0.05, max: 0.05 },
+            embeddings_rules: Rules::default(),
             embeddings: None,
         }
     }
@@ -40,6 +43,9 @@ impl Embedding {
         mask_zero: bool => mask_zero;
         /// How the table starts. By default, uniform from -0.05 to 0.05.
         embeddings_initializer: Initializer => embeddings_initializer;
+    }
+    rules! {
+        "the table": embeddings_regularizer, embeddings_constraint => embeddings_rules;
     }
 
     /// The table, for an output layer that is tied to it.
@@ -52,7 +58,10 @@ impl Embedding {
 configured! {
     Embedding as "keras.layers.Embedding", from Self::new(0, 0);
     required { input_dim, output_dim }
-    optional { mask_zero, embeddings_initializer }
+    optional {
+        mask_zero, embeddings_initializer,
+        embeddings_regularizer: embeddings_rules.regularizer, embeddings_constraint: embeddings_rules.constraint,
+    }
     only { quantization_config: null }
 }
 
@@ -63,7 +72,8 @@ impl Layer for Embedding {
         require_count("vocabulary", self.input_dim)?;
         require_count("width", self.output_dim)?;
         if self.embeddings.is_none() {
-            self.embeddings = Some(setup.weight([self.input_dim, self.output_dim], self.embeddings_initializer)?);
+            let table = setup.weight([self.input_dim, self.output_dim], self.embeddings_initializer)?;
+            self.embeddings = Some(self.embeddings_rules.on(table)?);
         }
         Ok(())
     }

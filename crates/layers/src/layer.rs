@@ -8,7 +8,7 @@ use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
 use crate::model::{Argument, Arguments, Graph, Signature};
 use crate::options::sample_shape;
-use crate::{Context, Initializer, Input, Summary, next_seed};
+use crate::{Context, Initializer, Input, Regularizer, SharedLayer, Summary, next_seed};
 
 /// A layer or a whole model. Only [`forward`](Self::forward) must be written.
 ///
@@ -43,6 +43,30 @@ pub trait Layer: Module + Send + Sync {
             [x] => Ok(vec![self.forward(x, context)?]),
             _ => Err(Error::new(ErrorKind::Argument, "inputs", format!("there must be one, not {}", inputs.len()))),
         }
+    }
+
+    /// What to add to the loss after a forward pass, as an `f32` scalar, or `None` if there is nothing: the cost of each
+    /// trainable weight that has a [`Regularizer`], and the losses that were [added](Context::add_loss) to the context
+    /// since the last call, which it takes out.
+    ///
+    /// `fit` and `evaluate` call it. In a loop of your own, call it inside `value_and_grad`.
+    #[doc(alias = "losses")]
+    #[track_caller]
+    fn penalty(&self, context: &mut Context) -> Result<Option<Tensor>> {
+        for param in self.params() {
+            param.penalty()?.iter().try_for_each(|cost| context.add_loss(cost))?;
+        }
+        Ok(context.loss.take())
+    }
+
+    /// This layer, with the cost of its outputs, divided by the number of samples, added to the loss.
+    /// Set its other options first.
+    #[must_use]
+    fn activity_regularizer(self, regularizer: Regularizer) -> SharedLayer
+    where
+        Self: Sized + 'static,
+    {
+        SharedLayer::new(self).regularized(regularizer)
     }
 
     /// The names of a model's inputs, in the order that [`forward_all`](Self::forward_all) takes them.

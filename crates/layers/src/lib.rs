@@ -22,6 +22,7 @@
 
 mod activation;
 mod attention;
+mod constraint;
 mod context;
 mod conv;
 mod dense;
@@ -41,12 +42,14 @@ mod pooling;
 mod precision;
 mod recompute;
 mod recurrent;
+mod regularizer;
 mod reshaping;
 mod seed;
 mod spec;
 
 pub use activation::Activation;
 pub use attention::{GroupQueryAttention, MultiHeadAttention};
+pub use constraint::Constraint;
 pub use context::Context;
 pub use conv::{
     Conv, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ConvTranspose, DepthwiseConv,
@@ -77,6 +80,7 @@ pub use pooling::{
 pub use precision::Precision;
 pub use recompute::{Recomputed, recompute};
 pub use recurrent::{Bidirectional, GRU, LSTM, MergeMode, Recurrent, SimpleRNN};
+pub use regularizer::Regularizer;
 pub use reshaping::{
     Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,
     ZeroPadding3D,

@@ -32,6 +32,11 @@ pub(crate) fn require_rate(option: &str, rate: f32) -> Result<()> {
     require((0.0..1.0).contains(&rate), option, format_args!("must be in [0, 1), not {rate}"))
 }
 
+#[track_caller]
+pub(crate) fn require_not_negative(option: &str, value: f32) -> Result<()> {
+    require(value >= 0.0 && value.is_finite(), option, format_args!("must be finite and not negative, not {value}"))
+}
+
 /// One number, at least 1, for each of `rank` axes.
 #[track_caller]
 pub(crate) fn per_axis(option: &str, numbers: &PerAxis, rank: usize) -> Result<Vec<usize>> {

@@ -29,17 +29,25 @@ use crate::{Context, Layer, Setup};
 #[track_caller]
 pub fn recompute(context: &mut Context, function: impl Fn(&mut Context) -> Result<Tensor> + 'static) -> Result<Tensor> {
     let (start, weights, inputs) = (context.replay(), Snapshot::default(), Rc::new(Inputs::default()));
-    let y =
-        context.atomically(|context| paused(|| recording(inputs.clone(), || weights.scope(|| function(context)))))?;
+    let (y, loss) = context.atomically(|context| {
+        let earlier = context.loss.take();
+        let y = paused(|| recording(inputs.clone(), || weights.scope(|| function(context))));
+        let loss = std::mem::replace(&mut context.loss, earlier);
+        Ok((y?, loss))
+    })?;
+    // What it adds to the loss is a second result.
     let (result, squash) = before_squash(&y);
-    inputs.record(Call::Identity, &[result], &[]);
+    let results: Vec<_> = [result.clone()].into_iter().chain(loss).collect();
+    inputs.record(Call::Identity, &Vec::from_iter(&results), &[]);
 
     let again: Pure = Rc::new(move |_| {
-        let y = weights.scope(|| function(&mut start.replay()))?;
-        Ok(vec![before_squash(&y).0.clone()])
+        let mut context = start.replay();
+        let y = weights.scope(|| function(&mut context))?;
+        Ok([before_squash(&y).0.clone()].into_iter().chain(context.loss).collect())
     });
     let inputs = inputs.found.take();
-    let result = composite_many(Call::Recomputed(&again), &Vec::from_iter(&inputs), || Ok(vec![result.clone()]))?;
+    let result = composite_many(Call::Recomputed(&again), &Vec::from_iter(&inputs), || Ok(results))?;
+    result[1..].iter().try_for_each(|loss| context.add_loss(loss))?;
     Ok(squash.map_or(Ok(result[0].clone()), |squash| result[0].squash(squash))?.with_mask(y.mask()))
 }
 

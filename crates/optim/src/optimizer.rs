@@ -239,7 +239,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if let (Some(sum), Some(is_due)) = (&slots.accumulator, &outlook.is_due) {
             outlook.assign(sum, &is_due.select(0.0, total)?)?;
         }
-        outlook.assign(param, &weight.cast(stored.dtype())?)?;
+        outlook.assign(param, &param.constrained(weight)?.cast(stored.dtype())?)?;
         slots.own.iter().zip(values).try_for_each(|((_, slot), new)| outlook.assign(slot, &outlook.if_due(new, slot)?))
     }
 

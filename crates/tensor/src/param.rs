@@ -23,7 +23,11 @@ struct Cell {
     value: Mutex<Tensor>,
     is_state: bool,
     frozen: AtomicBool,
+    regularizer: Mutex<Option<Function>>,
+    constraint: Mutex<Option<Function>>,
 }
+
+type Function = Arc<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
 
 impl Param {
     /// A weight for an optimizer to train. It must hold floats.
@@ -44,7 +48,8 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen: AtomicBool::new(false) })))
+        let (frozen, regularizer, constraint) = Default::default();
+        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen, regularizer, constraint })))
     }
 
     /// The tensor that it holds now. Later writes do not change that tensor.
@@ -88,6 +93,32 @@ impl Param {
     /// Freezes or thaws a weight. State is never trainable.
     pub fn set_trainable(&self, trainable: bool) {
         self.0.frozen.store(!trainable, Ordering::Relaxed);
+    }
+
+    /// Internal: sets the function from its value to what it adds to the loss.
+    #[doc(hidden)]
+    pub fn set_regularizer(&self, regularizer: Function) {
+        *self.0.regularizer.lock() = Some(regularizer);
+    }
+
+    /// Internal: what it adds to the loss, if it has a regularizer and is trainable.
+    #[doc(hidden)]
+    pub fn penalty(&self) -> Result<Option<Tensor>> {
+        let regularizer = self.0.regularizer.lock().clone().filter(|_| self.is_trainable());
+        regularizer.map(|regularizer| regularizer(&self.value())).transpose()
+    }
+
+    /// Internal: sets the function through which an optimizer passes each new value.
+    #[doc(hidden)]
+    pub fn set_constraint(&self, constraint: Function) {
+        *self.0.constraint.lock() = Some(constraint);
+    }
+
+    /// Internal: a new value, within its constraint if it has one.
+    #[doc(hidden)]
+    pub fn constrained(&self, new: Tensor) -> Result<Tensor> {
+        let constraint = self.0.constraint.lock().clone();
+        if let Some(constraint) = constraint { constraint(&new) } else { Ok(new) }
     }
 
     #[track_caller]

@@ -51,15 +51,15 @@ pub mod prelude {
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
         ANY, Activation, Add, Average, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization,
-        Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, Concatenate, Context, Conv1D, Conv1DTranspose,
-        Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D, Dot, Dropout,
-        Embedding, Flatten, Functional, GRU, GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D,
-        GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Huber,
-        Initializer, LSTM, Layer, LayerNormalization, LeakyReLU, Loss, MaxPooling1D, MaxPooling2D, MaxPooling3D,
-        Maximum, MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Precision,
-        RMSNormalization, Recomputed, Reshape, Resizing, Sequential, SharedLayer, SimpleRNN,
-        SparseCategoricalCrossentropy, Subtract, Symbol, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D,
-        ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
+        Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, Concatenate, Constraint, Context, Conv1D,
+        Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D,
+        Dot, Dropout, Embedding, Flatten, Functional, GRU, GlobalAveragePooling1D, GlobalAveragePooling2D,
+        GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization,
+        GroupQueryAttention, Huber, Initializer, LSTM, Layer, LayerNormalization, LeakyReLU, Loss, MaxPooling1D,
+        MaxPooling2D, MaxPooling3D, Maximum, MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention,
+        Multiply, Precision, RMSNormalization, Recomputed, Regularizer, Reshape, Resizing, Sequential, SharedLayer,
+        SimpleRNN, SparseCategoricalCrossentropy, Subtract, Symbol, UpSampling1D, UpSampling2D, UpSampling3D,
+        ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, RmsProp, Sgd};
     pub use tinsmith_tensor::{

@@ -169,11 +169,12 @@ impl Pass<'_> {
     fn forward(&self, loss: &dyn Loss, batch: &Batch, context: &mut Context) -> Result<(Tensor, Tensor)> {
         let predictions =
             self.model.forward(&batch.x, context).map_err(|error| self.model.blame(error, self.caller))?;
-        let mean = || {
+        let mut mean = || {
             if loss.takes_labels() {
                 self.data.y().check_labels(predictions.dim(-1)?)?;
             }
-            loss.mean(&predictions, &batch.y, batch.sample_weight.as_ref())
+            let mean = loss.mean(&predictions, &batch.y, batch.sample_weight.as_ref())?;
+            self.model.penalty(context)?.iter().try_fold(mean, |mean, penalty| mean + penalty)
         };
         Ok((mean().map_err(|error: Error| error.at(self.caller))?, predictions))
     }

@@ -10,9 +10,11 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras import constraints as C
 from keras import layers as L
 from keras import ops
 from keras import optimizers as O
+from keras import regularizers as R
 
 ROWS = 8  # Two batches of one shape, for which JAX compiles once.
 
@@ -206,6 +208,37 @@ def masks() -> Case:
     return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])
 
 
+def rules(*weights: str) -> dict[str, Any]:
+    """Another regularizer and constraint for each weight, so that a mix-up shows."""
+    regularizers = [R.L2(0.03), R.L1(0.02), R.L1L2(0.01, 0.04)]
+    constraints = [C.MaxNorm(0.4), C.MinMaxNorm(0.1, 0.3, 0.5, axis=-1), C.NonNeg()]
+    options = {f"{weight}_regularizer": rule for weight, rule in zip(weights, regularizers)}
+    return options | {f"{weight}_constraint": rule for weight, rule in zip(weights, constraints)}
+
+
+def penalties() -> Case:
+    both, active = rules("kernel", "bias"), {"activity_regularizer": R.L1L2(0.01, 0.02)}
+    cell, shared = rules("kernel", "recurrent", "bias"), L.Dense(3, **both, **active)
+    return side_by_side(
+        ((3,), lambda x: shared(shared(x))),
+        ((3,), L.Dense(4, kernel_regularizer=R.OrthogonalRegularizer(0.5), kernel_constraint=C.UnitNorm())),
+        ((3,), L.Dense(2, kernel_regularizer=R.OrthogonalRegularizer(0.5, "columns"), bias_regularizer="l2")),
+        ((3,), L.Dense(2, trainable=False, **both, **active)),
+        ((3, 3, 1), L.Conv2D(2, 2, kernel_constraint=C.MaxNorm(0.5, [0, 1, 2]), **active)),
+        ((2, 2), L.Conv1DTranspose(2, 2, **both)),
+        ((3, 2), L.DepthwiseConv1D(2, **rules("depthwise", "bias"))),
+        ((3,), lambda x: L.Embedding(3, 2, **rules("embeddings"))(ops.argmax(x, -1)) * x[:, 1:]),
+        ((3,), L.BatchNormalization(**rules("gamma", "beta"))),
+        ((3,), L.LayerNormalization(**rules("beta", "gamma"))),
+        ((4,), L.GroupNormalization(2, **rules("gamma", "beta"))),
+        ((2, 2), L.LSTM(2, return_state=True, **cell, **active)),
+        ((2, 2), L.Bidirectional(L.SimpleRNN(2, **cell, **active))),
+        ((2, 2), lambda x: L.MultiHeadAttention(1, 2, **rules("kernel"), bias_regularizer="l2", **active)(x, x)),
+        ((2, 2), lambda x: L.GroupQueryAttention(2, 2, 1, **rules("kernel"), **active)(x, x)),
+        ((2, 2), L.Flatten(**active)),
+    )
+
+
 def nested_and_shared() -> Case:
     shared = L.Dense(3, "tanh")
     u, v = keras.Input((3,), name="u"), keras.Input((3,), name="v")
@@ -269,6 +302,7 @@ MODELS = [
     merging,
     arithmetic,
     masks,
+    penalties,
     nested_and_shared,
     several_inputs_and_outputs,
     mixed_precision,

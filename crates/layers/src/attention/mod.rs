@@ -7,8 +7,9 @@ use tinsmith_tensor::{Attention, Error, ErrorKind, Module, Param, Random, Result
 use crate::layer::built;
 use crate::model::{Arguments, Signature};
 use crate::options::{options, require, require_count, require_rate};
+use crate::regularizer::{Rules, regularize, rules};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Setup, mask, next_seed};
+use crate::{Context, Initializer, Layer, Regularizer, Setup, mask, next_seed};
 
 /// Attention with several heads, over all the axes between the batch and the features.
 ///
@@ -55,6 +56,11 @@ struct Heads {
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
+    kernel_rules: Rules,
+    bias_rules: Rules,
+    activity_regularizer: Option<Regularizer>,
+    /// Whether the output counts twice towards that: once as a projection, and once as the layer's.
+    regularizes_twice: bool,
     query: Linear,
     key: Linear,
     value: Linear,
@@ -105,6 +111,10 @@ impl Heads {
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
+            kernel_rules: Rules::default(),
+            bias_rules: Rules::default(),
+            activity_regularizer: None,
+            regularizes_twice: false,
             query: Linear::default(),
             key: Linear::default(),
             value: Linear::default(),
@@ -138,8 +148,11 @@ impl Heads {
         let matrix = [Tensor::zeros(inputs)?.size(), Tensor::zeros(outputs)?.size()];
         let kernel = self.kernel_initializer.sample(matrix, &mut Random::new(next_seed()))?;
         Ok(Linear {
-            kernel: Some(Param::new(kernel.reshape([inputs, outputs].concat())?)?),
-            bias: self.use_bias.then(|| setup.weight(outputs, self.bias_initializer)).transpose()?,
+            kernel: Some(self.kernel_rules.on(Param::new(kernel.reshape([inputs, outputs].concat())?)?)?),
+            bias: self
+                .use_bias
+                .then(|| self.bias_rules.on(setup.weight(outputs, self.bias_initializer)?))
+                .transpose()?,
         })
     }
 
@@ -181,6 +194,8 @@ impl Heads {
             mixed = live.expand_dims(-1)?.expand_dims(-1)?.select(&mixed, blind)?;
         }
         let y = self.attention_output.apply("attention_output", &mixed, context)?;
+        let again = self.regularizes_twice.then_some(&y);
+        regularize(self.activity_regularizer, [&q, &k, &v, &y].into_iter().chain(again), context)?;
         let shape = [&query.shape()[..query.rank() - 1], &y.shape()[2..]].concat();
         Ok(y.reshape(shape)?.with_mask(query.mask()))
     }
@@ -227,7 +242,7 @@ impl MultiHeadAttention {
 impl GroupQueryAttention {
     /// A layer whose heads have `head_dim` numbers each. Neighbouring query heads share a key and a value.
     pub fn new(head_dim: usize, num_query_heads: usize, num_key_value_heads: usize) -> Self {
-        Self { heads: Heads::new(num_query_heads, num_key_value_heads, head_dim) }
+        Self { heads: Heads { regularizes_twice: true, ..Heads::new(num_query_heads, num_key_value_heads, head_dim) } }
     }
 }
 
@@ -249,6 +264,12 @@ macro_rules! common {
                 value_features: usize => heads.value_features;
                 /// The size of the key's last axis. By default, the value's.
                 key_features: usize => heads.key_features;
+                /// What the queries, keys, values and output add to the loss for each sample. By default, nothing.
+                activity_regularizer: Regularizer => heads.activity_regularizer;
+            }
+            rules! {
+                "each kernel": kernel_regularizer, kernel_constraint => heads.kernel_rules;
+                "each bias": bias_regularizer, bias_constraint => heads.bias_rules;
             }
 
             /// What each token of `query` gathers from `value`. With no `key`, the value is the key too.

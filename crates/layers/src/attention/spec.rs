@@ -18,6 +18,9 @@ configured! {
     optional {
         dropout: 0.dropout, use_bias: 0.use_bias, output_shape: 0.output_shape, attention_axes: 0.attention_axes,
         kernel_initializer: 0.kernel_initializer, bias_initializer: 0.bias_initializer,
+        kernel_regularizer: 0.kernel_rules.regularizer, kernel_constraint: 0.kernel_rules.constraint,
+        bias_regularizer: 0.bias_rules.regularizer, bias_constraint: 0.bias_rules.constraint,
+        activity_regularizer: 0.activity_regularizer,
     }
     only { use_gate: false, sliding_window: null }
     harmless { seed, flash_attention }
@@ -29,6 +32,9 @@ configured! {
     optional {
         dropout: 0.dropout, use_bias: 0.use_bias,
         kernel_initializer: 0.kernel_initializer, bias_initializer: 0.bias_initializer,
+        kernel_regularizer: 0.kernel_rules.regularizer, kernel_constraint: 0.kernel_rules.constraint,
+        bias_regularizer: 0.bias_rules.regularizer, bias_constraint: 0.bias_rules.constraint,
+        activity_regularizer: 0.activity_regularizer,
     }
     only { use_gate: false, sliding_window: null }
     harmless { seed, flash_attention }
@@ -52,7 +58,7 @@ impl tinsmith_formats::Configured for GroupQueryAttention {
 
     fn from_config(config: &mut tinsmith_formats::Config<'_>) -> std::io::Result<Self> {
         let Grouped(heads) = Grouped::from_config(config)?;
-        Ok(Self { heads: Heads { value_dim: heads.key_dim, ..heads } })
+        Ok(Self { heads: Heads { value_dim: heads.key_dim, regularizes_twice: true, ..heads } })
     }
 }
 

@@ -6,6 +6,7 @@ use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, 
 
 use crate::layer::built;
 use crate::options::{options, per_axis, require, require_count, require_image, sample_shape};
+use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
@@ -70,6 +71,8 @@ struct Common<const RANK: usize> {
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
+    kernel_rules: Rules,
+    bias_rules: Rules,
     kernel: Option<Param>,
     bias: Option<Param>,
 }
@@ -85,6 +88,8 @@ impl<const RANK: usize> Common<RANK> {
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
+            kernel_rules: Rules::default(),
+            bias_rules: Rules::default(),
             kernel: None,
             bias: None,
         }
@@ -100,8 +105,11 @@ impl<const RANK: usize> Common<RANK> {
         require(RANK == 1 || self.padding != Padding::Causal, "padding", "only a 1-D convolution can be causal")?;
         if self.kernel.is_none() {
             let kernel = setup.weight([&taps[..], &matrix].concat(), self.kernel_initializer)?;
-            self.bias = self.use_bias.then(|| setup.weight([outputs], self.bias_initializer)).transpose()?;
-            self.kernel = Some(kernel);
+            self.bias = self
+                .use_bias
+                .then(|| self.bias_rules.on(setup.weight([outputs], self.bias_initializer)?))
+                .transpose()?;
+            self.kernel = Some(self.kernel_rules.on(kernel)?);
         }
         Ok(())
     }
@@ -144,6 +152,7 @@ macro_rules! common {
                 /// How the bias starts. By default, as zeros.
                 bias_initializer: Initializer => common.bias_initializer;
             }
+            rules!("the bias": bias_regularizer, bias_constraint => common.bias_rules;);
         }
 
         impl<const RANK: usize> Module for $layer<RANK> {
@@ -167,6 +176,9 @@ impl<const RANK: usize> Conv<RANK> {
         groups: usize => groups;
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         kernel_initializer: Initializer => common.kernel_initializer;
+    }
+    rules! {
+        "the kernel": kernel_regularizer, kernel_constraint => common.kernel_rules;
     }
 }
 
@@ -213,6 +225,9 @@ impl<const RANK: usize> ConvTranspose<RANK> {
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         kernel_initializer: Initializer => common.kernel_initializer;
     }
+    rules! {
+        "the kernel": kernel_regularizer, kernel_constraint => common.kernel_rules;
+    }
 }
 
 impl<const RANK: usize> Layer for ConvTranspose<RANK> {
@@ -247,6 +262,9 @@ impl<const RANK: usize> DepthwiseConv<RANK> {
         depth_multiplier: usize => depth_multiplier;
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         depthwise_initializer: Initializer => common.kernel_initializer;
+    }
+    rules! {
+        "the kernel": depthwise_regularizer, depthwise_constraint => common.kernel_rules;
     }
 }
 

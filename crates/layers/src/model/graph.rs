@@ -137,6 +137,7 @@ impl Graph {
             Ok(outputs)
         });
         // With its results dropped the trial pass is dead, and this clears it from the queue without running it.
+        drop(context);
         outcome.map(drop).and(Device::current().flush())?;
         Ok(results)
     }

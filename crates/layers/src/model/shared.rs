@@ -10,7 +10,9 @@ use tinsmith_formats::{Map, Spec, Value};
 use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 use super::{Arguments, Graph, Signature};
-use crate::{Context, Layer, Precision, Setup};
+use crate::options::require;
+use crate::regularizer::regularize;
+use crate::{Context, Layer, Precision, Regularizer, Setup};
 
 /// A layer or a model that may be used in several places, built or not. Its clones are the same layer.
 ///
@@ -22,6 +24,7 @@ struct Slot {
     layer: Box<dyn Layer>,
     name: Option<String>,
     precision: Option<Precision>,
+    activity_regularizer: Option<Regularizer>,
     /// Whether to freeze the weights once they exist.
     freeze: bool,
     /// The options that it was loaded with. Those that change nothing here, such as seeds, are saved again as they were.
@@ -38,7 +41,14 @@ impl SharedLayer {
     }
 
     pub(crate) fn loaded(layer: Box<dyn Layer>, loaded: Map<String, Value>) -> Self {
-        Self(Arc::new(RwLock::new(Slot { layer, name: None, precision: None, freeze: false, loaded })))
+        Self(Arc::new(RwLock::new(Slot {
+            layer,
+            name: None,
+            precision: None,
+            activity_regularizer: None,
+            freeze: false,
+            loaded,
+        })))
     }
 
     /// The name that errors, summaries, the paths of its weights and a model's outputs use.
@@ -60,6 +70,11 @@ impl SharedLayer {
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
         self.0.write().precision = Some(precision);
+        self
+    }
+
+    pub(crate) fn regularized(self, regularizer: Regularizer) -> Self {
+        self.0.write().activity_regularizer = Some(regularizer);
         self
     }
 
@@ -95,21 +110,25 @@ impl SharedLayer {
         Ok(())
     }
 
-    /// Runs the layer at its own precision, if it has one.
-    fn run<T>(
+    /// Runs the layer at its own precision, if it has one, and regularizes its outputs.
+    fn run<T: AsRef<[Tensor]>>(
         &self,
         inputs: &[Tensor],
         context: &mut Context,
         work: impl FnOnce(&dyn Layer, &[Tensor], &mut Context) -> Result<T>,
     ) -> Result<T> {
         let slot = self.0.read_recursive();
-        let Some(precision) = slot.precision else { return work(&*slot.layer, inputs, context) };
+        let work = |inputs: &[Tensor], context: &mut Context| {
+            let outputs = work(&*slot.layer, inputs, context)?;
+            regularize(slot.activity_regularizer, outputs.as_ref(), context).map(|()| outputs)
+        };
+        let Some(precision) = slot.precision else { return work(inputs, context) };
         let widen = |x: &Tensor| match x.dtype() {
             DType::F16 => Ok(x.cast(precision.compute_type())?.with_mask(x.mask())),
             _ => Ok(x.clone()),
         };
         let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
-        context.overriding(None, Some(precision), |context| work(&*slot.layer, &inputs, context))
+        context.overriding(None, Some(precision), |context| work(&inputs, context))
     }
 }
 
@@ -123,8 +142,8 @@ impl Layer for SharedLayer {
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let here = Location::caller();
-        let y = self.run(std::slice::from_ref(x), context, |layer, x, context| layer.forward(&x[0], context));
-        y.map_err(|error| self.blame(error, here))
+        let y = self.run(std::slice::from_ref(x), context, |layer, x, context| Ok([layer.forward(&x[0], context)?]));
+        y.map(|[y]| y).map_err(|error| self.blame(error, here))
     }
 
     #[track_caller]
@@ -153,6 +172,10 @@ impl Layer for SharedLayer {
         self.inner().signature(inputs)
     }
 
+    fn penalty(&self, context: &mut Context) -> Result<Option<Tensor>> {
+        self.inner().penalty(context)
+    }
+
     fn takes_masks_away(&self) -> bool {
         self.inner().takes_masks_away()
     }
@@ -174,6 +197,12 @@ impl Layer for SharedLayer {
             if !spec.config().contains_key(option) {
                 spec = spec.with(option, value)?;
             }
+        }
+        if let Some(regularizer) = &slot.activity_regularizer {
+            let is_free =
+                slot.layer.graph().is_none() && spec.config().get("activity_regularizer").is_none_or(Value::is_null);
+            require(is_free, "activity_regularizer", "Keras saves only one, and none for a whole model")?;
+            spec = spec.with("activity_regularizer", regularizer)?;
         }
         if let Some(name) = &slot.name {
             spec = spec.with("name", name)?;

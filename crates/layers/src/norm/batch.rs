@@ -72,6 +72,8 @@ configured! {
         axis, momentum, moving_mean_initializer, moving_variance_initializer,
         epsilon: affine.epsilon, center: affine.center, scale: affine.scale,
         beta_initializer: affine.beta_initializer, gamma_initializer: affine.gamma_initializer,
+        beta_regularizer: affine.beta_rules.regularizer, beta_constraint: affine.beta_rules.constraint,
+        gamma_regularizer: affine.gamma_rules.regularizer, gamma_constraint: affine.gamma_rules.constraint,
     }
     only { renorm: false }
     // The first is for several devices, and the others are for `renorm`.

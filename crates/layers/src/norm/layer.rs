@@ -66,6 +66,8 @@ configured! {
     optional {
         axis: axes, epsilon: affine.epsilon, center: affine.center, scale: affine.scale,
         beta_initializer: affine.beta_initializer, gamma_initializer: affine.gamma_initializer,
+        beta_regularizer: affine.beta_rules.regularizer, beta_constraint: affine.beta_rules.constraint,
+        gamma_regularizer: affine.gamma_rules.regularizer, gamma_constraint: affine.gamma_rules.constraint,
     }
     only { rms_scaling: false }
 }

@@ -13,6 +13,7 @@ pub use layer::{LayerNormalization, RMSNormalization};
 
 use crate::layer::built;
 use crate::options::require;
+use crate::regularizer::Rules;
 use crate::{Initializer, Setup};
 
 /// The options that batch, layer and group norms share, and the scale and shift that follow the normalization.
@@ -23,6 +24,8 @@ struct Affine {
     scale: bool,
     beta_initializer: Initializer,
     gamma_initializer: Initializer,
+    beta_rules: Rules,
+    gamma_rules: Rules,
     gamma: Option<Param>,
     beta: Option<Param>,
 }
@@ -41,6 +44,10 @@ macro_rules! affine_options {
             /// How the scale starts. By default, as ones.
             gamma_initializer: $crate::Initializer => affine.gamma_initializer;
         }
+        $crate::regularizer::rules! {
+            "the shift": beta_regularizer, beta_constraint => affine.beta_rules;
+            "the scale": gamma_regularizer, gamma_constraint => affine.gamma_rules;
+        }
     };
 }
 use affine_options;
@@ -53,6 +60,8 @@ impl Default for Affine {
             scale: true,
             beta_initializer: Initializer::Zeros,
             gamma_initializer: Initializer::Ones,
+            beta_rules: Rules::default(),
+            gamma_rules: Rules::default(),
             gamma: None,
             beta: None,
         }
@@ -75,10 +84,10 @@ impl Affine {
         let sample = setup.input_shape();
         let shape: Vec<_> = resolve(axes, sample.len() + 1)?.iter().map(|axis| sample[axis - 1]).collect();
         if self.scale && self.gamma.is_none() {
-            self.gamma = Some(setup.weight(&shape, self.gamma_initializer)?);
+            self.gamma = Some(self.gamma_rules.on(setup.weight(&shape, self.gamma_initializer)?)?);
         }
         if self.center && self.beta.is_none() {
-            self.beta = Some(setup.weight(&shape, self.beta_initializer)?);
+            self.beta = Some(self.beta_rules.on(setup.weight(&shape, self.beta_initializer)?)?);
         }
         Ok(())
     }

@@ -15,7 +15,8 @@ pub(crate) use spec::read_bidirectional;
 
 use crate::layer::built;
 use crate::options::{options, require_count, require_rate};
-use crate::{Activation, Context, Initializer, Layer, Setup, mask};
+use crate::regularizer::{Rules, regularize, rules};
+use crate::{Activation, Context, Initializer, Layer, Regularizer, Setup, mask};
 
 /// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
 ///
@@ -45,6 +46,10 @@ pub struct Recurrent<C> {
     kernel_initializer: Initializer,
     recurrent_initializer: Initializer,
     bias_initializer: Initializer,
+    kernel_rules: Rules,
+    bias_rules: Rules,
+    recurrent_rules: Rules,
+    activity_regularizer: Option<Regularizer>,
     dropout: f32,
     recurrent_dropout: f32,
     return_sequences: bool,
@@ -67,6 +72,10 @@ impl<C: Cell> Recurrent<C> {
             kernel_initializer: Initializer::GlorotUniform,
             recurrent_initializer: Initializer::Orthogonal { gain: 1.0 },
             bias_initializer: Initializer::Zeros,
+            kernel_rules: Rules::default(),
+            bias_rules: Rules::default(),
+            recurrent_rules: Rules::default(),
+            activity_regularizer: None,
             dropout: 0.0,
             recurrent_dropout: 0.0,
             return_sequences: false,
@@ -104,6 +113,13 @@ impl<C: Cell> Recurrent<C> {
         go_backwards: bool => go_backwards;
         /// Whether a masked step gives zeros. By default it repeats the output before it.
         zero_output_for_mask: bool => zero_output_for_mask;
+        /// What the output adds to the loss for each sample, and the state if that is returned. By default, nothing.
+        activity_regularizer: Regularizer => activity_regularizer;
+    }
+    rules! {
+        "the input's kernel": kernel_regularizer, kernel_constraint => kernel_rules;
+        "the state's kernel": recurrent_regularizer, recurrent_constraint => recurrent_rules;
+        "the bias": bias_regularizer, bias_constraint => bias_rules;
     }
 
     /// The output and the final state, starting from `state`, or from zeros if that is empty.
@@ -137,10 +153,13 @@ impl<C: Cell> Recurrent<C> {
             }
             state = next;
         }
-        if !self.return_sequences {
-            return Ok((outputs.swap_remove(0), state));
-        }
-        Ok((Tensor::concat(outputs, 1)?.reshape([batch, steps, self.units])?.with_mask(mask), state))
+        let y = if self.return_sequences {
+            Tensor::concat(outputs, 1)?.reshape([batch, steps, self.units])?.with_mask(mask)
+        } else {
+            outputs.swap_remove(0)
+        };
+        regularize(self.activity_regularizer, state.iter().filter(|_| self.return_state).chain([&y]), context)?;
+        Ok((y, state))
     }
 
     #[track_caller]
@@ -214,9 +233,11 @@ impl<C: Cell> Layer for Recurrent<C> {
         if self.kernel.is_none() {
             let width = C::GATES * self.units;
             let kernel = setup.weight([setup.features()?, width], self.kernel_initializer)?;
-            self.recurrent_kernel = Some(setup.weight([self.units, width], self.recurrent_initializer)?);
-            self.bias = self.use_bias.then(|| self.cell.bias(setup, self.units, self.bias_initializer)).transpose()?;
-            self.kernel = Some(kernel);
+            let recurrent_kernel = setup.weight([self.units, width], self.recurrent_initializer)?;
+            self.recurrent_kernel = Some(self.recurrent_rules.on(recurrent_kernel)?);
+            let bias = || self.bias_rules.on(self.cell.bias(setup, self.units, self.bias_initializer)?);
+            self.bias = self.use_bias.then(bias).transpose()?;
+            self.kernel = Some(self.kernel_rules.on(kernel)?);
         }
         Ok(())
     }

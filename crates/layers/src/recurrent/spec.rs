@@ -14,7 +14,10 @@ macro_rules! recurrent {
             optional {
                 activation, use_bias, kernel_initializer, recurrent_initializer, bias_initializer, dropout,
                 recurrent_dropout, return_sequences, return_state, go_backwards, zero_output_for_mask,
-                $($own: cell.$own),*
+                kernel_regularizer: kernel_rules.regularizer, kernel_constraint: kernel_rules.constraint,
+                recurrent_regularizer: recurrent_rules.regularizer, recurrent_constraint: recurrent_rules.constraint,
+                bias_regularizer: bias_rules.regularizer, bias_constraint: bias_rules.constraint,
+                activity_regularizer, $($own: cell.$own),*
             }
             only { stateful: false }
             harmless { unroll, seed, use_cudnn }

@@ -84,9 +84,12 @@ impl Reader {
 
     fn stock(&self, spec: &Spec, config: &mut Config<'_>) -> Result<SharedLayer> {
         let mut loaded = spec.config().clone();
-        loaded.retain(|option, _| !matches!(option.as_str(), "name" | "trainable" | "dtype"));
+        loaded.retain(|option, _| !matches!(option.as_str(), "name" | "trainable" | "dtype" | "activity_regularizer"));
         let mut layer = SharedLayer::loaded(registry::read_layer(spec, config)?, loaded);
         config.harmless("name");
+        if let Some(regularizer) = config.optional("activity_regularizer")? {
+            layer = layer.regularized(regularizer);
+        }
         if config.optional("trainable")? == Some(false) {
             layer = layer.frozen();
         }

@@ -50,7 +50,6 @@ pub(super) fn read_layer(spec: &Spec, config: &mut Config<'_>) -> Result<Box<dyn
     let Some((_, read)) = LAYERS.iter().find(|(class, _)| *class == spec.class_name()) else {
         return Err(spec.unsupported("layer").into());
     };
-    refuse_penalties(config)?;
     read(config)
 }
 
@@ -62,13 +61,6 @@ pub(crate) fn read_inner<L: Configured>(spec: &Spec, is_trainable: bool) -> std:
             config.only("trainable", Value::Bool(true))?;
         }
         config.harmless("trainable");
-        refuse_penalties(config)?;
         L::from_config(config)
     })
-}
-
-fn refuse_penalties(config: &mut Config<'_>) -> std::io::Result<()> {
-    let options = config.unread().into_iter();
-    let mut penalties = options.filter(|option| option.ends_with("_regularizer") || option.ends_with("_constraint"));
-    penalties.try_for_each(|option| config.only(option, Value::Null))
 }
