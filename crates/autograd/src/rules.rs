@@ -63,6 +63,10 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             let zeros: Vec<_> = outputs.iter().map(Tensor::zeros_like).collect();
             Rule::Joint(Box::new(move |g, _| Ok(vec![Some(Tensor::concat(or_zeros(g, &zeros), axis)?)])))
         }
+        Call::Update { axis, start } => rule!(zeros = inputs[1].zeros_like() => |g, i| match i {
+            0 => g.slice_update(axis, start, &zeros),
+            _ => g.slice(axis, start..start + zeros.shape()[axis]),
+        }),
         Call::Reduce(Reducer::Sum, _) => rule!(shape = x.shape() => |g, _| g.broadcast_to(&shape)),
         Call::Reduce(Reducer::Max | Reducer::Min, axes) => {
             rule!(x = x, y = y, axes = Vec::from_iter(axes.clone()) => |g, _| {

@@ -52,7 +52,7 @@ pub struct Operand {
     pub shift: Option<Arg>,
 }
 
-/// Only maps, concatenations and a gather's index take any source. A fixed kernel takes values and arguments.
+/// Only maps, concatenations, updates and a gather's index take any source. A fixed kernel takes values and arguments.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     Value(ValueId),

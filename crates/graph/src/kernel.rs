@@ -88,7 +88,7 @@ pub enum Expr {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Store {
     pub value: Reg,
-    /// Usually packed. A part of a concatenation has gaps, which other kernels fill.
+    /// Usually packed. A part of a concatenation has gaps, which other kernels fill. Only an update has a shift.
     pub to: Access,
     /// Once for each row of a reducing kernel, rather than for each element.
     pub per_row: bool,

@@ -19,6 +19,9 @@ pub enum Op {
     Reduce { reducer: Reducer, split: Split },
     /// Joins its operands along an axis.
     Concat { axis: usize },
+    /// `(base, part, shift)`: `base`, with `part` written over the block of its shape that starts `offset + shift`
+    /// elements in. `shift` is an argument, a multiple of 4.
+    Update { offset: usize },
     /// Sums of products, which can take an elementwise expression on their way out.
     Product(Product),
     /// A kernel that fuses with nothing.
@@ -33,6 +36,7 @@ impl Op {
             Self::Gather { .. } => "gather",
             Self::Reduce { reducer, .. } => reducer.name(),
             Self::Concat { .. } => "concat",
+            Self::Update { .. } => "slice_update",
             Self::Product(Product::Matmul) => "matmul",
             Self::Product(Product::Conv(Direction::Response, _)) => "conv",
             Self::Product(Product::Conv(Direction::Image, _)) => "conv_transpose",

@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Makes every weight zeros while `work` runs, since a file will fill them, and refuses more than the file holds.
-pub(crate) fn with_blank_weights<T>(elements: usize, work: impl FnOnce() -> T) -> T {
+pub fn with_blank_weights<T>(elements: usize, work: impl FnOnce() -> T) -> T {
     struct Restore(Option<usize>);
     impl Drop for Restore {
         fn drop(&mut self) {

@@ -59,6 +59,8 @@ pub use dense::Dense;
 pub use dropout::Dropout;
 pub use embedding::Embedding;
 pub use flatten::Flatten;
+#[doc(hidden)]
+pub use initializer::with_blank_weights;
 pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
 pub use leaky_relu::LeakyReLU;

@@ -36,6 +36,18 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
             let views: Vec<_> = arrays.iter().map(|array| array.view()).collect();
             ndarray::concatenate(Axis(axis), &views).expect("shapes were checked")
         }
+        Op::Update { offset } => {
+            let mut before = offset + flat(&arrays[2])[0] as usize;
+            let mut result = arrays[0].clone();
+            let mut block = result.view_mut();
+            for (axis, &size) in node.shape.iter().enumerate().rev() {
+                let start = before % size;
+                block.slice_axis_inplace(Axis(axis), (start..start + arrays[1].shape()[axis]).into());
+                before /= size;
+            }
+            block.assign(&arrays[1]);
+            result
+        }
         Op::Product(op @ Product::Matmul) => {
             let [batch, rows, columns] = op.grid(&node.shape);
             let depth = arrays[0].len() / (batch * rows);

@@ -80,6 +80,14 @@ impl Param {
         Ok(())
     }
 
+    /// Internal: replaces the tensor with any other, for a loader that decides its type.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn replace(&self, new: &Tensor) -> Result<()> {
+        *self.0.value.lock() = own(new)?;
+        Ok(())
+    }
+
     /// Whether it gets gradients: it is a weight, and is not frozen.
     pub fn is_trainable(&self) -> bool {
         !self.0.is_state && !self.is_frozen()

@@ -36,6 +36,11 @@ pub enum Call<'a> {
     Flip(usize),
     Concat(usize),
     Split(usize),
+    /// See [`Tensor::slice_update`].
+    Update {
+        axis: usize,
+        start: usize,
+    },
     /// Along neighbouring axes, which the result keeps with size 1.
     Reduce(Reducer, &'a Range<usize>),
     CumSum(usize),

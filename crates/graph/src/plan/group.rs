@@ -75,7 +75,7 @@ impl Group {
                     let [_, rows, columns] = product.grid(&node.shape);
                     (Form::Product, vec![columns, rows * columns])
                 }
-                Op::Fixed(_) | Op::Concat { .. } => (Form::Closed, Vec::new()),
+                Op::Fixed(_) | Op::Concat { .. } | Op::Update { .. } => (Form::Closed, Vec::new()),
             },
         };
         let points = points(task);

@@ -39,7 +39,7 @@ pub(super) fn lower(tasks: &Tasks<'_>, group: &Group) -> Option<Kernel> {
                     let args = task.operands.iter().filter_map(Operand::arg).collect();
                     Some(Kernel::Fixed { op: op.clone(), inputs: views.collect(), args, outputs })
                 }
-                Op::Map(_) | Op::Gather { .. } | Op::Reduce { .. } | Op::Concat { .. } => None,
+                Op::Map(_) | Op::Gather { .. } | Op::Reduce { .. } | Op::Concat { .. } | Op::Update { .. } => None,
             }
         }),
     }
@@ -74,9 +74,9 @@ impl<'a, 'g> Writer<'a, 'g> {
             let on_rows = points(task) != self.group.points;
             match &task.work {
                 Work::Join => {}
-                Work::Part { value, place } => {
+                Work::Part { value, place, shift } => {
                     let reg = self.read(&task.operands[0], on_rows);
-                    self.store(reg, *value, place, on_rows);
+                    self.store(reg, *value, place, *shift, on_rows);
                 }
                 Work::Node(node) => {
                     let value = node.results.start;
@@ -84,7 +84,7 @@ impl<'a, 'g> Writer<'a, 'g> {
                     self.registers.insert(value, reg);
                     if self.group.stores(self.tasks, task) {
                         let on_rows = on_rows || matches!(node.op, Op::Reduce { .. });
-                        self.store(reg, value, &Layout::packed(&node.shape), on_rows);
+                        self.store(reg, value, &Layout::packed(&node.shape), None, on_rows);
                     }
                 }
             }
@@ -107,7 +107,9 @@ impl<'a, 'g> Writer<'a, 'g> {
             }
             Op::Reduce { reducer, .. } => Expr::Reduce(reducer, self.read(&task.operands[0], false)),
             Op::Product(_) => Expr::Product,
-            Op::Concat { .. } | Op::Fixed(_) => unreachable!("these are never members of a fused group"),
+            Op::Concat { .. } | Op::Update { .. } | Op::Fixed(_) => {
+                unreachable!("these are never members of a fused group")
+            }
         };
         self.push(expr, class)
     }
@@ -125,8 +127,8 @@ impl<'a, 'g> Writer<'a, 'g> {
         self.push(expr, operand.dtype.class())
     }
 
-    fn store(&mut self, value: Reg, slot: ValueId, layout: &Layout, per_row: bool) {
-        let to = Access { slot, dtype: self.tasks.graph.values[slot].dtype, walk: self.walk(layout, None, per_row) };
+    fn store(&mut self, value: Reg, slot: ValueId, layout: &Layout, shift: Option<Arg>, per_row: bool) {
+        let to = Access { slot, dtype: self.tasks.graph.values[slot].dtype, walk: self.walk(layout, shift, per_row) };
         self.program.stores.push(Store { value, to, per_row });
     }
 

@@ -38,6 +38,13 @@ pub(super) fn work_in_place(graph: &Graph, kernels: &mut [Kernel]) -> Vec<ValueI
     homes
 }
 
+/// Whether working in place has left it nothing to do.
+pub(super) fn copies_onto_itself(kernel: &Kernel) -> bool {
+    let Kernel::Map(Program { instrs, stores, .. }) = kernel else { return false };
+    stores.len() == 1
+        && matches!(&instrs[..], [only] if matches!(&only.expr, Expr::Load(from) if *from == stores[0].to))
+}
+
 fn committed_over(program: &Program, store: &Store) -> Option<Reg> {
     match program.instrs[store.value].expr {
         Expr::Apply(Func::Commit, [_, old, _]) => Some(old),

@@ -99,7 +99,8 @@ fn operations(graph: &Graph, node: &Node) -> f64 {
         2.0 * product(&sizes.scores()) * (depths * sizes.depth + value_depths * sizes.value_depth) as f64
     };
     match &node.op {
-        Op::Map(Func::Copy | Func::Commit | Func::Cast(_)) | Op::Gather { .. } | Op::Concat { .. } => 0.0,
+        Op::Map(Func::Copy | Func::Commit | Func::Cast(_)) => 0.0,
+        Op::Gather { .. } | Op::Concat { .. } | Op::Update { .. } => 0.0,
         Op::Map(_) => product(&node.shape),
         Op::Product(Product::Matmul) => 2.0 * product(&node.shape) * product(&shape(0)[shape(0).len() - 1..]),
         Op::Product(Product::Conv(_, conv)) => {

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashSet;
 
+use super::memory::copies_onto_itself;
 use super::{Options, Step};
 use crate::func::Func;
 use crate::kernel::{Expr, Kernel, SlotId};
@@ -17,7 +18,7 @@ const MAX_WAITING: usize = 8;
 pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
     let mut steps = Vec::new();
     let mut waiting: VecDeque<Wave> = VecDeque::new();
-    for (place, kernel) in kernels.into_iter().enumerate() {
+    for (place, kernel) in kernels.into_iter().enumerate().filter(|(_, kernel)| !copies_onto_itself(kernel)) {
         let is_small = matches!(&kernel, Kernel::Map(program) | Kernel::Reduce(program)
             if program.sizes().iter().product::<usize>() <= SMALL);
         let wave = Wave::of(kernel, place);
@@ -50,8 +51,11 @@ impl Wave {
         let instrs = || kernel.program().into_iter().flat_map(|program| &program.instrs);
         let applies = |wanted: Func| instrs().any(|instr| matches!(instr.expr, Expr::Apply(func, _) if func == wanted));
         let (checks, commits) = (applies(Func::Check), applies(Func::Commit));
+        // An update writes over what another kernel wrote, so it must follow that one as a reader would.
+        let stores = kernel.program().into_iter().flat_map(|program| &program.stores);
+        let updated = stores.filter(|store| store.to.walk.shift.is_some()).map(|store| store.to.slot);
         Self {
-            reads: kernel.reads().collect(),
+            reads: kernel.reads().chain(updated).collect(),
             writes: kernel.writes().collect(),
             checks,
             commits,

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use crate::func::Func;
-use crate::graph::{Graph, Node, Operand, ValueId};
+use crate::graph::{Arg, Graph, Node, Operand, ValueId};
 use crate::layout::Layout;
 use crate::op::Op;
 
 pub(super) type TaskId = usize;
 
 pub(super) enum Work<'g> {
-    /// A whole node, other than a concatenation.
+    /// A whole node, other than a concatenation or an update.
     Node(&'g Node),
-    /// Copies one operand of a concatenation to its place in `value`.
-    Part { value: ValueId, place: Layout },
+    /// Copies one operand of a concatenation or an update to its place in `value`.
+    Part { value: ValueId, place: Layout, shift: Option<Arg> },
     /// No work: a point that other tasks come before or after.
     Join,
 }
@@ -69,7 +69,7 @@ impl<'g> Task<'g> {
     /// Whether operand `index` is read one element at a time, so that it could come from a register.
     pub fn streams(&self, index: usize) -> bool {
         match self.op() {
-            None | Some(Op::Map(_) | Op::Reduce { .. } | Op::Concat { .. }) => true,
+            None | Some(Op::Map(_) | Op::Reduce { .. } | Op::Concat { .. } | Op::Update { .. }) => true,
             Some(Op::Gather { .. }) => index == 1,
             Some(Op::Product(_) | Op::Fixed(_)) => false,
         }
@@ -84,6 +84,7 @@ impl<'g> Tasks<'g> {
         for (position, node) in graph.nodes.iter().enumerate().filter(|&(position, _)| needed[position]) {
             match node.op {
                 Op::Concat { axis } => tasks.push_concat(node, axis, position),
+                Op::Update { offset } => tasks.push_update(node, offset, position),
                 Op::Map(func) if func.uses_fault() => faults.push(&mut tasks, node, func, position),
                 _ => _ = tasks.push_node(node, position),
             }
@@ -129,13 +130,23 @@ impl<'g> Tasks<'g> {
             place.shape[axis] = operand.layout.shape[axis];
             let producer = operand.value().and_then(|value| self.producers[value]);
             let early = producer.map_or(position, |producer| self.list[producer].position);
-            let work = Work::Part { value: node.results.start, place: place.clone() };
+            let work = Work::Part { value: node.results.start, place: place.clone(), shift: None };
             let part = self.push(work, std::slice::from_ref(operand), 0..0, early);
             self.list[part].node = position;
             parts.push(part);
             place.offset += place.shape[axis] * place.strides[axis] as usize;
         }
         self.push_join(&parts, node.results.clone(), position);
+    }
+
+    /// A copy of the base, and then the part over it. The copy vanishes if it can take the base's buffer.
+    fn push_update(&mut self, node: &'g Node, offset: usize, position: usize) {
+        let (operands, value, whole) = (self.graph.operands_of(node), node.results.start, Layout::packed(&node.shape));
+        let place = Layout { shape: operands[1].layout.shape.clone(), offset, ..whole.clone() };
+        let copy = self.push(Work::Part { value, place: whole, shift: None }, &operands[..1], 0..0, position);
+        let part = self.push(Work::Part { value, place, shift: operands[2].arg() }, &operands[1..2], 0..0, position);
+        self.order(copy, part);
+        self.push_join(&[part], node.results.clone(), position);
     }
 }
 

@@ -8,7 +8,7 @@ use tinsmith_graph::op::Op;
 use super::operand::{Operand, common_type};
 use crate::create::count;
 use crate::record::{Call, note, noted};
-use crate::{Error, ErrorKind, Index, Result, Tensor, runtime};
+use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
 
 /// Each part is a tensor on the host, and a tensor that takes no memory can have billions of them.
 const MAX_PARTS: usize = 1 << 20;
@@ -62,6 +62,35 @@ impl Tensor {
             _ => runtime::push(Op::Concat { axis }, filled.into_iter().map(Self::input), dtype, &shape)?,
         };
         Ok(noted(Call::Concat(axis), &parts.iter().collect::<Vec<_>>(), joined))
+    }
+
+    /// This tensor with `part` in place of the slice along `axis` that begins at `start`. Their other sizes must agree.
+    ///
+    /// If nothing else holds this tensor when the queue runs, only the part is written. A new `start` costs no new
+    /// plan, so this is how to fill a key-value cache: `cache = cache.slice_update(1, position, &key)?`.
+    #[track_caller]
+    pub fn slice_update(&self, axis: impl Index, start: usize, part: &Self) -> Result<Self> {
+        let name = "slice_update";
+        let axis = self.axis(name, axis)?;
+        self.same_device(name, part)?;
+        let agrees = |other: usize| other == axis || part.shape()[other] == self.shape()[other];
+        if part.rank() != self.rank() || !(0..part.rank()).all(agrees) {
+            return Err(self.misfit(name, format!("{:?} differs from it outside axis {axis}", part.shape())));
+        }
+        if start.saturating_add(part.shape()[axis]) > self.shape()[axis] {
+            return Err(self.misfit(name, format!("{:?} at {start} passes the end of axis {axis}", part.shape())));
+        }
+        let dtype = common_type(self.dtype, part.dtype);
+        let (base, part) = (self.cast(dtype)?, part.cast(dtype)?);
+        let updated = if part.size() == 0 {
+            base.view(base.layout.clone())
+        } else {
+            let before = start * self.shape()[axis + 1..].iter().product::<usize>();
+            let shift = self.constant((before - before % 4) as u32, DType::I32, &[]);
+            let inputs = [&base, &part, &shift].map(Self::input);
+            runtime::push(Op::Update { offset: before % 4 }, inputs, dtype, self.shape())?
+        };
+        Ok(noted(Call::Update { axis, start }, &[&base, &part], updated))
     }
 
     /// Cuts an axis into `count` equal parts.

@@ -197,3 +197,24 @@ fn a_spoiled_parameter_can_be_given_a_new_value() -> Result<()> {
     assert_eq!(param.value().to_vec::<f32>()?, [0.0; 2]);
     Ok(())
 }
+
+#[test]
+fn updating_a_slice_takes_one_plan_and_no_copy() -> Result<()> {
+    let device = Device::from_backend(Cpu::new(&CpuOptions::default()));
+    device.scope(|| {
+        let (mut cache, row) = (Tensor::from_vec(vec![0f32; 4000], [1000, 4])?, Tensor::ones([1, 4])?);
+        for position in 0..10 {
+            cache = cache.slice_update(0, position, &(&row * position as f32)?)?;
+            device.flush()?;
+        }
+        let usage = device.usage();
+        assert_eq!((usage.plans, usage.dispatches), (1, 10));
+        assert!(usage.peak_bytes < 2 * 16_000, "{usage:?}");
+
+        let changed = cache.slice_update(0, 3, &row)?;
+        assert_eq!(changed.index(1, 0)?.to_vec::<f32>()?[..5], [0.0, 1.0, 2.0, 1.0, 4.0]);
+        assert_eq!(cache.index(1, 0)?.to_vec::<f32>()?[..5], [0.0, 1.0, 2.0, 3.0, 4.0]);
+        assert_eq!(cache.slice_update(0, 1000, &row).unwrap_err().kind(), ErrorKind::Shape);
+        Ok(())
+    })
+}

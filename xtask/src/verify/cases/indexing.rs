@@ -1,4 +1,4 @@
-//! Gathers and scatter-adds.
+//! Gathers, scatter-adds and updates of a slice.
 
 use super::prelude::*;
 
@@ -35,6 +35,22 @@ pub fn cases(cases: &mut Cases) {
     }
     cases.add("take_along_axis: argmax", [normal([33, 10])], |[x]| x.take_along_axis(&x.argmax(1)?.expand_dims(1)?, 1));
     cases.add("one_hot", [indices([5, 7], 11)], |[at]| at.one_hot(11)).exact();
+
+    // The base, the axis, where the part starts and its size there.
+    let updates = [([2, 9, 16], 1, 5, 1), ([2, 9, 5], 1, 3, 4), ([3, 4, 70], 2, 65, 5), ([4, 3, 8], 0, 0, 4)];
+    for (base, axis, start, size) in updates {
+        let mut part = base;
+        part[axis] = size;
+        let update = move |[base, part]: [&Tensor; 2]| base.slice_update(axis, start, part);
+        cases.add("slice_update", [normal(base), normal(part)], update).exact();
+        cases.add("slice_update: in place", [normal(base).of(F16).dropped(), normal(part).of(F16)], update).exact();
+    }
+    let inputs = [normal([40, 32]).dropped(), normal([16, 24]), normal([24, 32])];
+    cases.add("slice_update: of a product", inputs, |[x, a, b]| x.slice_update(0, 7, &a.matmul(b)?)).also_unfused();
+    cases.add("slice_update: overlapping", [normal([9, 6]).dropped(), normal([3, 6])], |[x, part]| {
+        let once = x.slice_update(0, 2, &part.softmax(1)?)?;
+        once.slice_update(0, 3, part)?.slice_update(0, 1, &x.slice(0, 0..4)?)? + once.sum(0)
+    });
 
     // `[outer, count, inner]`, and the number of rows.
     let scatters = [
