@@ -1,35 +1,77 @@
-//! BERT (Devlin and others, 2019).
+//! BERT (Devlin and others, 2019), and DistilBERT, RoBERTa and XLM-R, which differ from it in a few details.
 
-use tinsmith_layers::tensor::{Attention, DType, Result, Tensor, impl_module};
-use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer, LayerNormalization};
+use tinsmith_layers::tensor::{Attention, DType, Error, ErrorKind, Result, Tensor, impl_module};
+use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer};
 
-use crate::transformer::{Block, Embeddings, TransformerConfig};
+use crate::Architecture;
+use crate::transformer::{Block, Family, Norm, TransformerConfig, length_of, positions};
 
-/// The number of sentences that an input may hold.
-const SEGMENTS: usize = 2;
+/// Writes [`Layer`] for a model whose `$method` takes tokens, a mask and segments.
+macro_rules! takes_text {
+    ($model:ty, $method:ident) => {
+        impl Layer for $model {
+            fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
+                self.$method(tokens, None, None, context)
+            }
 
-/// BERT's encoder: from `i32` tokens `[batch, length]` to vectors `[batch, length, width]`.
+            fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+                Ok(vec![self.$method($crate::bert::tokens_among(inputs)?, inputs.get(1), inputs.get(2), context)?])
+            }
+
+            fn input_names(&self) -> Vec<String> {
+                ["input_ids", "attention_mask", "token_type_ids"].map(String::from).into()
+            }
+        }
+    };
+}
+pub(crate) use takes_text;
+
+pub(crate) fn tokens_among(inputs: &[Tensor]) -> Result<&Tensor> {
+    let reason = match inputs {
+        [tokens, others @ ..] if others.len() <= 2 => match others.iter().find(|x| x.shape() != tokens.shape()) {
+            Some(other) => format!("{:?} differs from the tokens, {:?}", other.shape(), tokens.shape()),
+            None => return Ok(tokens),
+        },
+        _ => format!("there must be tokens, and perhaps a mask and segments, not {} tensors", inputs.len()),
+    };
+    Err(Error::new(ErrorKind::Shape, "inputs", reason))
+}
+
+/// An encoder of BERT's kind: from `i32` tokens `[batch, length]` to vectors `[batch, length, width]`.
+///
+/// Its named inputs are `input_ids`, `attention_mask` and `token_type_ids`, as [`encode`](Self::encode) takes them.
 #[derive(Clone, Debug)]
 pub struct Bert {
-    embeddings: Embeddings,
-    segments: Embedding,
-    norm: LayerNormalization,
+    config: TransformerConfig,
+    tokens: Embedding,
+    positions: Embedding,
+    segments: Option<Embedding>,
+    norm: Norm,
     dropout: Dropout,
     blocks: Vec<Block>,
 }
 
-impl_module!(Bert { embeddings, segments, norm, blocks });
+impl_module!(Bert { tokens, positions, segments, norm, blocks });
+takes_text!(Bert, encode);
 
 impl Bert {
     /// An encoder with random weights, on the current device.
     pub fn new(config: &TransformerConfig) -> Result<Self> {
+        config.check(true)?;
         Ok(Self {
-            embeddings: Embeddings::new(config)?,
-            segments: config.embedding(SEGMENTS)?,
-            norm: config.norm()?,
-            dropout: config.dropout()?,
+            config: config.clone(),
+            tokens: config.embedding(config.vocabulary)?,
+            positions: config.embedding(config.max_length.saturating_add(config.first_position()))?,
+            segments: (config.segments > 0).then(|| config.embedding(config.segments)).transpose()?,
+            norm: Norm::new(config)?,
+            dropout: config.dropout_of(config.dropout)?,
             blocks: Block::stack(config)?,
         })
+    }
+
+    /// Its sizes.
+    pub fn config(&self) -> &TransformerConfig {
+        &self.config
     }
 
     /// As `forward`, with two more inputs of the tokens' shape. `mask` is false or 0 at padding, which no token then
@@ -41,45 +83,64 @@ impl Bert {
         segments: Option<&Tensor>,
         context: &mut Context,
     ) -> Result<Tensor> {
-        let segments = segments.cloned().map_or_else(|| tokens.device().scope(|| Tensor::full([1, 1], 0)), Ok)?;
-        let embedded = (self.embeddings.forward(tokens, context)? + self.segments.forward(&segments, context))?;
-        let mut x = self.dropout.forward(&self.norm.forward(&embedded, context)?, context)?;
+        let length = length_of(tokens, self.config.max_length)?;
+        let mut x = self.tokens.forward(tokens, context)?;
+        if let Some(table) = &self.segments {
+            x = match segments.filter(|_| self.config.segments > 1) {
+                Some(segments) => x + table.forward(segments, context),
+                None => x + positions(table, 0, 1, context),
+            }?;
+        }
+        x = if self.config.family.is_roberta() {
+            // It counts only the tokens that are not padding.
+            let pad = self.config.pad_token as i32;
+            let real = tokens.not_equal(pad)?.cast(DType::I32)?;
+            x + self.positions.forward(&((real.cumsum(1)? * &real)? + pad)?, context)
+        } else {
+            x + positions(&self.positions, 0, length, context)
+        }?;
+        x = self.dropout.forward(&self.norm.forward(&x, context)?, context)?;
         let mut attention = Attention::new();
         if let Some(mask) = mask {
             attention = attention.mask(&mask.cast(DType::Bool)?.expand_dims(1)?.expand_dims(1)?);
         }
-        for block in &self.blocks {
-            x = block.attention_norm.forward(&(&x + block.attend(&x, attention.clone(), context))?, context)?;
-            x = block.feed_forward_norm.forward(&(&x + block.feed_forward(&x, context))?, context)?;
-        }
-        Ok(x)
+        self.blocks.iter().try_fold(x, |x, block| block.forward(&x, &attention, None, context))
     }
 }
 
-impl Layer for Bert {
-    fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
-        self.encode(tokens, None, None, context)
+impl Architecture for Bert {
+    fn set_recompute(&mut self, recompute: bool) {
+        self.blocks.iter_mut().for_each(|block| block.recompute = recompute);
     }
 }
 
-/// BERT with a head on its first token: from `i32` tokens `[batch, length]` to logits `[batch, classes]`.
+/// A [`Bert`] with a head on its first token: from the same inputs to logits `[batch, classes]`.
 #[derive(Clone, Debug)]
 pub struct BertClassifier {
     encoder: Bert,
     pooler: Dense,
+    dropout: Dropout,
     head: Dense,
 }
 
 impl_module!(BertClassifier { encoder, pooler, head });
+takes_text!(BertClassifier, classify);
 
 impl BertClassifier {
     /// A classifier with random weights, on the current device.
     pub fn new(config: &TransformerConfig, classes: usize) -> Result<Self> {
+        let activation = if config.family == Family::DistilBert { Activation::Relu } else { Activation::Tanh };
         Ok(Self {
             encoder: Bert::new(config)?,
-            pooler: config.dense(config.width, config.width, Activation::Tanh)?,
-            head: config.dense(config.width, classes, Activation::Linear)?,
+            pooler: config.dense(config.width).activation(activation).build_for([config.width])?,
+            dropout: config.dropout_of(config.outer_dropout.unwrap_or(config.dropout))?,
+            head: config.dense(classes).build_for([config.width])?,
         })
+    }
+
+    /// What lies under the head.
+    pub fn encoder(&self) -> &Bert {
+        &self.encoder
     }
 
     /// As `forward`, with the further inputs of [`Bert::encode`].
@@ -90,14 +151,17 @@ impl BertClassifier {
         segments: Option<&Tensor>,
         context: &mut Context,
     ) -> Result<Tensor> {
-        let first = self.encoder.encode(tokens, mask, segments, context)?.index(1, 0)?;
-        let pooled = self.encoder.dropout.forward(&self.pooler.forward(&first, context)?, context)?;
+        let mut first = self.encoder.encode(tokens, mask, segments, context)?.index(1, 0)?;
+        if self.encoder.config.family.is_roberta() {
+            first = self.dropout.forward(&first, context)?;
+        }
+        let pooled = self.dropout.forward(&self.pooler.forward(&first, context)?, context)?;
         self.head.forward(&pooled, context)
     }
 }
 
-impl Layer for BertClassifier {
-    fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
-        self.classify(tokens, None, None, context)
+impl Architecture for BertClassifier {
+    fn set_recompute(&mut self, recompute: bool) {
+        self.encoder.set_recompute(recompute);
     }
 }

@@ -1,27 +1,65 @@
-//! Well-known architectures, written with Tinsmith's public layers. They are built with random weights.
+//! Well-known architectures, written with Tinsmith's public layers, and the loading of their pretrained weights.
 //!
 //! ```
 //! use tinsmith_models::layers::tensor::{Result, Tensor};
 //! use tinsmith_models::layers::{Context, Layer};
-//! use tinsmith_models::{Gpt2, TransformerConfig};
+//! use tinsmith_models::{LanguageModel, Pretrained, Sampling};
 //!
 //! # fn main() -> Result<()> {
-//! let mut config = TransformerConfig::gpt2();
-//! (config.vocabulary, config.width, config.heads, config.layers) = (100, 32, 4, 2);
-//! let model = Gpt2::new(&config)?;
+//! # let name = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/fixtures/gpt2");
+//! // A folder, or a name such as "openai-community/gpt2".
+//! let model: LanguageModel = Pretrained::open(name)?.load()?.model;
 //! let logits = model.forward(&Tensor::from_vec(vec![5, 17, 42], [1, 3])?, &mut Context::inference())?;
-//! assert_eq!(logits.shape(), [1, 3, 100]);
+//! assert_eq!(logits.shape(), [1, 3, model.config().vocabulary]);
+//! for token in model.generate(&[5, 17, 42], 10, &Sampling::greedy())? {
+//!     println!("{}", token?);
+//! }
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Features
+//!
+//! `hub` fetches checkpoints by name, and `text` adds their tokenizers. Both are off by default.
 
 mod bert;
-mod gpt2;
+mod generate;
+#[cfg(feature = "hub")]
+mod hub;
+mod language;
+mod pretrained;
 mod resnet;
+mod sentence;
+#[cfg(feature = "text")]
+mod text;
 mod transformer;
 
+use tinsmith_layers::tensor::{DType, Device};
+use tinsmith_layers::{Context, Layer, Precision};
+
 pub use bert::{Bert, BertClassifier};
-pub use gpt2::Gpt2;
+pub use generate::{Generation, Sampling, Stop};
+pub use language::LanguageModel;
+pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained};
 pub use resnet::{ResNet, ResNetConfig};
+pub use sentence::SentenceEncoder;
+#[cfg(feature = "text")]
+pub use text::{Tokenizer, Tokens};
 pub use tinsmith_layers as layers;
 pub use transformer::TransformerConfig;
+
+/// A model that [`Pretrained`] loads and saves. Only this crate's models are.
+pub trait Architecture: Layer + pretrained::architectures::Loadable {
+    /// Whether each block runs again in the backward pass, so that only the blocks' inputs are kept until then.
+    /// The results are the same, for about a third more time. Off by default.
+    #[doc(alias = "gradient_checkpointing")]
+    fn set_recompute(&mut self, recompute: bool);
+}
+
+/// Where a model's weights are, and a context that computes in their type.
+fn inference_for(model: &dyn Layer) -> (Device, Context) {
+    let weight = model.params().first().map(|param| param.value());
+    let is_half = weight.as_ref().is_some_and(|weight| weight.dtype() == DType::F16);
+    let context = Context::inference().precision(if is_half { Precision::Mixed } else { Precision::F32 });
+    (weight.map_or_else(Device::current, |weight| weight.device().clone()), context)
+}

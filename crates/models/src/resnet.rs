@@ -1,9 +1,11 @@
-//! ResNet (He and others, 2016) with bottleneck blocks, as version 1.5: the stride is on the 3×3 convolution.
+//! ResNet (He and others, 2016) as version 1.5: the stride of a bottleneck is on its 3×3 convolution.
 
 use tinsmith_layers::tensor::{Padding, Result, Tensor, impl_module};
-use tinsmith_layers::{BatchNormalization, Context, Conv2D, Dense, Initializer, Layer};
+use tinsmith_layers::{BatchNormalization, Context, Conv2D, Dense, Initializer, Layer, recompute};
 
-/// How much wider a block's output is than its middle.
+use crate::Architecture;
+
+/// How much wider a bottleneck's output is than its middle.
 const EXPANSION: usize = 4;
 
 /// The sizes of a ResNet. Start from a known one and change its fields.
@@ -18,12 +20,15 @@ pub struct ResNetConfig {
     pub stages: Vec<(usize, usize)>,
     /// The number of logits.
     pub classes: usize,
+    /// Whether a block is a bottleneck of three convolutions, as from ResNet-50 up, or two that are 3×3.
+    pub bottleneck: bool,
 }
 
 impl ResNetConfig {
     /// ResNet-50 for ImageNet: 26 million parameters.
     pub fn resnet50() -> Self {
-        Self { channels: 3, stem_width: 64, stages: vec![(3, 256), (4, 512), (6, 1024), (3, 2048)], classes: 1000 }
+        let stages = vec![(3, 256), (4, 512), (6, 1024), (3, 2048)];
+        Self { channels: 3, stem_width: 64, stages, classes: 1000, bottleneck: true }
     }
 }
 
@@ -31,8 +36,9 @@ impl ResNetConfig {
 #[derive(Clone, Debug)]
 pub struct ResNet {
     stem: ConvNorm,
-    stages: Vec<Vec<Bottleneck>>,
+    stages: Vec<Vec<Block>>,
     head: Dense,
+    recompute: bool,
 }
 
 impl_module!(ResNet { stem, stages, head });
@@ -45,12 +51,13 @@ impl ResNet {
         for &(blocks, outputs) in &config.stages {
             let mut stage = Vec::new();
             for block in 0..blocks {
-                stage.push(Bottleneck::new(width, outputs, if block == 0 && !stages.is_empty() { 2 } else { 1 })?);
+                let stride = if block == 0 && !stages.is_empty() { 2 } else { 1 };
+                stage.push(Block::new(width, outputs, stride, config.bottleneck)?);
                 width = outputs;
             }
             stages.push(stage);
         }
-        Ok(Self { stem, stages, head: Dense::new(config.classes).build_for([width])? })
+        Ok(Self { stem, stages, head: Dense::new(config.classes).build_for([width])?, recompute: false })
     }
 }
 
@@ -58,9 +65,24 @@ impl Layer for ResNet {
     fn forward(&self, images: &Tensor, context: &mut Context) -> Result<Tensor> {
         let mut x = self.stem.forward(images, context)?.relu()?.max_pool(3, 2, around(3))?;
         for block in self.stages.iter().flatten() {
-            x = block.forward(&x, context)?;
+            x = if self.recompute {
+                let block = block.clone();
+                recompute(context, move |context| block.forward(&x, context))
+            } else {
+                block.forward(&x, context)
+            }?;
         }
         self.head.forward(&x.mean([1, 2])?, context)
+    }
+
+    fn input_names(&self) -> Vec<String> {
+        vec!["pixel_values".into()]
+    }
+}
+
+impl Architecture for ResNet {
+    fn set_recompute(&mut self, recompute: bool) {
+        self.recompute = recompute;
     }
 }
 
@@ -92,32 +114,32 @@ impl ConvNorm {
 }
 
 #[derive(Clone, Debug)]
-struct Bottleneck {
-    narrow: ConvNorm,
-    middle: ConvNorm,
-    widen: ConvNorm,
+struct Block {
+    branch: Vec<ConvNorm>,
     /// Only where the block changes the shape.
     shortcut: Option<ConvNorm>,
 }
 
-impl_module!(Bottleneck { narrow, middle, widen, shortcut });
+impl_module!(Block { branch, shortcut });
 
-impl Bottleneck {
-    fn new(inputs: usize, outputs: usize, stride: usize) -> Result<Self> {
+impl Block {
+    fn new(inputs: usize, outputs: usize, stride: usize, bottleneck: bool) -> Result<Self> {
         let width = outputs / EXPANSION;
-        Ok(Self {
-            narrow: ConvNorm::new(inputs, width, 1, 1)?,
-            middle: ConvNorm::new(width, width, 3, stride)?,
-            widen: ConvNorm::new(width, outputs, 1, 1)?,
-            shortcut: (inputs != outputs || stride != 1)
-                .then(|| ConvNorm::new(inputs, outputs, 1, stride))
-                .transpose()?,
-        })
+        let branch = if bottleneck {
+            let narrow = ConvNorm::new(inputs, width, 1, 1)?;
+            vec![narrow, ConvNorm::new(width, width, 3, stride)?, ConvNorm::new(width, outputs, 1, 1)?]
+        } else {
+            vec![ConvNorm::new(inputs, outputs, 3, stride)?, ConvNorm::new(outputs, outputs, 3, 1)?]
+        };
+        let shortcut = (inputs != outputs || stride != 1).then(|| ConvNorm::new(inputs, outputs, 1, stride));
+        Ok(Self { branch, shortcut: shortcut.transpose()? })
     }
 
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let narrowed = self.narrow.forward(x, context)?.relu()?;
-        let branch = self.widen.forward(&self.middle.forward(&narrowed, context)?.relu()?, context)?;
+        let mut branch = self.branch[0].forward(x, context)?;
+        for layer in &self.branch[1..] {
+            branch = layer.forward(&branch.relu()?, context)?;
+        }
         match &self.shortcut {
             Some(shortcut) => branch + shortcut.forward(x, context),
             None => branch + x,

@@ -1,7 +1,7 @@
 //! The models that are timed, written as a user would write them, and random data for them.
 
 use tinsmith::data::Array;
-use tinsmith::models::{BertClassifier, Gpt2, ResNet, ResNetConfig, TransformerConfig};
+use tinsmith::models::{BertClassifier, LanguageModel, ResNet, ResNetConfig, TransformerConfig};
 use tinsmith::prelude::*;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -70,7 +70,10 @@ impl Name {
             Self::Gpt2 => {
                 let mut config = TransformerConfig::gpt2();
                 (config.dropout, config.attention_dropout) = (0.0, 0.0);
-                Workload { decays: true, ..Workload::language_model(Gpt2::new(&config)?, 8, 1024, config.vocabulary) }
+                Workload {
+                    decays: true,
+                    ..Workload::language_model(LanguageModel::new(&config)?, 8, 1024, config.vocabulary)
+                }
             }
             Self::Matmul => return Ok(None),
         }))

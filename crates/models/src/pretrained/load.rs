@@ -1,0 +1,133 @@
+//! Filling a model from its checkpoint.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use half::f16;
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Random, Result, Tensor};
+use tinsmith_layers::{Initializer, next_seed, with_blank_weights};
+
+use super::Pretrained;
+use super::names::{Link, Names, is_buffer, is_of_a_head};
+use super::weights::{self, Stored};
+use crate::{Architecture, TransformerConfig};
+
+/// After this many elements the loader waits for the device, so that uploads do not pile up on the host.
+const IN_FLIGHT: usize = 1 << 24;
+
+/// A model from a checkpoint, and how the two differed.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Loaded<M> {
+    /// The model, on the device that was current.
+    pub model: M,
+    /// The weights of a new head, which were drawn at random and need training.
+    pub new_weights: Vec<String>,
+    /// The checkpoint's weights for heads that this model does not have.
+    pub unused_weights: Vec<String>,
+    /// What the user should be told, those two included.
+    pub notes: Vec<String>,
+}
+
+pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
+    let mut notes = Vec::new();
+    let model = with_blank_weights(usize::MAX, || M::build(source, &mut notes))?;
+    let names = model.names();
+    let mut links = names.links(&model)?;
+    // The blanks go before anything runs, and so never take memory.
+    let nothing = Tensor::zeros([0])?;
+    links.iter().try_for_each(|link| link.param.replace(&nothing))?;
+
+    let class = source.options.class.as_ref().unwrap_or(&names.class);
+    let new_head = M::CLASSIFIES && (*class != names.class || source.labels() != source.options.labels);
+    if new_head && source.new_labels.is_none() {
+        let reason = format!("it is a {class}, not a {}; fine-tune it on labels of your own first", names.class);
+        return Err(Error::new(ErrorKind::Data, "the checkpoint has no weights for a classifier", reason));
+    }
+    let mut stored = by_plain_name(weights::list(&source.files)?, &names)?;
+    let may_be_new = M::CLASSIFIES && source.new_labels.is_some();
+    let is_new = |link: &Link| match &*link.layer {
+        "head" | "pooler" if !stored.contains_key(&names.plain(&link.parts[0].0)) => may_be_new,
+        layer => layer == "head" && new_head,
+    };
+    let new = Vec::from_iter(links.extract_if(.., |link| is_new(link)));
+    let mut found = match_up(links, &mut stored, &names)?;
+
+    // While the largest is held twice, little else is held yet.
+    found.sort_by_key(|(link, _)| Reverse(link.shape.iter().product::<usize>()));
+    let dtype_of = |link: &Link| if source.half && !link.is_norm { DType::F16 } else { DType::F32 };
+    let (device, mut in_flight) = (Device::current(), 0);
+    for (link, parts) in &found {
+        let read = if dtype_of(link) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
+        let value = read(link, &Vec::from_iter(parts))?;
+        link.param.replace(&value)?;
+        in_flight += value.size();
+        if in_flight >= IN_FLIGHT {
+            in_flight = 0;
+            device.wait()?;
+        }
+    }
+    let kernels = source.transformer().unwrap_or_else(|_| TransformerConfig::bert_base()).initializer();
+    for link in &new {
+        let initializer = if link.shape.len() > 1 { kernels } else { Initializer::Zeros };
+        link.param.replace(&initializer.sample(&link.shape, &mut Random::new(next_seed()))?.cast(dtype_of(link))?)?;
+    }
+    device.wait()?;
+
+    let new_weights = Vec::from_iter(new.into_iter().flat_map(|link| link.parts).map(|part| part.0));
+    let unused_weights = Vec::from_iter(stored.into_values().map(|tensor| tensor.name));
+    if !unused_weights.is_empty() {
+        notes.push(format!("weights of another head are not used: {}", some_of(&unused_weights)));
+    }
+    if !new_weights.is_empty() {
+        notes.push(format!("weights that are new, and need training: {}", some_of(&new_weights)));
+    }
+    Ok(Loaded { model, new_weights, unused_weights, notes })
+}
+
+fn by_plain_name(tensors: Vec<Stored>, names: &Names) -> Result<BTreeMap<String, Stored>> {
+    let mut all = BTreeMap::new();
+    for tensor in tensors.into_iter().filter(|tensor| !is_buffer(&tensor.name)) {
+        if let Some(twin) = all.insert(names.plain(&tensor.name), tensor) {
+            return Err(Error::new(ErrorKind::Data, format!("weight `{}`", twin.name), "it is stored twice"));
+        }
+    }
+    Ok(all)
+}
+
+/// Takes each link's tensors out of `stored`, where only other heads may remain.
+fn match_up(
+    links: Vec<Link>,
+    stored: &mut BTreeMap<String, Stored>,
+    names: &Names,
+) -> Result<Vec<(Link, Vec<Stored>)>> {
+    let (mut found, mut missing, mut misshapen) = (Vec::new(), Vec::new(), Vec::new());
+    for link in links {
+        let mut parts = Vec::new();
+        for (name, outputs) in &link.parts {
+            match (stored.remove(&names.plain(name)), link.stored_shape(*outputs)) {
+                (Some(tensor), shape) if tensor.shape == shape => parts.push(tensor),
+                (Some(tensor), shape) => {
+                    misshapen.push(format!("{} is {:?}, not {shape:?}", tensor.name, tensor.shape))
+                }
+                (None, _) => missing.push(name.clone()),
+            }
+        }
+        found.push((link, parts));
+    }
+    let surplus = stored.iter().filter(|(plain, _)| !is_of_a_head(plain)).map(|(_, tensor)| tensor.name.clone());
+    let faults = [("missing", missing), ("misshapen", misshapen), ("surplus", surplus.collect())];
+    let faults = faults.iter().filter(|(_, weights)| !weights.is_empty());
+    let faults = Vec::from_iter(faults.map(|(fault, weights)| format!("{fault}: {}", some_of(weights))));
+    match faults.is_empty() {
+        true => Ok(found),
+        false => Err(Error::new(ErrorKind::Data, "the weights do not fit config.json", faults.join("; "))),
+    }
+}
+
+fn some_of(names: &[impl Display]) -> String {
+    const SHOWN: usize = 8;
+    let shown = Vec::from_iter(names.iter().take(SHOWN).map(ToString::to_string)).join(", ");
+    if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }
+}

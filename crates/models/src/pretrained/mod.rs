@@ -1,0 +1,167 @@
+//! Checkpoints as `transformers` writes them.
+
+pub(crate) mod architectures;
+pub(crate) mod files;
+mod images;
+mod load;
+mod names;
+mod options;
+mod save;
+mod weights;
+
+use std::collections::BTreeSet;
+use std::panic::Location;
+use std::path::Path;
+
+use tinsmith_formats::{Map, Value};
+use tinsmith_layers::Activation;
+use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+
+pub use images::ImageProcessor;
+pub use load::Loaded;
+
+use crate::Architecture;
+use files::Files;
+use options::{Design, Options};
+
+pub(crate) const CONFIG: &str = "config.json";
+
+/// What a checkpoint can be loaded as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ModelKind {
+    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier) or a
+    /// [`SentenceEncoder`](crate::SentenceEncoder).
+    TextEncoder,
+    /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).
+    LanguageModel,
+    /// A [`ResNet`](crate::ResNet).
+    ImageClassifier,
+}
+
+/// A Hugging Face checkpoint, and how to load it.
+///
+/// ```
+/// use tinsmith_models::{BertClassifier, Pretrained};
+///
+/// # let name = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/models/fixtures/bert-base");
+/// # let temporary = tempfile::tempdir()?;
+/// # let folder = temporary.path().join("reviews");
+/// let source = Pretrained::open(name)?.with_labels(["bad", "good"])?;
+/// let loaded = source.load::<BertClassifier>()?;
+/// assert_eq!(loaded.new_weights, ["classifier.weight", "classifier.bias"]);
+/// // Train it, and then:
+/// source.save(&loaded.model, folder)?;
+/// # Ok::<(), tinsmith_models::layers::tensor::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Pretrained {
+    /// As the user gave it.
+    name: String,
+    pub(crate) files: Files,
+    json: Map<String, Value>,
+    options: Options,
+    new_labels: Option<Vec<String>>,
+    dropout: Option<f32>,
+    half: bool,
+}
+
+impl Pretrained {
+    /// Reads the settings of the checkpoint in a folder or, with the feature `hub`, of a name such as
+    /// `openai-community/gpt2`. Other files are fetched when they are needed, into the cache that `transformers` uses.
+    #[track_caller]
+    pub fn open(name_or_folder: impl AsRef<Path>) -> Result<Self> {
+        let (name, here) = (name_or_folder.as_ref().display().to_string(), Location::caller());
+        let attempt = || {
+            let files = Files::open(name_or_folder.as_ref())?;
+            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, ""))?;
+            let options = options::read(&json)?;
+            Ok(Self { name: name.clone(), files, json, options, new_labels: None, dropout: None, half: false })
+        };
+        attempt().map_err(|error: Error| error.within(&name).at(here))
+    }
+
+    /// Loads a classifier for these labels. Its head is new, unless the checkpoint has one for the same, in this order.
+    #[track_caller]
+    pub fn with_labels(self, labels: impl IntoIterator<Item: Into<String>>) -> Result<Self> {
+        let labels = Vec::from_iter(labels.into_iter().map(Into::into));
+        if labels.is_empty() || BTreeSet::from_iter(&labels).len() < labels.len() {
+            return Err(Error::new(ErrorKind::Argument, "labels", "there must be at least one, and no two the same"));
+        }
+        Ok(Self { new_labels: Some(labels), ..self })
+    }
+
+    /// Loads a transformer with this rate for every dropout. What is saved keeps the checkpoint's own rates.
+    #[must_use]
+    pub fn with_dropout(self, rate: f32) -> Self {
+        Self { dropout: Some(rate), ..self }
+    }
+
+    /// Whether to hold the weights in `f16` alone, for inference. Norms keep their few in `f32`. Off by default.
+    /// Run such a model under [`Precision::Mixed`](tinsmith_layers::Precision::Mixed), as `generate` and `predict` do.
+    #[must_use]
+    pub fn with_f16(self, half: bool) -> Self {
+        Self { half, ..self }
+    }
+
+    /// What it can be loaded as.
+    pub fn kind(&self) -> ModelKind {
+        match &self.options.design {
+            Design::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
+            Design::Transformer(_) => ModelKind::LanguageModel,
+            Design::ResNet(_) => ModelKind::ImageClassifier,
+        }
+    }
+
+    /// The name of each of a classifier's logits.
+    pub fn labels(&self) -> &[String] {
+        self.new_labels.as_ref().unwrap_or(&self.options.labels)
+    }
+
+    /// What turns a classifier's logits into scores: a softmax; a sigmoid if several labels may hold at once; and
+    /// nothing for a regression, or for a single logit.
+    pub fn score_activation(&self) -> Activation {
+        match self.new_labels.as_deref() {
+            None => self.options.scores,
+            Some([_]) => Activation::Linear,
+            Some(_) => Activation::Softmax,
+        }
+    }
+
+    /// The model, on the current device. A weight that is missing, misshapen or surplus is an error that names it,
+    /// except that a checkpoint may hold heads for other tasks.
+    #[track_caller]
+    pub fn load<M: Architecture>(&self) -> Result<Loaded<M>> {
+        self.blame(load::load(self))
+    }
+
+    /// How a [`ResNet`](crate::ResNet) takes its images.
+    #[track_caller]
+    pub fn image_processor(&self) -> Result<ImageProcessor> {
+        let json = self.resnet().and_then(|_| self.files.json(images::SETTINGS));
+        let json = json.and_then(|json| json.ok_or_else(|| self.files.missing(images::SETTINGS, "")));
+        self.blame(json.and_then(|json| ImageProcessor::read(&json)))
+    }
+
+    /// Writes a model that was loaded from here, with its tokenizer or image settings, as a folder that `transformers`
+    /// and [`open`](Self::open) load. The folder appears whole or not at all. One that exists is replaced only if it
+    /// holds nothing but the files of a saved model.
+    #[track_caller]
+    pub fn save<M: Architecture>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
+        let here = Location::caller();
+        save::save(self, model, folder.as_ref()).map_err(|error| error.within(folder.as_ref().display()).at(here))
+    }
+
+    /// Checks, before a long training, that [`save`](Self::save) could write there, and fetches what it would copy.
+    #[track_caller]
+    pub fn check_save<M: Architecture>(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (draft, here) = (save::Draft::start::<M>(self, folder.as_ref()), Location::caller());
+        draft.map(drop).map_err(|error| error.within(folder.as_ref().display()).at(here))
+    }
+
+    #[track_caller]
+    pub(crate) fn blame<T>(&self, result: Result<T>) -> Result<T> {
+        let here = Location::caller();
+        result.map_err(|error| error.within(&self.name).at(here))
+    }
+}

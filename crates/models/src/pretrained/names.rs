@@ -1,0 +1,218 @@
+//! What `transformers` calls each weight, and how it lays it out. Loading and saving both go by these tables.
+
+use tinsmith_layers::tensor::{Error, ErrorKind, Module, Param, Result};
+
+use crate::TransformerConfig;
+use crate::transformer::Family;
+
+/// Our path to a layer, and theirs, with `#` for each number. Several of theirs are joined along their outputs.
+type Table = &'static [(&'static str, &'static [&'static str])];
+
+const BERT: Table = &[
+    ("tokens", &["embeddings.word_embeddings"]),
+    ("positions", &["embeddings.position_embeddings"]),
+    ("segments", &["embeddings.token_type_embeddings"]),
+    ("norm", &["embeddings.LayerNorm"]),
+    (
+        "blocks/#/projection",
+        &[
+            "encoder.layer.#.attention.self.query",
+            "encoder.layer.#.attention.self.key",
+            "encoder.layer.#.attention.self.value",
+        ],
+    ),
+    ("blocks/#/mix", &["encoder.layer.#.attention.output.dense"]),
+    ("blocks/#/attention_norm", &["encoder.layer.#.attention.output.LayerNorm"]),
+    ("blocks/#/up", &["encoder.layer.#.intermediate.dense"]),
+    ("blocks/#/down", &["encoder.layer.#.output.dense"]),
+    ("blocks/#/feed_forward_norm", &["encoder.layer.#.output.LayerNorm"]),
+    ("pooler", &["pooler.dense"]),
+];
+const BERT_HEAD: Table = &[("head", &["classifier"])];
+const ROBERTA_HEAD: Table = &[("pooler", &["classifier.dense"]), ("head", &["classifier.out_proj"])];
+
+const DISTILBERT: Table = &[
+    ("tokens", &["embeddings.word_embeddings"]),
+    ("positions", &["embeddings.position_embeddings"]),
+    ("norm", &["embeddings.LayerNorm"]),
+    (
+        "blocks/#/projection",
+        &[
+            "transformer.layer.#.attention.q_lin",
+            "transformer.layer.#.attention.k_lin",
+            "transformer.layer.#.attention.v_lin",
+        ],
+    ),
+    ("blocks/#/mix", &["transformer.layer.#.attention.out_lin"]),
+    ("blocks/#/attention_norm", &["transformer.layer.#.sa_layer_norm"]),
+    ("blocks/#/up", &["transformer.layer.#.ffn.lin1"]),
+    ("blocks/#/down", &["transformer.layer.#.ffn.lin2"]),
+    ("blocks/#/feed_forward_norm", &["transformer.layer.#.output_layer_norm"]),
+];
+const DISTILBERT_HEAD: Table = &[("pooler", &["pre_classifier"]), ("head", &["classifier"])];
+
+const GPT2: Table = &[
+    ("tokens", &["wte"]),
+    ("positions", &["wpe"]),
+    ("blocks/#/projection", &["h.#.attn.c_attn"]),
+    ("blocks/#/mix", &["h.#.attn.c_proj"]),
+    ("blocks/#/attention_norm", &["h.#.ln_1"]),
+    ("blocks/#/up", &["h.#.mlp.c_fc"]),
+    ("blocks/#/down", &["h.#.mlp.c_proj"]),
+    ("blocks/#/feed_forward_norm", &["h.#.ln_2"]),
+    ("norm", &["ln_f"]),
+];
+
+const LLAMA: Table = &[
+    ("tokens", &["embed_tokens"]),
+    ("blocks/#/projection", &["layers.#.self_attn.q_proj", "layers.#.self_attn.k_proj", "layers.#.self_attn.v_proj"]),
+    ("blocks/#/mix", &["layers.#.self_attn.o_proj"]),
+    ("blocks/#/attention_norm", &["layers.#.input_layernorm"]),
+    ("blocks/#/gate", &["layers.#.mlp.gate_proj"]),
+    ("blocks/#/up", &["layers.#.mlp.up_proj"]),
+    ("blocks/#/down", &["layers.#.mlp.down_proj"]),
+    ("blocks/#/feed_forward_norm", &["layers.#.post_attention_layernorm"]),
+    ("norm", &["norm"]),
+];
+const LANGUAGE_HEAD: Table = &[("head", &["lm_head"])];
+
+const RESNET: Table = &[
+    ("stem/conv", &["embedder.embedder.convolution"]),
+    ("stem/norm", &["embedder.embedder.normalization"]),
+    ("stages/#/#/branch/#/conv", &["encoder.stages.#.layers.#.layer.#.convolution"]),
+    ("stages/#/#/branch/#/norm", &["encoder.stages.#.layers.#.layer.#.normalization"]),
+    ("stages/#/#/shortcut/conv", &["encoder.stages.#.layers.#.shortcut.convolution"]),
+    ("stages/#/#/shortcut/norm", &["encoder.stages.#.layers.#.shortcut.normalization"]),
+];
+const RESNET_HEAD: Table = &[("head", &["classifier.1"])];
+
+/// Within a layer: our name for a weight, theirs, and whether it belongs to a norm.
+const WEIGHTS: [(&str, &str, bool); 8] = [
+    ("kernel", "weight", false),
+    ("bias", "bias", false),
+    ("embeddings", "weight", false),
+    ("gamma", "weight", true),
+    ("beta", "bias", true),
+    ("scale", "weight", true),
+    ("moving_mean", "running_mean", true),
+    ("moving_variance", "running_var", true),
+];
+
+/// How the names of stored tensors end that are not weights.
+const BUFFERS: [&str; 6] =
+    [".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias", ".inv_freq", ".num_batches_tracked"];
+
+/// How the names of heads begin. A checkpoint may have one that the model being loaded does not use.
+const HEADS: &str = "cls pooler lm_head vocab_transform vocab_layer_norm vocab_projector classifier pre_classifier \
+    qa_outputs score multiple_choice_head";
+
+/// The names of one of `transformers`' classes.
+pub struct Names {
+    /// Such as `BertForSequenceClassification`.
+    pub(super) class: String,
+    /// What a class with a head puts before the names in `base`. A file may have it or not.
+    prefix: &'static str,
+    base: Table,
+    head: Table,
+    /// The outputs of the queries, the keys and the values.
+    joined: Vec<usize>,
+    /// GPT-2 keeps its blocks' kernels as we do.
+    outputs_last: bool,
+}
+
+/// One of our weights, and the stored tensors that make it up.
+pub(super) struct Link {
+    pub param: Param,
+    pub shape: Vec<usize>,
+    /// Each one's name, and how much of our last axis it takes.
+    pub parts: Vec<(String, usize)>,
+    /// Whether they have our last axis first, and then a convolution's inputs before its window.
+    pub outputs_first: bool,
+    /// Our path to its layer.
+    pub layer: String,
+    pub is_norm: bool,
+}
+
+impl Link {
+    /// Which of our axes each of theirs is.
+    pub fn axes(&self) -> Vec<usize> {
+        let mut axes = Vec::from_iter(0..self.shape.len());
+        if self.outputs_first {
+            axes.rotate_right(2);
+            axes.swap(0, 1);
+        }
+        axes
+    }
+
+    /// The stored shape of a part with so many outputs.
+    pub fn stored_shape(&self, outputs: usize) -> Vec<usize> {
+        self.axes().iter().map(|&axis| if axis + 1 == self.shape.len() { outputs } else { self.shape[axis] }).collect()
+    }
+}
+
+impl Names {
+    pub(super) fn of_transformer(config: &TransformerConfig, with_head: bool) -> Self {
+        let classifier = "ForSequenceClassification";
+        let (name, task, prefix, base, head) = match config.family {
+            Family::Bert => ("Bert", classifier, "bert.", BERT, BERT_HEAD),
+            Family::DistilBert => ("DistilBert", classifier, "distilbert.", DISTILBERT, DISTILBERT_HEAD),
+            Family::Roberta => ("Roberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
+            Family::XlmRoberta => ("XLMRoberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
+            Family::Gpt2 => ("GPT2", "LMHeadModel", "transformer.", GPT2, LANGUAGE_HEAD),
+            Family::Llama => ("Llama", "ForCausalLM", "model.", LLAMA, LANGUAGE_HEAD),
+        };
+        let (task, head) = if with_head { (task, head) } else { ("Model", &[][..]) };
+        let joined = config.head_counts().map(|heads| heads * config.head_size()).into();
+        Self { class: format!("{name}{task}"), prefix, base, head, joined, outputs_last: config.family == Family::Gpt2 }
+    }
+
+    pub(super) fn of_resnet() -> Self {
+        let class = "ResNetForImageClassification".into();
+        Self { class, prefix: "resnet.", base: RESNET, head: RESNET_HEAD, joined: Vec::new(), outputs_last: false }
+    }
+
+    /// A name as any version of `transformers` wrote it, with or without a head, in the one form that we compare.
+    pub(super) fn plain(&self, name: &str) -> String {
+        let name = name.strip_prefix(self.prefix).unwrap_or(name);
+        match name.rsplit_once('.') {
+            Some((layer, "gamma")) => format!("{layer}.weight"),
+            Some((layer, "beta")) => format!("{layer}.bias"),
+            _ => name.into(),
+        }
+    }
+
+    pub(super) fn links(&self, model: &dyn Module) -> Result<Vec<Link>> {
+        let link = |(path, param): (String, Param)| {
+            let unknown = || Error::new(ErrorKind::Argument, &path, format!("{} has no such weight", self.class));
+            self.link(path.strip_prefix("encoder/").unwrap_or(&path), param).ok_or_else(unknown)
+        };
+        model.named_params().into_iter().map(link).collect()
+    }
+
+    fn link(&self, path: &str, param: Param) -> Option<Link> {
+        let (layer, weight) = path.rsplit_once('/')?;
+        let &(_, their_weight, is_norm) = WEIGHTS.iter().find(|known| known.0 == weight)?;
+        let is_number = |step: &&str| step.parse::<usize>().is_ok();
+        let pattern = Vec::from_iter(layer.split('/').map(|step| if is_number(&step) { "#" } else { step })).join("/");
+        let find = |table: Table| table.iter().find(|row| row.0 == pattern).map(|row| row.1);
+        let (theirs, in_head) = find(self.head).map(|row| (row, true)).or_else(|| Some((find(self.base)?, false)))?;
+        let prefix = if in_head || self.head.is_empty() { "" } else { self.prefix };
+        let name = |theirs: &&str| {
+            let numbers = layer.split('/').filter(is_number);
+            numbers.fold(format!("{prefix}{theirs}.{their_weight}"), |name, number| name.replacen('#', number, 1))
+        };
+        let shape = param.value().shape().to_vec();
+        let sizes = if theirs.len() > 1 { self.joined.clone() } else { vec![*shape.last()?] };
+        let outputs_first = weight == "kernel" && (in_head || !self.outputs_last);
+        let parts = theirs.iter().map(name).zip(sizes).collect();
+        Some(Link { param, shape, parts, outputs_first, layer: layer.into(), is_norm })
+    }
+}
+
+pub(super) fn is_buffer(plain_name: &str) -> bool {
+    BUFFERS.iter().any(|end| plain_name.ends_with(end))
+}
+
+pub(super) fn is_of_a_head(plain_name: &str) -> bool {
+    HEADS.split_whitespace().any(|head| plain_name.split('.').next() == Some(head))
+}

@@ -1,0 +1,203 @@
+//! Attention and a feed-forward layer, each on a residual branch.
+
+use tinsmith_layers::tensor::{Attention, Module, Result, Tensor, Visitor, impl_module};
+use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, LayerNormalization, RMSNormalization, recompute};
+
+use super::{Family, Rotation, TransformerConfig};
+
+/// One of a block's products, with no activation, so that a further term can be added to it.
+#[derive(Clone, Debug)]
+pub(crate) struct Projection {
+    dense: Dense,
+}
+
+impl Module for Projection {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.dense.visit(visitor);
+    }
+}
+
+impl Projection {
+    pub fn new(config: &TransformerConfig, inputs: usize, units: usize, use_bias: bool) -> Result<Self> {
+        Ok(Self { dense: config.dense(units).use_bias(use_bias).build_for([inputs])? })
+    }
+
+    pub fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        self.dense.forward(x, context)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Norm {
+    Layer(LayerNormalization),
+    Rms(RMSNormalization),
+}
+
+impl Module for Norm {
+    fn visit(&self, visitor: &mut Visitor) {
+        self.layer().visit(visitor);
+    }
+}
+
+impl Norm {
+    pub fn new(config: &TransformerConfig) -> Result<Self> {
+        Ok(match config.family {
+            Family::Llama => Self::Rms(RMSNormalization::new().epsilon(config.epsilon).build_for([config.width])?),
+            _ => Self::Layer(LayerNormalization::new().epsilon(config.epsilon).build_for([config.width])?),
+        })
+    }
+
+    fn layer(&self) -> &dyn Layer {
+        match self {
+            Self::Layer(norm) => norm,
+            Self::Rms(norm) => norm,
+        }
+    }
+
+    pub fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        self.layer().forward(x, context)
+    }
+}
+
+/// A block's key-value cache: `[1, capacity, kv_heads, depth]` each, filled up to `length`.
+pub(crate) struct Past {
+    pub keys: Tensor,
+    pub values: Tensor,
+    pub length: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Block {
+    /// Queries, keys and values, from one product.
+    projection: Projection,
+    mix: Projection,
+    attention_norm: Norm,
+    /// If there is one, it takes the activation, and multiplies `up`.
+    gate: Option<Projection>,
+    up: Projection,
+    down: Projection,
+    feed_forward_norm: Norm,
+    /// Whether a norm follows each residual sum, as in the encoders, or starts each branch.
+    norms_follow: bool,
+    activation: Activation,
+    head_counts: [usize; 3],
+    depth: usize,
+    attention_dropout: f32,
+    mix_dropout: Dropout,
+    dropout: Dropout,
+    pub recompute: bool,
+}
+
+impl_module!(Block { projection, mix, attention_norm, gate, up, down, feed_forward_norm });
+
+impl Block {
+    pub fn stack(config: &TransformerConfig) -> Result<Vec<Self>> {
+        let &TransformerConfig { width, inner_width, family, attention_bias, feed_forward_bias, .. } = config;
+        let (head_counts, depth) = (config.head_counts(), config.head_size());
+        let all_heads = head_counts.iter().fold(0usize, |sum, &heads| sum.saturating_add(heads));
+        let widening = || Projection::new(config, width, inner_width, feed_forward_bias);
+        let dropout_unless = |none: bool| config.dropout_of(if none { 0.0 } else { config.dropout });
+        let block = |_| {
+            Ok(Self {
+                projection: Projection::new(config, width, all_heads.saturating_mul(depth), attention_bias)?,
+                mix: Projection::new(config, config.heads * depth, width, attention_bias)?,
+                attention_norm: Norm::new(config)?,
+                gate: (family == Family::Llama).then(widening).transpose()?,
+                up: widening()?,
+                down: Projection::new(config, inner_width, width, feed_forward_bias)?,
+                feed_forward_norm: Norm::new(config)?,
+                norms_follow: family.is_encoder(),
+                activation: config.activation,
+                head_counts,
+                depth,
+                attention_dropout: config.attention_dropout,
+                mix_dropout: dropout_unless(family == Family::DistilBert)?,
+                dropout: dropout_unless(false)?,
+                recompute: false,
+            })
+        };
+        (0..config.layers).map(block).collect()
+    }
+
+    /// For whole sequences.
+    pub fn forward(
+        &self,
+        x: &Tensor,
+        attention: &Attention,
+        rotation: Option<&Rotation>,
+        context: &mut Context,
+    ) -> Result<Tensor> {
+        if !self.recompute {
+            return self.run(x, attention, rotation, None, context);
+        }
+        let (block, x, attention, rotation) = (self.clone(), x.clone(), attention.clone(), rotation.cloned());
+        recompute(context, move |context| block.run(&x, &attention, rotation.as_ref(), None, context))
+    }
+
+    /// For tokens that follow those in `past`, to which they are added.
+    pub fn continuing(
+        &self,
+        x: &Tensor,
+        past: &mut Past,
+        rotation: Option<&Rotation>,
+        context: &mut Context,
+    ) -> Result<Tensor> {
+        self.run(x, &Attention::new().causal(true).offset(past.length), rotation, Some(past), context)
+    }
+
+    fn run(
+        &self,
+        x: &Tensor,
+        attention: &Attention,
+        rotation: Option<&Rotation>,
+        past: Option<&mut Past>,
+        context: &mut Context,
+    ) -> Result<Tensor> {
+        if self.norms_follow {
+            let x = (x + self.attend(x, attention, rotation, past, context))?;
+            let x = self.attention_norm.forward(&x, context)?;
+            self.feed_forward_norm.forward(&(&x + self.feed_forward(&x, context))?, context)
+        } else {
+            let x = (x + self.attend(&self.attention_norm.forward(x, context)?, attention, rotation, past, context))?;
+            &x + self.feed_forward(&self.feed_forward_norm.forward(&x, context)?, context)
+        }
+    }
+
+    fn attend(
+        &self,
+        x: &Tensor,
+        attention: &Attention,
+        rotation: Option<&Rotation>,
+        past: Option<&mut Past>,
+        context: &mut Context,
+    ) -> Result<Tensor> {
+        let (batch, length) = (x.dim(0)?, x.dim(1)?);
+        let projected = self.projection.forward(x, context)?;
+        let heads = projected.reshape([batch, length, self.head_counts.iter().sum(), self.depth])?;
+        let mut parts = heads.split_sizes(self.head_counts, 2)?;
+        if let Some(rotation) = rotation {
+            (parts[0], parts[1]) = (rotation.apply(&parts[0])?, rotation.apply(&parts[1])?);
+        }
+        let (keys, values) = match past {
+            Some(past) => {
+                past.keys = past.keys.slice_update(1, past.length, &parts[1])?;
+                past.values = past.values.slice_update(1, past.length, &parts[2])?;
+                past.length += length;
+                (&past.keys, &past.values)
+            }
+            None => (&parts[1], &parts[2]),
+        };
+        let rate = if context.is_training() { self.attention_dropout } else { 0.0 };
+        let attended = parts[0].attention(keys, values, &attention.clone().dropout(rate, context.random()))?;
+        let attended = attended.reshape([batch, length, self.head_counts[0] * self.depth])?;
+        self.mix_dropout.forward(&self.mix.forward(&attended, context)?, context)
+    }
+
+    fn feed_forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let hidden = match &self.gate {
+            Some(gate) => self.activation.apply(&gate.forward(x, context)?)? * self.up.forward(x, context),
+            None => self.activation.apply(&self.up.forward(x, context)?),
+        }?;
+        self.dropout.forward(&self.down.forward(&hidden, context)?, context)
+    }
+}
