@@ -1,9 +1,11 @@
-//! Writing to the terminal, where a closed pipe is no fault.
+//! Where results go. A closed pipe is no fault.
 
 use std::fmt::Display;
-use std::io::{self, Write, stdout};
+use std::io::{self, Write, stderr, stdout};
+use std::path::Path;
 
 use tinsmith::tensor::{Error, ErrorKind, Result};
+use tinsmith_formats::check_writable;
 
 /// Prints a result on stdout.
 pub fn say(result: impl Display) -> Result<()> {
@@ -11,4 +13,27 @@ pub fn say(result: impl Display) -> Result<()> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::new(ErrorKind::Io, "stdout", error)),
         _ => Ok(()),
     }
+}
+
+/// Prints progress or a remark on stderr.
+pub fn tell(line: impl Display) {
+    _ = writeln!(stderr(), "{line}");
+}
+
+/// Checks, before the work, that a result can be written and would not replace one of the `others`.
+pub fn check_destination<'a>(path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
+    match others.into_iter().find(|other| resolved(other) == resolved(path)) {
+        Some(_) => {
+            Err(Error::new(ErrorKind::Argument, path.display(), "it would replace another file of this command"))
+        }
+        None => Ok(check_writable(path)?),
+    }
+}
+
+/// Which of these endings a file's name has.
+pub fn ending<'a>(path: &Path, endings: &[&'a str]) -> Result<&'a str> {
+    let found = endings.iter().find(|&ending| path.extension().is_some_and(|ours| ours.eq_ignore_ascii_case(ending)));
+    let reason = || format!("the name must end in .{}", endings.join(" or ."));
+    found.copied().ok_or_else(|| Error::new(ErrorKind::Argument, path.display(), reason()))
 }

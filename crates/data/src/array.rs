@@ -162,6 +162,13 @@ impl Array {
         }
     }
 
+    /// Internal: the first few samples on the current device, which gets no copy of the rest.
+    #[doc(hidden)]
+    pub fn first(&self, samples: usize) -> Result<Tensor> {
+        let samples = samples.min(self.len());
+        self.read(0..samples)?.upload(&self.shape_of(samples))
+    }
+
     /// A range of the samples, which are not copied.
     pub(crate) fn slice(&self, samples: Range<usize>) -> Self {
         let rows = match &self.0.view.rows {

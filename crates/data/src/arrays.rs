@@ -81,7 +81,18 @@ impl Arrays {
     /// It ends after its first error.
     #[track_caller]
     pub fn batches(&self, batch_size: usize) -> impl ExactSizeIterator<Item = Result<Vec<Tensor>>> + use<> {
-        Picker::new(self.arrays.clone(), batch_size)
+        self.batches_from(batch_size, 0)
+    }
+
+    /// Internal: the same, from this batch on.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn batches_from(
+        &self,
+        batch_size: usize,
+        batch: usize,
+    ) -> impl ExactSizeIterator<Item = Result<Vec<Tensor>>> + use<> {
+        Picker::new(self.arrays.clone(), batch_size).start_at(batch)
     }
 
     pub(crate) fn map(&self, change: impl FnMut(&Array) -> Array) -> Self {

@@ -53,10 +53,8 @@ impl Batches {
 
     /// Goes on from this batch of the pass, counted from 0, without reading those before it. With the same seed and
     /// batch size, the batches are those that an unbroken pass would have given.
-    pub fn start_at(mut self, batch: usize) -> Self {
-        self.picker.left.start = batch.saturating_mul(self.picker.batch_size).min(self.picker.left.end);
-        self.picker.feed = None;
-        self
+    pub fn start_at(self, batch: usize) -> Self {
+        Self { picker: self.picker.start_at(batch), ..self }
     }
 }
 
@@ -119,6 +117,11 @@ impl Picker {
     pub fn new(arrays: Vec<Array>, batch_size: usize) -> Self {
         let (left, device, made_at) = (0..arrays.first().map_or(0, Array::len), Device::current(), Location::caller());
         Self { arrays, batch_size, device, left, order: None, feed: None, made_at }
+    }
+
+    pub fn start_at(self, batch: usize) -> Self {
+        let left = batch.saturating_mul(self.batch_size).min(self.left.end)..self.left.end;
+        Self { left, feed: None, ..self }
     }
 
     fn start(&self) -> Result<Feed> {

@@ -50,4 +50,6 @@ pub use dataset::Dataset;
 pub use reader::{Contents, Purpose, Reader};
 pub use schema::Schema;
 pub use table::Predictions;
+#[doc(hidden)]
+pub use table::as_text;
 pub use tinsmith_tensor as tensor;

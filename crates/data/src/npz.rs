@@ -1,13 +1,16 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
 
 use std::fs::File;
-use std::io::{BufReader, Seek, SeekFrom};
+use std::io::{BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 
+use tinsmith_formats::write_atomically;
+use tinsmith_tensor::ndarray::ArrayD;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 use zip::result::ZipError;
-use zip::{CompressionMethod, ZipArchive};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use crate::Array;
 use crate::bytes::{exactly, unreadable};
@@ -22,6 +25,23 @@ pub fn read(path: impl AsRef<Path>, name: &str) -> Result<Array> {
     let (path, here) = (path.as_ref(), Location::caller());
     let array = Archive::open(path).and_then(|mut archive| archive.read(name, STREAM_ABOVE));
     array.map_err(|error| error.within(path.display()).at(here))
+}
+
+/// Writes arrays by name, as NumPy's `savez` would. The file is replaced whole, or else left as it was.
+#[track_caller]
+pub fn write<'a>(path: impl AsRef<Path>, arrays: impl IntoIterator<Item = (&'a str, &'a ArrayD<f32>)>) -> Result<()> {
+    Ok(write_atomically(path.as_ref(), |file| {
+        let (mut zip, stored) =
+            (ZipWriter::new(file), SimpleFileOptions::default().compression_method(CompressionMethod::Stored));
+        for (name, array) in arrays {
+            zip.start_file(format!("{name}.npy"), stored.large_file(array.len() >= 1 << 29))?;
+            let mut entry = BufWriter::new(&mut zip);
+            npy::encode(&mut entry, array)?;
+            entry.flush()?;
+        }
+        zip.finish()?;
+        Ok(())
+    })?)
 }
 
 pub(crate) struct Archive {

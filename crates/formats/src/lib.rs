@@ -36,6 +36,8 @@ use std::fmt::Display;
 use std::io;
 
 pub use atomic::write_atomically;
+#[doc(hidden)]
+pub use atomic::{check_writable, remove_partial_files};
 pub use config::Config;
 pub use configured::Configured;
 pub use serde_json::{Map, Value, json};

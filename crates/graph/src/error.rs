@@ -32,6 +32,8 @@ pub enum ErrorKind {
     Io,
     /// An operation made a NaN or an infinity. Only `debug_nan` looks for them.
     NotFinite,
+    /// The user pressed Ctrl-C.
+    Interrupted,
 }
 
 /// What failed, why, and on which line of the caller's code.

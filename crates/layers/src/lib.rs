@@ -87,6 +87,8 @@ pub use reshaping::{
     Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,
     ZeroPadding3D,
 };
+#[doc(hidden)]
+pub use seed::is_seeded;
 pub use seed::{next_seed, set_seed};
 #[doc(hidden)]
 pub use spec::{layer_from_spec, loss_from_value, model_from_value, model_to_value};

@@ -1,10 +1,13 @@
 //! The one seed from which weights, shuffling and dropout follow.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use tinsmith_tensor::Random;
 
-thread_local!(static SEEDS: RefCell<Random> = RefCell::new(Random::unseeded()));
+thread_local! {
+    static SEEDS: RefCell<Random> = RefCell::new(Random::unseeded());
+    static IS_SEEDED: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Fixes the weights of the layers that this thread builds from now on, and the shuffling and dropout of the
 /// trainers that it makes. Without it, each run differs.
@@ -13,6 +16,13 @@ thread_local!(static SEEDS: RefCell<Random> = RefCell::new(Random::unseeded()));
 #[doc(alias = "set_random_seed")]
 pub fn set_seed(seed: u64) {
     SEEDS.set(Random::new(seed));
+    IS_SEEDED.set(true);
+}
+
+/// Internal: whether this thread has called [`set_seed`], and so wants the same results from each run.
+#[doc(hidden)]
+pub fn is_seeded() -> bool {
+    IS_SEEDED.get()
 }
 
 /// A new seed that follows from [`set_seed`], for a [`Context`](crate::Context) or a shuffle in a loop of your own.

@@ -24,6 +24,7 @@ mod stock;
 
 mod adagrad;
 mod adam;
+mod checkpoint;
 mod moments;
 mod optimizer;
 mod options;

@@ -58,6 +58,10 @@ impl Scaling {
         Ok(())
     }
 
+    pub fn forget(&mut self) {
+        self.state = None;
+    }
+
     pub fn scale_loss(&mut self, loss: &Tensor) -> Result<Tensor> {
         if !self.is_on {
             return Ok(loss.clone());

@@ -87,6 +87,12 @@ impl Device {
         CURRENT.with_borrow(Clone::clone).unwrap_or_else(Self::cpu)
     }
 
+    /// Internal: whether this thread has made a device current.
+    #[doc(hidden)]
+    pub fn is_named() -> bool {
+        CURRENT.with_borrow(Option::is_some)
+    }
+
     /// Makes this the device on which this thread creates tensors.
     pub fn make_current(&self) {
         CURRENT.set(Some(self.clone()));
@@ -102,6 +108,11 @@ impl Device {
         }
         let _restore = Restore(CURRENT.replace(Some(self.clone())));
         work()
+    }
+
+    /// The adapter's or the processor's own name, such as `Apple M1`.
+    pub fn name(&self) -> &str {
+        &self.description().name
     }
 
     /// Whether this is a GPU, real or imitated.

@@ -25,6 +25,8 @@ struct Cell {
     frozen: AtomicBool,
     regularizer: Mutex<Option<Function>>,
     constraint: Mutex<Option<Function>>,
+    /// Whether the user chose its device.
+    placed: AtomicBool,
 }
 
 type Function = Arc<dyn Fn(&Tensor) -> Result<Tensor> + Send + Sync>;
@@ -48,8 +50,8 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        let (frozen, regularizer, constraint) = Default::default();
-        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen, regularizer, constraint })))
+        let ((frozen, regularizer, constraint), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
+        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen, regularizer, constraint, placed })))
     }
 
     /// The tensor that it holds now. Later writes do not change that tensor.
@@ -129,8 +131,22 @@ impl Param {
         if let Some(constraint) = constraint { constraint(&new) } else { Ok(new) }
     }
 
+    /// Internal: whether it was made while a device was current, or has been moved to one.
+    #[doc(hidden)]
+    pub fn is_placed(&self) -> bool {
+        self.0.placed.load(Ordering::Relaxed)
+    }
+
     #[track_caller]
     pub(crate) fn move_to(&self, device: &Device) -> Result<()> {
+        self.0.placed.store(true, Ordering::Relaxed);
+        self.lend_to(device)
+    }
+
+    /// Internal: moves it to a device that is not the user's choice.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn lend_to(&self, device: &Device) -> Result<()> {
         let mut value = self.0.value.lock();
         if value.device != *device {
             *value = own(&paused(|| value.to_device(device))?)?;

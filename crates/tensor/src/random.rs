@@ -27,6 +27,12 @@ impl Random {
         Self::new(RandomState::new().hash_one(0))
     }
 
+    /// Internal: all that a checkpoint must hold of the stream.
+    #[doc(hidden)]
+    pub fn state_mut(&mut self) -> &mut u64 {
+        &mut self.state
+    }
+
     /// 64 random bits, such as a seed for another generator.
     pub fn next_u64(&mut self) -> u64 {
         // SplitMix64.

@@ -15,6 +15,11 @@ pub struct Snapshot(Rc<RefCell<FxHashMap<Param, Tensor>>>);
 thread_local!(static OPEN: RefCell<Vec<Snapshot>> = const { RefCell::new(Vec::new()) });
 
 impl Snapshot {
+    /// One in which these parameters hold these tensors.
+    pub fn of(values: impl IntoIterator<Item = (Param, Tensor)>) -> Self {
+        Self(Rc::new(RefCell::new(values.into_iter().collect())))
+    }
+
     /// Runs `work`, in which [`Param::value`] answers from this snapshot.
     pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
         OPEN.with_borrow_mut(|open| open.push(self.clone()));

@@ -61,11 +61,12 @@ pub mod prelude {
         SimpleRNN, SparseCategoricalCrossentropy, Subtract, Symbol, UpSampling1D, UpSampling2D, UpSampling3D,
         ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
-    pub use tinsmith_optim::{Adagrad, Adam, AdamW, RmsProp, Sgd};
+    pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RmsProp, Sgd};
     pub use tinsmith_tensor::{
         DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module, set_memory_limit,
     };
     pub use tinsmith_train::{
-        Accuracy, Metric, Trainer, load_model, load_weights, metrics, predict, save_model, save_weights,
+        Accuracy, Fit, Head, Metric, Tally, TrainStep, Trainer, callbacks, load_model, load_weights, metrics, predict,
+        save_model, save_weights,
     };
 }

@@ -1,6 +1,7 @@
 //! `fit`, `evaluate` and `predict` for Tinsmith.
 //!
-//! They run on the device that holds the model's weights. Metrics are summed there, and read rarely.
+//! They run on the device that the program named, and otherwise on the faster one. Metrics are summed there, and read
+//! rarely.
 //!
 //! ```
 //! use tinsmith_train::data::Dataset;
@@ -21,23 +22,35 @@
 //! # }
 //! ```
 
+pub mod callbacks;
+mod evaluate;
 mod fit;
+mod head;
 mod metric;
 pub mod metrics;
+mod objective;
+mod pass;
+mod placement;
 mod predict;
 mod progress;
 mod saving;
 mod scores;
+mod step;
 mod tally;
+pub mod tensorboard;
 mod trainer;
 
 pub use fit::Fit;
-pub use metric::{Accuracy, Metric};
+pub use head::Head;
+pub use metric::{Accuracy, Metric, Mode};
 #[doc(hidden)]
 pub use metrics::spec::metric_from_value;
 pub use predict::{Predict, predict};
 pub use saving::{Save, SavedModel, load_model, load_weights, save_model, save_weights};
 pub use scores::{History, Scores};
+pub use step::TrainStep;
+pub use tally::Tally;
+pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
 pub use tinsmith_formats as formats;
 pub use tinsmith_layers as layers;

@@ -1,21 +1,36 @@
 //! What is reported beside the loss.
 
 use tinsmith_formats::{Value, json};
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Squash, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Result, Squash, Tensor};
 
-use crate::metrics::Named;
+use crate::metrics::{Named, mean, mean_sums};
 
-/// A score that follows from sums over the samples. As with Keras's `metrics`, sample weights do not affect it.
+/// Which way a score is better.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Lower is better.
+    Min,
+    /// Higher is better.
+    Max,
+}
+
+/// A score that follows from sums over the samples.
 pub trait Metric: Send + Sync {
     /// The name under which it is reported.
     fn name(&self) -> &str;
 
     /// One batch's sums, in the same shape for every batch. They are added up on the device.
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor>;
+    /// Only a [weighted metric](crate::Trainer::weighted_metric) is given the samples' weights.
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor>;
 
     /// The score, from the sums over all the samples so far. By default, their total for each sample.
     fn score(&self, sums: &[f64], samples: usize) -> f64 {
         sums.iter().sum::<f64>() / samples as f64
+    }
+
+    /// Which way it is better, for callbacks that watch it. By default, they must be told.
+    fn mode(&self) -> Option<Mode> {
+        None
     }
 
     /// The same metric, reported under another name.
@@ -50,8 +65,12 @@ impl Metric for Accuracy {
         Ok(json!("accuracy"))
     }
 
+    fn mode(&self) -> Option<Mode> {
+        Some(Mode::Max)
+    }
+
     #[track_caller]
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (rows, classes) = match predictions.shape() {
             [rows @ .., classes] if !rows.is_empty() => (rows, *classes),
             rows => (rows, 1),
@@ -69,22 +88,10 @@ impl Metric for Accuracy {
             // The logits rank the classes as well, and then the softmax need not be computed.
             _ => predictions.logits(Squash::Softmax).unwrap_or(predictions).argmax(-1)?,
         };
-        let right = guesses.equal(targets)?;
-        if let Some(mask) = predictions.mask() {
-            let count = |bools: &Tensor| bools.cast(DType::F32)?.sum(..);
-            return Tensor::stack([count(&(right & mask.reshape(rows)?)?)?, count(mask)?], 0);
-        }
-        let right = right.cast(DType::F32)?.sum(..)?;
-        match rows.iter().skip(1).product::<usize>() {
-            1 => Ok(right),
-            positions => right / positions as f32,
-        }
+        mean_sums(&guesses.equal(targets)?, predictions, weights)
     }
 
     fn score(&self, sums: &[f64], samples: usize) -> f64 {
-        match *sums {
-            [right, unmasked] => right / unmasked.max(1.0),
-            _ => sums.iter().sum::<f64>() / samples as f64,
-        }
+        mean(sums, samples)
     }
 }

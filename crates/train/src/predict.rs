@@ -2,29 +2,33 @@
 
 use std::panic::Location;
 
-use tinsmith_data::{Array, IntoArray};
+use tinsmith_data::{Arrays, IntoArrays};
 use tinsmith_layers::{Context, Layer, Precision};
 use tinsmith_tensor::ndarray::ArrayD;
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
 
+use crate::objective::input_names;
+use crate::pass::{Copies, Pass, count_steps, drive};
+use crate::placement::{Cost, Job, Placement};
 use crate::progress::Progress;
-use crate::trainer::{BATCH_SIZE, device_of};
+use crate::trainer::BATCH_SIZE;
 
 /// Outputs wait on the device until there are this many batches or elements of them, since each read waits for it.
 const MAX_WAITING_BATCHES: usize = 16;
 const MAX_WAITING_ELEMENTS: usize = 1 << 22;
 
 /// Sets up a pass of the model over some inputs, with dropout off, which [`Predict::run`] starts.
+/// Several inputs go by name: `predict(&model, [("title", titles), ("tags", tags)])`.
 #[track_caller]
-pub fn predict(model: &dyn Layer, inputs: impl IntoArray) -> Predict<'_> {
-    Predict { model, inputs: inputs.into_array(), batch_size: BATCH_SIZE, precision: Precision::F32, verbose: true }
+pub fn predict(model: &dyn Layer, inputs: impl IntoArrays) -> Predict<'_> {
+    Predict { model, inputs: inputs.into_arrays(), batch_size: BATCH_SIZE, precision: Precision::F32, verbose: true }
 }
 
 /// A prediction that has not started, from [`predict`].
 #[must_use = "nothing is computed until `run` is called"]
 pub struct Predict<'a> {
     model: &'a dyn Layer,
-    inputs: Result<Array>,
+    inputs: Result<Arrays>,
     batch_size: usize,
     precision: Precision,
     verbose: bool,
@@ -41,7 +45,7 @@ impl Predict<'_> {
         Self { precision, ..self }
     }
 
-    /// Whether to show progress on stderr. On by default.
+    /// Whether to show the device and the progress on stderr. On by default.
     pub fn verbose(self, verbose: bool) -> Self {
         Self { verbose, ..self }
     }
@@ -49,73 +53,127 @@ impl Predict<'_> {
     /// The output for each sample, in order.
     #[track_caller]
     pub fn run(self) -> Result<ArrayD<f32>> {
-        let (Self { model, inputs, batch_size, precision, verbose }, here) = (self, Location::caller());
-        let inputs = inputs?;
-        if batch_size == 0 {
-            return Err(Error::new(ErrorKind::Argument, "batch_size", "must be at least 1"));
-        }
-        let device = device_of(model);
-        device.flush()?;
-        // With no samples, one empty batch still gives the output's shape.
-        let starts = (0..inputs.len().max(1)).step_by(batch_size);
-        let mut progress = Progress::new("Predict".into(), starts.len(), verbose);
-        let mut outputs = Outputs::default();
-        for start in starts {
-            let rows = start..start + batch_size.min(inputs.len() - start);
-            let output = device.scope(|| {
-                let x = inputs.rows(rows).map_err(|error| error.at(here))?;
-                model
-                    .forward(&x, &mut Context::inference().precision(precision))
-                    .map_err(|error| model.blame(error, here))
-            });
-            outputs.push(output?)?;
-            progress.step(|| Ok(String::new()))?;
-        }
-        outputs.read()?;
+        let several = |count| {
+            let reason = format!("the model has {count} outputs: call `run_all`");
+            Error::new(ErrorKind::Argument, "predict", reason)
+        };
+        let outputs = match self.model.output_names().len() {
+            1 => <[_; 1]>::try_from(self.run_all()?).map_err(|all| all.len()),
+            count => Err(count),
+        };
+        let here = Location::caller();
+        outputs.map(|[output]| output).map_err(|count| several(count).at(here))
+    }
+
+    /// Each of the model's outputs, in the order of its [`output_names`](Layer::output_names).
+    #[track_caller]
+    pub fn run_all(self) -> Result<Vec<ArrayD<f32>>> {
+        let (Self { model, inputs, batch_size, precision, verbose }, caller) = (self, Location::caller());
+        let (ours, inputs) = (|error: Error| error.at(caller), inputs?);
+        let inputs = inputs.in_order(&input_names(model, &inputs))?;
+        // With no samples, one empty batch still gives the outputs' shapes.
+        let steps = count_steps(inputs.samples().max(1), batch_size).map_err(ours)?;
+        let cost = || Cost::of_model(model, &inputs, batch_size);
+        let mut placement = Placement::choose(&Job { model, steps, may_move: true, cost: &cost }).map_err(ours)?;
+        let copies = Copies::on(placement.device(), model).map_err(ours)?;
+        let mut pass = Prediction { model, inputs, batch_size, precision, caller, copies, outputs: Vec::new() };
+        let mut progress = Progress::new("Predict".into(), (0, steps), verbose);
+        drive(&mut pass, &mut placement, &mut progress, (0, steps))?;
+        let outputs = pass.outputs.into_iter().map(Output::finish).collect::<Result<_>>().map_err(ours)?;
+        progress.note(placement.finish());
         progress.finish("");
-        match ArrayD::from_shape_vec(outputs.shape, outputs.values) {
-            Ok(array) => Ok(array),
-            Err(error) => Err(Error::new(ErrorKind::Shape, "predict", error)),
-        }
+        Ok(outputs)
     }
 }
 
+struct Prediction<'a> {
+    model: &'a dyn Layer,
+    inputs: Arrays,
+    batch_size: usize,
+    precision: Precision,
+    caller: &'static Location<'static>,
+    copies: Copies,
+    outputs: Vec<Output>,
+}
+
+impl<'a> Pass for Prediction<'a> {
+    type Batch = Vec<Tensor>;
+
+    fn batches(&self, from: usize) -> impl Iterator<Item = Result<Vec<Tensor>>> + use<'a> {
+        let (arrays, caller) = (self.inputs.as_slice(), self.caller);
+        let empty = (self.inputs.samples() == 0).then(|| arrays.iter().map(|array| array.first(0)).collect());
+        let batches = self.inputs.batches_from(self.batch_size, from).chain(empty);
+        batches.map(move |batch| batch.map_err(|error| error.at(caller)))
+    }
+
+    fn step(&mut self, inputs: Vec<Tensor>) -> Result<()> {
+        let mut context = Context::inference().precision(self.precision);
+        let outputs = self.copies.scope(|| self.model.forward_all(&inputs, &mut context));
+        let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
+        self.outputs.resize_with(outputs.len().max(self.outputs.len()), Output::default);
+        let mut pairs = self.outputs.iter_mut().zip(outputs);
+        pairs.try_for_each(|(all, output)| all.push(&output)).map_err(|error| error.at(self.caller))
+    }
+
+    fn after_step(&mut self, _: usize, _: &Progress) -> Result<bool> {
+        let waiting = |output: &Output| output.waiting.iter().map(Tensor::size).sum::<usize>();
+        for output in &mut self.outputs {
+            if output.waiting.len() >= MAX_WAITING_BATCHES || waiting(output) >= MAX_WAITING_ELEMENTS {
+                output.read()?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn status(&self) -> Result<String> {
+        Ok(String::new())
+    }
+
+    fn move_to(&mut self, device: &Device) -> Result<()> {
+        self.outputs.iter_mut().try_for_each(Output::read)?;
+        self.copies = Copies::on(device, self.model)?;
+        Ok(())
+    }
+
+    fn undo(&mut self) {
+        self.outputs.iter_mut().for_each(|output| output.waiting.clear());
+    }
+}
+
+/// One of the model's outputs, for the samples so far.
 #[derive(Default)]
-struct Outputs {
-    shape: Vec<usize>,
+struct Output {
+    sample_shape: Option<Vec<usize>>,
+    rows: usize,
     values: Vec<f32>,
     waiting: Vec<Tensor>,
 }
 
-impl Outputs {
-    #[track_caller]
-    fn push(&mut self, output: Tensor) -> Result<()> {
-        let rows = output.dim(0)?;
-        match &mut self.shape[..] {
-            [] => self.shape = output.shape().to_vec(),
-            [total, sample @ ..] if *sample == output.shape()[1..] => *total += rows,
-            [_, sample @ ..] => {
-                let reason = format!("outputs {:?} cannot follow samples of shape {sample:?}", output.shape());
-                return Err(Error::new(ErrorKind::Shape, "predict", reason));
-            }
+impl Output {
+    fn push(&mut self, output: &Tensor) -> Result<()> {
+        output.dim(0)?;
+        let sample = self.sample_shape.get_or_insert_with(|| output.shape()[1..].to_vec());
+        if *sample != output.shape()[1..] {
+            let reason = format!("outputs {:?} cannot follow samples of shape {sample:?}", output.shape());
+            return Err(Error::new(ErrorKind::Shape, "predict", reason));
         }
-        let device = output.device().clone();
         // Under a new handle, which does not keep an activation's logits alive.
         self.waiting.push(output.cast(DType::F32)?.stop_gradient());
-        drop(output);
-        device.flush()?;
-        let elements: usize = self.waiting.iter().map(Tensor::size).sum();
-        if self.waiting.len() >= MAX_WAITING_BATCHES || elements >= MAX_WAITING_ELEMENTS {
-            self.read()?;
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<()> {
+        if !self.waiting.is_empty() {
+            let all = Tensor::concat(self.waiting.drain(..), 0)?;
+            self.values.extend(all.to_vec::<f32>()?);
+            self.rows += all.dim(0)?;
         }
         Ok(())
     }
 
-    #[track_caller]
-    fn read(&mut self) -> Result<()> {
-        if !self.waiting.is_empty() {
-            self.values.extend(Tensor::concat(self.waiting.drain(..), 0)?.to_vec::<f32>()?);
-        }
-        Ok(())
+    fn finish(mut self) -> Result<ArrayD<f32>> {
+        self.read()?;
+        let shape = [vec![self.rows], self.sample_shape.unwrap_or_default()].concat();
+        ArrayD::from_shape_vec(shape, self.values).map_err(|error| Error::new(ErrorKind::Shape, "predict", error))
     }
 }

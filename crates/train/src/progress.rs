@@ -15,41 +15,65 @@ pub(crate) struct Progress {
     bar: Option<ProgressBar>,
     steps: u64,
     started: Instant,
+    /// How long the steps took, if other work follows them.
+    took: Option<Duration>,
     drawn: Instant,
 }
 
 impl Progress {
-    pub fn new(title: String, steps: usize, verbose: bool) -> Self {
+    pub fn new(title: String, (done, steps): (usize, usize), verbose: bool) -> Self {
         let bar = verbose.then(|| ProgressBar::new(steps as u64)).filter(|bar| !bar.is_hidden()).map(|bar| {
             let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} - {eta} left{wide_msg}");
             let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=>.");
-            bar.with_style(style).with_prefix(title.clone()).with_finish(ProgressFinish::AndClear)
+            let bar = bar.with_style(style).with_prefix(title.clone()).with_position(done as u64);
+            bar.with_finish(ProgressFinish::AndClear)
         });
-        Self { title: verbose.then_some(title), bar, steps: 0, started: Instant::now(), drawn: Instant::now() }
+        let now = Instant::now();
+        Self { title: verbose.then_some(title), bar, steps: 0, started: now, took: None, drawn: now }
     }
 
     /// Counts a step. `scores` is called only when the bar is drawn.
-    pub fn step(&mut self, scores: impl FnOnce() -> Result<String>) -> Result<()> {
+    pub fn step(&mut self, done: usize, scores: impl FnOnce() -> Result<String>) -> Result<()> {
         self.steps += 1;
         if let Some(bar) = &self.bar
             && self.drawn.elapsed() >= REDRAW_EVERY
         {
             bar.set_message(suffix(&scores()?));
-            bar.set_position(self.steps);
+            bar.set_position(done as u64);
             self.drawn = Instant::now();
         }
         Ok(())
+    }
+
+    /// Prints a line above the bar.
+    pub fn note(&self, line: Option<String>) {
+        match (line.filter(|_| self.title.is_some()), &self.bar) {
+            (Some(line), Some(bar)) => bar.suspend(|| say(&line)),
+            (Some(line), None) => say(&line),
+            (None, _) => {}
+        }
+    }
+
+    /// To be called once the device has finished the steps, if validation follows them.
+    pub fn start_validating(&mut self) {
+        self.took = Some(self.started.elapsed());
+        self.bar.iter().for_each(|bar| bar.set_message(" - validating"));
     }
 
     /// To be called once the device has finished.
     pub fn finish(self, scores: &str) {
         drop(self.bar);
         let Some(title) = self.title else { return };
-        let (steps, seconds) = (self.steps, self.started.elapsed().as_secs_f64());
-        let each = 1e3 * seconds / steps.max(1) as f64;
-        // A closed stderr is no reason to stop training.
-        _ = writeln!(stderr(), "{title} - {steps} steps - {seconds:.1} s - {each:.3} ms/step{}", suffix(scores));
+        let (steps, total) = (self.steps, self.started.elapsed());
+        let (seconds, each) =
+            (total.as_secs_f64(), 1e3 * self.took.unwrap_or(total).as_secs_f64() / steps.max(1) as f64);
+        say(&format!("{title} - {steps} steps - {seconds:.1} s - {each:.3} ms/step{}", suffix(scores)));
     }
+}
+
+/// A closed stderr is no reason to stop training.
+pub(crate) fn say(line: &str) {
+    _ = writeln!(stderr(), "{line}");
 }
 
 fn suffix(scores: &str) -> String {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use tinsmith_formats::{Map, Value};
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 /// The loss and then each metric, by name. It prints as `loss: 0.0731 - accuracy: 0.9771`.
@@ -23,6 +24,18 @@ impl Scores {
     pub fn iter(&self) -> impl Iterator<Item = (&str, f64)> {
         self.0.iter().map(|(name, score)| (name.as_str(), *score))
     }
+
+    /// One JSON object, in which a score that is not finite is `null`.
+    pub fn to_json(&self) -> String {
+        Value::from_iter(self.iter()).to_string()
+    }
+
+    pub(crate) fn set(&mut self, name: &str, score: f64) {
+        match self.0.iter_mut().find(|(other, _)| other == name) {
+            Some((_, old)) => *old = score,
+            None => self.0.push((name.into(), score)),
+        }
+    }
 }
 
 impl fmt::Display for Scores {
@@ -37,7 +50,7 @@ impl fmt::Display for Scores {
 }
 
 /// What a fit reported. As in Keras, an epoch's scores cover all its batches, each as the model was when it met them.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct History(pub(crate) Vec<Scores>);
 
 impl History {
@@ -54,5 +67,14 @@ impl History {
             series.push(scores.get(name)?);
         }
         Ok(series)
+    }
+
+    /// Keras's `history.history` as JSON: a list for each score. One that is missing or not finite is `null`.
+    pub fn to_json(&self) -> String {
+        let mut lists = Map::new();
+        for (name, _) in self.0.iter().flat_map(Scores::iter) {
+            lists.entry(name).or_insert_with(|| self.0.iter().map(|scores| scores.get(name).ok()).collect());
+        }
+        Value::Object(lists).to_string()
     }
 }

@@ -1,6 +1,9 @@
 //! The running sums of one pass through the data.
 
-use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
+use std::fmt;
+use std::sync::Arc;
+
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::{Metric, Scores};
 
@@ -8,76 +11,94 @@ use crate::{Metric, Scores};
 /// It is a count and not a time so that results do not depend on the clock.
 const BATCHES_ON_DEVICE: usize = 1024;
 
-pub(crate) struct Tally<'a> {
-    metrics: &'a [Box<dyn Metric>],
-    /// The loss's, and then each metric's.
-    sums: Vec<Sum>,
-    batches: usize,
-    samples: usize,
+/// Where a [`TrainStep`](crate::TrainStep) reports its scores. They are summed on the device, and read rarely.
+#[derive(Clone, Default)]
+pub struct Tally {
+    pub(crate) sums: Vec<Sum>,
+    /// The samples in the batch that is being added.
+    batch_size: usize,
 }
 
-#[derive(Default)]
-struct Sum {
-    on_host: Vec<f64>,
-    on_device: Option<Tensor>,
+#[derive(Clone, Default)]
+pub(crate) struct Sum {
+    pub name: String,
+    /// `None` for a mean.
+    pub metric: Option<Arc<dyn Metric>>,
+    pub samples: usize,
+    pub on_host: Vec<f64>,
+    pub on_device: Option<Tensor>,
 }
 
-impl<'a> Tally<'a> {
-    pub fn new(metrics: &'a [Box<dyn Metric>]) -> Self {
-        Self { metrics, sums: (0..=metrics.len()).map(|_| Sum::default()).collect(), batches: 0, samples: 0 }
+impl Tally {
+    /// Reports one number for this batch, such as a loss. An epoch's score is the mean over its samples.
+    #[track_caller]
+    pub fn mean(&mut self, name: &str, value: &Tensor) -> Result<()> {
+        if value.size() != 1 {
+            return Err(Error::new(ErrorKind::Shape, name, format!("a score is one number, not {:?}", value.shape())));
+        }
+        self.add(name, None, &(value.cast(DType::F32)? * self.batch_size as f32)?)
     }
 
-    /// Queues the additions for one batch.
-    pub fn add(&mut self, loss: &Tensor, predictions: &Tensor, targets: &Tensor) -> Result<()> {
-        let samples = targets.dim(0)?;
-        self.sums[0].add(&(loss * samples as f32)?)?;
-        for (sum, metric) in self.sums[1..].iter_mut().zip(self.metrics) {
-            sum.add(&metric.sums(predictions, targets)?)?;
+    /// Queues the addition of a metric's sums for this batch.
+    pub(crate) fn add(&mut self, name: &str, metric: Option<&Arc<dyn Metric>>, part: &Tensor) -> Result<()> {
+        let at = self.sums.iter().position(|sum| sum.name == name).unwrap_or_else(|| {
+            self.sums.push(Sum { name: name.into(), on_host: vec![0.0; part.size()], ..Sum::default() });
+            self.sums.len() - 1
+        });
+        let sum = &mut self.sums[at];
+        // A sum from a checkpoint has none yet.
+        sum.metric = sum.metric.take().or_else(|| metric.cloned());
+        let earlier = match sum.on_device.take() {
+            Some(earlier) => earlier,
+            // Stored zeros and not a constant, so that the first batch has the same plan as the rest.
+            None => Tensor::from_vec(vec![0f32; part.size()], part.shape())?,
+        };
+        if earlier.shape() != part.shape() || sum.on_host.len() != part.size() {
+            let reason = format!("its sums must have one shape for every batch, but changed to {:?}", part.shape());
+            return Err(Error::new(ErrorKind::Shape, name, reason));
         }
-        (self.batches, self.samples) = (self.batches + 1, self.samples + samples);
+        sum.on_device = Some((earlier + part)?);
+        sum.samples += self.batch_size;
         Ok(())
     }
 
-    /// To be called after each batch, once the queue has been flushed.
-    pub fn settle(&mut self) -> Result<()> {
-        if self.batches.is_multiple_of(BATCHES_ON_DEVICE) {
-            for sum in &mut self.sums {
-                *sum = Sum { on_host: sum.read()?, on_device: None };
-            }
+    pub(crate) fn begin_batch(&mut self, batch_size: usize) {
+        self.batch_size = batch_size;
+    }
+
+    /// To be called once the queue has been flushed, with the number of batches so far.
+    pub(crate) fn end_batch(&mut self, batches: usize) -> Result<()> {
+        if batches.is_multiple_of(BATCHES_ON_DEVICE) { self.settle() } else { Ok(()) }
+    }
+
+    /// Moves the sums to the host.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        for sum in &mut self.sums {
+            (sum.on_host, sum.on_device) = (sum.read()?, None);
         }
         Ok(())
     }
 
     /// The scores so far. With the queue empty, this changes no result and no plan.
-    pub fn scores(&self) -> Result<Scores> {
-        let mut scores = vec![("loss".to_owned(), self.sums[0].read()?.iter().sum::<f64>() / self.samples as f64)];
-        for (sum, metric) in self.sums[1..].iter().zip(self.metrics) {
-            scores.push((metric.name().to_owned(), metric.score(&sum.read()?, self.samples)));
-        }
-        Ok(Scores(scores))
+    pub(crate) fn scores(&self) -> Result<Scores> {
+        let score = |sum: &Sum| {
+            let (sums, samples) = (sum.read()?, sum.samples);
+            let mean = || sums.iter().sum::<f64>() / samples as f64;
+            Ok((sum.name.clone(), sum.metric.as_ref().map_or_else(mean, |metric| metric.score(&sums, samples))))
+        };
+        Ok(Scores(self.sums.iter().map(score).collect::<Result<_>>()?))
     }
 }
 
 impl Sum {
-    fn add(&mut self, part: &Tensor) -> Result<()> {
-        let earlier = match self.on_device.take() {
-            Some(earlier) => earlier,
-            // Stored zeros and not a constant, so that the first batch has the same plan as the rest.
-            None => Tensor::from_vec(vec![0f32; part.size()], part.shape())?,
-        };
-        if self.on_host.is_empty() {
-            self.on_host = vec![0.0; part.size()];
-        }
-        if earlier.shape() != part.shape() || self.on_host.len() != part.size() {
-            let reason = format!("its sums must have one shape for every batch, but changed to {:?}", part.shape());
-            return Err(Error::new(ErrorKind::Shape, "metric", reason));
-        }
-        self.on_device = Some((earlier + part)?);
-        Ok(())
-    }
-
     fn read(&self) -> Result<Vec<f64>> {
         let Some(on_device) = &self.on_device else { return Ok(self.on_host.clone()) };
         Ok(on_device.to_vec::<f64>()?.iter().zip(&self.on_host).map(|(new, old)| new + old).collect())
+    }
+}
+
+impl fmt::Debug for Tally {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.sums.iter().map(|sum| &sum.name)).finish()
     }
 }

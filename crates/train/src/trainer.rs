@@ -3,65 +3,83 @@
 use std::fmt;
 use std::panic::Location;
 
-use tinsmith_autograd::value_and_grad_with;
-use tinsmith_data::{Batch, Dataset};
+use tinsmith_data::{Dataset, Schema};
+use tinsmith_formats::files::Extras;
 use tinsmith_layers::{Context, Layer, Loss, Precision, next_seed};
 use tinsmith_optim::{Optimizer, Rule};
-use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Random, Result};
 
-use crate::progress::Progress;
-use crate::tally::Tally;
-use crate::{Fit, Metric, Scores};
+use crate::objective::Objective;
+use crate::saving::store_schema;
+use crate::{Fit, Head, Metric, Scores, evaluate};
 
 pub(crate) const BATCH_SIZE: usize = 32;
 
 /// Trains and evaluates a model. It keeps the optimizer's state and the random streams, so a second
 /// [`fit`](Self::fit) carries on where the first stopped.
 pub struct Trainer {
-    optimizer: Box<Optimizer>,
-    pub(crate) loss: Box<dyn Loss>,
-    pub(crate) metrics: Vec<Box<dyn Metric>>,
-    context: Context,
-    pub(crate) precision: Precision,
-    shuffles: Random,
-    batch_size: usize,
-    verbose: bool,
+    pub(crate) compiled: Compiled,
+    pub(crate) streams: Streams,
+    pub(crate) batch_size: usize,
+    pub(crate) verbose: bool,
 }
 
-/// One pass through the data.
-pub(crate) struct Pass<'a> {
-    pub model: &'a dyn Layer,
-    pub data: &'a Dataset,
-    pub batch_size: usize,
-    pub shuffle: bool,
-    pub training: bool,
-    pub verbose: bool,
-    pub caller: &'static Location<'static>,
+/// What a `.keras` file holds of a trainer.
+pub(crate) struct Compiled {
+    pub optimizer: Box<Optimizer>,
+    /// For the outputs that are not in `named`.
+    pub head: Head,
+    pub named: Vec<(String, Head)>,
+    pub precision: Precision,
+    pub extras: Extras,
+}
+
+/// Where training draws its random numbers.
+pub(crate) struct Streams {
+    pub context: Context,
+    /// Gives one seed for each epoch, and moves on when that has ended.
+    pub shuffles: Random,
+}
+
+impl Streams {
+    pub fn new(precision: Precision) -> Self {
+        Self { context: Context::training(next_seed()).precision(precision), shuffles: Random::new(next_seed()) }
+    }
 }
 
 impl Trainer {
     /// A trainer whose shuffling and dropout follow from [`set_seed`](tinsmith_layers::set_seed).
     pub fn new(optimizer: Optimizer<impl Rule>, loss: impl Loss + 'static) -> Self {
-        Self::from_parts(Box::new(optimizer), Box::new(loss), Vec::new())
+        Self::from_parts(Box::new(optimizer), Head::new(loss))
     }
 
-    pub(crate) fn from_parts(optimizer: Box<Optimizer>, loss: Box<dyn Loss>, metrics: Vec<Box<dyn Metric>>) -> Self {
-        Self {
-            optimizer,
-            loss,
-            metrics,
-            context: Context::training(next_seed()),
-            precision: Precision::F32,
-            shuffles: Random::new(next_seed()),
-            batch_size: BATCH_SIZE,
-            verbose: true,
-        }
+    pub(crate) fn from_parts(optimizer: Box<Optimizer>, head: Head) -> Self {
+        let (named, precision, extras) = Default::default();
+        let compiled = Compiled { optimizer, head, named, precision, extras };
+        Self { compiled, streams: Streams::new(precision), batch_size: BATCH_SIZE, verbose: true }
     }
 
-    /// Adds a score to report beside the loss.
+    /// Adds a score to report beside the loss. As in Keras, sample and class weights do not affect it.
     #[must_use]
     pub fn metric(mut self, metric: impl Metric + 'static) -> Self {
-        self.metrics.push(Box::new(metric));
+        self.compiled.head = self.compiled.head.metric(metric);
+        self
+    }
+
+    /// Adds a score in which each sample counts by its sample or class weight.
+    #[must_use]
+    pub fn weighted_metric(mut self, metric: impl Metric + 'static) -> Self {
+        self.compiled.head = self.compiled.head.weighted_metric(metric);
+        self
+    }
+
+    /// Gives one of a model's several outputs a loss and metrics of its own, in place of the trainer's.
+    /// Its scores are reported as `NAME_loss`, `NAME_accuracy` and so on.
+    #[must_use]
+    pub fn output(mut self, name: impl Into<String>, head: Head) -> Self {
+        let name = name.into();
+        self.compiled.named.retain(|(other, _)| *other != name);
+        self.compiled.named.push((name, head));
         self
     }
 
@@ -76,12 +94,22 @@ impl Trainer {
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
         if precision == Precision::Mixed {
-            self.optimizer.set_loss_scaling(true);
+            self.compiled.optimizer.set_loss_scaling(true);
         }
-        Self { context: self.context.precision(precision), precision, ..self }
+        self.compiled.precision = precision;
+        self.streams.context = self.streams.context.precision(precision);
+        self
     }
 
-    /// Whether to show progress on stderr. On by default. It never changes a result.
+    /// Has [`save`](Self::save) store how a table or a folder of images was read, so that
+    /// [`SavedModel::reader`](crate::SavedModel::reader) reads new data the same way. `None` changes nothing.
+    #[must_use]
+    pub fn schema(mut self, schema: impl Into<Option<Schema>>) -> Self {
+        schema.into().inspect(|schema| store_schema(&mut self.compiled.extras, schema));
+        self
+    }
+
+    /// Whether to show the device and the progress on stderr. On by default. It never changes a result.
     #[must_use]
     pub fn verbose(self, verbose: bool) -> Self {
         Self { verbose, ..self }
@@ -89,105 +117,46 @@ impl Trainer {
 
     /// The optimizer.
     pub fn optimizer(&self) -> &Optimizer {
-        &self.optimizer
+        &self.compiled.optimizer
     }
 
     /// The optimizer, to change its learning rate.
     pub fn optimizer_mut(&mut self) -> &mut Optimizer {
-        &mut self.optimizer
+        &mut self.compiled.optimizer
     }
 
     /// Sets up a training run, which [`Fit::run`] starts.
     #[track_caller]
     pub fn fit<'a>(&'a mut self, model: &'a dyn Layer, data: &'a Dataset) -> Fit<'a> {
-        let pass = Pass { shuffle: true, training: true, ..self.pass(model, data) };
-        Fit::new(self, pass)
+        Fit::supervised(self, model, data)
     }
 
     /// The loss and metrics on some data, with dropout off.
     #[track_caller]
-    pub fn evaluate(&mut self, model: &dyn Layer, data: &Dataset) -> Result<Scores> {
-        self.run(&self.pass(model, data), "Evaluate".into())
+    pub fn evaluate(&self, model: &dyn Layer, data: &Dataset) -> Result<Scores> {
+        let objective = Objective::new(&self.compiled, model, &[data], Location::caller())?;
+        evaluate::run(&objective, self.compiled.precision, self.batch_size, self.verbose)
     }
+}
 
-    #[track_caller]
-    fn pass<'a>(&self, model: &'a dyn Layer, data: &'a Dataset) -> Pass<'a> {
-        let Self { batch_size, verbose, .. } = *self;
-        Pass { model, data, batch_size, shuffle: false, training: false, verbose, caller: Location::caller() }
-    }
-
-    pub(crate) fn run(&mut self, pass: &Pass<'_>, title: String) -> Result<Scores> {
-        if pass.data.is_empty() {
-            return Err(Error::new(ErrorKind::Data, "data set", "it has no samples").at(pass.caller));
+impl Compiled {
+    /// The head of each of the model's outputs.
+    pub fn heads(&self, outputs: &[String]) -> Result<Vec<&Head>> {
+        if let Some((name, _)) = self.named.iter().find(|(name, _)| !outputs.contains(name)) {
+            let reason = format!("`{name}` is not among the model's outputs {outputs:?}");
+            return Err(Error::new(ErrorKind::Argument, "trainer", reason));
         }
-        let device = device_of(pass.model);
-        let ours = |error: Error| error.at(pass.caller);
-        // Earlier work must not join the first step's plan.
-        device.flush().map_err(ours)?;
-        device.scope(|| {
-            let mut batches = pass.data.batches(pass.batch_size);
-            if pass.shuffle {
-                batches = batches.shuffle(self.shuffles.next_u64());
-            }
-            let mut progress = Progress::new(title, batches.len(), pass.verbose);
-            let mut tally = Tally::new(&self.metrics);
-            for batch in batches {
-                let batch = batch.map_err(ours)?;
-                let forward = |context: &mut Context| pass.forward(&*self.loss, &batch, context);
-                let (loss, predictions, gradients) = if pass.training {
-                    let (_, (loss, predictions), gradients) = self.context.atomically(|context| {
-                        value_and_grad_with(pass.model, || {
-                            let (loss, predictions) = forward(context)?;
-                            Ok((self.optimizer.scale_loss(&loss).map_err(ours)?, (loss, predictions)))
-                        })
-                    })?;
-                    (loss, predictions, Some(gradients))
-                } else {
-                    let (loss, predictions) = forward(&mut Context::inference().precision(self.precision))?;
-                    (loss, predictions, None)
-                };
-                tally.add(&loss, &predictions, &batch.y).map_err(ours)?;
-                // What is held when the queue runs must be stored.
-                drop((loss, predictions, batch));
-                match gradients {
-                    Some(gradients) => self.optimizer.step(gradients),
-                    None => device.flush(),
-                }
-                .and_then(|()| tally.settle())
-                .and_then(|()| progress.step(|| Ok(tally.scores()?.to_string())))
-                .map_err(ours)?;
-            }
-            let scores = tally.scores().map_err(ours)?;
-            progress.finish(&scores.to_string());
-            Ok(scores)
-        })
+        let head = |output| self.named.iter().find(|(name, _)| name == output).map_or(&self.head, |(_, head)| head);
+        Ok(outputs.iter().map(head).collect())
     }
-}
-
-impl Pass<'_> {
-    /// The mean loss and the predictions.
-    fn forward(&self, loss: &dyn Loss, batch: &Batch, context: &mut Context) -> Result<(Tensor, Tensor)> {
-        let predictions =
-            self.model.forward(&batch.x, context).map_err(|error| self.model.blame(error, self.caller))?;
-        let mut mean = || {
-            if loss.takes_labels() {
-                self.data.y().check_labels(predictions.dim(-1)?)?;
-            }
-            let mean = loss.mean(&predictions, &batch.y, batch.sample_weight.as_ref())?;
-            self.model.penalty(context)?.iter().try_fold(mean, |mean, penalty| mean + penalty)
-        };
-        Ok((mean().map_err(|error: Error| error.at(self.caller))?, predictions))
-    }
-}
-
-/// Where the model's weights are, or the current device if it has none.
-pub(crate) fn device_of(model: &dyn Layer) -> Device {
-    model.params().first().map_or_else(Device::current, |param| param.value().device().clone())
 }
 
 impl fmt::Debug for Trainer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let metrics: Vec<_> = self.metrics.iter().map(|metric| metric.name()).collect();
-        f.debug_struct("Trainer").field("optimizer", &self.optimizer).field("metrics", &metrics).finish_non_exhaustive()
+        let Compiled { optimizer, head, named, .. } = &self.compiled;
+        (f.debug_struct("Trainer").field("optimizer", optimizer))
+            .field("head", head)
+            .field("outputs", named)
+            .finish_non_exhaustive()
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tinsmith_tensor::{DType, Device, Module, Result, Tensor};
 use tinsmith_tests::Processor;
-use tinsmith_train::data::{Array as Samples, Dataset};
+use tinsmith_train::data::{Array as Samples, Arrays as Several, Dataset};
 use tinsmith_train::formats::files::{Archive, Array, Arrays, Values, read_safetensors, write_safetensors};
 use tinsmith_train::layers::{Context, Layer, Precision};
 use tinsmith_train::{Save, Trainer, load_model};
@@ -43,8 +43,11 @@ fn results(model: &dyn Layer, trainer: Option<&mut Trainer>, precision: Precisio
         found.insert(format!("prediction/{at}"), array(output)?);
     }
     let Some(trainer) = trainer else { return Ok(found) };
-    let samples = |key: &str| Samples::from_vec(floats(&data[key]), &data[key].shape);
-    let dataset = Dataset::new(samples("x/0")?, samples("y/0")?)?;
+    let samples = |prefix: &str| {
+        let mut arrays = data.iter().filter(|(key, _)| key.starts_with(prefix));
+        arrays.try_fold(Several::new(), |all, (_, array)| all.with("", Samples::from_vec(floats(array), &array.shape)?))
+    };
+    let dataset = Dataset::new(samples("x/")?, samples("y/")?)?;
     let history = trainer.fit(model, &dataset).batch_size(BATCH).shuffle(false).run()?;
     for (name, score) in history.epochs()[0].iter() {
         found.insert(format!("score/{name}"), Array { shape: vec![1], values: Values::F32(vec![score as f32]) });

@@ -14,6 +14,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::header::Header;
 use self::stream::Streamed;
+pub(crate) use self::write::encode;
 pub use self::write::write;
 use crate::Array;
 use crate::bytes::{exactly, unreadable, up_to};

@@ -11,7 +11,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::columns::{Decoder, learn};
 use self::grid::{Grid, bad, quoted};
-pub use self::write::Predictions;
+pub use self::write::{Predictions, as_text};
 use crate::bytes::{open_maybe_gzipped, up_to};
 use crate::named::WEIGHTS;
 use crate::reader::Port;

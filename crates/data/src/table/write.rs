@@ -70,9 +70,9 @@ impl<'a> Predictions<'a> {
         }
         // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
         let mut table = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file);
-        table.write_record(header.iter().map(|name| inert(name)))?;
+        table.write_record(header.iter().map(|name| as_text(name)))?;
         for row in 0..rows {
-            let mut cells = Vec::from_iter(self.files.get(row).map(|file| inert(file)));
+            let mut cells = Vec::from_iter(self.files.get(row).map(|file| as_text(file)));
             for (_, values) in &self.outputs {
                 let values = values.index_axis(Axis(0), row);
                 // `Debug` gives the shortest text that reads back as the same number.
@@ -81,7 +81,7 @@ impl<'a> Predictions<'a> {
                     let best =
                         self.classes.iter().zip(&values).reduce(|best, next| if next.1 > best.1 { next } else { best });
                     let best = best.filter(|_| !values.iter().any(|value| value.is_nan()));
-                    cells.push(best.map_or_else(String::new, |(class, _)| inert(class)));
+                    cells.push(best.map_or_else(String::new, |(class, _)| as_text(class)));
                 }
             }
             table.write_record(cells)?;
@@ -90,7 +90,9 @@ impl<'a> Predictions<'a> {
     }
 }
 
-fn inert(text: &str) -> String {
+/// Internal: a cell that a spreadsheet will not run as a formula.
+#[doc(hidden)]
+pub fn as_text(text: &str) -> String {
     let is_formula = text.starts_with(['\t', '\r', '\n']) || text.trim_start().starts_with(['=', '+', '-', '@']);
     if is_formula { format!("'{text}") } else { text.into() }
 }

@@ -54,6 +54,11 @@ impl Extras {
         }
     }
 
+    /// Sets all of another's notes.
+    pub fn extend(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
     /// Drops a note.
     pub fn remove(&mut self, name: &str) {
         self.0.remove(name);

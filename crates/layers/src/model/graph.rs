@@ -74,6 +74,11 @@ impl Graph {
         self.names(&self.nesting[1], self.outputs.iter().map(|&(node, _)| node))
     }
 
+    /// The shape of one sample of each output.
+    pub fn output_shapes(&self) -> Vec<Option<Vec<usize>>> {
+        self.outputs.iter().map(|&(node, at)| Some(self.nodes[node].results.get(at)?.0.clone())).collect()
+    }
+
     /// The keys, if Python has them in a dictionary, and otherwise the layers' names.
     fn names(&self, nesting: &Argument, nodes: impl ExactSizeIterator<Item = usize>) -> Vec<String> {
         match nesting {

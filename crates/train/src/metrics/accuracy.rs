@@ -32,11 +32,11 @@ configured! {
 }
 
 impl Metric for BinaryAccuracy {
-    stock!("binary_accuracy");
+    stock!("binary_accuracy", Max);
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired(self.name(), predictions, targets)?;
-        mean_sums(&outputs.greater(self.threshold)?.equal(targets)?.cast(DType::F32)?.mean(-1)?, predictions)
+        mean_sums(&outputs.greater(self.threshold)?.equal(targets)?.cast(DType::F32)?.mean(-1)?, predictions, weights)
     }
 
     fn score(&self, sums: &[f64], samples: usize) -> f64 {
@@ -53,10 +53,10 @@ macro_rules! accuracies {
         configured! { $plain as concat!("keras.metrics.", stringify!($plain)), from Self; }
 
         impl Metric for $plain {
-            stock!($name);
+            stock!($name, Max);
 
-            fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-                mean_sums(&predictions.argmax(-1)?.equal($labels($name, predictions, targets)?)?, predictions)
+            fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+                mean_sums(&predictions.argmax(-1)?.equal($labels($name, predictions, targets)?)?, predictions, weights)
             }
 
             fn score(&self, sums: &[f64], samples: usize) -> f64 {
@@ -89,10 +89,10 @@ macro_rules! accuracies {
         }
 
         impl Metric for $top {
-            stock!($top_name);
+            stock!($top_name, Max);
 
-            fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-                mean_sums(&in_top(self.k, predictions, &$labels($top_name, predictions, targets)?)?, predictions)
+            fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+                mean_sums(&in_top(self.k, predictions, &$labels($top_name, predictions, targets)?)?, predictions, weights)
             }
 
             fn score(&self, sums: &[f64], samples: usize) -> f64 {

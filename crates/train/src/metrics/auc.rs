@@ -3,7 +3,7 @@
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::{paired, ratio};
+use super::{paired, ratio, weighted};
 use crate::Metric;
 
 /// The most thresholds, times the labels if each has its own curve. An `f32` can number twice as many bins.
@@ -90,9 +90,9 @@ configured! {
 }
 
 impl Metric for Auc {
-    stock!("auc");
+    stock!("auc", Max);
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired("auc", predictions, targets)?;
         let curves = if self.multi_label { outputs.dim(-1)?.max(1) } else { 1 };
         let (count, most) = (self.num_thresholds, MOST_THRESHOLDS / curves);
@@ -109,7 +109,11 @@ impl Metric for Auc {
             bin = (bin + Tensor::arange(curves)? * bins as f32)?;
         }
         let places = ((bin * 2.0)? + targets.not_equal(0.0)?)?.cast(DType::I32)?.flatten()?;
-        Tensor::zeros([curves * bins * 2])?.scatter_add(&places, &Tensor::ones(places.shape())?, 0)
+        Tensor::zeros([curves * bins * 2])?.scatter_add(
+            &places,
+            &weighted(Tensor::ones(targets.shape())?, weights)?.flatten()?,
+            0,
+        )
     }
 
     fn score(&self, sums: &[f64], _: usize) -> f64 {

@@ -3,7 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::{paired, ratio};
+use super::{paired, ratio, weighted};
 use crate::Metric;
 
 /// Which outputs count, and which of them are positive.
@@ -17,7 +17,7 @@ struct Choice {
 
 impl Choice {
     /// The true and false positives, and then the false and true negatives.
-    fn counts(&self, name: &str, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn counts(&self, name: &str, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         if let Some(threshold) = self.thresholds.filter(|threshold| !(0.0..=1.0).contains(threshold)) {
             return Err(Error::new(ErrorKind::Argument, name, format!("the threshold {threshold} is not in [0, 1]")));
         }
@@ -33,13 +33,13 @@ impl Choice {
         }
         let (denied, is_not) = ((!&said)?, (!&is)?);
         let cells = [&said & &is, &said & &is_not, &denied & &is, &denied & &is_not];
-        let counts = cells.into_iter().map(|cell| cell?.cast(DType::F32)?.sum(..));
+        let counts = cells.into_iter().map(|cell| weighted(cell?.cast(DType::F32)?, weights)?.sum(..));
         Tensor::stack(counts.collect::<Result<Vec<_>>>()?, 0)
     }
 }
 
 macro_rules! metrics {
-    ($($(#[$doc:meta])* $type:ident $name:literal {$($option:ident),*}: |$counts:pat_param| $score:expr;)*) => {$(
+    ($($(#[$doc:meta])* $type:ident $name:literal $mode:ident {$($option:ident),*}: |$counts:pat_param| $score:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default)]
         pub struct $type(Choice);
@@ -60,10 +60,10 @@ macro_rules! metrics {
         }
 
         impl Metric for $type {
-            stock!($name);
+            stock!($name, $mode);
 
-            fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-                self.0.counts($name, predictions, targets)
+            fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+                self.0.counts($name, predictions, targets, weights)
             }
 
             fn score(&self, sums: &[f64], _: usize) -> f64 {
@@ -89,15 +89,15 @@ macro_rules! metrics {
 
 metrics! {
     /// The share of positive outputs whose target is not 0.
-    Precision "precision" {top_k, class_id}: |[hits, alarms, ..]| ratio(hits, hits + alarms);
+    Precision "precision" Max {top_k, class_id}: |[hits, alarms, ..]| ratio(hits, hits + alarms);
     /// The share of targets other than 0 whose output is positive.
-    Recall "recall" {top_k, class_id}: |[hits, _, misses, _]| ratio(hits, hits + misses);
+    Recall "recall" Max {top_k, class_id}: |[hits, _, misses, _]| ratio(hits, hits + misses);
     /// The number of positive outputs whose target is not 0.
-    TruePositives "true_positives" {}: |[count, ..]| count;
+    TruePositives "true_positives" Max {}: |[count, ..]| count;
     /// The number of positive outputs whose target is 0.
-    FalsePositives "false_positives" {}: |[_, count, ..]| count;
+    FalsePositives "false_positives" Min {}: |[_, count, ..]| count;
     /// The number of negative outputs whose target is not 0.
-    FalseNegatives "false_negatives" {}: |[.., count, _]| count;
+    FalseNegatives "false_negatives" Min {}: |[.., count, _]| count;
     /// The number of negative outputs whose target is 0.
-    TrueNegatives "true_negatives" {}: |[.., count]| count;
+    TrueNegatives "true_negatives" Max {}: |[.., count]| count;
 }

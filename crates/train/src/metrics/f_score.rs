@@ -4,7 +4,7 @@ use tinsmith_formats::{Config, Configured, FromValue, Spec, ToValue, Value, by_n
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
 use super::{column_sums, paired, ratio};
-use crate::Metric;
+use crate::{Metric, Mode};
 
 /// How the classes' scores become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,18 +73,22 @@ impl Metric for F1Score {
         if self.beta.is_some() { "fbeta_score" } else { "f1_score" }
     }
 
+    fn mode(&self) -> Option<Mode> {
+        Some(Mode::Max)
+    }
+
     fn spec(&self) -> Result<Value> {
         Ok(self.to_spec()?.with("name", self.name())?.to_value()?)
     }
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired(self.name(), predictions, targets)?;
         let said = match self.threshold {
             Some(threshold) => outputs.greater(threshold),
             None => outputs.greater_equal(outputs.max(Keep(-1))?)? & outputs.abs()?.greater(1e-9),
         };
         let said = said?.cast(DType::F32)?;
-        column_sums([(&said * &targets)?, said, targets])
+        column_sums([(&said * &targets)?, said, targets], weights)
     }
 
     fn score(&self, sums: &[f64], _: usize) -> f64 {

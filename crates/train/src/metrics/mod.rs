@@ -12,11 +12,15 @@
 //!     .metric(Recall::default().threshold(0.3));
 //! ```
 
-/// The `name` and `spec` methods of a metric that is `Configured`.
+/// The `name`, `mode` and `spec` methods of a metric that is `Configured`.
 macro_rules! stock {
-    ($name:expr) => {
+    ($name:expr, $mode:ident) => {
         fn name(&self) -> &str {
             $name
+        }
+
+        fn mode(&self) -> Option<crate::Mode> {
+            Some(crate::Mode::$mode)
         }
 
         fn spec(&self) -> tinsmith_tensor::Result<tinsmith_formats::Value> {
@@ -87,20 +91,40 @@ fn misfit(name: &str, predictions: &Tensor, targets: &Tensor) -> Error {
 }
 
 /// The sums for the [`mean`] of one value for each step, less the steps that the predictions' mask marks as padding.
-fn mean_sums(values: &Tensor, predictions: &Tensor) -> Result<Tensor> {
+pub(crate) fn mean_sums(values: &Tensor, predictions: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
     let values = values.cast(DType::F32)?;
-    match predictions.mask() {
+    let (values, counts) = match predictions.mask() {
         Some(mask) => {
-            let total = mask.reshape(values.shape())?.select(&values, 0.0)?.sum(..)?;
-            Tensor::stack([total, mask.cast(DType::F32)?.sum(..)?], 0)
+            let mask = mask.reshape(values.shape())?;
+            (mask.select(&values, 0.0)?, mask.cast(DType::F32)?)
         }
-        None => values.sum(..)? / values.shape().iter().skip(1).product::<usize>() as f32,
-    }
+        None if weights.is_some() => (values.clone(), values.ones_like()),
+        None => {
+            return match values.shape().iter().skip(1).product::<usize>() {
+                1 => values.sum(..),
+                steps => values.sum(..)? / steps as f32,
+            };
+        }
+    };
+    Tensor::stack([weighted(values, weights)?.sum(..)?, weighted(counts, weights)?.sum(..)?], 0)
 }
 
-fn mean(sums: &[f64], samples: usize) -> f64 {
+/// The values times the weights, whose shape is theirs or their first axes.
+fn weighted(values: Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+    let Some(weights) = weights else { return Ok(values) };
+    let mut shape = weights.shape().to_vec();
+    shape.pop_if(|size| *size == 1 && weights.rank() > 1);
+    if !values.shape().starts_with(&shape) {
+        let reason = format!("weights {:?} do not fit a metric's values {:?}", weights.shape(), values.shape());
+        return Err(Error::new(ErrorKind::Shape, "sample_weight", reason));
+    }
+    shape.resize(values.rank(), 1);
+    values * weights.reshape(shape)?
+}
+
+pub(crate) fn mean(sums: &[f64], samples: usize) -> f64 {
     match *sums {
-        [total, unmasked] => ratio(total, unmasked),
+        [total, count] => ratio(total, count),
         _ => sums.iter().sum::<f64>() / samples as f64,
     }
 }
@@ -110,9 +134,9 @@ fn ratio(part: f64, whole: f64) -> f64 {
     if whole == 0.0 { 0.0 } else { part / whole }
 }
 
-/// Three sums for each column, as `[columns, 3]`.
-fn column_sums(parts: [Tensor; 3]) -> Result<Tensor> {
-    let columns = parts[0].dim(-1)?;
-    let sums = parts.iter().map(|part| part.reshape([part.size() / columns.max(1), columns])?.sum(0));
+/// Each part's sum for each column, as `[columns, parts]`.
+fn column_sums<const N: usize>(parts: [Tensor; N], weights: Option<&Tensor>) -> Result<Tensor> {
+    let (size, columns) = (parts[0].size(), parts[0].dim(-1)?);
+    let sums = parts.into_iter().map(|part| weighted(part, weights)?.reshape([size / columns.max(1), columns])?.sum(0));
     Tensor::stack(sums.collect::<Result<Vec<_>>>()?, 1)
 }

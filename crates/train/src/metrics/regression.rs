@@ -1,7 +1,7 @@
 //! How far numbers are from their targets.
 
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
-use tinsmith_tensor::{Result, Tensor};
+use tinsmith_tensor::{DType, Result, Tensor};
 
 use super::{column_sums, mean, mean_sums, misfit, paired, ratio};
 use crate::Metric;
@@ -15,11 +15,11 @@ macro_rules! errors {
         configured! { $type as concat!("keras.metrics.", stringify!($type)), from Self; }
 
         impl Metric for $type {
-            stock!($name);
+            stock!($name, Min);
 
-            fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+            fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 let (outputs, targets) = paired($name, predictions, targets)?;
-                mean_sums(&(outputs - targets)?.$each()?.mean(-1)?, predictions)
+                mean_sums(&(outputs - targets)?.$each()?.mean(-1)?, predictions, weights)
             }
 
             fn score(&self, sums: &[f64], samples: usize) -> f64 {
@@ -73,21 +73,25 @@ configured! {
 }
 
 impl Metric for R2Score {
-    stock!("r2_score");
+    stock!("r2_score", Max);
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, values) = paired(self.name(), predictions, targets)?;
         if outputs.rank() != 2 {
             return Err(misfit("r2_score, which takes [samples, outputs]", predictions, targets));
         }
-        column_sums([(outputs - &values)?.square()?, values.square()?, values])
+        // The last sum is of the samples that have any weight.
+        let counted = weights.map(|weights| weights.not_equal(0.0)?.cast(DType::F32)).transpose()?;
+        let counted = column_sums([values.ones_like()], counted.as_ref())?;
+        let parts = [(outputs - &values)?.square()?, values.square()?, values.ones_like(), values];
+        Tensor::concat([column_sums(parts, weights)?, counted], 1)
     }
 
-    fn score(&self, sums: &[f64], samples: usize) -> f64 {
-        let (samples, regressors) = (samples as f64, self.num_regressors as f64);
+    fn score(&self, sums: &[f64], _: usize) -> f64 {
+        let (samples, regressors) = (sums.last().copied().unwrap_or(0.0), self.num_regressors as f64);
         let (mut total, mut weights) = (0.0, 0.0);
-        for &[error, squares, sum] in sums.as_chunks().0 {
-            let spread = squares - sum * sum / samples;
+        for &[error, squares, count, sum, _] in sums.as_chunks().0 {
+            let spread = squares - sum * sum / count;
             let weight = if self.class_aggregation == Aggregation::Uniform { 1.0 } else { spread };
             total += weight * if error == 0.0 { 1.0 } else { ratio(spread - error, spread) };
             weights += weight;

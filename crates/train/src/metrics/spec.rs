@@ -7,7 +7,7 @@ use tinsmith_layers::{Loss, loss_from_value};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 use super::*;
-use crate::Metric;
+use crate::{Metric, Mode};
 
 type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Metric>>;
 
@@ -73,8 +73,12 @@ impl Metric for Named {
         &self.name
     }
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-        self.metric.sums(predictions, targets)
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+        self.metric.sums(predictions, targets, weights)
+    }
+
+    fn mode(&self) -> Option<Mode> {
+        self.metric.mode()
     }
 
     fn score(&self, sums: &[f64], samples: usize) -> f64 {
@@ -128,8 +132,12 @@ impl Metric for OfLoss {
         &self.class
     }
 
-    fn sums(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-        mean_sums(&self.loss.per_sample(predictions, targets)?, predictions)
+    fn mode(&self) -> Option<Mode> {
+        Some(Mode::Min)
+    }
+
+    fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
+        mean_sums(&self.loss.per_sample(predictions, targets)?, predictions, weights)
     }
 
     fn score(&self, sums: &[f64], samples: usize) -> f64 {

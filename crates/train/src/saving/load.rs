@@ -13,7 +13,7 @@ use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor};
 use super::compile;
 use super::weights::{OPTIMIZER, fill, keras_paths, to_tensor};
 use crate::Trainer;
-use crate::trainer::device_of;
+use crate::placement::home;
 
 /// What [`load_model`] read.
 #[non_exhaustive]
@@ -24,8 +24,8 @@ pub struct SavedModel {
     pub precision: Precision,
     /// The notes that were saved with it.
     pub extras: Extras,
-    path: PathBuf,
-    compile_config: Value,
+    pub(super) path: PathBuf,
+    pub(super) compile_config: Value,
     optimizer_state: Arrays,
     /// The weights that the state is for, whatever has been frozen or thawed since.
     trainable: Vec<Param>,
@@ -75,6 +75,18 @@ impl SavedModel {
         !self.compile_config["optimizer"].is_null() && !self.compile_config["loss"].is_null()
     }
 
+    /// Internal: replaces one of the settings of Keras's `compile`. A new optimizer has no state.
+    #[doc(hidden)]
+    pub fn recompile(&mut self, setting: &str, value: Value) {
+        if !self.compile_config.is_object() {
+            self.compile_config = Value::Object(Default::default());
+        }
+        self.compile_config[setting] = value;
+        if setting == "optimizer" {
+            self.optimizer_state.clear();
+        }
+    }
+
     /// A trainer with the saved optimizer and its state, loss and metrics, which carries on where they stopped.
     ///
     /// They are not looked at until now, so a model whose loss is not supported can still predict, or have another.
@@ -86,9 +98,11 @@ impl SavedModel {
                 return Err(Error::new(ErrorKind::Data, "model", "it was saved without an optimizer and a loss"));
             }
             let state = SavedState { outer: self.variables("")?, inner: self.variables("inner_optimizer/")? };
-            Ok(compile::read(&self.compile_config, &self.model, &self.trainable, &state)?.precision(self.precision))
+            let mut trainer = compile::read(&self.compile_config, &self.model, &self.trainable, &state)?;
+            trainer.compiled.extras = self.extras.clone();
+            Ok(trainer.precision(self.precision))
         };
-        device_of(&self.model).scope(make).map_err(|error| error.within(self.path.display()).at(here))
+        home(&self.model).scope(make).map_err(|error| error.within(self.path.display()).at(here))
     }
 
     fn variables(&self, group: &str) -> Result<Vec<Tensor>> {

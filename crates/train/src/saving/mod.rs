@@ -2,9 +2,12 @@
 
 mod compile;
 mod load;
+mod reading;
 mod save;
 mod weights;
 
 pub use load::{SavedModel, load_model};
+pub(crate) use reading::store_schema;
 pub use save::{Save, save_model};
 pub use weights::{load_weights, save_weights};
+pub(crate) use weights::{save_safetensors, to_array, to_tensor};

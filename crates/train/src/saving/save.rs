@@ -10,6 +10,7 @@ use tinsmith_tensor::{Error, ErrorKind, Param, Result};
 use super::compile;
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
 use crate::Trainer;
+use crate::trainer::Compiled;
 
 /// Saves a model of stock layers as a `.keras` file that Keras 3 loads. [`Trainer::save`] adds the optimizer, the
 /// loss and the metrics. For a model with layers of your own, use [`save_weights`](crate::save_weights).
@@ -31,7 +32,7 @@ impl Trainer {
 #[must_use = "nothing is saved until `write` is called"]
 pub struct Save<'a> {
     model: &'a dyn Layer,
-    trainer: Option<&'a Trainer>,
+    compiled: Option<&'a Compiled>,
     precision: Precision,
     extras: Extras,
 }
@@ -39,12 +40,16 @@ pub struct Save<'a> {
 impl<'a> Save<'a> {
     /// A file with just the model.
     pub fn new(model: &'a dyn Layer) -> Self {
-        Self { model, trainer: None, precision: Precision::F32, extras: Extras::default() }
+        Self { model, compiled: None, precision: Precision::F32, extras: Extras::default() }
     }
 
-    /// Adds a trainer's settings, precision and optimizer's state.
+    /// Adds a trainer's settings, precision, optimizer's state and data's schema.
     pub fn trainer(self, trainer: &'a Trainer) -> Self {
-        Self { trainer: Some(trainer), precision: trainer.precision, ..self }
+        self.compiled(&trainer.compiled)
+    }
+
+    pub(crate) fn compiled(self, compiled: &'a Compiled) -> Self {
+        Self { compiled: Some(compiled), precision: compiled.precision, ..self }
     }
 
     /// What the layers are to compute in. By default, `f32`.
@@ -70,17 +75,18 @@ impl<'a> Save<'a> {
     fn archive(self) -> Result<Archive> {
         let mut archive =
             Archive::new(model_to_value(self.model, self.precision)?, to_arrays(&keras_paths(self.model))?);
-        if let Some(trainer) = self.trainer {
+        if let Some(compiled) = self.compiled {
+            archive.extras = compiled.extras.clone();
             let trainable: Vec<_> = self.model.params().into_iter().filter(Param::is_trainable).collect();
-            let (optimizer, state) = trainer.optimizer().to_saved(&trainable)?;
-            archive.config["compile_config"] = compile::write(trainer, self.model, &optimizer)?;
+            let (optimizer, state) = compiled.optimizer.to_saved(&trainable)?;
+            archive.config["compile_config"] = compile::write(compiled, self.model, &optimizer)?;
             for (group, variables) in [("", state.outer), ("inner_optimizer/", state.inner)] {
                 for (at, variable) in variables.iter().enumerate() {
                     archive.weights.insert(format!("{OPTIMIZER}{group}vars/{at}"), to_array(variable)?);
                 }
             }
         }
-        archive.extras = self.extras;
+        archive.extras.extend(self.extras);
         Ok(archive)
     }
 }

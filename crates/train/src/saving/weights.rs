@@ -19,10 +19,17 @@ pub fn save_weights(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
     let (path, here) = (path.as_ref(), Location::caller());
     let save = || match extension(path).as_str() {
         "h5" => Ok(files::write_hdf5(path, &to_arrays(&keras_paths(model))?)?),
-        "safetensors" => Ok(files::write_safetensors(path, &to_arrays(&model.named_params())?)?),
+        "safetensors" => save_safetensors(&model.named_params(), path),
         _ => Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .weights.h5 or .safetensors")),
     };
     save().map_err(|error| error.at(here))
+}
+
+pub(crate) fn save_safetensors(params: &[(String, Param)], path: &Path) -> Result<()> {
+    if extension(path) != "safetensors" {
+        return Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .safetensors"));
+    }
+    Ok(files::write_safetensors(path, &to_arrays(params)?)?)
 }
 
 /// Fills a built model from a `.weights.h5`, `.safetensors` or `.keras` file.
@@ -68,12 +75,12 @@ pub(super) fn to_arrays(params: &[(String, Param)]) -> Result<Arrays> {
     }
 }
 
-pub(super) fn to_array(tensor: &Tensor) -> Result<Array> {
+pub(crate) fn to_array(tensor: &Tensor) -> Result<Array> {
     let values = if tensor.dtype().is_float() { Values::F32(tensor.to_vec()?) } else { Values::I32(tensor.to_vec()?) };
     Ok(Array { shape: tensor.shape().to_vec(), values })
 }
 
-pub(super) fn to_tensor(Array { shape, values }: Array) -> Result<Tensor> {
+pub(crate) fn to_tensor(Array { shape, values }: Array) -> Result<Tensor> {
     match values {
         Values::F32(values) => Tensor::from_vec(values, shape),
         Values::I32(values) => Tensor::from_vec(values, shape),

@@ -134,7 +134,7 @@ fn long_passes_lose_no_sample() -> Result<()> {
         fn name(&self) -> &str {
             "variance"
         }
-        fn sums(&self, predictions: &Tensor, _: &Tensor) -> Result<Tensor> {
+        fn sums(&self, predictions: &Tensor, _: &Tensor, _: Option<&Tensor>) -> Result<Tensor> {
             Tensor::stack([predictions.sum(..)?, predictions.square()?.sum(..)?], 0)
         }
         fn score(&self, sums: &[f64], samples: usize) -> f64 {

@@ -77,11 +77,15 @@ def cases() -> dict[tuple[str, str], list[Any]]:
 
 
 def case(given: Any, predictions: Any, targets: Any) -> dict[str, Any]:
-    metric = keras.metrics.get(given)
-    for rows in slice(0, 32), slice(32, 40):
-        metric.update_state(targets[rows], predictions[rows])
+    metric, scores = keras.metrics.get(given), {}
+    for key, weights in ("score", None), ("weighted", (np.arange(40) % 5 / 2).astype("f4")):
+        if scores:
+            metric.reset_state()
+        for rows in slice(0, 32), slice(32, 40):
+            metric.update_state(targets[rows], predictions[rows], None if weights is None else weights[rows])
+        scores[key] = float(metric.result())
     name = given if isinstance(given, str) else metric.name
-    return {"spec": keras.saving.serialize_keras_object(given), "name": name, "score": float(metric.result())}
+    return {"spec": keras.saving.serialize_keras_object(given), "name": name} | scores
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ use tinsmith_train::tensor::{ErrorKind, Result, Tensor};
 use tinsmith_train::{Metric, Trainer, metric_from_value};
 
 fn score(metric: &dyn Metric, predictions: &Tensor, targets: &Tensor) -> Result<f64> {
-    Ok(metric.score(&metric.sums(predictions, targets)?.to_vec()?, targets.dim(0)?))
+    Ok(metric.score(&metric.sums(predictions, targets, None)?.to_vec()?, targets.dim(0)?))
 }
 
 #[test]
@@ -25,9 +25,17 @@ fn scores_are_kerass_before_and_after_saving() -> Result<()> {
         });
         let read = metric_from_value(&case["spec"])?;
         for metric in [metric_from_value(&read.spec()?)?, read] {
-            let sums = |from: usize, to| metric.sums(&predictions.slice(0, from..to)?, &targets.slice(0, from..to)?);
-            let ours = metric.score(&(sums(0, 32)? + sums(32, 40)?)?.to_vec()?, 40);
-            assert!(relative_eq!(ours, case["score"].as_f64().unwrap(), max_relative = 1e-5), "{ours}: {case}");
+            for (key, weights) in [
+                ("score", None),
+                ("weighted", Some(Tensor::from_vec(Vec::from_iter((0..40).map(|at| (at % 5) as f32 / 2.0)), [40])?)),
+            ] {
+                let sums = |from: usize, to| {
+                    let weights = weights.as_ref().map(|weights| weights.slice(0, from..to)).transpose()?;
+                    metric.sums(&predictions.slice(0, from..to)?, &targets.slice(0, from..to)?, weights.as_ref())
+                };
+                let ours = metric.score(&(sums(0, 32)? + sums(32, 40)?)?.to_vec()?, 40);
+                assert!(relative_eq!(ours, case[key].as_f64().unwrap(), max_relative = 1e-5), "{key} {ours}: {case}");
+            }
             assert_eq!(case["name"], metric.name());
         }
     }
@@ -39,7 +47,7 @@ fn evaluate_reports_each_metric_by_its_name() -> Result<()> {
     let data = Dataset::new(array![[0.1], [0.4], [0.35], [0.8]], vec![0, 0, 1, 1])?;
     let model = Sequential::new([1]).add(Flatten::new()).build()?;
     let trainer = Trainer::new(Sgd::default(), BinaryCrossentropy::default()).verbose(false).batch_size(3);
-    let mut trainer =
+    let trainer =
         trainer.metric(Auc::default()).metric(Recall::default()).metric(Recall::default().threshold(0.3).named("low"));
     let scores = trainer.evaluate(&model, &data)?;
     assert_eq!([scores.get("auc")?, scores.get("recall")?, scores.get("low")?], [0.75, 0.5, 1.0]);
@@ -61,9 +69,9 @@ fn padding_does_not_count_and_nan_is_wrong() -> Result<()> {
 #[test]
 fn bad_shapes_and_options_are_errors() -> Result<()> {
     let x = Tensor::ones([4, 3])?;
-    assert_eq!(Recall::default().sums(&x, &Tensor::ones([4])?).unwrap_err().kind(), ErrorKind::Shape);
-    assert_eq!(Auc::default().num_thresholds(1).sums(&x, &x).unwrap_err().kind(), ErrorKind::Argument);
-    assert_eq!(Precision::default().threshold(2.0).sums(&x, &x).unwrap_err().kind(), ErrorKind::Argument);
+    assert_eq!(Recall::default().sums(&x, &Tensor::ones([4])?, None).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(Auc::default().num_thresholds(1).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
+    assert_eq!(Precision::default().threshold(2.0).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     let several = json!({"module": "keras.metrics", "class_name": "Recall", "config": {"thresholds": [0.1, 0.2]}});
     for (value, named) in [(several, "`thresholds`"), (json!("MeanIoU"), "metric `MeanIoU`")] {
         assert!(metric_from_value(&value).is_err_and(|error| error.to_string().contains(named)));

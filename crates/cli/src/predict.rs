@@ -1,0 +1,49 @@
+//! `tinsmith predict`.
+
+use std::path::PathBuf;
+
+use tinsmith::data::{Predictions, Schema, npy, npz};
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+use crate::compile::Model;
+use crate::data::{Data, blame, open};
+use crate::options::Options;
+use crate::output::{check_destination, ending};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    model: Model,
+    #[command(flatten)]
+    data: Data,
+    /// Where to write the outputs: an .npy file, a .csv table, or an .npz file with an array for each output
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    #[command(flatten)]
+    pub options: Options,
+}
+
+pub fn run(Arguments { model, data, out, .. }: &Arguments) -> Result<()> {
+    let format = ending(out, &["npy", "csv", "npz"])?;
+    check_destination(out, [&*data.data, &model.path])?;
+    let saved = model.load()?;
+    let names = saved.model.output_names();
+    if format == "npy" && names.len() > 1 {
+        let reason = format!("an .npy file holds one array, but the model has the outputs {names:?}: use .npz or .csv");
+        return Err(Error::new(ErrorKind::Argument, out.display(), reason));
+    }
+    let contents = open(&data.reader(saved.reader()?), &data.data, Purpose::Predict)?;
+    let prediction = predict(&saved.model, &contents.inputs).batch_size(model.batch_size).precision(saved.precision);
+    let outputs = prediction.run_all().map_err(|error| blame(error, &data.data))?;
+    let named = names.iter().map(String::as_str).zip(&outputs);
+    match format {
+        "npy" => npy::write(out, &outputs[0]),
+        "npz" => npz::write(out, named),
+        _ => {
+            let classes = contents.schema.as_ref().and_then(Schema::classes).unwrap_or_default();
+            let table = Predictions::new().classes(classes).files(&contents.files);
+            named.fold(table, |table, (name, values)| table.output(name, values)).write(out)
+        }
+    }
+}

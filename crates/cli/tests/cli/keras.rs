@@ -1,0 +1,117 @@
+//! `summary`, `fit`, `evaluate` and `predict`. The numbers are compared with Keras's in the workspace's parity tests.
+
+use std::fs;
+
+use serde_json::Value;
+use tinsmith::data::{npy, npz};
+use tinsmith::ndarray::{ArrayD, IxDyn};
+use tinsmith::prelude::*;
+
+use crate::Desk;
+
+/// An uncompiled classifier, and a table in which the colour alone gives the answer.
+fn table() -> Result<Desk> {
+    let desk = Desk::new();
+    set_seed(1);
+    save_model(&Sequential::new([4]).add(Dense::new(3).activation(Softmax)).build()?, desk.path("model.keras"))?;
+    let row = |at: usize| format!("{},5;{}\r\n", at % 2, ["red;=stop", "green;go", "amber;wait"][at % 3]);
+    fs::write(desk.path("lights.csv"), format!("size;colour;action\r\n{}", String::from_iter((0..60).map(row))))?;
+    Ok(desk)
+}
+
+const FIT: &str = "fit model.keras --data lights.csv --label action --loss categorical_crossentropy";
+
+fn json(text: impl AsRef<[u8]>) -> Value {
+    serde_json::from_slice(text.as_ref()).unwrap()
+}
+
+#[test]
+fn a_table_is_learned_and_its_categories_are_remembered() -> Result<()> {
+    let desk = table()?;
+    assert!(desk.run("summary model.keras").0.contains("dense (Dense)"));
+    let flags = "--optimizer adam --learning-rate 0.2 --metrics accuracy --epochs 9 --validation-split 0.2 --seed 1";
+    let (stdout, stderr) = desk.run(&format!("{FIT} {flags} --class-weight go=2 --out a.keras --history history.json"));
+    assert!(stdout.starts_with("loss: ") && stdout.ends_with("val_accuracy: 1.0000\n"), "{stdout}");
+    assert!(stderr.contains("device: CPU (") && stderr.contains("Epoch 9/9 - 2 steps"), "{stderr}");
+    let history = json(desk.read("history.json"));
+    assert_eq!(Vec::from_iter(history.as_object().unwrap().keys()), ["accuracy", "loss", "val_accuracy", "val_loss"]);
+    assert!(history["loss"][8].as_f64() < history["loss"][0].as_f64());
+
+    desk.run("fit a.keras --data lights.csv --out a.keras");
+    assert_eq!(load_model(desk.path("a.keras"))?.trainer()?.optimizer().iterations()?, 20);
+    assert_eq!(json(desk.run("evaluate a.keras --data lights.csv --json").0)["accuracy"], 1.0);
+
+    fs::write(desk.path("new.csv"), "colour,size\nred,0.5\n")?;
+    desk.run("predict a.keras --data new.csv --out answers.csv");
+    let answers = String::from_utf8(desk.read("answers.csv")).unwrap();
+    assert!(
+        answers.starts_with("\"'=stop\",\"go\",\"wait\",\"predicted\"\n") && answers.ends_with(",\"'=stop\"\n"),
+        "{answers}"
+    );
+    Ok(())
+}
+
+#[test]
+fn several_inputs_and_outputs_go_by_name() -> Result<()> {
+    let (desk, [a, b]) = (Desk::new(), [Symbol::input("a", [2]), Symbol::input("b", [1])]);
+    let outputs = [a.apply_named("left", Dense::new(1)), b.apply_named("right", Dense::new(3))];
+    let model = Functional::new([a, b], outputs)?;
+    let right = Head::new(MeanAbsoluteError::default()).loss_weight(0.5);
+    Trainer::new(Sgd::default(), MeanSquaredError::default())
+        .output("right", right)
+        .save(&model, desk.path("m.keras"))?;
+    let arrays =
+        [("right", 3), ("b", 1), ("left", 1), ("a", 2)].map(|(name, width)| (name, ArrayD::ones(IxDyn(&[5, width]))));
+    npz::write(desk.path("data.npz"), arrays.iter().map(|(name, array)| (*name, array)))?;
+
+    let scores = json(desk.run("evaluate m.keras --data data.npz --json").0);
+    let [total, left, right] = ["loss", "left_loss", "right_loss"].map(|name| scores[name].as_f64().unwrap());
+    assert!((total - left - 0.5 * right).abs() < 1e-5, "{scores}");
+    desk.run("predict m.keras --data data.npz --out y.npz");
+    let expected = model.forward_all(&[Tensor::ones([5, 2])?, Tensor::ones([5, 1])?], &mut Context::inference())?;
+    assert_eq!(npz::read(desk.path("y.npz"), "right")?.rows(0..5)?.to_vec::<f32>()?, expected[1].to_vec::<f32>()?);
+    desk.refuses("predict m.keras --data data.npz --out y.npy", "use .npz or .csv");
+    Ok(())
+}
+
+#[test]
+fn an_error_names_its_cause_and_leaves_the_output_alone() -> Result<()> {
+    let desk = table()?;
+    fs::write(desk.path("old.keras"), "earlier work")?;
+    let [x, nan, labels] = [1.0, f32::NAN, 7.0].map(|value| ArrayD::from_elem(IxDyn(&[4, 4]), value));
+    npz::write(desk.path("nan.npz"), [("x", &nan), ("y", &ArrayD::ones(IxDyn(&[4, 3])))])?;
+    npz::write(desk.path("labels.npz"), [("x", &x), ("y", &labels.sum_axis(tinsmith::ndarray::Axis(1)))])?;
+    npy::write(desk.path("wide.npy"), &ArrayD::ones(IxDyn(&[4, 5])))?;
+    let flags = [
+        ("--epochs 0", "--epochs"),
+        ("--device tpu", "`tpu`"),
+        ("--precision f8", "f8"),
+        ("--optimizer madam", "madam"),
+        ("--metrics niceness", "niceness"),
+        ("--learning-rate=-1", "learning_rate"),
+        ("--validation-split 1.5", "1.5"),
+        ("--validation-data gone.csv", "gone.csv"),
+        ("--class-weight go=-1", "`go=-1`"),
+        ("--class-weight run=2", "`run=2`"),
+        ("--history lights.csv", "would replace"),
+        ("--history no/history.json", "no/history.json"),
+        ("--checkpoint lights.csv", "lights.csv"),
+    ];
+    flags.iter().for_each(|(flags, words)| desk.refuses(&format!("{FIT} --out old.keras {flags}"), words));
+    let lines = [
+        ("fit model.keras --data lights.csv --out old.keras", "--loss"),
+        ("fit old.keras --data lights.csv --out new.keras", "old.keras"),
+        ("fit model.keras --data lights.csv --loss mse --out model.h5", "model.h5"),
+        ("fit model.keras --data nan.npz --loss mse --out old.keras", "NaN"),
+        (
+            "fit model.keras --data labels.npz --loss sparse_categorical_crossentropy --out old.keras",
+            "labels.npz: sample 0: label 28",
+        ),
+        ("predict model.keras --data wide.npy --out y.npy", "wide.npy"),
+        ("predict model.keras --data lights.csv --out lights.csv", "would replace"),
+        ("summary gone.keras", "gone.keras"),
+    ];
+    lines.iter().for_each(|(line, words)| desk.refuses(line, words));
+    assert_eq!((desk.read("old.keras"), fs::read_dir(desk.path(""))?.count()), (b"earlier work".into(), 6));
+    Ok(())
+}

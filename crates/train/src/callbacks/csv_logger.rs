@@ -1,0 +1,62 @@
+//! A run's history as a table.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use csv::{QuoteStyle, WriterBuilder};
+use tinsmith_data::as_text;
+use tinsmith_formats::{check_writable, write_atomically};
+use tinsmith_tensor::{Error, Result};
+
+use super::{Callback, Run};
+use crate::Scores;
+
+/// Writes a CSV file with a row for each epoch, counted from 0 as Keras does. After a resume it has the earlier rows too.
+#[doc(alias = "CSVLogger")]
+#[derive(Clone, Debug)]
+pub struct CsvLogger {
+    path: PathBuf,
+    /// Those of the file as it is.
+    columns: Vec<String>,
+}
+
+impl CsvLogger {
+    /// The file is replaced when the first epoch ends.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), columns: Vec::new() }
+    }
+
+    /// The rows from one epoch on, with the heading if that is the first.
+    fn rows(&self, epochs: &[Scores], from: usize) -> io::Result<Vec<u8>> {
+        let mut table = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(Vec::new());
+        if from == 0 {
+            table.write_record(["epoch".into()].into_iter().chain(self.columns.iter().map(|name| as_text(name))))?;
+        }
+        for (epoch, scores) in epochs.iter().enumerate().skip(from) {
+            let cells = self.columns.iter().map(|name| scores.get(name).map_or(String::new(), |x| format!("{x:?}")));
+            table.write_record([epoch.to_string()].into_iter().chain(cells))?;
+        }
+        table.into_inner().map_err(csv::IntoInnerError::into_error)
+    }
+}
+
+impl Callback for CsvLogger {
+    fn on_train_begin(&mut self, _: &mut Run<'_>) -> Result<()> {
+        self.columns.clear();
+        Ok(check_writable(&self.path)?)
+    }
+
+    fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        let (epochs, known) = (run.history().epochs(), self.columns.len());
+        let unseen = if known == 0 { epochs } else { &epochs[run.epoch()..] };
+        self.columns.extend(unseen.iter().flat_map(Scores::iter).map(|(name, _)| name.to_owned()));
+        self.columns.sort();
+        self.columns.dedup();
+        if self.columns.len() > known {
+            return Ok(write_atomically(&self.path, |file| file.write_all(&self.rows(epochs, 0)?))?);
+        }
+        let append = || File::options().append(true).open(&self.path)?.write_all(&self.rows(epochs, run.epoch())?);
+        append().map_err(|error| Error::from(error).within(self.path.display()))
+    }
+}

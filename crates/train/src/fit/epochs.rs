@@ -1,0 +1,199 @@
+//! The loop over epochs.
+
+use tinsmith_data::Batch;
+use tinsmith_layers::{Context, Layer};
+use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result};
+
+use super::Run;
+use super::checkpoint::Checkpoints;
+use super::interrupt::Listener;
+use crate::callbacks::Callback;
+use crate::pass::{Pass, count_steps, drive};
+use crate::placement::{Cost, Job, Placement, home};
+use crate::progress::{Progress, say};
+use crate::{History, Scores, Tally};
+
+struct Training<'a, 'c> {
+    run: Run<'a>,
+    callbacks: Vec<Box<dyn Callback + 'c>>,
+    checkpoints: Option<Checkpoints>,
+    listener: Option<Listener>,
+    /// In an epoch.
+    steps: usize,
+    before_move: (Tally, Random),
+}
+
+/// `model` is `None` for a step of the user's own.
+pub(super) fn train(
+    mut run: Run<'_>,
+    callbacks: Vec<Box<dyn Callback + '_>>,
+    model: Option<&dyn Layer>,
+) -> Result<History> {
+    let (settings, data, home) = (run.settings, run.data, home(run.model()));
+    let ours = |error: Error| error.at(settings.caller);
+    let steps = count_steps(data.len(), settings.batch_size).map_err(ours)?;
+    let listener = Listener::start(settings).map_err(ours)?;
+    let checkpoints = Checkpoints::open(settings).map_err(ours)?;
+    let was_on_gpu = checkpoints.as_ref().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
+
+    let cost = || match model {
+        Some(model) => Cost::of_model(model, data.inputs(), settings.batch_size).of_training(),
+        None => Cost::of_weights(run.model(), data.inputs(), settings.batch_size).of_training(),
+    };
+    let left = settings.epochs.saturating_sub(run.epoch).saturating_mul(steps).saturating_sub(run.batch);
+    let job = Job { model: run.model(), steps: left, may_move: model.is_some(), cost: &cost };
+    let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
+
+    let mut training =
+        Training { run, callbacks, checkpoints, listener, steps, before_move: (Tally::default(), Random::new(0)) };
+    let outcome = training.run_on(&mut placement);
+    // The program goes on with the model where it had it.
+    let returned = training.run.move_to(&home).map_err(ours);
+    outcome.and(returned).map(|()| training.run.history)
+}
+
+impl Training<'_, '_> {
+    fn run_on(&mut self, placement: &mut Placement) -> Result<()> {
+        let (settings, device) = (self.run.settings, placement.device().clone());
+        let ours = |error: Error| error.at(settings.caller);
+        if device != self.run.device() {
+            self.run.move_to(&device).map_err(ours)?;
+        }
+        for sum in &mut self.run.tally.sums {
+            sum.on_device = sum.on_device.take().map(|sums| sums.to_device(&device)).transpose().map_err(ours)?;
+        }
+        self.run.notes.extend(placement.take_report());
+        device.scope(|| self.call(|callback, run| callback.on_train_begin(run)))?;
+        let mut is_interrupted = false;
+        while self.run.epoch < settings.epochs && !self.run.is_stopped && !is_interrupted {
+            self.epoch(placement)?;
+            is_interrupted = self.is_interrupted() && self.run.epoch < settings.epochs && !self.run.is_stopped;
+        }
+        self.run.notes.extend(placement.finish());
+        placement.device().scope(|| {
+            self.run.optimizers().iter().try_for_each(|optimizer| optimizer.finalize()).map_err(ours)?;
+            self.run.restore_kept().map_err(ours)?;
+            self.call(|callback, run| callback.on_train_end(run))
+        })?;
+        if is_interrupted { Err(self.interruption()) } else { Ok(()) }
+    }
+
+    fn epoch(&mut self, placement: &mut Placement) -> Result<()> {
+        let (settings, place) = (self.run.settings, (self.run.batch, self.steps));
+        let ours = |error: Error| error.at(settings.caller);
+        if self.run.batch == 0 {
+            placement.device().scope(|| self.call(|callback, run| callback.on_epoch_begin(run)))?;
+        }
+        let mut progress =
+            Progress::new(format!("Epoch {}/{}", self.run.epoch + 1, settings.epochs), place, settings.verbose);
+        if drive(self, placement, &mut progress, place)? < self.steps && !self.run.is_stopped {
+            return Ok(());
+        }
+        placement.device().scope(|| {
+            let mut scores = std::mem::take(&mut self.run.tally).scores().map_err(ours)?;
+            progress.start_validating();
+            scores.0.extend(self.validate()?.iter().map(|(name, score)| (format!("val_{name}"), score)));
+            self.run.logged.0.drain(..).for_each(|(name, score)| scores.set(&name, score));
+            progress.finish(&scores.to_string());
+            self.run.history.0.push(scores);
+            self.call(|callback, run| callback.on_epoch_end(run))?;
+            if settings.shuffle {
+                self.run.streams.shuffles.next_u64();
+            }
+            (self.run.epoch, self.run.batch) = (self.run.epoch + 1, 0);
+            self.checkpoint()
+        })
+    }
+
+    fn validate(&mut self) -> Result<Scores> {
+        let (mut tally, settings) = (Tally::default(), self.run.settings);
+        let ours = |error: Error| error.at(settings.caller);
+        for (at, batch) in self.run.validation.iter().flat_map(|data| data.batches(settings.batch_size)).enumerate() {
+            let (batch, mut context) =
+                (batch.map_err(ours)?, Context::inference().precision(self.run.step.precision()));
+            tally.begin_batch(batch.x.dim(0)?);
+            self.run.step.test(batch, &mut context, &mut tally)?;
+            Device::current().flush().and_then(|()| tally.end_batch(at + 1)).map_err(ours)?;
+        }
+        tally.scores().map_err(ours)
+    }
+
+    /// Calls each callback between epochs, and prints what they have to say.
+    fn call(&mut self, mut hook: impl FnMut(&mut dyn Callback, &mut Run<'_>) -> Result<()>) -> Result<()> {
+        let outcome = self.callbacks.iter_mut().try_for_each(|callback| hook(&mut **callback, &mut self.run));
+        self.run.notes.drain(..).filter(|_| self.run.settings.verbose).for_each(|line| say(&line));
+        // What they left in the queue must not join the next step's plan.
+        outcome.and_then(|()| Device::current().flush())
+    }
+
+    fn checkpoint(&mut self) -> Result<()> {
+        let caller = self.run.settings.caller;
+        self.checkpoints.iter_mut().try_for_each(|folder| folder.save(&mut self.run)).map_err(|error| error.at(caller))
+    }
+
+    fn is_interrupted(&self) -> bool {
+        self.listener.as_ref().is_some_and(Listener::has_heard)
+    }
+
+    fn interruption(&self) -> Error {
+        let Run { epoch, batch, settings, .. } = self.run;
+        let place = match batch {
+            0 => format!("after epoch {epoch}"),
+            _ => format!("in epoch {}, after step {batch} of {}", epoch + 1, self.steps),
+        };
+        let advice =
+            settings.checkpoint.as_ref().map(|folder| format!("; it can be resumed from {}", folder.display()));
+        Error::new(ErrorKind::Interrupted, "interrupted", place + &advice.unwrap_or_default()).at(settings.caller)
+    }
+}
+
+impl<'a, 'c> Pass for Training<'a, 'c> {
+    type Batch = Batch;
+
+    fn batches(&self, from: usize) -> impl Iterator<Item = Result<Batch>> + use<'a, 'c> {
+        let Run { data, settings, streams, .. } = &self.run;
+        let (mut batches, caller) = (data.batches(settings.batch_size), settings.caller);
+        if settings.shuffle {
+            batches = batches.shuffle(streams.shuffles.clone().next_u64());
+        }
+        batches.start_at(from).map(move |batch| batch.map_err(|error| error.at(caller)))
+    }
+
+    fn step(&mut self, batch: Batch) -> Result<()> {
+        self.run.tally.begin_batch(batch.x.dim(0)?);
+        self.run.step.train(batch, &mut self.run.streams.context, &mut self.run.tally)
+    }
+
+    fn after_step(&mut self, done: usize, progress: &Progress) -> Result<bool> {
+        self.run.batch = done;
+        self.run.tally.end_batch(done)?;
+        if !self.callbacks.is_empty() {
+            self.callbacks.iter_mut().try_for_each(|callback| callback.on_batch_end(&mut self.run))?;
+            self.run.notes.drain(..).for_each(|line| progress.note(Some(line)));
+            Device::current().flush()?;
+        }
+        // The end of an epoch has a checkpoint of its own.
+        if self.run.is_stopped || done == self.steps {
+            return Ok(false);
+        }
+        let is_interrupted = self.is_interrupted();
+        if is_interrupted || self.checkpoints.as_ref().is_some_and(Checkpoints::is_due) {
+            self.checkpoint()?;
+        }
+        Ok(!is_interrupted)
+    }
+
+    fn status(&self) -> Result<String> {
+        Ok(self.run.tally.scores()?.to_string())
+    }
+
+    fn move_to(&mut self, device: &Device) -> Result<()> {
+        self.run.tally.settle()?;
+        self.before_move = (self.run.tally.clone(), self.run.streams.context.random().clone());
+        self.run.move_to(device)
+    }
+
+    fn undo(&mut self) {
+        (self.run.tally, *self.run.streams.context.random()) = self.before_move.clone();
+    }
+}

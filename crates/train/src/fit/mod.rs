@@ -1,0 +1,209 @@
+//! A training run and its settings.
+
+mod checkpoint;
+mod checkpoint_file;
+mod epochs;
+mod interrupt;
+mod run;
+
+use std::panic::Location;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use run::Run;
+use tinsmith_data::Dataset;
+use tinsmith_layers::Layer;
+use tinsmith_tensor::{Error, ErrorKind, Result};
+
+use crate::callbacks::{Callback, OnEpochEnd};
+use crate::objective::Objective;
+use crate::step::Supervised;
+use crate::trainer::{BATCH_SIZE, Streams};
+use crate::{History, TrainStep, Trainer};
+
+/// A training run that has not started, from [`Trainer::fit`] or [`Fit::new`].
+#[must_use = "nothing is trained until `run` is called"]
+pub struct Fit<'a> {
+    trainee: Trainee<'a>,
+    data: &'a Dataset,
+    validation: Validation<'a>,
+    class_weight: Option<Vec<(usize, f32)>>,
+    callbacks: Vec<Box<dyn Callback + 'a>>,
+    settings: Settings,
+}
+
+enum Trainee<'a> {
+    Stock(&'a mut Trainer, &'a dyn Layer),
+    Custom(&'a mut dyn TrainStep),
+}
+
+enum Validation<'a> {
+    None,
+    Data(&'a Dataset),
+    Split(f64),
+}
+
+struct Settings {
+    epochs: usize,
+    batch_size: usize,
+    shuffle: bool,
+    verbose: bool,
+    checkpoint: Option<PathBuf>,
+    checkpoint_every: Duration,
+    resume: bool,
+    interruptible: bool,
+    caller: &'static Location<'static>,
+}
+
+impl<'a> Fit<'a> {
+    /// Sets up a run of a step of your own. Its shuffling and its context's draws follow from
+    /// [`set_seed`](tinsmith_layers::set_seed).
+    #[track_caller]
+    pub fn new(step: &'a mut dyn TrainStep, data: &'a Dataset) -> Self {
+        Self::of(Trainee::Custom(step), data)
+    }
+
+    #[track_caller]
+    pub(crate) fn supervised(trainer: &'a mut Trainer, model: &'a dyn Layer, data: &'a Dataset) -> Self {
+        let Trainer { batch_size, verbose, .. } = *trainer;
+        Self::of(Trainee::Stock(trainer, model), data).batch_size(batch_size).verbose(verbose)
+    }
+
+    #[track_caller]
+    fn of(trainee: Trainee<'a>, data: &'a Dataset) -> Self {
+        let settings = Settings {
+            epochs: 1,
+            batch_size: BATCH_SIZE,
+            shuffle: true,
+            verbose: true,
+            checkpoint: None,
+            checkpoint_every: Duration::from_secs(60),
+            resume: false,
+            interruptible: false,
+            caller: Location::caller(),
+        };
+        Self { trainee, data, validation: Validation::None, class_weight: None, callbacks: Vec::new(), settings }
+    }
+
+    /// The number of passes through the data, with those before a [`resume`](Self::resume). By default, 1.
+    pub fn epochs(mut self, epochs: usize) -> Self {
+        self.settings.epochs = epochs;
+        self
+    }
+
+    /// The number of samples in a step. By default, [the trainer's](Trainer::batch_size), or 32.
+    pub fn batch_size(mut self, batch_size: usize) -> Self {
+        self.settings.batch_size = batch_size;
+        self
+    }
+
+    /// Whether each epoch takes the samples in a new order. On by default.
+    pub fn shuffle(mut self, shuffle: bool) -> Self {
+        self.settings.shuffle = shuffle;
+        self
+    }
+
+    /// Whether to show the device and the progress on stderr. By default, as [the trainer](Trainer::verbose) says.
+    pub fn verbose(mut self, verbose: bool) -> Self {
+        self.settings.verbose = verbose;
+        self
+    }
+
+    /// Multiplies each sample's loss by the weight of its class, or by 1 if its class is not listed.
+    /// Validation data is not weighted.
+    pub fn class_weight(self, weights: impl IntoIterator<Item = (usize, f32)>) -> Self {
+        Self { class_weight: Some(weights.into_iter().collect()), ..self }
+    }
+
+    /// Data to score after each epoch, as `val_loss` and so on.
+    pub fn validation_data(self, data: &'a Dataset) -> Self {
+        Self { validation: Validation::Data(data), ..self }
+    }
+
+    /// Keeps this share of the data back for validation: [its last samples](Dataset::validation_split).
+    pub fn validation_split(self, fraction: f64) -> Self {
+        Self { validation: Validation::Split(fraction), ..self }
+    }
+
+    /// Adds a callback. They are called in the order in which they were added. Pass `&mut` to keep one.
+    pub fn callback(mut self, callback: impl Callback + 'a) -> Self {
+        self.callbacks.push(Box::new(callback));
+        self
+    }
+
+    /// Adds a callback that is only called at the end of each epoch.
+    pub fn on_epoch_end(self, callback: impl FnMut(&mut Run<'_>) -> Result<()> + 'a) -> Self {
+        self.callback(OnEpochEnd(callback))
+    }
+
+    /// Keeps a checkpoint in this folder, from which the run can [`resume`](Self::resume) as if it had never stopped.
+    /// It is replaced, whole or not at all, after each epoch, each minute, and at Ctrl-C.
+    #[doc(alias = "BackupAndRestore")]
+    pub fn checkpoint(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.settings.checkpoint = Some(folder.into());
+        self
+    }
+
+    /// The time between checkpoints within an epoch. By default, a minute. It never changes a result.
+    pub fn checkpoint_every(mut self, interval: Duration) -> Self {
+        self.settings.checkpoint_every = interval;
+        self
+    }
+
+    /// Whether to go on from the [`checkpoint`](Self::checkpoint), if there is one. If not, the checkpoint of a run
+    /// that has not ended is an error, since it would be lost.
+    pub fn resume(mut self, resume: bool) -> Self {
+        self.settings.resume = resume;
+        self
+    }
+
+    /// Has Ctrl-C finish the step and end the run with an error of the kind
+    /// [`Interrupted`](ErrorKind::Interrupted), after which the model can be saved. A run with a checkpoint does so
+    /// anyway, unless the program handles the signal itself. A second Ctrl-C ends the process at once.
+    pub fn interruptible(mut self) -> Self {
+        self.settings.interruptible = true;
+        self
+    }
+
+    /// Trains the model. A label that is out of range anywhere in the data is an error before any weight changes.
+    #[track_caller]
+    pub fn run(self) -> Result<History> {
+        let Self { trainee, data, validation, class_weight, callbacks, settings } = self;
+        let (data, validation) = match validation {
+            Validation::None => (data.clone(), None),
+            Validation::Data(validation) => (data.clone(), Some(validation.clone())),
+            Validation::Split(fraction) => {
+                let (data, validation) = data.validation_split(fraction)?;
+                (data, Some(validation))
+            }
+        };
+        let data = match &class_weight {
+            Some(weights) => data.with_class_weight(weights.iter().copied())?,
+            None => data,
+        };
+        let sets: Vec<_> = [&data].into_iter().chain(&validation).collect();
+        match trainee {
+            Trainee::Stock(Trainer { compiled, streams, .. }, model) => {
+                let objective = Objective::new(compiled, model, &sets, settings.caller)?;
+                // Rows of labels would pass for one-hot rows.
+                if let targets @ [_, .., (2..)] = data.y().shape()
+                    && class_weight.is_some()
+                    && objective.takes_labels()
+                {
+                    let reason = format!("targets {targets:?} have a label at each position; use sample weights");
+                    return Err(Error::new(ErrorKind::Argument, "class_weight", reason));
+                }
+                let step = &mut Supervised { compiled, objective: &objective };
+                let run = Run::new(step, streams, &objective.data, &settings, objective.modes());
+                epochs::train(run, callbacks, Some(model))
+            }
+            Trainee::Custom(_) if sets.iter().any(|data| data.is_empty()) => {
+                Err(Error::new(ErrorKind::Data, "data set", "it has no samples"))
+            }
+            Trainee::Custom(step) => {
+                let (streams, sets) = (&mut Streams::new(step.precision()), Vec::from_iter(sets.into_iter().cloned()));
+                epochs::train(Run::new(step, streams, &sets, &settings, Vec::new()), callbacks, None)
+            }
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! A run under way, as callbacks see it.
+
+use std::fmt;
+use std::path::Path;
+
+use tinsmith_data::Dataset;
+use tinsmith_formats::files::Array;
+use tinsmith_optim::Optimizer;
+use tinsmith_tensor::{Device, Module, Result};
+
+use super::Settings;
+use crate::saving::{to_array, to_tensor};
+use crate::trainer::Streams;
+use crate::{History, Mode, Scores, Tally, TrainStep};
+
+/// A training run under way, as a [`Callback`](crate::callbacks::Callback) sees it.
+pub struct Run<'a> {
+    pub(super) step: &'a mut dyn TrainStep,
+    pub(super) streams: &'a mut Streams,
+    pub(super) data: &'a Dataset,
+    pub(super) validation: Option<&'a Dataset>,
+    pub(super) settings: &'a Settings,
+    modes: Vec<(String, Mode)>,
+    pub(super) epoch: usize,
+    pub(super) batch: usize,
+    pub(super) history: History,
+    pub(super) tally: Tally,
+    /// What callbacks have added to an epoch that has not ended.
+    pub(super) logged: Scores,
+    /// The weights to end with. On the host, where they take no room from the device and change no plan.
+    pub(super) kept: Vec<Array>,
+    pub(super) is_stopped: bool,
+    pub(super) notes: Vec<String>,
+}
+
+impl<'a> Run<'a> {
+    pub(super) fn new(
+        step: &'a mut dyn TrainStep,
+        streams: &'a mut Streams,
+        data: &'a [Dataset],
+        settings: &'a Settings,
+        modes: Vec<(String, Mode)>,
+    ) -> Self {
+        let (epoch, batch, history, tally, kept, is_stopped, notes) = Default::default();
+        let (data, validation, logged) = (&data[0], data.get(1), Scores(Vec::new()));
+        Self {
+            step,
+            streams,
+            data,
+            validation,
+            settings,
+            modes,
+            epoch,
+            batch,
+            history,
+            tally,
+            logged,
+            kept,
+            is_stopped,
+            notes,
+        }
+    }
+
+    /// The epoch, counted from 0 as in Keras. After a resume it does not start at 0.
+    pub fn epoch(&self) -> usize {
+        self.epoch
+    }
+
+    /// How many of this epoch's batches are done.
+    pub fn batch(&self) -> usize {
+        self.batch
+    }
+
+    /// The epochs that have ended, those before a resume included. In `on_epoch_end`, the last is this one.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// This epoch's scores so far, or between epochs the last one's. Within an epoch this waits for the device, so a
+    /// call at every batch slows a small model down.
+    pub fn scores(&self) -> Result<Scores> {
+        match self.history.0.last() {
+            Some(last) if self.tally.sums.is_empty() => Ok(last.clone()),
+            _ => self.tally.scores(),
+        }
+    }
+
+    /// Adds a score of your own to this epoch's, for the history and for later callbacks.
+    pub fn log(&mut self, name: &str, score: f64) {
+        self.history.0.get_mut(self.epoch).unwrap_or(&mut self.logged).set(name, score);
+    }
+
+    /// The model's weights, or those of all the models of a step of your own.
+    pub fn model(&self) -> &dyn Module {
+        &*self.step
+    }
+
+    /// The trainer's optimizer, or those of a step of your own.
+    pub fn optimizers(&mut self) -> Vec<&mut Optimizer> {
+        self.step.optimizers()
+    }
+
+    /// Where the model is now. It is the current device while a callback runs.
+    pub fn device(&self) -> Device {
+        crate::placement::home(self.model())
+    }
+
+    /// Saves the model in the format that the name says: `.keras`, `.weights.h5` or `.safetensors`.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.step.save(path.as_ref())
+    }
+
+    /// Has the run end with the weights that the model has now. Checkpoints hold them too.
+    pub fn keep_weights(&mut self) -> Result<()> {
+        self.kept = self.step.params().iter().map(|param| to_array(&param.value())).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Ends the run after this batch. The epoch is still validated and recorded.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    /// Prints a line above the progress bar, unless the run is quiet.
+    pub fn note(&mut self, line: impl Into<String>) {
+        self.notes.push(line.into());
+    }
+
+    /// Which way a score is better, if that is known.
+    pub(crate) fn mode(&self, name: &str) -> Option<Mode> {
+        let name = name.strip_prefix("val_").unwrap_or(name);
+        let of_metric = self.modes.iter().find(|(other, _)| other == name).map(|&(_, mode)| mode);
+        of_metric.or((name == "loss" || name.ends_with("_loss")).then_some(Mode::Min))
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped
+    }
+
+    pub(crate) fn has_validation(&self) -> bool {
+        self.validation.is_some()
+    }
+
+    pub(super) fn restore_kept(&mut self) -> Result<()> {
+        self.step
+            .params()
+            .iter()
+            .zip(self.kept.drain(..))
+            .try_for_each(|(param, array)| param.assign(&to_tensor(array)?.cast(param.value().dtype())?))
+    }
+
+    /// Takes the weights and the optimizers' state to a device.
+    pub(super) fn move_to(&mut self, device: &Device) -> Result<()> {
+        let mut params = self.step.params();
+        params.extend(self.step.optimizers().iter().flat_map(|optimizer| optimizer.params()));
+        params.iter().try_for_each(|param| param.lend_to(device))?;
+        device.flush()
+    }
+}
+
+impl fmt::Debug for Run<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("epoch", &self.epoch).field("batch", &self.batch).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,178 @@
+//! A trainer's losses and metrics, matched to a model's outputs and to the data's targets.
+
+use std::panic::Location;
+use std::sync::Arc;
+
+use tinsmith_data::{Arrays, Batch, Dataset};
+use tinsmith_layers::{Context, Layer, Loss};
+use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
+
+use crate::trainer::Compiled;
+use crate::{Head, Metric, Mode, Tally};
+
+pub(crate) struct Objective<'a> {
+    pub model: &'a dyn Layer,
+    /// Each data set, in the order of the model's inputs and outputs.
+    pub data: Vec<Dataset>,
+    pub caller: &'static Location<'static>,
+    outputs: usize,
+    terms: Vec<Term>,
+    scores: Vec<Score>,
+}
+
+/// An output's number among the model's, and its target's among the data's.
+#[derive(Clone, Copy)]
+struct Pair {
+    output: usize,
+    target: usize,
+}
+
+/// One output's part of the loss.
+struct Term {
+    pair: Pair,
+    name: String,
+    loss: Arc<dyn Loss>,
+    weight: f64,
+}
+
+struct Score {
+    pair: Pair,
+    name: String,
+    metric: Arc<dyn Metric>,
+    is_weighted: bool,
+}
+
+/// What a forward pass gave.
+pub(crate) struct Outcome {
+    /// The weighted sum of the terms, and the layers' penalties.
+    pub loss: Tensor,
+    terms: Vec<Tensor>,
+    outputs: Vec<Tensor>,
+}
+
+impl<'a> Objective<'a> {
+    pub fn new(
+        compiled: &Compiled,
+        model: &'a dyn Layer,
+        data: &[&Dataset],
+        caller: &'static Location<'static>,
+    ) -> Result<Self> {
+        let make = || {
+            let names = model.output_names();
+            let heads = compiled.heads(&names)?;
+            // Outputs that are not scored may have targets or not.
+            let has_all = data[0].targets().names().len() == names.len();
+            let targeted: Vec<_> = (0..names.len()).filter(|&at| has_all || heads[at].needs_targets()).collect();
+            let target_names: Vec<_> = targeted.iter().map(|&at| &names[at]).collect();
+            let ordered = |data: &&Dataset| data.in_order(&input_names(model, data.inputs()), &target_names);
+            let data = data.iter().map(ordered).collect::<Result<Vec<_>>>()?;
+            if data.iter().any(Dataset::is_empty) {
+                return Err(Error::new(ErrorKind::Data, "data set", "it has no samples"));
+            }
+            let pairs = targeted.iter().enumerate().map(|(target, &output)| Pair { output, target });
+            let scored: Vec<_> = pairs.map(|pair| (pair, names[pair.output].as_str(), heads[pair.output])).collect();
+            let (terms, scores) = (terms(&scored)?, scores(&scored, names.len() > 1));
+            Ok(Self { model, data, caller, outputs: names.len(), terms, scores })
+        };
+        make().map_err(|error: Error| error.at(caller))
+    }
+
+    /// Which way each metric is better, where it says.
+    pub fn modes(&self) -> Vec<(String, Mode)> {
+        self.scores.iter().filter_map(|score| Some((score.name.clone(), score.metric.mode()?))).collect()
+    }
+
+    /// Whether the targets are class numbers.
+    pub fn takes_labels(&self) -> bool {
+        self.terms.iter().any(|term| term.loss.takes_labels())
+    }
+
+    pub fn forward(&self, batch: &Batch, context: &mut Context) -> Result<Outcome> {
+        let outputs = self.model.forward_all(&batch.inputs, context);
+        let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
+        self.losses(outputs, batch, context).map_err(|error| error.at(self.caller))
+    }
+
+    fn losses(&self, outputs: Vec<Tensor>, batch: &Batch, context: &mut Context) -> Result<Outcome> {
+        if outputs.len() != self.outputs {
+            let reason = format!("it gave {} outputs, but `output_names` lists {}", outputs.len(), self.outputs);
+            return Err(Error::new(ErrorKind::Argument, "model", reason));
+        }
+        let term = |Term { pair, name, loss, .. }: &Term| {
+            let predictions = &outputs[pair.output];
+            let mean = || {
+                for data in self.data.iter().filter(|_| loss.takes_labels()) {
+                    data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?)?;
+                }
+                loss.mean(predictions, &batch.targets[pair.target], batch.sample_weight.as_ref())
+            };
+            mean().map_err(|error: Error| if self.outputs > 1 { error.within(name) } else { error })
+        };
+        let terms = self.terms.iter().map(term).collect::<Result<Vec<_>>>()?;
+        let weighted = |at: usize| match self.terms[at].weight {
+            1.0 => Ok(terms[at].clone()),
+            weight => &terms[at] * weight,
+        };
+        let mut loss = (1..terms.len()).try_fold(weighted(0)?, |total, at| total + weighted(at))?;
+        if let Some(penalty) = self.model.penalty(context)? {
+            loss = (loss + penalty)?;
+        }
+        Ok(Outcome { loss, terms, outputs })
+    }
+
+    /// Queues the scores' sums. It takes what it is given, since what is held when the queue runs must be stored.
+    pub fn record(&self, outcome: Outcome, batch: Batch, tally: &mut Tally) -> Result<()> {
+        tally.mean("loss", &outcome.loss)?;
+        if self.terms.len() > 1 {
+            self.terms.iter().zip(&outcome.terms).try_for_each(|(term, value)| tally.mean(&term.name, value))?;
+        }
+        self.scores.iter().try_for_each(|Score { pair, name, metric, is_weighted }| {
+            let weights = batch.sample_weight.as_ref().filter(|_| *is_weighted);
+            let sums = metric.sums(&outcome.outputs[pair.output], &batch.targets[pair.target], weights)?;
+            tally.add(name, Some(metric), &sums)
+        })
+    }
+
+    /// Scores a batch without training on it.
+    pub fn test(&self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
+        let outcome = self.forward(&batch, context)?;
+        self.record(outcome, batch, tally).map_err(|error| error.at(self.caller))
+    }
+}
+
+/// A model of the user's own that does not name its inputs takes them in the data's order.
+pub(crate) fn input_names(model: &dyn Layer, data: &Arrays) -> Vec<String> {
+    match model.input_names() {
+        names if names.len() == 1 && model.graph().is_none() => data.names().to_vec(),
+        names => names,
+    }
+}
+
+fn terms(scored: &[(Pair, &str, &Head)]) -> Result<Vec<Term>> {
+    let term = |&(pair, name, head): &(Pair, &str, &Head)| {
+        Some(Term { pair, name: format!("{name}_loss"), loss: head.loss.clone()?, weight: head.loss_weight })
+    };
+    match Vec::from_iter(scored.iter().filter_map(term)) {
+        terms if terms.is_empty() => Err(Error::new(ErrorKind::Argument, "trainer", "no output has a loss")),
+        terms => Ok(terms),
+    }
+}
+
+/// Named as Keras names them: a name that is taken gets `weighted_` if it can, and then a number.
+fn scores(scored: &[(Pair, &str, &Head)], has_several_outputs: bool) -> Vec<Score> {
+    let mut scores = Vec::<Score>::new();
+    for is_weighted in [false, true] {
+        for &(pair, output, head) in scored {
+            let prefix = if has_several_outputs { format!("{output}_") } else { String::new() };
+            for metric in if is_weighted { &head.weighted_metrics } else { &head.metrics } {
+                let is_free = |name: &String| name != "loss" && scores.iter().all(|score| score.name != *name);
+                let plain = format!("{prefix}{}", metric.name());
+                let stem = if is_weighted { format!("{prefix}weighted_{}", metric.name()) } else { plain.clone() };
+                let numbered = (1..).map(|number| format!("{stem}_{number}"));
+                let name = [plain, stem.clone()].into_iter().chain(numbered).find(is_free).unwrap_or_default();
+                scores.push(Score { pair, name, metric: metric.clone(), is_weighted });
+            }
+        }
+    }
+    scores
+}

@@ -1,0 +1,55 @@
+//! Reading data for a saved model.
+
+use tinsmith_data::{Reader, Schema};
+use tinsmith_formats::Value;
+use tinsmith_formats::files::Extras;
+use tinsmith_layers::{ANY, Layer};
+use tinsmith_tensor::Result;
+
+use crate::{Head, SavedModel};
+
+/// The note that holds a [`Schema`]'s JSON, which has a version of its own.
+const SCHEMA: (&str, u64) = ("schema", 1);
+
+/// The losses that compare a row of outputs with a one-hot row.
+const ONE_HOT_LOSSES: [&str; 3] = ["CategoricalCrossentropy", "CategoricalFocalCrossentropy", "CategoricalHinge"];
+
+pub(crate) fn store_schema(extras: &mut Extras, schema: &Schema) {
+    extras.insert(SCHEMA.0, SCHEMA.1, Value::String(schema.to_json()));
+}
+
+impl SavedModel {
+    /// A reader of data for this model. It checks the inputs' shapes, gives a table's columns and a folder's classes
+    /// the meaning that they had in training, and makes class numbers one-hot where the loss needs that.
+    pub fn reader(&self) -> Result<Reader> {
+        let schema = || -> Result<_> {
+            let note = self.extras.get(SCHEMA.0, SCHEMA.1)?;
+            note.map(|note| Schema::from_json(note.as_str().unwrap_or_default())).transpose()
+        };
+        let mut reader = Reader::new().schema(schema().map_err(|error| error.within(self.path.display()))?);
+        for input in self.model.inputs() {
+            reader = reader.input(input.name, input.shape.iter().map(|&size| (size != ANY).then_some(size)));
+        }
+        // Inputs alone are enough for a model whose loss is missing or not supported.
+        let (names, heads) = (self.model.output_names(), self.heads().unwrap_or_default());
+        let shapes = self.model.graph().map(|graph| graph.output_shapes()).unwrap_or_default();
+        for (at, name) in names.into_iter().enumerate() {
+            reader = match (heads.get(at), shapes.get(at).and_then(Option::as_deref)) {
+                (Some(head), _) if !head.needs_targets() => reader,
+                (Some(head), Some(&[classes])) if classes != ANY && takes_one_hot(head) => {
+                    reader.one_hot_output(name, classes)
+                }
+                _ => reader.output(name),
+            };
+        }
+        Ok(reader)
+    }
+
+    fn heads(&self) -> Option<Vec<Head>> {
+        super::compile::read_heads(&self.compile_config, &self.model.output_names()).ok().filter(|_| self.is_compiled())
+    }
+}
+
+fn takes_one_hot(head: &Head) -> bool {
+    head.loss.as_ref().and_then(|loss| loss.spec().ok()).is_some_and(|spec| ONE_HOT_LOSSES.contains(&spec.class_name()))
+}
