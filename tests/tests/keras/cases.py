@@ -257,7 +257,25 @@ def several_inputs_and_outputs() -> Case:
     a, b = keras.Input((2,), name="a"), keras.Input((None,), name="b", dtype="int32")
     h = L.Concatenate()([L.Dense(2)(a), L.GlobalMaxPooling1D()(L.Embedding(4, 2)(b))])
     model = keras.Model([b, a], [L.Dense(1, name="size")(h), L.Dense(3, "softmax", name="kind")(h)])
-    return Case(model, [ints(4, 3), floats(2)], compile={})
+    settings = {
+        "optimizer": O.SGD(0.1),
+        "loss": {"size": "mae", "kind": "sparse_categorical_crossentropy"},
+        "loss_weights": {"size": 0.3, "kind": 2.0},
+        "metrics": {"size": ["mse"], "kind": ["accuracy"]},
+        "weighted_metrics": [[], ["accuracy"]],
+    }
+    return Case(model, [ints(4, 3), floats(2)], [floats(1), ints(3)], settings)
+
+
+def outputs_by_key() -> Case:
+    x = keras.Input((3,))
+    model = keras.Model(x, {"b": L.Dense(2, name="second")(x), "a": L.Dense(1, name="first")(x)})
+    settings = {"optimizer": "sgd", "loss": {"b": "mse", "a": "mae"}, "metrics": {"b": ["mae"]}}
+    return Case(model, [floats(3)], compile=settings)
+
+
+def uncompiled() -> Case:
+    return Case(small(), [floats(3)], compile={})
 
 
 def mixed_precision() -> Case:
@@ -305,6 +323,8 @@ MODELS = [
     penalties,
     nested_and_shared,
     several_inputs_and_outputs,
+    outputs_by_key,
+    uncompiled,
     mixed_precision,
 ]
 
