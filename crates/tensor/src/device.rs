@@ -8,7 +8,7 @@ use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_graph::backend::{Backend, Description};
 
 use crate::runtime::{self, Plans};
-use crate::{Error, ErrorKind, Result};
+use crate::{DeviceChoice, Error, Result, choice};
 
 /// A CPU or a GPU. Clones are the same device.
 ///
@@ -53,24 +53,25 @@ impl Device {
         CPU.get_or_init(|| Self::from_backend(Cpu::new(&CpuOptions::default()))).clone()
     }
 
-    /// The best GPU. If there is only a software adapter it takes that, and [`Device::is_software`] says so.
+    /// The best GPU, which is `gpu:0`. If there is only a software adapter it takes that, and
+    /// [`Device::is_software`] says so.
     #[track_caller]
     pub fn gpu() -> Result<Self> {
-        #[cfg(feature = "wgpu")]
-        {
-            use tinsmith_wgpu::{Gpu, GpuOptions};
-            static GPU: OnceLock<Result<Device>> = OnceLock::new();
-            let open = || Gpu::open(&GpuOptions::default().allow_software(true)).map(Self::from_backend);
-            let caller = std::panic::Location::caller();
-            GPU.get_or_init(open).clone().map_err(|error| error.at(caller))
-        }
-        #[cfg(not(feature = "wgpu"))]
-        Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
+        Self::gpu_at(0)
     }
 
-    /// A real GPU if there is one, and otherwise the CPU; never a software adapter.
-    pub fn auto() -> Self {
-        Self::gpu().ok().filter(|gpu| !gpu.is_software()).unwrap_or_else(Self::cpu)
+    /// The adapter that `tinsmith doctor` lists as `gpu:number`. Each is opened once, by whichever thread asks first.
+    #[track_caller]
+    pub fn gpu_at(number: usize) -> Result<Self> {
+        let caller = std::panic::Location::caller();
+        choice::open_gpu(number).map_err(|error| error.at(caller))
+    }
+
+    /// The device that `TINSMITH_DEVICE` names. If it names none: a real GPU if one can be opened, and otherwise the
+    /// CPU, never a software adapter.
+    #[track_caller]
+    pub fn auto() -> Result<Self> {
+        DeviceChoice::Auto.open()
     }
 
     /// A new device, distinct from every other.
@@ -174,18 +175,13 @@ impl PartialEq for Device {
 
 impl Eq for Device {}
 
-/// Reads `auto`, `cpu` or `gpu`, and opens that device.
+/// Reads `auto`, `cpu`, `gpu` or `gpu:N`, and opens that device.
 impl std::str::FromStr for Device {
     type Err = Error;
 
     #[track_caller]
     fn from_str(name: &str) -> Result<Self> {
-        match name {
-            "auto" => Ok(Self::auto()),
-            "cpu" => Ok(Self::cpu()),
-            "gpu" => Self::gpu(),
-            _ => Err(Error::new(ErrorKind::Argument, "device", format!("`{name}` is not one of auto, cpu and gpu"))),
-        }
+        name.parse::<DeviceChoice>()?.open()
     }
 }
 

@@ -19,6 +19,7 @@
 //! tensor's type where it fits.
 
 mod axes;
+mod choice;
 mod create;
 mod device;
 mod display;
@@ -37,6 +38,7 @@ mod tensor;
 pub mod record;
 
 pub use axes::{Axes, Index, Keep};
+pub use choice::DeviceChoice;
 pub use device::{Device, Usage};
 pub use gradients::Gradients;
 pub use half::f16;

@@ -28,7 +28,7 @@
 //! # }
 //! ```
 //!
-//! Everything runs on the CPU until another device is made current, as by `Device::auto().make_current()`.
+//! Everything runs on the CPU until another device is made current, as by `Device::auto()?.make_current()`.
 //!
 //! # Features
 //!

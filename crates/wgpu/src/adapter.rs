@@ -1,4 +1,4 @@
-//! Chooses an adapter and opens it.
+//! Opens an adapter.
 
 use std::fmt::Display;
 use std::sync::{Arc, OnceLock};
@@ -13,11 +13,7 @@ use crate::lower::Target;
 use crate::matrices::{self, MatrixUnits};
 use crate::rounding::Rounding;
 use crate::tester::Tester;
-use crate::{GpuOptions, Profile, stopwatch, tuning};
-
-const WHAT_TO_INSTALL: &str = "On Linux, install the Vulkan loader (libvulkan1) and your GPU's Vulkan driver: \
-    NVIDIA's own, or mesa-vulkan-drivers for AMD, Intel and the software adapter. On Windows, update the graphics \
-    driver. On macOS nothing is needed, but a virtual machine may have no GPU";
+use crate::{GpuOptions, Profile, exit, listing, stopwatch, tuning};
 
 /// Older lavapipe silently ends a thread's loops after 65,535 iterations in all. This leaves room for inner loops.
 const SOFTWARE_ITERATIONS: usize = 16384;
@@ -51,12 +47,11 @@ pub(crate) struct Opened {
 }
 
 pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
-    let adapter = choose(options.allow_software)?;
-    let info = adapter.get_info();
-    let is_software = info.device_type == DeviceType::Cpu;
+    let chosen = listing::choose(options.adapter, options.allow_software)?;
+    let (adapter, info, is_software) = (&chosen.raw, &chosen.info, chosen.is_software());
     let offered = match options.profile {
-        Profile::Native => matrices::offered(&adapter, 16),
-        Profile::M1 => matrices::offered(&adapter, 8),
+        Profile::Native => matrices::offered(adapter, 16),
+        Profile::M1 => matrices::offered(adapter, 8),
         Profile::Baseline => [None; 2],
     };
     let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
@@ -86,6 +81,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
         .map_err(|error| device_error(format!("{} could not be opened: {error}", info.name)))?;
+    exit::go_first();
 
     let health = Health::default();
     let (on_error, on_loss) = (health.clone(), health.clone());
@@ -118,35 +114,8 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         forced_tile: None,
         plant_fault: options.plant_fault,
     };
-    let api = match info.backend {
-        wgpu::Backend::Dx12 => "DX12".to_owned(),
-        backend => format!("{backend:?}"),
-    };
-    let description = Description { is_gpu: true, is_software, name: info.name, api, native_f16 };
-    Ok(Opened { device, queue, health, description, target, home: crate::home::of(&adapter) })
-}
-
-fn choose(allow_software: bool) -> Result<wgpu::Adapter> {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
-        backends: wgpu::Backends::PRIMARY,
-        flags: wgpu::InstanceFlags::empty(),
-        ..wgpu::InstanceDescriptor::new_without_display_handle()
-    });
-    let rank = |adapter: &wgpu::Adapter| match adapter.get_info().device_type {
-        DeviceType::DiscreteGpu => 0,
-        DeviceType::IntegratedGpu => 1,
-        DeviceType::VirtualGpu | DeviceType::Other => 2,
-        DeviceType::Cpu => 3,
-    };
-    let adapters = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
-    let Some(adapter) = adapters.into_iter().min_by_key(rank) else {
-        return Err(device_error(format!("no adapter was found. {WHAT_TO_INSTALL}")));
-    };
-    let info = adapter.get_info();
-    if info.device_type == DeviceType::Cpu && !allow_software {
-        return Err(device_error(format!("the only adapter, {}, runs on the CPU. {WHAT_TO_INSTALL}", info.name)));
-    }
-    Ok(adapter)
+    let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api(), native_f16 };
+    Ok(Opened { device, queue, health, description, target, home: crate::home::of(adapter) })
 }
 
 fn within_m1(limits: Limits) -> Limits {

@@ -16,6 +16,7 @@ use tinsmith_graph::{DType, Result};
 
 use crate::adapter::{self, Health, Opened, device_error};
 use crate::lower::{Lowered, Target};
+use crate::patience::Patience;
 use crate::pipelines::{Pipelines, Ready};
 use crate::pool::{Lease, Pool, Region};
 use crate::stream::Stream;
@@ -44,10 +45,15 @@ struct Shared {
 }
 
 impl Gpu {
-    /// Opens the best adapter: a discrete GPU, else an integrated one, else a software one if that is allowed.
+    /// Opens an adapter. The best is a discrete GPU, else an integrated one, else a software one if that is allowed.
     ///
     /// With none, the error says what to install.
     pub fn open(options: &GpuOptions) -> Result<Self> {
+        let options = options.clone();
+        Patience::HARDWARE.watch("opening the device", move || Self::open_here(&options))
+    }
+
+    fn open_here(options: &GpuOptions) -> Result<Self> {
         let opened = adapter::open(options)?;
         let pipelines = Pipelines::new(&opened.device, options.keep_shaders);
         let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }, opened.home));

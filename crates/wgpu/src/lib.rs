@@ -14,11 +14,14 @@
 
 mod adapter;
 mod bind_groups;
+mod exit;
 mod gpu;
 mod home;
+mod listing;
 mod lower;
 mod matrices;
 mod options;
+mod patience;
 mod pipelines;
 mod pool;
 mod rounding;
@@ -30,6 +33,8 @@ mod tuning;
 mod worker;
 
 pub use gpu::Gpu;
+#[doc(hidden)]
+pub use listing::{Adapter, WHAT_TO_INSTALL, adapters};
 pub use options::{GpuOptions, Profile};
 #[doc(hidden)]
 pub use {tile::Tile, tuning::all_tiles};

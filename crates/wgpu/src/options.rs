@@ -16,6 +16,7 @@ pub enum Profile {
 /// Settings for [`Gpu::open`](crate::Gpu::open).
 #[derive(Clone, Debug)]
 pub struct GpuOptions {
+    pub(crate) adapter: usize,
     pub(crate) allow_software: bool,
     pub(crate) fuse: bool,
     pub(crate) profile: Profile,
@@ -28,6 +29,7 @@ pub struct GpuOptions {
 impl Default for GpuOptions {
     fn default() -> Self {
         Self {
+            adapter: 0,
             allow_software: false,
             fuse: true,
             profile: Profile::Native,
@@ -40,6 +42,12 @@ impl Default for GpuOptions {
 }
 
 impl GpuOptions {
+    /// Which adapter to open, as `tinsmith doctor` numbers them. The default is 0, the best.
+    #[must_use]
+    pub fn adapter(self, adapter: usize) -> Self {
+        Self { adapter, ..self }
+    }
+
     /// Whether to take a GPU that is imitated on the CPU if there is no real one. Off by default.
     #[must_use]
     pub fn allow_software(self, allow_software: bool) -> Self {

@@ -10,6 +10,7 @@ use tinsmith_graph::Result;
 
 use crate::adapter::device_error;
 use crate::lower::{Launch, Source};
+use crate::patience::in_driver;
 
 const MOST_PIPELINES: usize = 2048;
 /// The most bytes of parameters that a dispatch can have.
@@ -70,7 +71,7 @@ impl Pipelines {
 
     pub fn prepare(&self, launches: Vec<(Source, Launch)>) -> Result<Vec<Ready>> {
         let entries: Vec<Entry> = launches.iter().map(|(source, _)| self.entry(source)).collect();
-        let get = |index: usize| entries[index].get_or_init(|| self.compile(&launches[index].0)).clone();
+        let get = |index: usize| entries[index].get_or_init(|| in_driver(|| self.compile(&launches[index].0))).clone();
 
         let mut missing: Vec<usize> = (0..entries.len()).filter(|&index| entries[index].get().is_none()).collect();
         missing.sort_by_key(|&index| (usize::MAX - launches[index].0.wgsl.len(), Arc::as_ptr(&entries[index])));

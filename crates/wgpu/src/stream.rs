@@ -18,6 +18,7 @@ use wgpu::BufferUsages;
 use crate::GpuOptions;
 use crate::adapter::{Opened, device_error};
 use crate::bind_groups::BindGroups;
+use crate::exit::InDriver;
 use crate::lower::service::{self, POISON};
 use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
 use crate::pool::{Block, Pool, Region, create_buffer};
@@ -94,6 +95,8 @@ pub(crate) struct Stream {
     /// The same count, for other threads.
     pub submissions: Arc<AtomicU64>,
     in_flight: VecDeque<(wgpu::SubmissionIndex, Leaving)>,
+    /// Held while work may be running, since a software adapter compiles and runs it in this process.
+    running: Option<InDriver>,
     lose_next: bool,
 }
 
@@ -135,6 +138,7 @@ impl Stream {
             submitted: 0,
             submissions: Arc::default(),
             in_flight: VecDeque::new(),
+            running: None,
             lose_next: false,
         })
     }
@@ -241,6 +245,7 @@ impl Stream {
             self.params.clear();
         }
         let commands = Some(encoder.finish()).filter(|_| !std::mem::take(&mut self.lose_next));
+        self.running.get_or_insert_with(InDriver::enter);
         let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
         self.submitted += 1;
         self.submissions.store(self.submitted, Ordering::Relaxed);
@@ -330,6 +335,7 @@ impl Stream {
             staging.map_async(wgpu::MapMode::Read, ..size as u64, |_| {});
             self.wait_for(None)?;
             self.in_flight.clear();
+            self.running = None;
             self.stopwatch.collect()?;
             let view = staging.get_mapped_range(..size as u64).map_err(device_error)?;
             let (status, mut rest) = bytemuck::cast_slice::<u8, u32>(&view).split_at(STATUS_BYTES / 4);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use wgpu::BufferUsages;
 
+use crate::exit::InDriver;
 use crate::pool::create_buffer;
 
 /// The default has no device, and fails every test.
@@ -20,6 +21,7 @@ impl Tester {
     /// `None` if anything goes wrong, which does the device no harm.
     pub fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Option<Vec<f32>> {
         let (device, _) = self.0.as_ref()?;
+        let _in_driver = InDriver::enter();
         let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| device.push_error_scope(filter));
         let results = self.submit(wgsl, operands, count);

@@ -4,7 +4,6 @@
 //! submission in many runs, and one that is not sees its work start almost at once.
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 use std::thread::JoinHandle;
@@ -16,6 +15,7 @@ use tinsmith_graph::backend::HostData;
 use tinsmith_graph::timing::Timer;
 
 use crate::adapter::{Health, device_error};
+use crate::patience::in_driver;
 use crate::pipelines::Ready;
 use crate::pool::{Block, Region};
 use crate::stream::Stream;
@@ -145,13 +145,9 @@ fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
     }
 }
 
-/// Does `work` if the device is sound, and remembers a failure. wgpu panics when it waits on a lost device.
+/// Does `work` if the device is sound, and remembers a failure.
 fn guarded<T>(health: &Health, work: impl FnOnce() -> Result<T>) -> Result<T> {
     health.check()?;
-    let result = catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let reason = panic.downcast_ref::<String>().map_or("no reason was given", String::as_str);
-        Err(device_error(format!("the driver failed: {reason}")))
-    });
-    let value = result.map_err(|error| health.fail(error))?;
+    let value = in_driver(work).map_err(|error| health.fail(error))?;
     health.check().map(|()| value)
 }

@@ -13,6 +13,7 @@ macro_rules! on_every_device {
 }
 
 mod cases;
+mod devices;
 mod faults;
 mod keras;
 mod mixed;

@@ -51,7 +51,11 @@ enum Floats {
 const MATMUL_SIZE: usize = 4096;
 
 pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
-    let kind = arguments.device.unwrap_or_else(|| if Device::auto().is_gpu() { Kind::Gpu } else { Kind::Cpu });
+    let kind = match arguments.device {
+        Some(kind) => kind,
+        None if Device::auto()?.is_gpu() => Kind::Gpu,
+        None => Kind::Cpu,
+    };
     let names = match (&arguments.workloads[..], kind) {
         ([], Kind::Cpu) => &[Name::Mlp, Name::Sigmoid, Name::Cnn],
         ([], Kind::Gpu) => Name::value_variants(),

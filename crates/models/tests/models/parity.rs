@@ -157,7 +157,7 @@ fn a_tiny_llama_on_the_gpu() -> Result<()> {
 #[test]
 #[ignore = "downloads from the hub"]
 fn real_models() -> Result<()> {
-    Device::auto().make_current();
+    Device::auto()?.make_current();
     for (name, case) in cases(env::var_os("TINSMITH_CASES").map_or_else(|| fixture("real.json"), Into::into)) {
         let source = Pretrained::open(&name)?;
         let worst = check(&source, &case, false)?;

@@ -1,0 +1,136 @@
+//! The names of devices, and opening what they name.
+
+use std::fmt;
+
+use crate::{Device, Error, ErrorKind, Result};
+
+const VARIABLE: &str = "TINSMITH_DEVICE";
+
+/// A device by name: `auto`, `cpu`, `gpu` or `gpu:N`. Reading a good name opens nothing.
+///
+/// ```
+/// use tinsmith_tensor::DeviceChoice;
+///
+/// assert_eq!("gpu".parse::<DeviceChoice>()?, DeviceChoice::Gpu(0));
+/// assert!(!"cpu".parse::<DeviceChoice>()?.open()?.is_gpu());
+/// # Ok::<(), tinsmith_tensor::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum DeviceChoice {
+    /// Leaves the choice to `TINSMITH_DEVICE`, and failing that to Tinsmith.
+    #[default]
+    Auto,
+    /// The processor.
+    Cpu,
+    /// An adapter, as `tinsmith doctor` numbers them. 0 is the best.
+    Gpu(usize),
+}
+
+impl DeviceChoice {
+    /// What `TINSMITH_DEVICE` names: `Auto` if it is unset or empty.
+    #[track_caller]
+    pub fn from_env() -> Result<Self> {
+        match std::env::var_os(VARIABLE) {
+            Some(name) if !name.is_empty() => Self::read(VARIABLE, &name.to_string_lossy()),
+            _ => Ok(Self::Auto),
+        }
+    }
+
+    /// Opens the device. For `Auto`, see [`Device::auto`].
+    #[track_caller]
+    pub fn open(self) -> Result<Device> {
+        match self {
+            Self::Cpu => Ok(Device::cpu()),
+            Self::Gpu(number) => Device::gpu_at(number),
+            Self::Auto => match Self::from_env()? {
+                Self::Auto => Ok(real_gpu().unwrap_or_else(Device::cpu)),
+                named => named.open().map_err(|error| error.within(VARIABLE)),
+            },
+        }
+    }
+
+    #[track_caller]
+    fn read(subject: &str, name: &str) -> Result<Self> {
+        let digits = name.strip_prefix("gpu:").filter(|digits| digits.bytes().all(|byte| byte.is_ascii_digit()));
+        match (name, digits.and_then(|digits| digits.parse().ok())) {
+            ("auto", _) => Ok(Self::Auto),
+            ("cpu", _) => Ok(Self::Cpu),
+            ("gpu", _) => Ok(Self::Gpu(0)),
+            (_, Some(number)) => Ok(Self::Gpu(number)),
+            _ => {
+                let gpus = gpu_names();
+                let gpus = if gpus.is_empty() { "no GPU".to_owned() } else { gpus.join(", ") };
+                let reason = format!("`{name}` is not one of auto, cpu, gpu and gpu:N. There is {gpus}");
+                Err(Error::new(ErrorKind::Argument, subject, reason))
+            }
+        }
+    }
+}
+
+impl std::str::FromStr for DeviceChoice {
+    type Err = Error;
+
+    #[track_caller]
+    fn from_str(name: &str) -> Result<Self> {
+        Self::read("device", name)
+    }
+}
+
+/// A name that reads back as the same choice.
+impl fmt::Display for DeviceChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Auto => f.write_str("auto"),
+            Self::Cpu => f.write_str("cpu"),
+            Self::Gpu(number) => write!(f, "gpu:{number}"),
+        }
+    }
+}
+
+pub(crate) use gpus::open_gpu;
+use gpus::{gpu_names, real_gpu};
+
+#[cfg(feature = "wgpu")]
+mod gpus {
+    use std::sync::OnceLock;
+
+    use tinsmith_wgpu::{Gpu, GpuOptions, adapters};
+
+    use crate::{Device, Result};
+
+    pub fn open_gpu(number: usize) -> Result<Device> {
+        static OPENED: OnceLock<Vec<OnceLock<Result<Device>>>> = OnceLock::new();
+        let all = adapters()?;
+        let open = || Gpu::open(&GpuOptions::default().allow_software(true).adapter(number)).map(Device::from_backend);
+        let opened = OPENED.get_or_init(|| all.iter().map(|_| OnceLock::new()).collect());
+        // Opening one that is not there gives the error that lists those that are.
+        opened.get(number).map_or_else(open, |once| once.get_or_init(open).clone())
+    }
+
+    pub fn real_gpu() -> Option<Device> {
+        let real = adapters().ok()?.iter().take_while(|adapter| !adapter.is_software());
+        (0..real.count()).find_map(|number| open_gpu(number).ok())
+    }
+
+    pub fn gpu_names() -> Vec<String> {
+        adapters().unwrap_or_default().iter().map(ToString::to_string).collect()
+    }
+}
+
+#[cfg(not(feature = "wgpu"))]
+mod gpus {
+    use crate::{Device, Error, ErrorKind, Result};
+
+    pub fn open_gpu(_: usize) -> Result<Device> {
+        Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
+    }
+
+    pub fn real_gpu() -> Option<Device> {
+        None
+    }
+
+    pub fn gpu_names() -> Vec<String> {
+        Vec::new()
+    }
+}

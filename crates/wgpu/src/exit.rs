@@ -1,0 +1,94 @@
+//! Lets the process exit while another thread is inside the GPU's driver.
+//!
+//! `exit` runs the destructors of the driver's globals, and a thread that is opening a device, compiling or running
+//! shaders then crashes. So ours is made the first of the exit handlers. If the driver is idle, it keeps other threads
+//! out and lets the rest run. If not, it ends the process there and then, with the status that was asked for.
+//!
+//! This is for Linux with glibc. Windows stops other threads before it unloads anything, and Metal compiles in
+//! another process.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+/// How many are using the driver, and the top bit once the process is exiting.
+static USERS: AtomicUsize = AtomicUsize::new(0);
+const EXITING: usize = 1 << (usize::BITS - 1);
+
+/// Held while the driver is at work for us, on any thread.
+pub(crate) struct InDriver(());
+
+impl InDriver {
+    /// Never returns once the process is exiting.
+    pub fn enter() -> Self {
+        if USERS.fetch_add(1, Ordering::SeqCst) & EXITING != 0 {
+            loop {
+                std::thread::park();
+            }
+        }
+        Self(())
+    }
+}
+
+impl Drop for InDriver {
+    fn drop(&mut self) {
+        USERS.fetch_sub(1, Ordering::SeqCst);
+    }
+}
+
+/// Puts our handler before those that exist so far. The main thread does this by itself as it exits, so this serves
+/// an exit from any other.
+pub(crate) fn go_first() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    glibc::register();
+}
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+mod glibc {
+    use std::ffi::{c_int, c_void};
+    use std::ptr::null_mut;
+    use std::sync::atomic::Ordering;
+
+    use super::{EXITING, USERS};
+
+    unsafe extern "C" {
+        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+        fn fflush(stream: *mut c_void) -> c_int;
+        safe fn _exit(status: c_int) -> !;
+    }
+
+    pub fn register() {
+        // SAFETY: the handler has the type that `on_exit` asks for, and ignores its argument.
+        unsafe { on_exit(handler, null_mut()) };
+    }
+
+    extern "C" fn handler(status: c_int, _: *mut c_void) {
+        if matches!(USERS.fetch_or(EXITING, Ordering::SeqCst), 1..EXITING) {
+            // SAFETY: a null stream means all of C's open streams.
+            unsafe { fflush(null_mut()) };
+            _exit(status);
+        }
+    }
+
+    /// Handlers run last in, first out, and a driver adds more as it goes. But a thread's own destructors run before
+    /// any of them, so one that is registered from there is the first.
+    struct Registrar;
+
+    impl Drop for Registrar {
+        fn drop(&mut self) {
+            register();
+        }
+    }
+
+    thread_local!(static REGISTRAR: Registrar = const { Registrar });
+
+    /// The main thread need never call this crate, so it gets its destructor as the program is loaded.
+    // SAFETY: the function uses nothing that has to be set up before `main`.
+    #[unsafe(link_section = ".init_array")]
+    #[used]
+    static AT_LOAD: extern "C" fn() = {
+        extern "C" fn at_load() {
+            REGISTRAR.with(|_| {});
+        }
+        at_load
+    };
+}
