@@ -1,7 +1,7 @@
 //! Opens an adapter.
 
 use std::fmt::Display;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use tinsmith_graph::backend::Description;
 use tinsmith_graph::budget::Home;
@@ -9,8 +9,10 @@ use tinsmith_graph::plan::Options;
 use tinsmith_graph::{Error, ErrorKind, Result};
 use wgpu::{DeviceType, Features, Limits};
 
+use crate::health::Health;
 use crate::lower::Target;
 use crate::matrices::{self, MatrixUnits};
+use crate::patience::Patience;
 use crate::rounding::Rounding;
 use crate::tester::Tester;
 use crate::{GpuOptions, Profile, exit, listing, stopwatch, tuning};
@@ -20,21 +22,6 @@ const SOFTWARE_ITERATIONS: usize = 16384;
 
 pub(crate) fn device_error(reason: impl Display) -> Error {
     Error::new(ErrorKind::Device, "GPU", reason)
-}
-
-/// The first thing that went wrong on the device. After it, nothing there can be trusted.
-#[derive(Clone, Default)]
-pub(crate) struct Health(Arc<OnceLock<Error>>);
-
-impl Health {
-    /// Records a failure, and returns the first.
-    pub fn fail(&self, error: Error) -> Error {
-        self.0.get_or_init(|| error).clone()
-    }
-
-    pub fn check(&self) -> Result<()> {
-        self.0.get().map_or(Ok(()), |error| Err(error.clone()))
-    }
 }
 
 pub(crate) struct Opened {
@@ -66,6 +53,8 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         _ if options.profile == Profile::M1 => &tuning::APPLE,
         DeviceType::Cpu => &tuning::SOFTWARE,
         DeviceType::IntegratedGpu => &tuning::APPLE,
+        // The cards in Intel Macs are small, and the watchdog is the same.
+        _ if info.backend == wgpu::Backend::Metal => &tuning::APPLE,
         _ => &tuning::DISCRETE,
     };
     let descriptor = wgpu::DeviceDescriptor {
@@ -83,7 +72,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         .map_err(|error| device_error(format!("{} could not be opened: {error}", info.name)))?;
     exit::go_first();
 
-    let health = Health::default();
+    let health = Health::new(if is_software { Patience::SOFTWARE } else { Patience::HARDWARE });
     let (on_error, on_loss) = (health.clone(), health.clone());
     device.on_uncaptured_error(Arc::new(move |error| _ = on_error.fail(device_error(error))));
     device
@@ -94,7 +83,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     let bindings = limits
         .max_storage_buffers_per_shader_stage
         .min(limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1));
-    let tester = Tester::new(&device, &queue);
+    let tester = Tester::new(&device, &queue, health.patience());
     let target = Target {
         tuning,
         planner: Options {

@@ -9,6 +9,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use crate::health::hang;
+
 /// How many are using the driver, and the top bit once the process is exiting.
 static USERS: AtomicUsize = AtomicUsize::new(0);
 const EXITING: usize = 1 << (usize::BITS - 1);
@@ -20,9 +22,7 @@ impl InDriver {
     /// Never returns once the process is exiting.
     pub fn enter() -> Self {
         if USERS.fetch_add(1, Ordering::SeqCst) & EXITING != 0 {
-            loop {
-                std::thread::park();
-            }
+            hang();
         }
         Self(())
     }

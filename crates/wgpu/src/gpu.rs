@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::sync_channel;
+use std::time::Duration;
 
 use half::f16;
 use parking_lot::Mutex;
@@ -14,7 +15,8 @@ use tinsmith_graph::plan::{self, Plan};
 use tinsmith_graph::timing::Timer;
 use tinsmith_graph::{DType, Result};
 
-use crate::adapter::{self, Health, Opened, device_error};
+use crate::adapter::{self, Opened, device_error};
+use crate::health::{Fault, Health};
 use crate::lower::{Lowered, Target};
 use crate::patience::Patience;
 use crate::pipelines::{Pipelines, Ready};
@@ -55,8 +57,9 @@ impl Gpu {
 
     fn open_here(options: &GpuOptions) -> Result<Self> {
         let opened = adapter::open(options)?;
-        let pipelines = Pipelines::new(&opened.device, options.keep_shaders);
-        let pool = Arc::new(Pool::new(&opened.device, if options.poison { POISONED_BYTES } else { 0 }, opened.home));
+        let pipelines = Pipelines::new(&opened.device, &opened.health, options.keep_shaders);
+        let padding = if options.poison { POISONED_BYTES } else { 0 };
+        let pool = Arc::new(Pool::new(&opened.device, &opened.health, padding, opened.home));
         let stream = Stream::new(&opened, &pipelines, &pool, options)?;
         opened.health.check()?;
         let submissions = stream.submissions.clone();
@@ -79,16 +82,21 @@ impl Gpu {
         self.shared.submissions.load(Ordering::Relaxed)
     }
 
-    /// Internal: throws the next submission away, as a watchdog would. Reads fail from then on.
+    /// Internal: waits for earlier work, and then lets a fault happen. `None` ends one that the device survives.
     #[doc(hidden)]
-    pub fn lose_next_submission(&self) {
-        self.shared.worker.send(Job::LoseSubmission);
+    pub fn inject(&self, fault: Option<Fault>) -> Result<()> {
+        self.wait()?;
+        if fault == Some(Fault::LostDevice) {
+            self.device.destroy();
+        }
+        self.shared.health.inject(fault);
+        Ok(())
     }
 
-    /// Internal: loses the device, as a driver's reset would.
+    /// Internal: how long one submission or one shader may take from now on.
     #[doc(hidden)]
-    pub fn lose_device(&self) {
-        self.device.destroy();
+    pub fn set_patience(&self, patience: Duration) {
+        self.shared.health.set_patience(Patience(patience));
     }
 
     /// Internal: makes graphs that are compiled from now on use one tile, where it fits, and one number of splits
@@ -187,7 +195,7 @@ impl Shared {
     fn read(&self, parts: Vec<Part>) -> Result<Vec<Vec<u32>>> {
         let (reply, answer) = sync_channel(1);
         self.worker.send(Job::Read(parts, reply));
-        answer.recv().map_err(|_| device_error("its thread has stopped"))?
+        self.health.wait_for_thread(|slice| answer.recv_timeout(slice).ok())?
     }
 }
 

@@ -16,6 +16,7 @@ mod adapter;
 mod bind_groups;
 mod exit;
 mod gpu;
+mod health;
 mod home;
 mod listing;
 mod lower;
@@ -33,6 +34,8 @@ mod tuning;
 mod worker;
 
 pub use gpu::Gpu;
+#[doc(hidden)]
+pub use health::Fault;
 #[doc(hidden)]
 pub use listing::{Adapter, WHAT_TO_INSTALL, adapters};
 pub use options::{GpuOptions, Profile};

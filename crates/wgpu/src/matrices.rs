@@ -75,7 +75,7 @@ impl MatrixUnits {
             judge(
                 size,
                 &operands,
-                &self.tester.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS)?,
+                &self.tester.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS).ok()?,
             )
         })
     }

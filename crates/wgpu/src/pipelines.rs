@@ -1,18 +1,22 @@
 //! Compiles shaders, several at once, and keeps the recent ones.
 
 use std::num::NonZero;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tinsmith_graph::Result;
 
 use crate::adapter::device_error;
+use crate::health::{Fault, Health, hang};
 use crate::lower::{Launch, Source};
 use crate::patience::in_driver;
 
 const MOST_PIPELINES: usize = 2048;
+/// Compilers recurse, and expect as much stack as a main thread has.
+const STACK_BYTES: usize = 8 << 20;
 /// The most bytes of parameters that a dispatch can have.
 pub(crate) const PARAMS_WINDOW: u64 = 16 << 10;
 
@@ -42,22 +46,40 @@ struct Cache {
 }
 
 pub(crate) struct Pipelines {
-    device: wgpu::Device,
-    /// The layout of group 1, for parameters that do not fit in immediates.
-    pub params: wgpu::BindGroupLayout,
+    compiler: Arc<Compiler>,
     cache: Mutex<Cache>,
-    compiled: AtomicU64,
     keep_evicted: bool,
 }
 
+struct Compiler {
+    device: wgpu::Device,
+    health: Health,
+    params: wgpu::BindGroupLayout,
+    compiled: AtomicU64,
+    /// The time that all shaders took, and the slowest.
+    times: Mutex<[Duration; 2]>,
+}
+
 impl Pipelines {
-    pub fn new(device: &wgpu::Device, keep_evicted: bool) -> Self {
+    pub fn new(device: &wgpu::Device, health: &Health, keep_evicted: bool) -> Self {
         let params = layout(device, [wgpu::BufferBindingType::Uniform].into_iter());
-        Self { device: device.clone(), params, cache: Mutex::default(), compiled: AtomicU64::new(0), keep_evicted }
+        let (compiled, times) = Default::default();
+        let compiler = Arc::new(Compiler { device: device.clone(), health: health.clone(), params, compiled, times });
+        Self { compiler, cache: Mutex::default(), keep_evicted }
+    }
+
+    /// The layout of group 1, for parameters that do not fit in immediates.
+    pub fn params(&self) -> &wgpu::BindGroupLayout {
+        &self.compiler.params
     }
 
     pub fn compiled(&self) -> u64 {
-        self.compiled.load(Ordering::Relaxed)
+        self.compiler.compiled.load(Ordering::Relaxed)
+    }
+
+    /// The time that all shaders took, and the slowest.
+    pub fn times(&self) -> [Duration; 2] {
+        *self.compiler.times.lock()
     }
 
     /// The name and the WGSL of each shader.
@@ -71,27 +93,40 @@ impl Pipelines {
 
     pub fn prepare(&self, launches: Vec<(Source, Launch)>) -> Result<Vec<Ready>> {
         let entries: Vec<Entry> = launches.iter().map(|(source, _)| self.entry(source)).collect();
-        let get = |index: usize| entries[index].get_or_init(|| in_driver(|| self.compile(&launches[index].0))).clone();
-
         let mut missing: Vec<usize> = (0..entries.len()).filter(|&index| entries[index].get().is_none()).collect();
-        missing.sort_by_key(|&index| (usize::MAX - launches[index].0.wgsl.len(), Arc::as_ptr(&entries[index])));
+        missing.sort_by_key(|&index| (launches[index].0.wgsl.len(), Arc::as_ptr(&entries[index])));
         missing.dedup_by_key(|index| Arc::as_ptr(&entries[*index]));
-        if missing.len() > 1 {
-            let next = AtomicUsize::new(0);
-            let work = || {
-                while let Some(&index) = missing.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    _ = get(index);
-                }
-            };
-            let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(missing.len());
-            std::thread::scope(|scope| {
-                // If a thread cannot be started, the others take its share.
-                (1..threads).for_each(|_| _ = std::thread::Builder::new().spawn_scoped(scope, work));
-                work();
-            });
+        if !missing.is_empty() {
+            self.compile_all(
+                missing.iter().map(|&index| (launches[index].0.clone(), entries[index].clone())).collect(),
+            )?;
         }
-        let pipelines: Vec<_> = (0..entries.len()).map(get).collect::<Result<_>>()?;
-        Ok(pipelines.into_iter().zip(launches).map(|(pipeline, (_, launch))| Ready { pipeline, launch }).collect())
+        let ready = entries.iter().zip(launches).map(|(entry, (source, launch))| {
+            // A failure is forgotten, since it may have been for lack of memory.
+            let pipeline = entry.wait().clone().inspect_err(|_| _ = self.cache.lock().entries.remove(&source))?;
+            Ok(Ready { pipeline, launch })
+        });
+        ready.collect()
+    }
+
+    /// Fills the entries, from the last, on threads that can be left behind if the compiler hangs.
+    fn compile_all(&self, missing: Vec<(Source, Entry)>) -> Result<()> {
+        let (count, patience) = (missing.len(), self.compiler.health.patience());
+        let (compiler, missing) = (self.compiler.clone(), Arc::new(Mutex::new(missing)));
+        let (done, finished) = mpsc::channel();
+        let work = move || {
+            for (source, entry) in std::iter::from_fn(|| missing.lock().pop()) {
+                entry.get_or_init(|| in_driver(|| compiler.compile(&source)));
+                _ = done.send(());
+            }
+        };
+        let spawn = || std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work.clone());
+        spawn().map_err(|error| device_error(format!("no thread could be started to compile shaders: {error}")))?;
+        // If another thread cannot be started, the rest take its share.
+        let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(count);
+        (1..threads).for_each(|_| _ = spawn());
+        let all = (0..count).try_for_each(|_| patience.wait(|slice| finished.recv_timeout(slice).ok()));
+        all.ok_or_else(|| patience.lost("compiling a shader"))
     }
 
     fn entry(&self, source: &Source) -> Entry {
@@ -108,14 +143,20 @@ impl Pipelines {
         }
         cache.entries.entry(source.clone()).or_insert((Entry::default(), cache.clock)).0.clone()
     }
+}
 
+impl Compiler {
     fn compile(&self, source: &Source) -> Result<Arc<Pipeline>> {
-        let device = &self.device;
+        let (device, start) = (&self.device, Instant::now());
+        let wgsl = match self.health.injected() {
+            Some(Fault::HungCompiler) => hang(),
+            Some(Fault::BadShader) => "an injected mistake",
+            _ => &source.wgsl,
+        };
         let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| device.push_error_scope(filter));
         let label = Some(source.name.as_str());
-        let descriptor =
-            wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl((&source.wgsl).into()) };
+        let descriptor = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(wgsl.into()) };
         // SAFETY: the shader is one of our templates. Each bounds its addresses by the sizes of a checked plan, uses
         // only indices that are known to be in range, divides by nothing that can be zero, and ends all its loops.
         #[allow(unsafe_code)]
@@ -145,6 +186,8 @@ impl Pipelines {
         if let Some(error) = errors.first() {
             return Err(device_error(format!("the shader for {} did not compile: {error}", source.name)));
         }
+        let [total, slowest] = &mut *self.times.lock();
+        (*total, *slowest) = (*total + start.elapsed(), start.elapsed().max(*slowest));
         let id = self.compiled.fetch_add(1, Ordering::Relaxed);
         Ok(Arc::new(Pipeline { id, name: source.name.clone(), raw, buffers, uses_immediates }))
     }

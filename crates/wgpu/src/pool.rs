@@ -13,6 +13,8 @@ use tinsmith_graph::backend::Counters;
 use tinsmith_graph::budget::{Budget, Claim, Home};
 use tinsmith_graph::{Error, ErrorKind, Result};
 
+use crate::health::{Fault, Health};
+
 const SMALLEST: usize = 256;
 /// Blocks in use and cached may together take one and a half times the peak, and this much more.
 const SPARE_BYTES: usize = 32 << 20;
@@ -63,6 +65,7 @@ struct State {
 
 pub(crate) struct Pool {
     device: wgpu::Device,
+    health: Health,
     /// The most bytes that a shader can reach in one buffer.
     limit: usize,
     padding: usize,
@@ -75,11 +78,20 @@ pub(crate) struct Pool {
 
 impl Pool {
     /// Blocks are at least `padding` bytes larger than asked for, where the limit allows.
-    pub fn new(device: &wgpu::Device, padding: usize, home: Home) -> Self {
+    pub fn new(device: &wgpu::Device, health: &Health, padding: usize, home: Home) -> Self {
         let limits = device.limits();
         let limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize / 16 * 16;
         let (next_id, state, growing) = Default::default();
-        Self { device: device.clone(), limit, padding, next_id, state, budget: Budget::new(home), growing }
+        Self {
+            device: device.clone(),
+            health: health.clone(),
+            limit,
+            padding,
+            next_id,
+            state,
+            budget: Budget::new(home),
+            growing,
+        }
     }
 
     /// The most bytes to stage at a time: a power of two, and a small part of the memory limit.
@@ -158,6 +170,9 @@ impl Pool {
     }
 
     fn block(&self, size: usize, claim: fn(&Arc<Budget>, usize) -> Claim) -> Result<Arc<Block>> {
+        if self.health.injected() == Some(Fault::FullMemory) {
+            return Err(out_of_memory(size));
+        }
         let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
         let raw = create_buffer(&self.device, size, usage)?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
@@ -223,6 +238,10 @@ pub(crate) fn create_buffer(device: &wgpu::Device, size: usize, usage: wgpu::Buf
     let buffer = device.create_buffer(&descriptor);
     match pollster::block_on(scope.pop()) {
         None => Ok(buffer),
-        Some(_) => Err(Error::new(ErrorKind::Memory, "GPU", format!("out of memory for a buffer of {size} bytes"))),
+        Some(_) => Err(out_of_memory(size)),
     }
+}
+
+fn out_of_memory(size: usize) -> Error {
+    Error::new(ErrorKind::Memory, "GPU", format!("out of memory for a buffer of {size} bytes"))
 }

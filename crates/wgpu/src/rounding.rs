@@ -53,7 +53,7 @@ impl Rounding {
                 &probes,
                 probes.len(),
             );
-            results.is_some_and(|results| agree(&probes, &results))
+            results.is_ok_and(|results| agree(&probes, &results))
         })
     }
 }

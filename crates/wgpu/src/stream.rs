@@ -7,7 +7,8 @@ use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::mpsc::sync_channel;
+use std::time::{Duration, Instant};
 
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
@@ -19,10 +20,12 @@ use crate::GpuOptions;
 use crate::adapter::{Opened, device_error};
 use crate::bind_groups::BindGroups;
 use crate::exit::InDriver;
+use crate::health::{Fault, Health, hang};
 use crate::lower::service::{self, POISON};
 use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
 use crate::pool::{Block, Pool, Region, create_buffer};
 use crate::stopwatch::{Stopwatch, Ticket};
+use crate::tuning::Tuning;
 use crate::worker::Part;
 
 const MOST_IN_FLIGHT: usize = 4;
@@ -34,8 +37,10 @@ const FIRST_STAGING_BYTES: usize = 64 << 10;
 const PARAMS_BYTES: usize = 128 << 10;
 /// The largest alignment that an adapter may ask of a uniform buffer's offset.
 const PARAMS_ALIGNMENT: usize = 256;
-/// The status record: the passes that have run, and the size of a buffer whose padding was overwritten.
+/// The status record: what `tick.wgsl` has counted, the size of a buffer whose padding was overwritten, and the receipt.
 const STATUS_BYTES: usize = 16;
+/// Uploads run in a command buffer of their own, which can be killed alone. So they end by writing 1 here.
+const RECEIPT: u64 = 8;
 
 /// A submission that is being put together.
 struct Open {
@@ -67,8 +72,8 @@ struct Leaving {
 pub(crate) struct Stream {
     device: wgpu::Device,
     queue: wgpu::Queue,
-    submission_work: usize,
-    patience: Duration,
+    tuning: &'static Tuning,
+    health: Health,
     /// See [`service::kernels`]. Only the first is there unless buffers are poisoned.
     services: Arc<[Ready]>,
     status: Region,
@@ -88,7 +93,7 @@ pub(crate) struct Stream {
     uploaded: usize,
     leaving: Leaving,
     words: Vec<u32>,
-    /// How many passes there have been, and so what the status record should say.
+    /// What the status record should have counted.
     ticks: u32,
     /// How many submissions there have been.
     submitted: u64,
@@ -97,7 +102,6 @@ pub(crate) struct Stream {
     in_flight: VecDeque<(wgpu::SubmissionIndex, Leaving)>,
     /// Held while work may be running, since a software adapter compiles and runs it in this process.
     running: Option<InDriver>,
-    lose_next: bool,
 }
 
 impl Stream {
@@ -112,7 +116,7 @@ impl Stream {
         let window = wgpu::BufferBinding { buffer: &params_buffer, offset: 0, size: NonZero::new(PARAMS_WINDOW) };
         let params_group = device.create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
-            layout: &pipelines.params,
+            layout: pipelines.params(),
             entries: &[wgpu::BindGroupEntry { binding: 0, resource: wgpu::BindingResource::Buffer(window) }],
         });
         Ok(Self {
@@ -121,8 +125,8 @@ impl Stream {
             pool: pool.clone(),
             device: device.clone(),
             queue: opened.queue.clone(),
-            submission_work: opened.target.tuning.submission_work,
-            patience: Duration::from_secs(if opened.description.is_software { 3600 } else { 120 }),
+            tuning: opened.target.tuning,
+            health: opened.health.clone(),
             services: pipelines.prepare(services)?.into(),
             status: Region { block: pool.unpooled(STATUS_BYTES)?, bytes: STATUS_BYTES },
             bind_groups: BindGroups::default(),
@@ -133,13 +137,12 @@ impl Stream {
             params: Vec::new(),
             uploaded: 0,
             leaving: Leaving::default(),
-            ticks: 0,
             words: Vec::new(),
+            ticks: 0,
             submitted: 0,
             submissions: Arc::default(),
             in_flight: VecDeque::new(),
             running: None,
-            lose_next: false,
         })
     }
 
@@ -181,13 +184,17 @@ impl Stream {
         timer: Option<&Arc<dyn Timer>>,
     ) -> Result<()> {
         for groups in ready.launch.dispatches() {
+            let (work, most) = (self.work(ready, &groups), self.tuning.submission_work);
+            if self.open.as_ref().is_some_and(|open| open.work.saturating_add(work) > most) {
+                self.submit(|_| {})?;
+            }
             if let Some(timer) = timer {
                 let ticket = Ticket { timer: timer.clone(), step: ready.launch.step, pipeline: ready.pipeline.clone() };
                 self.dispatch_timed(ready, regions, args, groups, ticket)?;
             } else {
                 self.dispatch(ready, regions, args, groups);
             }
-            let is_full = |open: &Open| open.dispatches >= MOST_DISPATCHES || open.work >= self.submission_work;
+            let is_full = |open: &Open| open.dispatches >= MOST_DISPATCHES || open.work >= most;
             if self.open.as_ref().is_some_and(is_full) || self.params.len() >= PARAMS_BYTES {
                 self.submit(|_| {})?;
             }
@@ -195,7 +202,13 @@ impl Stream {
         Ok(())
     }
 
+    /// A dispatch that leaves cores idle takes as long as one that does not.
+    fn work(&self, ready: &Ready, groups: &Range<usize>) -> usize {
+        groups.len().max(self.tuning.cores).saturating_mul(ready.launch.group_work)
+    }
+
     fn dispatch(&mut self, ready: &Ready, regions: &[Region], args: &[u32], groups: Range<usize>) {
+        let work = self.work(ready, &groups);
         let Ready { pipeline, launch } = ready;
         let open = Open::ensure(&mut self.open, &self.device);
         self.words.clone_from(&launch.words);
@@ -217,7 +230,7 @@ impl Stream {
         }
         open.pass.dispatch_workgroups(groups.len() as u32, 1, 1);
         open.dispatches += 1;
-        open.work = open.work.saturating_add(groups.len().saturating_mul(launch.group_work));
+        open.work = open.work.saturating_add(work);
     }
 
     /// Sends off what there is. Uploads alone wait for the work that needs them.
@@ -239,12 +252,16 @@ impl Stream {
         drop(pass);
         copies(&mut encoder);
         self.stopwatch.close(&mut encoder);
-        if !self.params.is_empty() {
-            self.queue.write_buffer(&self.params_buffer, 0, &self.params);
-            self.leaving.staging.push(self.pool.budget.claim_staging(self.params.len()));
-            self.params.clear();
+        if self.uploaded > 0 || !self.params.is_empty() {
+            if !self.params.is_empty() {
+                self.queue.write_buffer(&self.params_buffer, 0, &self.params);
+                self.leaving.staging.push(self.pool.budget.claim_staging(self.params.len()));
+                self.params.clear();
+            }
+            self.write(&self.status.block.raw, RECEIPT, &1u32.to_le_bytes());
+            self.ticks = self.ticks.wrapping_add(1);
         }
-        let commands = Some(encoder.finish()).filter(|_| !std::mem::take(&mut self.lose_next));
+        let commands = self.sabotaged(encoder.finish());
         self.running.get_or_insert_with(InDriver::enter);
         let index = self.queue.submit(commands).ok_or_else(|| device_error("a submission was refused"))?;
         self.submitted += 1;
@@ -259,12 +276,45 @@ impl Stream {
         self.stopwatch.collect()
     }
 
-    /// Waits for a submission, or for them all.
-    fn wait_for(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        match self.device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(self.patience) }) {
-            Ok(_) => Ok(()),
-            Err(error) => Err(device_error(format!("no answer within {} s: {error}", self.patience.as_secs()))),
+    /// The commands, unless an injected fault gets in their way.
+    fn sabotaged(&self, commands: wgpu::CommandBuffer) -> Option<wgpu::CommandBuffer> {
+        match self.health.injected() {
+            Some(Fault::HungDriver) => hang(),
+            Some(Fault::Panic) => panic!("an injected panic"),
+            Some(fault @ (Fault::LostSubmission | Fault::LostUploads)) => {
+                self.health.inject(None);
+                (fault == Fault::LostUploads).then_some(commands)
+            }
+            _ => Some(commands),
         }
+    }
+
+    fn write(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) {
+        if self.health.injected() != Some(Fault::LostUploads) {
+            self.queue.write_buffer(buffer, offset, bytes);
+        }
+    }
+
+    /// Waits for a submission, or for them all.
+    fn wait_for(&self, submission: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        let patience = self.health.patience();
+        let delay = if let Some(Fault::Slow(delay)) = self.health.injected() { delay } else { Duration::ZERO };
+        let start = Instant::now();
+        let outcome = patience.wait(|slice| {
+            self.health.beat();
+            if start.elapsed() < delay {
+                std::thread::sleep(slice);
+                return None;
+            }
+            let wait = wgpu::PollType::Wait { submission_index: submission.clone(), timeout: Some(slice) };
+            // wgpu would panic over a device that is known to be lost.
+            match self.health.check().map(|()| self.device.poll(wait)) {
+                Ok(Err(wgpu::PollError::Timeout)) => None,
+                Ok(polled) => Some(polled.map(drop).map_err(device_error)),
+                Err(failure) => Some(Err(failure)),
+            }
+        });
+        outcome.unwrap_or_else(|| Err(patience.lost("work that should take a moment")))
     }
 
     pub fn upload(&mut self, region: &Region, data: &HostData) -> Result<()> {
@@ -288,7 +338,7 @@ impl Stream {
             if self.uploaded + counted > most {
                 self.submit(|_| {})?;
             }
-            self.queue.write_buffer(&region.block.raw, offset, chunk);
+            self.write(&region.block.raw, offset, chunk);
             self.leaving.staging.push(self.pool.budget.claim_staging(chunk.len()));
             offset += chunk.len() as u64;
             self.uploaded += counted;
@@ -298,10 +348,22 @@ impl Stream {
 
     pub fn read(&mut self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
         let mut results: Vec<Vec<u32>> = parts.iter().map(|(_, words)| Vec::with_capacity(words.len())).collect();
-        let chunk = self.pool.chunk();
+        let mut left: usize = parts.iter().map(|(_, words)| words.len()).sum();
+        let (chunk, size) = (self.pool.chunk(), self.staging.size() as usize);
+        let wanted = chunk.min(STATUS_BYTES + 4 * left).next_power_of_two();
+        // If there is no memory for more, smaller pieces still let the weights be saved.
+        if (wanted > size || size > chunk)
+            && self.health.injected() != Some(Fault::FullMemory)
+            && let Ok(staging) = create_buffer(&self.device, wanted, self.staging.usage())
+        {
+            self.staging = staging;
+            self.own_memory = self.pool.budget.claim_staging(self.params_buffer.size() as usize + wanted);
+        }
         loop {
             // The next chunk: for each part that is in it, the first word and how many.
-            let mut room = (chunk - STATUS_BYTES) / 4;
+            let mut room = left.min((self.staging.size() as usize - STATUS_BYTES) / 4);
+            let size = STATUS_BYTES + 4 * room;
+            left -= room;
             let mut pieces = Vec::new();
             for (index, (_, words)) in parts.iter().enumerate() {
                 let count = room.min(words.len() - results[index].len());
@@ -309,12 +371,6 @@ impl Stream {
                     pieces.push((index, words.start + results[index].len(), count));
                     room -= count;
                 }
-            }
-            let size = chunk - 4 * room;
-            if size as u64 > self.staging.size() || self.staging.size() > chunk as u64 {
-                self.staging = create_buffer(&self.device, size.next_power_of_two(), self.staging.usage())?;
-                self.own_memory =
-                    self.pool.budget.claim_staging((self.params_buffer.size() + self.staging.size()) as usize);
             }
             let (staging, status) = (self.staging.clone(), self.status.block.clone());
             self.submit(|encoder| {
@@ -332,8 +388,13 @@ impl Stream {
                 encoder.copy_buffer_to_buffer(&status.raw, 0, &staging, 0, STATUS_BYTES as u64);
             })?;
 
-            staging.map_async(wgpu::MapMode::Read, ..size as u64, |_| {});
+            let (done, mapped) = sync_channel(1);
+            staging.map_async(wgpu::MapMode::Read, ..size as u64, move |outcome| _ = done.send(outcome));
             self.wait_for(None)?;
+            // Another thread that polls the device may be the one to finish the mapping.
+            let patience = self.health.patience();
+            let outcome = patience.wait(|slice| mapped.recv_timeout(slice).ok());
+            outcome.ok_or_else(|| patience.lost("a read"))?.map_err(device_error)?;
             self.in_flight.clear();
             self.running = None;
             self.stopwatch.collect()?;
@@ -346,7 +407,7 @@ impl Stream {
             }
             drop(view);
             staging.unmap();
-            if room > 0 {
+            if left == 0 {
                 return Ok(results);
             }
         }
@@ -367,11 +428,5 @@ impl Stream {
 
     pub fn free(&mut self, blocks: Vec<Arc<Block>>) {
         self.leaving.blocks.extend(blocks);
-    }
-
-    pub fn lose_next_submission(&mut self) -> Result<()> {
-        self.start_pending()?;
-        self.lose_next = true;
-        Ok(())
     }
 }

@@ -141,6 +141,12 @@ impl Tuning {
         self.cores * 1024
     }
 
+    /// The most workgroups in one dispatch. A few for each core keep the GPU busy, unless they are too long for that.
+    pub fn groups_at_once(&self, group_work: usize) -> usize {
+        let each = (2 * self.submission_work).div_ceil(group_work.saturating_mul(self.cores)).min(4);
+        (self.submission_work / group_work).max(each * self.cores)
+    }
+
     /// The tile and the number of splits that should be quickest. `fits` is asked about the best tiles first.
     pub fn choose(&self, job: &Job, fits: impl Fn(Tile) -> bool) -> (Tile, usize) {
         let multiplications = job.sizes.iter().product::<usize>().saturating_mul(job.depth);
@@ -173,7 +179,11 @@ impl Tuning {
         };
         // The best numbers of splits are those that just give every core one more workgroup.
         let splits = (1..=16).map(|each| (each * self.cores / tiles).min(all_rounds).min(MOST_SPLIT_SUMS / sums));
-        splits.filter(|&splits| splits > 1).map(|splits| (cycles(splits), splits)).fold((cycles(1), 1), Ord::min)
+        // A workgroup cannot be interrupted, so one for each core must fit in a submission.
+        let wave = (2 * tile.rows * tile.columns * self.cores).saturating_mul(job.depth);
+        let fewest = wave.div_ceil(self.submission_work).min(MOST_SPLIT_SUMS / sums).max(1);
+        let others = splits.filter(|&splits| splits > fewest).map(|splits| (cycles(splits), splits));
+        others.fold((cycles(fewest), fewest), Ord::min)
     }
 }
 

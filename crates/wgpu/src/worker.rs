@@ -6,15 +6,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
-use std::thread::JoinHandle;
 use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
 use tinsmith_graph::timing::Timer;
 
-use crate::adapter::{Health, device_error};
+use crate::adapter::device_error;
+use crate::health::Health;
 use crate::patience::in_driver;
 use crate::pipelines::Ready;
 use crate::pool::{Block, Region};
@@ -43,8 +43,6 @@ pub(crate) enum Job {
     Read(Vec<Part>, SyncSender<Result<Vec<Vec<u32>>>>),
     /// Frees blocks once earlier jobs are done with them.
     Free(Vec<Arc<Block>>),
-    /// Throws the next submission away, as a watchdog would.
-    LoseSubmission,
 }
 
 #[derive(Default)]
@@ -53,6 +51,8 @@ struct Backlog {
     upload_bytes: usize,
     napping: bool,
     closed: bool,
+    /// The thread has let go of the device.
+    ended: bool,
 }
 
 impl Backlog {
@@ -70,25 +70,35 @@ struct Channel {
 
 pub(crate) struct Worker {
     channel: Arc<Channel>,
-    thread: Option<JoinHandle<()>>,
+    health: Health,
 }
 
 impl Worker {
-    pub fn start(stream: Stream, health: Health) -> Result<Self> {
+    pub fn start(mut stream: Stream, health: Health) -> Result<Self> {
         let channel = Arc::<Channel>::default();
-        let theirs = channel.clone();
-        let thread = std::thread::Builder::new()
+        let worker = Self { channel: channel.clone(), health: health.clone() };
+        let work = move || {
+            serve(&channel, &mut stream, &health);
+            // This is the last handle to the queue, and dropping that waits for the GPU with no time limit.
+            _ = in_driver(|| {
+                drop(stream);
+                Ok(())
+            });
+            channel.backlog.lock().ended = true;
+            channel.has_room.notify_all();
+        };
+        std::thread::Builder::new()
             .name("tinsmith-gpu".into())
-            .spawn(move || serve(&theirs, stream, &health))
-            .map_err(|error| device_error(format!("its thread could not be started: {error}")))?;
-        Ok(Self { channel, thread: Some(thread) })
+            .spawn(work)
+            .map_err(|error| worker.health.fail(device_error(format!("its thread could not be started: {error}"))))?;
+        Ok(worker)
     }
 
-    /// Queues a job, first waiting for room.
+    /// Queues a job, first waiting for room. If the device fails meanwhile, the job is dropped and the next call tells.
     pub fn send(&self, job: Job) {
         let mut backlog = self.channel.backlog.lock();
-        while backlog.is_full() {
-            self.channel.has_room.wait(&mut backlog);
+        if backlog.is_full() && self.wait_until(&mut backlog, |backlog| !backlog.is_full()).is_err() {
+            return;
         }
         if let Job::Upload(region, _) = &job {
             backlog.upload_bytes += region.bytes;
@@ -100,17 +110,25 @@ impl Worker {
             self.channel.has_jobs.notify_one();
         }
     }
+
+    fn wait_until(&self, backlog: &mut MutexGuard<'_, Backlog>, is_met: fn(&Backlog) -> bool) -> Result<()> {
+        self.health.wait_for_thread(|slice| {
+            self.channel.has_room.wait_while_for(backlog, |backlog| !is_met(backlog), slice);
+            is_met(backlog).then_some(())
+        })
+    }
 }
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        self.channel.backlog.lock().closed = true;
+        let mut backlog = self.channel.backlog.lock();
+        backlog.closed = true;
         self.channel.has_jobs.notify_one();
-        _ = self.thread.take().map(JoinHandle::join);
+        _ = self.wait_until(&mut backlog, |backlog| backlog.ended);
     }
 }
 
-fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
+fn serve(channel: &Channel, stream: &mut Stream, health: &Health) {
     let mut jobs = Vec::new();
     loop {
         let mut backlog = channel.backlog.lock();
@@ -138,7 +156,6 @@ fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
                 Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),
                 Job::Read(parts, reply) => _ = reply.send(guarded(health, || stream.read(&parts))),
                 Job::Free(blocks) => stream.free(blocks),
-                Job::LoseSubmission => _ = guarded(health, || stream.lose_next_submission()),
             }
         }
         _ = guarded(health, || stream.start_pending());
@@ -148,6 +165,7 @@ fn serve(channel: &Channel, mut stream: Stream, health: &Health) {
 /// Does `work` if the device is sound, and remembers a failure.
 fn guarded<T>(health: &Health, work: impl FnOnce() -> Result<T>) -> Result<T> {
     health.check()?;
+    health.beat();
     let value = in_driver(work).map_err(|error| health.fail(error))?;
     health.check().map(|()| value)
 }

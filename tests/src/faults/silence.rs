@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tinsmith_autograd::value_and_grad;
 use tinsmith_optim::Adam;
 use tinsmith_tensor::{Device, ErrorKind, Param, Result, Tensor};
+use tinsmith_wgpu::Fault;
 
 use crate::{assert_close, open_gpu};
 
@@ -28,7 +29,7 @@ pub fn a_lost_submission_is_an_error(_: &Device) -> Result<()> {
     let x = device.scope(|| Tensor::from_vec(vec![1.0, 2.0], [2]))?;
     // This leaves a plausible result in the buffer that the lost work would have used.
     assert_eq!(x.square()?.sum(..)?.item::<f32>()?, 5.0);
-    gpu.lose_next_submission();
+    gpu.inject(Some(Fault::LostSubmission))?;
     for _ in 0..2 {
         let loss = x.square().and_then(|squares| squares.sum(..)?.item::<f32>());
         assert_eq!(loss.map_err(|error| error.kind()), Err(ErrorKind::Device));

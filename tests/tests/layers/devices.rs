@@ -1,10 +1,18 @@
-//! Choosing a device, and leaving one behind. What depends on the environment or on exiting runs in a child process.
+//! Choosing a device, and surviving one. What depends on the environment or on exiting runs in a child process.
 
 use std::process::{Command, Output};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tinsmith_tensor::{Device, DeviceChoice, ErrorKind, Result, Tensor};
+use tinsmith_autograd::value_and_grad;
+use tinsmith_layers::{Activation, Context, Dense, Layer, Precision, Sequential};
+use tinsmith_optim::Sgd;
+use tinsmith_tensor::{DType, Device, DeviceChoice, ErrorKind, Result, Tensor};
 use tinsmith_tests::Processor;
+use tinsmith_train::{load_model, save_model};
+use tinsmith_wgpu::{Fault, Gpu, GpuOptions, Profile};
+
+use crate::{normal, values};
 
 const IN_CHILD: &str = "TINSMITH_TEST_CHILD";
 
@@ -81,4 +89,80 @@ fn the_process_can_exit_while_a_thread_opens_the_gpu_or_compiles() {
         let output = child(test, milliseconds, &[("MESA_SHADER_CACHE_DISABLE", "true")]);
         assert!(output.status.success(), "after {milliseconds} ms: {output:?}");
     }
+}
+
+/// One step of regression on a batch of `rows`, and its loss, unread.
+fn train(model: &Sequential, rows: usize, precision: Precision) -> Result<Tensor> {
+    let (x, mut context) = (Device::cpu().scope(|| normal([rows, 4], 1))?, Context::training(0).precision(precision));
+    let x = x.to_device(&Device::current())?;
+    let (loss, gradients) = value_and_grad(model, || {
+        (model.forward(&x, &mut context)?.cast(DType::F32)? - x.sum(tinsmith_tensor::Keep(1)))?.square()?.mean(..)
+    })?;
+    Sgd::new(0.05).step(gradients)?;
+    Ok(loss)
+}
+
+#[test]
+fn after_any_fault_the_file_that_was_saved_earlier_is_good() {
+    use Fault::*;
+    Processor::Gpu.test(|_| {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("model.keras");
+        let fatal = [LostSubmission, LostUploads, LostDevice, Slow(Duration::MAX), HungDriver, Panic];
+        for fault in fatal.into_iter().chain([FullMemory, BadShader, HungCompiler]) {
+            let gpu = Arc::new(Gpu::open(&GpuOptions::default().allow_software(true))?);
+            Device::from_backend(gpu.clone()).scope(|| {
+                let model = Sequential::new([4]).add(Dense::new(1)).build()?;
+                train(&model, 8, Precision::F32)?;
+                save_model(&model, &path)?;
+                let (weights, bytes) = (values(&model)?, std::fs::read(&path)?);
+
+                gpu.inject(Some(fault))?;
+                if matches!(fault, Slow(_) | HungDriver | HungCompiler) {
+                    gpu.set_patience(Duration::from_millis(300));
+                }
+                // A larger batch needs new memory and new shaders.
+                let stepped = train(&model, if fatal.contains(&fault) { 8 } else { 4096 }, Precision::F32);
+                if fatal.contains(&fault) {
+                    assert_eq!(save_model(&model, &path).unwrap_err().kind(), ErrorKind::Device, "{fault:?}");
+                    assert_eq!(std::fs::read(&path)?, bytes, "{fault:?}");
+                } else {
+                    // The step never began, so the model is as it was and can still be saved.
+                    assert!(stepped.is_err(), "{fault:?}");
+                    gpu.set_patience(Duration::from_secs(600));
+                    save_model(&model, &path)?;
+                }
+                assert_eq!(std::fs::read_dir(folder.path())?.count(), 1, "{fault:?}");
+                assert_eq!(Device::cpu().scope(|| values(&load_model(&path)?.model))?, weights, "{fault:?}");
+                Result::<()>::Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn mixed_precision_without_f16_trains_as_on_the_cpu_and_says_so_once() {
+    let losses = || {
+        tinsmith_layers::set_seed(1);
+        let model = Sequential::new([4]).add(Dense::new(8).activation(Activation::Tanh)).add(Dense::new(1)).build()?;
+        (0..5).map(|_| train(&model, 8, Precision::Mixed)?.item::<f32>()).collect::<Result<Vec<_>>>()
+    };
+    Processor::Gpu.test(|_| {
+        if role().is_some() {
+            let options = GpuOptions::default().allow_software(true).profile(Profile::Baseline);
+            let device = Device::from_backend(Gpu::open(&options)?);
+            let (got, wanted) = (device.scope(losses)?, Device::cpu().scope(losses)?);
+            assert!(!device.has_native_f16() && got[4] < got[0] / 2.0, "{got:?}");
+            assert!(
+                got.iter().zip(&wanted).all(|(got, wanted)| (got / wanted - 1.0).abs() < 2e-3),
+                "{got:?} {wanted:?}"
+            );
+            return Ok(());
+        }
+        let output = child("mixed_precision_without_f16_trains_as_on_the_cpu_and_says_so_once", "", &[]);
+        let notes = String::from_utf8_lossy(&output.stderr).matches("has no f16, so mixed precision").count();
+        assert!(output.status.success() && notes == 1, "{output:?}");
+        Ok(())
+    });
 }

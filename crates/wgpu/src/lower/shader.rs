@@ -243,14 +243,13 @@ impl<'a> Shader<'a> {
             writes: self.bindings.iter().map(Binding::is_written).collect(),
             immediate_bytes: if immediate { 4 * self.words.len() } else { 0 },
         };
-        let tuning = self.target.tuning;
         let group_work = self.work.div_ceil(groups).max(1);
         let launch = Launch {
             slots: self.bindings.iter().map(|binding| binding.slot).collect(),
             words: self.words,
             patches: self.patches,
             groups,
-            groups_at_once: (tuning.submission_work / group_work).max(4 * tuning.cores).min(self.target.max_groups),
+            groups_at_once: self.target.tuning.groups_at_once(group_work).min(self.target.max_groups),
             group_work,
             step: 0,
         };

@@ -17,7 +17,7 @@ pub struct Build {
 }
 
 impl Build {
-    fn value(&mut self, dtype: DType, shape: &[usize], is_input: bool) -> Operand {
+    pub fn value(&mut self, dtype: DType, shape: &[usize], is_input: bool) -> Operand {
         self.graph.values.push(Value { dtype, elements: shape.iter().product(), is_input, held: is_input });
         Operand {
             source: Source::Value(self.graph.values.len() - 1),

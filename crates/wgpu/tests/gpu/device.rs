@@ -13,7 +13,7 @@ use crate::build::Build;
 use crate::{gpus, open};
 
 /// Adds its second input to its first, in place.
-fn accumulate(elements: usize) -> Build {
+pub fn accumulate(elements: usize) -> Build {
     let mut build = Build::default();
     let [total, term] = [0, 1].map(|value| build.input(HostData::I32(vec![value; elements]), &[elements]));
     let sum = build.map(Func::Add, &[&total, &term]);
@@ -22,7 +22,7 @@ fn accumulate(elements: usize) -> Build {
     build
 }
 
-fn first(gpu: &Gpu, buffer: &Buffer) -> Result<HostData> {
+pub fn first(gpu: &Gpu, buffer: &Buffer) -> Result<HostData> {
     Ok(gpu.download(&[Download { buffer, dtype: DType::I32, range: 0..1 }])?.remove(0))
 }
 
@@ -58,33 +58,6 @@ fn thousands_of_runs_with_one_read() {
         inputs[0] = executable.run(&inputs, &[], &fault).unwrap().remove(0);
     }
     assert_eq!(first(&gpu, &inputs[0]).unwrap(), HostData::I32(vec![5000]));
-}
-
-#[test]
-fn a_submission_that_did_not_run_is_an_error() {
-    for with_work in [true, false] {
-        let Some(gpu) = open(GpuOptions::default()) else { return };
-        let build = accumulate(1);
-        let (executable, (inputs, fault)) = (gpu.compile(&build.graph).unwrap(), build.upload(&gpu).unwrap());
-        first(&gpu, &inputs[0]).unwrap();
-        gpu.lose_next_submission();
-        if with_work {
-            executable.run(&inputs, &[], &fault).unwrap();
-        }
-        let error = first(&gpu, &inputs[0]).unwrap_err();
-        assert!(error.kind() == ErrorKind::Device && error.message().contains("did not run"), "{error}");
-        assert!(gpu.wait().is_err() && executable.run(&inputs, &[], &fault).is_err());
-    }
-}
-
-#[test]
-fn a_lost_device_is_an_error() {
-    let Some(gpu) = open(GpuOptions::default()) else { return };
-    let build = accumulate(1);
-    build.run(&gpu).unwrap();
-    gpu.lose_device();
-    assert_eq!(build.run(&gpu).unwrap_err().kind(), ErrorKind::Device);
-    assert!(gpu.wait().is_err());
 }
 
 #[test]

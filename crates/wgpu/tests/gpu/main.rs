@@ -2,6 +2,7 @@
 
 mod build;
 mod device;
+mod faults;
 mod functions;
 mod kernels;
 mod products;

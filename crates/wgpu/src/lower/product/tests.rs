@@ -13,11 +13,11 @@ use tinsmith_graph::DType::{F16, F32};
 use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_graph::window::Direction;
 
-use crate::lower::{Lowered, Source, Target};
+use crate::lower::{Launch, Lowered, Source, Target};
 use crate::matrices::{Matrices, MatrixUnits};
 use crate::tuning::APPLE;
 
-fn on_apple(build: &Build) -> Vec<Source> {
+fn launches_on_apple(build: &Build) -> Vec<(Source, Launch)> {
     let target = Target {
         tuning: &APPLE,
         planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 1, half_bytes: 2 },
@@ -31,8 +31,11 @@ fn on_apple(build: &Build) -> Vec<Source> {
         forced_tile: None,
         plant_fault: false,
     };
-    let lowered = Lowered::new(&Plan::new(&build.graph, &target.planner), &target);
-    lowered.launches.into_iter().map(|(source, _)| source).collect()
+    Lowered::new(&Plan::new(&build.graph, &target.planner), &target).launches
+}
+
+fn on_apple(build: &Build) -> Vec<Source> {
+    launches_on_apple(build).into_iter().map(|(source, _)| source).collect()
 }
 
 fn to_metal(wgsl: &str) -> String {
@@ -76,5 +79,21 @@ fn convolutions_of_other_shapes_share_their_shaders() {
             on_apple(&build).swap_remove(0)
         });
         assert!(first == second, "{} and {}", first.name, second.name);
+    }
+}
+
+#[test]
+fn no_product_is_too_long_for_the_watchdog() {
+    // Operands of up to 4 GiB: a large result, long sums, and both.
+    for [rows, depth, columns] in [[16_384; 3], [256, 1 << 22, 256], [1, 1 << 26, 8], [2048, 1 << 19, 2048]] {
+        let mut build = Build::default();
+        let [a, b] = [[rows, depth], [depth, columns]].map(|shape| build.value(F32, &shape, true));
+        let product = build.matmul(&a, &b);
+        build.hold(&product, true);
+        for (source, launch) in launches_on_apple(&build) {
+            let widest = launch.dispatches().map(|groups| groups.len()).max().unwrap();
+            let work = widest.max(APPLE.cores) * launch.group_work;
+            assert!(work <= 3 * APPLE.submission_work, "{} of depth {depth} takes {work} at once", source.name);
+        }
     }
 }

@@ -1,0 +1,105 @@
+//! Each thing that can go wrong on a device is an error: never stale data, a panic or an endless wait.
+
+use std::time::Duration;
+
+use tinsmith_graph::ErrorKind;
+use tinsmith_graph::backend::{Backend, Download, HostData};
+use tinsmith_graph::{DType, Result};
+use tinsmith_wgpu::{Fault, Gpu, GpuOptions};
+
+use crate::device::{accumulate, first};
+use crate::open;
+
+const SHORT: Duration = Duration::from_millis(200);
+
+/// Adds a new upload of 1 to a total `runs` times, with `before` called once everything is compiled.
+fn count(gpu: &Gpu, runs: i32, before: impl FnOnce()) -> Result<()> {
+    let build = accumulate(1);
+    let (executable, (inputs, record)) = (gpu.compile(&build.graph)?, build.upload(gpu)?);
+    let mut total = inputs[0].clone();
+    before();
+    for _ in 0..runs {
+        total = executable.run(&[total, gpu.upload(HostData::I32(vec![1]))?], &[], &record)?.remove(0);
+    }
+    assert_eq!(first(gpu, &total)?, HostData::I32(vec![runs]));
+    Ok(())
+}
+
+#[test]
+fn a_device_that_fails_says_why_and_stays_failed() {
+    let faults = [
+        (Fault::LostSubmission, "did not run"),
+        (Fault::LostUploads, "did not run"),
+        (Fault::LostDevice, "GPU: "),
+        (Fault::Slow(Duration::MAX), "work that should take a moment did not finish within 0.2 s"),
+        (Fault::HungDriver, "a call to the driver did not finish within 0.2 s"),
+        (Fault::Panic, "the driver failed: an injected panic"),
+    ];
+    // One run is waited for by a read. Many fill the queue of jobs first.
+    for ((fault, message), runs) in faults.into_iter().flat_map(|fault| [(fault, 1), (fault, 3000)]) {
+        let Some(gpu) = open(GpuOptions::default()) else { return };
+        let inject = || {
+            gpu.inject(Some(fault)).unwrap();
+            if matches!(fault, Fault::Slow(_) | Fault::HungDriver) {
+                gpu.set_patience(SHORT);
+            }
+        };
+        let error = count(&gpu, runs, inject).unwrap_err();
+        assert!(error.kind() == ErrorKind::Device && error.message().contains(message), "{fault:?}: {error}");
+        assert_eq!(gpu.wait().unwrap_err().message(), error.message());
+        assert_eq!(count(&gpu, 1, || {}).unwrap_err().message(), error.message());
+    }
+}
+
+#[test]
+fn a_read_that_did_not_run_is_an_error() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    let buffer = gpu.upload(HostData::I32(vec![7])).unwrap();
+    first(&gpu, &buffer).unwrap();
+    gpu.inject(Some(Fault::LostSubmission)).unwrap();
+    assert!(first(&gpu, &buffer).unwrap_err().message().contains("did not run"));
+}
+
+#[test]
+fn work_that_is_slow_but_moving_may_take_longer_than_the_limit() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    let (buffer, elements) = (gpu.upload(HostData::I32((0..100_000).collect())).unwrap(), 100_000);
+    // Short of memory, this read takes seven trips.
+    gpu.inject(Some(Fault::FullMemory)).unwrap();
+    let read = || gpu.download(&[Download { buffer: &buffer, dtype: DType::I32, range: 0..elements }]).unwrap();
+    assert!(read() == [HostData::I32((0..100_000).collect())]);
+
+    gpu.inject(Some(Fault::Slow(SHORT))).unwrap();
+    gpu.set_patience(5 * SHORT);
+    let large = gpu.upload(HostData::I32(vec![0; 24 << 20])).unwrap();
+    gpu.download(&[Download { buffer: &large, dtype: DType::I32, range: 0..24 << 20 }]).unwrap();
+}
+
+#[test]
+fn the_device_outlives_a_failed_allocation_or_shader() {
+    let faults = [
+        (Fault::FullMemory, ErrorKind::Memory, "out of memory for a buffer of 256 bytes"),
+        (Fault::BadShader, ErrorKind::Device, "the shader for map did not compile"),
+    ];
+    for (fault, kind, message) in faults {
+        let Some(gpu) = open(GpuOptions::default()) else { return };
+        gpu.inject(Some(fault)).unwrap();
+        let error = count(&gpu, 1, || {}).unwrap_err();
+        assert!(error.kind() == kind && error.message().contains(message), "{fault:?}: {error}");
+        gpu.inject(None).unwrap();
+        count(&gpu, 3, || {}).unwrap();
+        assert_eq!(gpu.counters().active_bytes, 0);
+    }
+}
+
+#[test]
+fn a_compiler_that_hangs_is_left_behind() {
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    gpu.inject(Some(Fault::HungCompiler)).unwrap();
+    gpu.set_patience(SHORT);
+    // The second attempt finds the first still at it.
+    for _ in 0..2 {
+        let error = count(&gpu, 1, || {}).unwrap_err();
+        assert!(error.message().contains("compiling a shader did not finish"), "{error}");
+    }
+}
