@@ -59,7 +59,13 @@ impl Cpu {
 
     /// With no kernels side by side, each is a step of its own.
     fn plan_options(&self) -> plan::Options {
-        plan::Options { fuse: self.engine.options.fuse, max_bindings: 64, max_side_by_side: 1, half_bytes: 2 }
+        plan::Options {
+            fuse: self.engine.options.fuse,
+            max_bindings: 64,
+            max_side_by_side: 1,
+            half_bytes: 2,
+            binding_bytes: usize::MAX,
+        }
     }
 }
 

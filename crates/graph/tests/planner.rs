@@ -11,7 +11,8 @@ use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_reference::Reference;
 use tinsmith_tensor::{Device, Keep, Param, Tensor};
 
-const METAL: Options = Options { fuse: true, max_bindings: 28, max_side_by_side: 16, half_bytes: 2 };
+const METAL: Options =
+    Options { fuse: true, max_bindings: 28, max_side_by_side: 16, half_bytes: 2, binding_bytes: usize::MAX };
 
 /// The reference back end, keeping the last graph that it was given.
 #[derive(Default)]

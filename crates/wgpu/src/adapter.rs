@@ -20,6 +20,9 @@ use crate::{GpuOptions, Profile, exit, listing, stopwatch, tuning};
 /// Older lavapipe silently ends a thread's loops after 65,535 iterations in all. This leaves room for inner loops.
 const SOFTWARE_ITERATIONS: usize = 16384;
 
+/// The largest alignment that an adapter may ask of a binding's offset.
+const WINDOW_ALIGNMENT: usize = 256;
+
 pub(crate) fn device_error(reason: impl Display) -> Error {
     Error::new(ErrorKind::Device, "GPU", reason)
 }
@@ -44,11 +47,12 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
     wanted.set(matrices::FEATURES, offered != [None; 2]);
     wanted |= adapter.features() & stopwatch::features(options.profile);
-    let (features, limits) = match options.profile {
+    let (features, mut limits) = match options.profile {
         Profile::Native => (wanted, adapter.limits()),
         Profile::M1 => (wanted, within_m1(adapter.limits())),
         Profile::Baseline => (Features::empty(), Limits::default()),
     };
+    limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(options.binding_bytes);
     let tuning = match info.device_type {
         _ if options.profile == Profile::M1 => &tuning::APPLE,
         DeviceType::Cpu => &tuning::SOFTWARE,
@@ -92,7 +96,9 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
             max_bindings: (bindings as usize).min(tuning.max_bindings).saturating_sub(1).max(6),
             max_side_by_side: 16,
             half_bytes: if native_f16 { 2 } else { 4 },
+            binding_bytes: limits.max_storage_buffer_binding_size as usize / WINDOW_ALIGNMENT * WINDOW_ALIGNMENT,
         },
+        max_bindings: bindings as usize,
         immediate_bytes: if features.contains(Features::IMMEDIATES) { limits.max_immediate_size as usize } else { 0 },
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
         max_groups: limits.max_compute_workgroups_per_dimension as usize,

@@ -17,7 +17,7 @@ use tinsmith_graph::{DType, Result};
 
 use crate::adapter::{self, Opened, device_error};
 use crate::health::{Fault, Health};
-use crate::lower::{Lowered, Target};
+use crate::lower::{Lowered, Target, check_bindings};
 use crate::patience::Patience;
 use crate::pipelines::{Pipelines, Ready};
 use crate::pool::{Lease, Pool, Region};
@@ -125,6 +125,8 @@ impl Gpu {
         pool.admit(pool.footprint(&plan.slots[plan.inputs..]))?;
         let Lowered { scratch, launches, .. } = Lowered::new(&plan, &target);
         scratch.iter().try_for_each(|&bytes| pool.check_size(bytes))?;
+        let slots = [&plan.slots[..], &[0], &scratch].concat();
+        launches.iter().try_for_each(|launch| check_bindings(&target, launch, &slots))?;
         let needs = pool.footprint(plan.slots[plan.inputs..].iter().chain(&scratch));
         pool.admit(needs)?;
         let launches: Arc<[Ready]> = self.pipelines.prepare(launches)?.into();
@@ -140,7 +142,7 @@ impl Gpu {
                 .chain((1..=scratch.len()).map(|index| plan.slots.len() + index))
                 .collect(),
             fault: plan.slots.len(),
-            slots: [&plan.slots[..], &[0], &scratch].concat(),
+            slots,
             inputs: plan.inputs,
             outputs: plan.outputs,
         }))

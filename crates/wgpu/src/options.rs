@@ -20,6 +20,7 @@ pub struct GpuOptions {
     pub(crate) allow_software: bool,
     pub(crate) fuse: bool,
     pub(crate) profile: Profile,
+    pub(crate) binding_bytes: u64,
     pub(crate) poison: bool,
     pub(crate) keep_shaders: bool,
     pub(crate) plant_fault: bool,
@@ -33,6 +34,7 @@ impl Default for GpuOptions {
             allow_software: false,
             fuse: true,
             profile: Profile::Native,
+            binding_bytes: u64::MAX,
             poison: false,
             keep_shaders: false,
             plant_fault: false,
@@ -64,6 +66,13 @@ impl GpuOptions {
     #[must_use]
     pub fn profile(self, profile: Profile) -> Self {
         Self { profile, ..self }
+    }
+
+    /// Internal: lowers the size of one binding, to at least 256, so that small tensors are treated as huge ones are.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn binding_bytes(self, binding_bytes: u64) -> Self {
+        Self { binding_bytes, ..self }
     }
 
     /// Internal: fills outputs, scratch buffers and the padding after every buffer with NaN before each run.

@@ -29,6 +29,7 @@ pub(crate) struct Pipeline {
 }
 
 /// A launch and the pipeline that it runs.
+#[derive(Clone)]
 pub(crate) struct Ready {
     pub pipeline: Arc<Pipeline>,
     pub launch: Launch,

@@ -79,8 +79,8 @@ pub(crate) struct Pool {
 impl Pool {
     /// Blocks are at least `padding` bytes larger than asked for, where the limit allows.
     pub fn new(device: &wgpu::Device, health: &Health, padding: usize, home: Home) -> Self {
-        let limits = device.limits();
-        let limit = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size) as usize / 16 * 16;
+        // Shaders count words in 31 bits.
+        let limit = device.limits().max_buffer_size.min(4 << 31) as usize / 16 * 16;
         let (next_id, state, growing) = Default::default();
         Self {
             device: device.clone(),

@@ -78,6 +78,7 @@ pub(crate) struct Stream {
     services: Arc<[Ready]>,
     status: Region,
     bind_groups: BindGroups,
+    window_bytes: usize,
     params_buffer: wgpu::Buffer,
     params_group: wgpu::BindGroup,
     /// Host-visible memory for reads, which grows up to a chunk.
@@ -129,7 +130,8 @@ impl Stream {
             health: opened.health.clone(),
             services: pipelines.prepare(services)?.into(),
             status: Region { block: pool.unpooled(STATUS_BYTES)?, bytes: STATUS_BYTES },
-            bind_groups: BindGroups::default(),
+            bind_groups: BindGroups::new(opened.target.planner.binding_bytes),
+            window_bytes: opened.target.planner.binding_bytes,
             params_buffer,
             params_group,
             staging: create_buffer(device, FIRST_STAGING_BYTES, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
@@ -172,8 +174,13 @@ impl Stream {
 
     /// Runs one of the poison kernels on a buffer.
     fn treat(&mut self, service: usize, region: &Region) -> Result<()> {
-        let args = [(region.block.size / 4) as u32, region.bytes as u32];
-        self.launch(&self.services.clone()[service], &[self.status.clone(), region.clone()], &args, None)
+        let mut ready = self.services[service].clone();
+        for (window, start) in (0..region.bytes).step_by(self.window_bytes).enumerate() {
+            let [size, used] = [region.block.size, region.bytes].map(|end| self.window_bytes.min(end - start) as u32);
+            ready.launch.windows[1] = window..window + 1;
+            self.launch(&ready, &[self.status.clone(), region.clone()], &[size / 4, used], None)?;
+        }
+        Ok(())
     }
 
     fn launch(

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::{Activation, Context, Dense, Layer, Precision, Sequential};
-use tinsmith_optim::Sgd;
-use tinsmith_tensor::{DType, Device, DeviceChoice, ErrorKind, Result, Tensor};
+use tinsmith_optim::{Adam, Sgd};
+use tinsmith_tensor::{DType, Device, DeviceChoice, ErrorKind, Param, Result, Tensor};
 use tinsmith_tests::Processor;
 use tinsmith_train::{load_model, save_model};
 use tinsmith_wgpu::{Fault, Gpu, GpuOptions, Profile};
@@ -164,5 +164,27 @@ fn mixed_precision_without_f16_trains_as_on_the_cpu_and_says_so_once() {
         let notes = String::from_utf8_lossy(&output.stderr).matches("has no f16, so mixed precision").count();
         assert!(output.status.success() && notes == 1, "{output:?}");
         Ok(())
+    });
+}
+
+#[test]
+fn a_tied_table_of_several_bindings_trains_as_on_the_cpu() {
+    let trained = || {
+        let (table, mut adam) = (Param::new((normal([1400, 16], 1)? * 0.1)?)?, Adam::new(0.01).epsilon(1e-3));
+        let words = Tensor::from_vec((0..12).map(|word| word * 127).collect(), [12])?;
+        for _ in 0..3 {
+            let loss = || {
+                let logits = table.value().gather(&words, 0)?.matmul(&table.value().transpose()?)?;
+                logits.sparse_cross_entropy(&words.flip(0)?)?.mean(..)
+            };
+            adam.step(value_and_grad(&table, loss)?.1)?;
+        }
+        Result::<Tensor>::Ok(table.value())
+    };
+    Processor::Gpu.test(|_| {
+        // The table takes six bindings, as XLM-R's does where they are of 128 MiB.
+        let options = GpuOptions::default().allow_software(true).profile(Profile::M1).binding_bytes(16 << 10);
+        let got = Device::from_backend(Gpu::open(&options)?).scope(trained)?;
+        tinsmith_tests::assert_close(&got, &Device::cpu().scope(trained)?.to_vec()?, 1e-5)
     });
 }

@@ -18,6 +18,7 @@ pub struct Case {
     pub differences: bool,
     pub measure: Measure,
     pub reach: Reach,
+    pub in_windows: bool,
     pub long: bool,
 }
 
@@ -83,6 +84,7 @@ impl Cases {
             differences: !halves,
             measure: Measure::Typical(0.0),
             reach: Reach::Profiles,
+            in_windows: false,
             long: false,
         })
     }
@@ -134,6 +136,12 @@ impl Case {
     pub fn also_unfused(&mut self) -> &mut Self {
         self.reach = Reach::Unfused;
         self
+    }
+
+    /// Runs it on a GPU whose bindings are smaller than its tensors, and on no other without `--long`.
+    pub fn in_windows(&mut self) -> &mut Self {
+        self.in_windows = true;
+        self.for_the_planner()
     }
 
     /// Runs it only with `--long`.

@@ -16,8 +16,8 @@ const ORDERS: [&str; 3] = ["values", "gradients", "second gradients"];
 /// The most inputs of a case that checks gradients.
 const MOST_INPUTS: usize = 16;
 
-/// The elements in 128 MiB.
-const SURE_TO_FIT: usize = 1 << 25;
+/// The elements in 256 MiB.
+const SURE_TO_FIT: usize = 1 << 26;
 
 /// Small enough that an input rarely crosses a kink, and large enough to leave eight of an `f64`'s digits.
 const STEP: f32 = 1.0 / (1 << 24) as f32;
@@ -55,7 +55,7 @@ pub fn case(case: &Case, targets: &[Target]) -> Vec<Finding> {
         };
         for target in targets.iter().filter(|target| target.runs(case, order)) {
             let got = target.device.scope(|| run.results(order));
-            // Past the binding that every adapter has, a refusal is a right answer too.
+            // Past the buffer that every adapter has, a refusal is a right answer too.
             if case.elements() > SURE_TO_FIT && got.as_ref().is_err_and(|error| error.kind() == ErrorKind::Memory) {
                 println!("too large for {}: {}", target.name, case.name());
                 continue;

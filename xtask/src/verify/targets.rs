@@ -25,9 +25,15 @@ pub struct Target {
     from: Reach,
 }
 
+/// The configuration that runs the cases marked [`Case::in_windows`], and only those.
+const WINDOWS: &str = "gpu windows";
+
 impl Target {
     /// Whether it checks the case's values (order 0) or its gradients of a higher order.
     pub fn runs(&self, case: &Case, order: usize) -> bool {
+        if self.name == WINDOWS {
+            return case.in_windows;
+        }
         case.reach >= self.from && (order == 0 || self.from <= Reach::Native)
     }
 }
@@ -55,6 +61,7 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
             ("gpu unfused", options().fuse(false), Reach::Unfused),
             ("gpu as M1", options().profile(Profile::M1), Reach::Profiles),
             ("gpu baseline", options().profile(Profile::Baseline), Reach::Profiles),
+            (WINDOWS, options().profile(Profile::M1).binding_bytes(16 << 10), Reach::None),
         ];
         for (name, options, from) in configurations {
             let gpu = match Gpu::open(&options) {

@@ -17,7 +17,7 @@ const SPACING: usize = 1 << 10;
 
 /// The groups, in the order in which they run.
 pub(super) fn fuse(tasks: &Tasks<'_>, options: &Options) -> Vec<Group> {
-    let mut fuser = Fuser::new(tasks, options.max_bindings);
+    let mut fuser = Fuser::new(tasks, options);
     if options.fuse {
         // Joins that save a whole store come first, as each join can rule others out.
         while fuser.join_sole_consumers() || fuser.join_any_consumers() || fuser.join_sibling_reductions() {}
@@ -32,7 +32,7 @@ type GroupId = usize;
 
 struct Fuser<'a, 'g> {
     tasks: &'a Tasks<'g>,
-    max_bindings: usize,
+    options: &'a Options,
     /// `None` once joined to another.
     groups: Vec<Option<Group>>,
     /// For each group; greater than the rank of every group that it depends on.
@@ -42,7 +42,7 @@ struct Fuser<'a, 'g> {
 }
 
 impl<'a, 'g> Fuser<'a, 'g> {
-    fn new(tasks: &'a Tasks<'g>, max_bindings: usize) -> Self {
+    fn new(tasks: &'a Tasks<'g>, options: &'a Options) -> Self {
         let count = tasks.list.len();
         let mut ranks: Vec<_> = tasks.list.iter().map(|task| task.position * SPACING).collect();
         for (id, task) in tasks.list.iter().enumerate() {
@@ -51,7 +51,7 @@ impl<'a, 'g> Fuser<'a, 'g> {
             }
         }
         let groups = (0..count).map(|id| Some(Group::of(tasks, id))).collect();
-        Self { tasks, max_bindings, groups, ranks, homes: (0..count).collect() }
+        Self { tasks, options, groups, ranks, homes: (0..count).collect() }
     }
 
     fn join_sole_consumers(&mut self) -> bool {
@@ -105,7 +105,7 @@ impl<'a, 'g> Fuser<'a, 'g> {
         if early == late || (self.ranks[late] - self.ranks[early] > MAX_DELAY * SPACING && self.is_large(first)) {
             return false;
         }
-        let Some(joined) = first.joined(second, self.tasks, self.max_bindings) else { return false };
+        let Some(joined) = first.joined(second, self.tasks, self.options) else { return false };
         if !self.can_move(early, late) {
             return false;
         }

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
+use super::Options;
 use super::tasks::{Link, Task, TaskId, Tasks, Work};
 use crate::layout::Layout;
 use crate::op::{Op, Split};
@@ -95,7 +96,7 @@ impl Group {
     }
 
     /// The two as one kernel, if that can be written. Whether it can be scheduled is not asked here.
-    pub fn joined(&self, other: &Self, tasks: &Tasks<'_>, max_bindings: usize) -> Option<Self> {
+    pub fn joined(&self, other: &Self, tasks: &Tasks<'_>, options: &Options) -> Option<Self> {
         let (host, guest) = if self.form == Form::Map { (other, self) } else { (self, other) };
         let same_size = host.points == guest.points;
         let stretch = match (host.form, guest.form) {
@@ -118,7 +119,7 @@ impl Group {
         (joined.cuts.len() <= MAX_CUTS.max(host.cuts.len())
             && joined.cuts.windows(2).all(|pair| pair[1] % pair[0] == 0)
             && joined.links_hold(tasks)
-            && joined.bindings(tasks) <= max_bindings)
+            && joined.bindings(tasks, options) <= options.max_bindings)
             .then_some(joined)
     }
 
@@ -143,12 +144,13 @@ impl Group {
         )
     }
 
-    fn bindings(&self, tasks: &Tasks<'_>) -> usize {
+    fn bindings(&self, tasks: &Tasks<'_>, options: &Options) -> usize {
         let reads: FxHashSet<_> = (self.members(tasks).flat_map(|task| task.operands))
             .filter_map(|operand| operand.value())
             .filter(|&value| !tasks.producers[value].is_some_and(|producer| self.contains(producer)))
             .collect();
-        let writes = self.members(tasks).filter(|task| self.stores(tasks, task)).count();
-        reads.len() + writes + usize::from(self.members(tasks).any(Task::uses_fault))
+        let writes = self.members(tasks).filter(|task| self.stores(tasks, task)).map(|task| task.written());
+        let each = reads.into_iter().chain(writes).map(|value| options.bindings_of(&tasks.graph.values[value]));
+        each.sum::<usize>() + usize::from(self.members(tasks).any(Task::uses_fault))
     }
 }

@@ -120,6 +120,8 @@ pub(super) fn assign_slots(graph: &Graph, homes: &[ValueId], mut steps: Vec<Step
     for (value, (first, last)) in waiting {
         // An output keeps its whole slot after the run, so it must nearly fill it.
         let fits = |slot: usize| last != FOR_EVER || slots[inputs + slot] <= bytes(value) + bytes(value) / 8;
+        // A shader binds the whole of a slot, and the value's kernels have room only for its own bindings.
+        let fits = |slot: usize| fits(slot) && options.bindings(slots[inputs + slot]) == options.bindings(bytes(value));
         let is_free = |slot: usize| tenancies[slot].range(..=last).next_back().is_none_or(|(_, &end)| end < first);
         let slot = (0..tenancies.len()).rev().find(|&slot| fits(slot) && is_free(slot)).unwrap_or(tenancies.len());
         if slot == tenancies.len() {

@@ -14,7 +14,7 @@ mod tasks;
 pub use outline::{Effort, Outline, Stored};
 
 use crate::DType;
-use crate::graph::{Graph, ValueId};
+use crate::graph::{Graph, Value, ValueId};
 use crate::kernel::{Kernel, SlotId};
 
 /// What a back end allows.
@@ -28,11 +28,22 @@ pub struct Options {
     pub max_side_by_side: usize,
     /// The bytes that a half takes in memory: 2, or 4 where they are not supported.
     pub half_bytes: usize,
+    /// A larger slot counts against `max_bindings` once for each window of this many bytes.
+    pub binding_bytes: usize,
 }
 
 impl Options {
     pub fn bytes(&self, dtype: DType, elements: usize) -> usize {
         elements * if dtype == DType::F16 { self.half_bytes } else { 4 }
+    }
+
+    /// The bindings that a slot of `bytes` takes.
+    pub fn bindings(&self, bytes: usize) -> usize {
+        if bytes <= self.binding_bytes { 1 } else { bytes.div_ceil(self.binding_bytes) }
+    }
+
+    fn bindings_of(&self, value: &Value) -> usize {
+        self.bindings(self.bytes(value.dtype, value.elements))
     }
 }
 
@@ -78,5 +89,5 @@ fn arrange(
         }
     }
     let homes = memory::work_in_place(graph, &mut kernels);
-    (homes, steps::pack(kernels, options))
+    (homes, steps::pack(graph, kernels, options))
 }

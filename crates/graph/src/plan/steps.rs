@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 use super::memory::copies_onto_itself;
 use super::{Options, Step};
 use crate::func::Func;
+use crate::graph::Graph;
 use crate::kernel::{Expr, Kernel, SlotId};
 
 /// A kernel of at most this many elements waits for company until something needs its result.
@@ -15,7 +16,7 @@ const SMALL: usize = 1 << 18;
 const MAX_WAITING: usize = 8;
 
 /// Each step comes with the places that its kernels had in `kernels`.
-pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
+pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
     let mut steps = Vec::new();
     let mut waiting: VecDeque<Wave> = VecDeque::new();
     for (place, kernel) in kernels.into_iter().enumerate().filter(|(_, kernel)| !copies_onto_itself(kernel)) {
@@ -25,7 +26,9 @@ pub(super) fn pack(kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<us
         let earliest = waiting.iter().rposition(|other| other.conflicts_with(&wave)).map_or(0, |index| index + 1);
         if !(is_small && options.fuse && options.max_side_by_side > 1) {
             steps.extend(waiting.drain(..earliest).chain([wave]).map(Wave::into_step));
-        } else if let Some(host) = waiting.iter_mut().skip(earliest).find(|other| other.has_room_for(&wave, options)) {
+        } else if let Some(host) =
+            waiting.iter_mut().skip(earliest).find(|other| other.has_room_for(&wave, graph, options))
+        {
             host.absorb(wave);
         } else {
             waiting.push_back(wave);
@@ -70,10 +73,11 @@ impl Wave {
         spoils(self, other) || spoils(other, self)
     }
 
-    fn has_room_for(&self, other: &Self, options: &Options) -> bool {
+    fn has_room_for(&self, other: &Self, graph: &Graph, options: &Options) -> bool {
         let slots: FxHashSet<_> = [self, other].into_iter().flat_map(|wave| wave.reads.union(&wave.writes)).collect();
         let fault = self.checks || self.commits || other.checks || other.commits;
-        self.kernels.len() < options.max_side_by_side && slots.len() + usize::from(fault) <= options.max_bindings
+        let bindings: usize = slots.into_iter().map(|&value| options.bindings_of(&graph.values[value])).sum();
+        self.kernels.len() < options.max_side_by_side && bindings + usize::from(fault) <= options.max_bindings
     }
 
     fn absorb(&mut self, other: Self) {

@@ -62,6 +62,11 @@ impl<'g> Task<'g> {
         }
     }
 
+    /// The value that it stores to, or the first of them.
+    pub fn written(&self) -> ValueId {
+        if let Work::Part { value, .. } = self.work { value } else { self.results.start }
+    }
+
     pub fn uses_fault(&self) -> bool {
         matches!(self.op(), Some(Op::Map(func)) if func.uses_fault())
     }

@@ -2,6 +2,7 @@
 
 mod address;
 mod attention;
+mod binding;
 mod conv;
 mod cumsum;
 mod depthwise;
@@ -30,7 +31,8 @@ use crate::matrices::{Matrices, MatrixUnits};
 use crate::rounding::Rounding;
 use crate::tile::Tile;
 use crate::tuning::Tuning;
-use shader::Shader;
+pub(crate) use binding::check_bindings;
+use shader::{Shader, scalar_type};
 
 /// The workgroup size of every kernel but the products. All adapters allow it.
 const THREADS: usize = 256;
@@ -40,6 +42,8 @@ const THREADS: usize = 256;
 pub(crate) struct Target {
     pub tuning: &'static Tuning,
     pub planner: Options,
+    /// The most bindings that a shader may have.
+    pub max_bindings: usize,
     pub immediate_bytes: usize,
     pub workgroup_bytes: usize,
     /// The most workgroups in a dispatch.
@@ -58,6 +62,11 @@ pub(crate) struct Target {
 impl Target {
     pub fn native_f16(&self) -> bool {
         self.planner.half_bytes == 2
+    }
+
+    /// The WGSL type of an element in memory.
+    fn stored_type(&self, dtype: DType) -> &'static str {
+        if dtype == DType::F16 && self.native_f16() { "f16" } else { scalar_type(dtype.class()) }
     }
 
     /// Whether a conversion to `f16` can be trusted to round. Metal's fast math may assume that nothing overflows,
@@ -93,8 +102,10 @@ pub(crate) struct Source {
 /// How to run a shader once.
 #[derive(Clone, Debug)]
 pub(crate) struct Launch {
-    /// The buffer for each binding.
+    /// The buffers to bind.
     pub slots: Vec<SlotId>,
+    /// For each of them, the windows that get a binding. All but huge buffers have one.
+    pub windows: Vec<Range<usize>>,
     /// The parameters. The first is for the dispatch's first workgroup.
     pub words: Vec<u32>,
     /// Words to which a run adds one of its arguments.
@@ -117,17 +128,20 @@ impl Launch {
 /// A plan in the course of being lowered. Its slots are followed by the fault record and then by scratch buffers.
 pub(crate) struct Lowered<'a> {
     target: &'a Target,
+    slots: &'a [usize],
     fault: SlotId,
     /// The bytes of each scratch buffer. They hold nothing from one step to the next.
     pub scratch: Vec<usize>,
-    scratch_in_use: usize,
+    /// The bytes that this step needs of those that it uses.
+    scratch_in_use: Vec<usize>,
     pub launches: Vec<(Source, Launch)>,
 }
 
 impl<'a> Lowered<'a> {
-    pub fn new(plan: &Plan, target: &'a Target) -> Self {
+    pub fn new(plan: &'a Plan, target: &'a Target) -> Self {
+        let (scratch, scratch_in_use, launches) = Default::default();
         let mut lowered =
-            Self { target, fault: plan.slots.len(), scratch: Vec::new(), scratch_in_use: 0, launches: Vec::new() };
+            Self { target, slots: &plan.slots, fault: plan.slots.len(), scratch, scratch_in_use, launches };
         for (index, step) in plan.steps.iter().enumerate() {
             let first = lowered.launches.len();
             lowered.step(step);
@@ -137,7 +151,7 @@ impl<'a> Lowered<'a> {
     }
 
     fn step(&mut self, step: &Step) {
-        self.scratch_in_use = 0;
+        self.scratch_in_use.clear();
         let mut shader = self.shader();
         let mut splits = reduce::Splits::new(self.shader());
         for kernel in &step.kernels {
@@ -186,22 +200,28 @@ impl<'a> Lowered<'a> {
 
     /// Runs `shader` after those pushed before it.
     fn push(&mut self, shader: Shader<'_>) {
-        self.launches.extend(shader.finish());
+        self.launches.extend(shader.finish(|slot| match slot.checked_sub(self.fault) {
+            None => self.slots[slot],
+            Some(0) => 0,
+            Some(number) => self.scratch_in_use[number - 1],
+        }));
     }
 
     /// A buffer of 32-bit words for the rest of this step.
     fn scratch(&mut self, words: usize) -> SlotId {
-        if self.scratch_in_use == self.scratch.len() {
+        if self.scratch_in_use.len() == self.scratch.len() {
             self.scratch.push(0);
         }
-        self.scratch_in_use += 1;
-        let slot = self.fault + self.scratch_in_use;
+        self.scratch_in_use.push(0);
+        let slot = self.fault + self.scratch_in_use.len();
         self.grow_scratch(slot, words);
         slot
     }
 
     fn grow_scratch(&mut self, slot: SlotId, words: usize) {
-        let bytes = &mut self.scratch[slot - self.fault - 1];
-        *bytes = (4 * words).max(*bytes);
+        for sizes in [&mut self.scratch, &mut self.scratch_in_use] {
+            let bytes = &mut sizes[slot - self.fault - 1];
+            *bytes = (4 * words).max(*bytes);
+        }
     }
 }

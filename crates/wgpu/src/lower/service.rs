@@ -37,5 +37,5 @@ pub(crate) fn kernels(target: &Target) -> Vec<(Source, Launch)> {
             ],
         );
     }
-    [tick, fill, check].into_iter().filter_map(Shader::finish).collect()
+    [tick, fill, check].into_iter().filter_map(|shader| shader.finish(|_| 0)).collect()
 }

@@ -1,6 +1,7 @@
 //! Gathers the kernels of one dispatch, with their buffers and parameters, into a shader.
 
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use tinsmith_graph::graph::Arg;
@@ -9,6 +10,7 @@ use tinsmith_graph::{Class, DType};
 use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 
 use super::address::Memo;
+use super::binding::Binding;
 use super::{Launch, Source, THREADS, Target};
 use crate::rounding::ROUND_TRIP;
 
@@ -21,16 +23,6 @@ pub(super) const ACCESS_WORK: usize = 128;
 /// The WGSL type of a register.
 pub(super) fn scalar_type(class: Class) -> &'static str {
     if class == Class::Float { "f32" } else { "i32" }
-}
-
-struct Binding {
-    slot: SlotId,
-    dtype: DType,
-    /// Indexed by `[stores][four at a time]`.
-    used: [[bool; 2]; 2],
-    atomic: bool,
-    /// Whether halves are loaded eight at a time. Such a buffer is never written.
-    eights: bool,
 }
 
 pub(super) struct Shader<'a> {
@@ -125,7 +117,7 @@ impl<'a> Shader<'a> {
 
     /// The WGSL type of an element in memory.
     pub fn stored_type(&self, dtype: DType) -> &'static str {
-        if dtype == DType::F16 && self.target.native_f16() { "f16" } else { scalar_type(dtype.class()) }
+        self.target.stored_type(dtype)
     }
 
     /// An expression for 1 or 4 elements as they are stored, or for 8 native halves in a `vec4<u32>`.
@@ -134,7 +126,7 @@ impl<'a> Shader<'a> {
         if width == 8 {
             let index = self.bind(slot, dtype);
             self.bindings[index].eights = true;
-            return format!("buffer{index}[{address} / 8u]");
+            return format!("stored{index}x8({address})");
         }
         let index = self.access(slot, dtype, false, width == 4);
         format!("stored{index}{}({address})", if width == 4 { "x4" } else { "" })
@@ -190,8 +182,8 @@ impl<'a> Shader<'a> {
         self.memo = Memo::default();
     }
 
-    /// `None` if it has no kernel.
-    pub fn finish(mut self) -> Option<(Source, Launch)> {
+    /// `None` if it has no kernel. `bytes` gives each slot's size.
+    pub fn finish(mut self, bytes: impl Fn(SlotId) -> usize) -> Option<(Source, Launch)> {
         let kernels = std::mem::take(&mut self.kernels);
         let last = kernels.len().checked_sub(1)?;
         let (mut calls, mut start, mut groups) = (String::new(), "0u".to_owned(), 0);
@@ -208,7 +200,9 @@ impl<'a> Shader<'a> {
 
         let immediate = 4 * self.words.len() <= self.target.immediate_bytes;
         let fields: String = (FRAME_WORDS.len()..self.words.len()).map(|word| format!("w{word}: u32,\n")).collect();
-        let mut buffers: String = (0..self.bindings.len()).map(|index| self.declare(index)).collect();
+        let planner = &self.target.planner;
+        let windows: Vec<_> = self.bindings.iter().map(|binding| 0..planner.bindings(bytes(binding.slot))).collect();
+        let mut buffers = self.declare(&windows);
         if self.partial_words > 0 {
             _ = writeln!(buffers, "var<workgroup> partials: array<u32, {}u * THREADS>;", self.partial_words);
         }
@@ -240,12 +234,15 @@ impl<'a> Shader<'a> {
         let source = Source {
             name: kernels.iter().map(|(variant, _)| variant.as_str()).collect::<Vec<_>>().join(" + "),
             wgsl,
-            writes: self.bindings.iter().map(Binding::is_written).collect(),
+            writes: (self.bindings.iter().zip(&windows))
+                .flat_map(|(binding, windows)| windows.clone().map(|_| binding.is_written()))
+                .collect(),
             immediate_bytes: if immediate { 4 * self.words.len() } else { 0 },
         };
         let group_work = self.work.div_ceil(groups).max(1);
         let launch = Launch {
             slots: self.bindings.iter().map(|binding| binding.slot).collect(),
+            windows,
             words: self.words,
             patches: self.patches,
             groups,
@@ -256,71 +253,22 @@ impl<'a> Shader<'a> {
         Some((source, launch))
     }
 
-    /// A binding and the functions that reach it.
-    fn declare(&self, index: usize) -> String {
-        let binding = &self.bindings[index];
-        let [[load, load4], [store, store4]] = binding.used;
-        let register = scalar_type(binding.dtype.class());
-        let half = binding.dtype == DType::F16;
-        let stored = self.stored_type(binding.dtype);
-        // On Metal, threads that write parts of one vector may undo each other's work.
-        let vectors = (load4 || store4) && !store;
-        let element = match (binding.atomic, vectors) {
-            (true, _) => "atomic<i32>".to_owned(),
-            _ if binding.eights => "vec4<u32>".to_owned(),
-            (_, true) => format!("vec4<{stored}>"),
-            _ => stored.to_owned(),
-        };
-        let buffer = format!("buffer{index}");
-        let mode = if binding.is_written() { "read_write" } else { "read" };
-        let mut out = format!("@group(0) @binding({index}) var<storage, {mode}> {buffer}: array<{element}>;\n");
-
-        let rounds = half && !self.target.rounds_halves();
-        let narrow = |value: &str| {
-            if rounds { format!("{stored}(round_to_half({value}))") } else { format!("{stored}({value})") }
-        };
-        let lanes = ["value.x", "value.y", "value.z", "value.w"].map(narrow);
-        let eight = format!("{buffer}[at / 8u]");
-        let four = match (binding.eights, vectors) {
-            (true, _) => format!("bitcast<vec4<f16>>(select({eight}.xy, {eight}.zw, at % 8u >= 4u))"),
-            (_, true) => format!("{buffer}[at / 4u]"),
-            _ => format!("vec4({})", [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u]")).join(", ")),
-        };
-        if load {
-            let one = if binding.eights || vectors { format!("{four}[at % 4u]") } else { format!("{buffer}[at]") };
-            _ = writeln!(out, "fn stored{index}(at: u32) -> {stored} {{ return {one}; }}");
-            _ = writeln!(out, "fn load{index}(at: u32) -> {register} {{ return {register}(stored{index}(at)); }}");
-        }
-        if load4 {
-            let wide = format!("vec4<{register}>");
-            _ = writeln!(out, "fn stored{index}x4(at: u32) -> vec4<{stored}> {{ return {four}; }}");
-            _ = writeln!(out, "fn load{index}x4(at: u32) -> {wide} {{ return {wide}(stored{index}x4(at)); }}");
-        }
-        if store {
-            _ = writeln!(out, "fn store{index}(at: u32, value: {register}) {{ {buffer}[at] = {}; }}", narrow("value"));
-        }
-        if store4 {
-            let body = if vectors {
-                format!("{buffer}[at / 4u] = vec4({});", lanes.join(", "))
-            } else {
-                [0, 1, 2, 3].map(|lane| format!("{buffer}[at + {lane}u] = {};", lanes[lane])).join(" ")
-            };
-            _ = writeln!(out, "fn store{index}x4(at: u32, value: vec4<{register}>) {{ {body} }}");
-        }
-        if binding.atomic {
-            out += &fill(CHECK, &[("record", &buffer)]);
-        }
-        if binding.slot == self.fault && self.reads_fault {
-            let site = if binding.atomic { format!("atomicLoad(&{buffer}[0])") } else { format!("{buffer}[0]") };
-            _ = writeln!(out, "fn faulted() -> bool {{ return {site} != 0; }}");
+    /// The bindings and the functions that reach them.
+    fn declare(&self, windows: &[Range<usize>]) -> String {
+        let (mut out, mut first) = (String::new(), 0);
+        for (index, (binding, windows)) in self.bindings.iter().zip(windows).enumerate() {
+            out += &binding.declare(self.target, index, first, windows.len());
+            first += windows.len();
+            let buffer = format!("buffer{index}");
+            if binding.atomic {
+                out += &fill(CHECK, &[("record", &buffer)]);
+            }
+            if binding.slot == self.fault && self.reads_fault {
+                let site = if binding.atomic { format!("atomicLoad(&{buffer}[0])") } else { format!("{buffer}[0]") };
+                _ = writeln!(out, "fn faulted() -> bool {{ return {site} != 0; }}");
+            }
         }
         out
-    }
-}
-
-impl Binding {
-    fn is_written(&self) -> bool {
-        self.atomic || self.used[1] != [false; 2]
     }
 }
 
@@ -335,7 +283,14 @@ mod tests {
     fn a_long_kernel_is_cut_into_short_dispatches() {
         let target = Target {
             tuning: &APPLE,
-            planner: Options { fuse: true, max_bindings: 8, max_side_by_side: 1, half_bytes: 4 },
+            planner: Options {
+                fuse: true,
+                max_bindings: 8,
+                max_side_by_side: 1,
+                half_bytes: 4,
+                binding_bytes: 128 << 20,
+            },
+            max_bindings: 9,
             immediate_bytes: 0,
             workgroup_bytes: 16 << 10,
             max_groups: 65535,
@@ -348,7 +303,7 @@ mod tests {
         };
         let mut shader = Shader::new(&target, 0);
         shader.kernel("long", 1000, 10 * APPLE.submission_work, "", &[]);
-        let (_, launch) = shader.finish().unwrap();
+        let (_, launch) = shader.finish(|_| 0).unwrap();
         assert!(launch.dispatches().eq((0..10).map(|tenth| 100 * tenth..100 * (tenth + 1))));
     }
 }

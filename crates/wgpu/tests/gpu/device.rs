@@ -88,10 +88,24 @@ fn a_launch_past_65535_workgroups_and_a_read_of_many_chunks() {
 #[test]
 fn a_buffer_past_the_limit_gives_both_sizes() {
     let Some(baseline) = gpus().get(1) else { return };
-    let error = count_to(40_000_000).run(baseline).unwrap_err();
+    let error = count_to(80_000_000).run(baseline).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Memory);
-    assert!(error.message().contains("160000000") && error.message().contains("134217728"), "{error}");
+    assert!(error.message().contains("320000000") && error.message().contains("268435456"), "{error}");
     baseline.wait().unwrap();
+}
+
+#[test]
+fn a_buffer_takes_as_many_bindings_as_it_needs_and_the_adapter_has() {
+    let options = GpuOptions::default().profile(Profile::Baseline).binding_bytes(1024).poison(true);
+    let Some(gpu) = open(options) else { return };
+    assert!(count_to(8 * 256).run(&gpu).unwrap()[0] == HostData::I32((0..8 * 256).collect()));
+    let error = count_to(8 * 256 + 1).run(&gpu).unwrap_err();
+    let sizes = "take 8196 bytes, in 9 bindings, but this adapter allows 8 bindings of 1024 bytes each";
+    assert!(error.kind() == ErrorKind::Memory && error.message().contains(sizes), "{error}");
+
+    let mut overrun = count_to(601);
+    overrun.graph.values[0].elements = 600;
+    assert!(overrun.run(&gpu).unwrap_err().message().contains("padding"));
 }
 
 #[test]

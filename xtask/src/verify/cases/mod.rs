@@ -14,6 +14,7 @@ mod rows;
 mod sorting;
 mod tiles;
 mod vocabulary;
+mod windows;
 
 use super::case::{Case, Cases};
 
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Case> {
         sorting::cases,
         tiles::cases,
         vocabulary::cases,
+        windows::cases,
     ];
     let mut cases = Cases::default();
     topics.iter().for_each(|add| add(&mut cases));

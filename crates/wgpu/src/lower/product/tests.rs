@@ -20,7 +20,8 @@ use crate::tuning::APPLE;
 fn launches_on_apple(build: &Build) -> Vec<(Source, Launch)> {
     let target = Target {
         tuning: &APPLE,
-        planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 1, half_bytes: 2 },
+        planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 1, half_bytes: 2, binding_bytes: 1 << 32 },
+        max_bindings: 28,
         immediate_bytes: 256,
         workgroup_bytes: 32 << 10,
         max_groups: 65535,
