@@ -1,6 +1,7 @@
 //! The flags of every command that runs a model.
 
 use tinsmith::prelude::*;
+use tinsmith::tensor::DeviceChoice;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -12,8 +13,9 @@ pub struct Options {
 impl Options {
     /// Does a command's work as the flags say. A device that was named is the current one; under `auto` none is.
     pub fn run(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        if self.device != "auto" {
-            self.device.parse::<Device>()?.make_current();
+        let choice: DeviceChoice = self.device.parse()?;
+        if choice != DeviceChoice::Auto || DeviceChoice::from_env()? != DeviceChoice::Auto {
+            choice.open()?.make_current();
         }
         work()
     }

@@ -26,7 +26,8 @@ fn train(options: &Options, precision: Precision) -> Result<()> {
         .metric(Accuracy)
         .batch_size(128)
         .precision(precision);
-    trainer.fit(&model, &train).epochs(options.epochs).run()?;
+    let history = trainer.fit(&model, &train).epochs(options.epochs).run()?;
+    options.digits.report(&history);
     println!("test accuracy: {:.4}", trainer.evaluate(&model, &test)?.get("accuracy")?);
     Ok(())
 }

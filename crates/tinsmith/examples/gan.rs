@@ -1,4 +1,4 @@
-//! Trains a DCGAN to draw digits: two models and two optimizers, in a loop of our own.
+//! Trains a DCGAN to draw digits: two models and two optimizers, in a training step of our own.
 
 mod common;
 #[path = "common/digits.rs"]
@@ -6,7 +6,6 @@ mod digits;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::time::Instant;
 use std::{fs, io};
 
 use clap::Parser;
@@ -45,6 +44,44 @@ fn discriminator() -> Result<Sequential> {
         .build()
 }
 
+struct Gan<'a> {
+    generator: &'a Sequential,
+    discriminator: &'a Sequential,
+    g_adam: Adam,
+    d_adam: Adam,
+    precision: Precision,
+}
+
+impl_module!(Gan<'_> { generator, discriminator });
+
+impl TrainStep for Gan<'_> {
+    fn train(&mut self, Batch { x, .. }: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
+        let Self { generator, discriminator, .. } = *self;
+        let draw =
+            |context: &mut Context| generator.forward(&context.random().normal([x.dim(0)?, NOISE], 0.0, 1.0)?, context);
+        // How far the discriminator is from calling these images real (1) or fake (0).
+        let loss_for = |images: &Tensor, label: f32, context: &mut Context| {
+            let logits = discriminator.forward(images, context)?;
+            BinaryCrossentropy::from_logits().mean(&logits, &Tensor::full(logits.shape(), label)?, None)
+        };
+        let d_loss = descend(discriminator, &mut self.d_adam, || {
+            let (real, fake) = ((x.expand_dims(-1)? * 2.0)? - 1.0, draw(context)?);
+            loss_for(&real?, 1.0, context)? + loss_for(&fake, 0.0, context)
+        })?;
+        let g_loss = descend(generator, &mut self.g_adam, || loss_for(&draw(context)?, 1.0, context))?;
+        tally.mean("d_loss", &d_loss)?;
+        tally.mean("g_loss", &g_loss)
+    }
+
+    fn optimizers(&mut self) -> Vec<&mut Optimizer> {
+        vec![&mut self.g_adam, &mut self.d_adam]
+    }
+
+    fn precision(&self) -> Precision {
+        self.precision
+    }
+}
+
 /// One step of a model's optimizer down a loss, which it returns.
 fn descend(model: &Sequential, adam: &mut Adam, loss: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     let (_, loss, gradients) = value_and_grad_with(model, || {
@@ -57,38 +94,14 @@ fn descend(model: &Sequential, adam: &mut Adam, loss: impl FnOnce() -> Result<Te
 
 fn train(options: &Options, precision: Precision) -> Result<()> {
     let (train, _) = datasets::mnist(options.digits.folder()?)?;
-    let (generator, discriminator) = (generator()?, discriminator()?);
+    let (generator, discriminator) = (&generator()?, &discriminator()?);
     let adam = || Adam::new(2e-4).beta_1(0.5).loss_scaling(precision == Precision::Mixed);
-    let (mut g_adam, mut d_adam) = (adam(), adam());
-    let mut context = Context::training(next_seed()).precision(precision);
-    let shown = context.random().normal([GRID * GRID, NOISE], 0.0, 1.0)?;
-
-    let draw =
-        |count, context: &mut Context| generator.forward(&context.random().normal([count, NOISE], 0.0, 1.0)?, context);
-    // How far the discriminator is from calling these images real (1) or fake (0).
-    let loss_for = |images: &Tensor, label: f32, context: &mut Context| {
-        let logits = discriminator.forward(images, context)?;
-        BinaryCrossentropy::from_logits().mean(&logits, &Tensor::full(logits.shape(), label)?, None)
-    };
-
-    for epoch in 1..=options.epochs {
-        let (started, batches) = (Instant::now(), train.batches(128).shuffle(next_seed()));
-        let (steps, mut d_total, mut g_total) = (batches.len(), Tensor::scalar(0.0)?, Tensor::scalar(0.0)?);
-        for batch in batches {
-            let x = batch?.x;
-            let d_loss = descend(&discriminator, &mut d_adam, || {
-                let (real, fake) = ((x.expand_dims(-1)? * 2.0)? - 1.0, draw(x.dim(0)?, &mut context)?);
-                loss_for(&real?, 1.0, &mut context)? + loss_for(&fake, 0.0, &mut context)
-            })?;
-            let g_loss =
-                descend(&generator, &mut g_adam, || loss_for(&draw(x.dim(0)?, &mut context)?, 1.0, &mut context))?;
-            (d_total, g_total) = ((d_total + d_loss)?, (g_total + g_loss)?);
-        }
-        let (d_loss, g_loss) = (d_total.item::<f32>()? / steps as f32, g_total.item::<f32>()? / steps as f32);
-        let (epochs, seconds) = (options.epochs, started.elapsed().as_secs_f32());
-        println!("Epoch {epoch}/{epochs} - {steps} steps - {seconds:.1} s - d_loss: {d_loss:.4} - g_loss: {g_loss:.4}");
-        save_grid(&generator.forward(&shown, &mut Context::inference())?, &options.out)?;
-    }
+    let mut gan = Gan { generator, discriminator, g_adam: adam(), d_adam: adam(), precision };
+    let fit = Fit::new(&mut gan, &train).batch_size(128).epochs(options.epochs as usize).on_epoch_end(|_| {
+        let noise = Random::new(0).normal([GRID * GRID, NOISE], 0.0, 1.0)?;
+        save_grid(&generator.forward(&noise, &mut Context::inference())?, &options.out)
+    });
+    options.digits.report(&fit.run()?);
     println!("digits: {}", options.out.display());
     Ok(())
 }

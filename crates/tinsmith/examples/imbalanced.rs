@@ -3,6 +3,8 @@
 //! It was written for the Online Shoppers Purchasing Intention data set (Sakar and Kastro, UCI data set 468), in which
 //! 15% of the visits end in a purchase.
 
+mod common;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -10,12 +12,11 @@ use clap::Parser;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-fn compare(options: &Options) -> Result<()> {
-    options.device.parse::<Device>()?.make_current();
+fn compare(options: &Options, precision: Precision) -> Result<()> {
     let table = Reader::new().label(&options.label).open(&options.table, Purpose::Fit)?;
     table.notes.iter().for_each(|note| eprintln!("note: {note}"));
     // Rows often come in order of time, so the last fifth would not be like the rest.
-    let (train, test) = table.dataset()?.shuffled(options.seed).validation_split(0.2)?;
+    let (train, test) = table.dataset()?.shuffled(options.run.seed).validation_split(0.2)?;
     let balanced = train.balanced_class_weight()?;
     let [(0, no), (1, yes)] = balanced[..] else {
         return Err(Error::new(ErrorKind::Data, &options.label, "the label must have just two classes"));
@@ -24,7 +25,7 @@ fn compare(options: &Options) -> Result<()> {
 
     println!("weights   recall  precision  AUC");
     for (name, weights) in [("none", Vec::new()), ("balanced", balanced)] {
-        set_seed(options.seed);
+        set_seed(options.run.seed);
         let model = Sequential::new(&train.x().shape()[1..])
             // The columns' scales differ by orders of magnitude.
             .add(BatchNormalization::new())
@@ -37,6 +38,7 @@ fn compare(options: &Options) -> Result<()> {
             .metric(metrics::Precision::default())
             .metric(metrics::Auc::default())
             .batch_size(128)
+            .precision(precision)
             .verbose(false);
         trainer.fit(&model, &train).epochs(options.epochs).class_weight(weights).run()?;
         let scores = trainer.evaluate(&model, &test)?;
@@ -55,23 +57,14 @@ struct Options {
     /// The column to predict, which has two classes
     #[arg(long, value_name = "COLUMN", default_value = "Revenue")]
     label: String,
-    /// `auto` takes a real GPU if there is one; `gpu` also takes a software adapter
-    #[arg(long, default_value = "auto", value_parser = ["auto", "cpu", "gpu"])]
-    device: String,
     /// Passes through the training data
     #[arg(long, value_name = "N", default_value_t = 20)]
     epochs: usize,
-    /// Fixes the split, the weights, the shuffling and the dropout
-    #[arg(long, value_name = "N", default_value_t = 0)]
-    seed: u64,
+    #[command(flatten)]
+    run: common::Run,
 }
 
 fn main() -> ExitCode {
-    match compare(&Options::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {}", error.message());
-            ExitCode::FAILURE
-        }
-    }
+    let options = Options::parse();
+    options.run.start(|precision| compare(&options, precision))
 }

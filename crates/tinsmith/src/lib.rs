@@ -28,7 +28,8 @@
 //! # }
 //! ```
 //!
-//! Everything runs on the CPU until another device is made current, as by `Device::auto()?.make_current()`.
+//! `fit`, `evaluate` and `predict` take the faster device, unless one has been named. A loop of your own runs on the
+//! CPU until another device is made current, as by `Device::auto()?.make_current()`.
 //!
 //! # Features
 //!

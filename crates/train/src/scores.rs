@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tinsmith_formats::{Map, Value};
-use tinsmith_tensor::{Error, ErrorKind, Result};
+use tinsmith_tensor::{Device, Error, ErrorKind, Result};
 
 /// The loss and then each metric, by name. It prints as `loss: 0.0731 - accuracy: 0.9771`.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,20 +50,28 @@ impl fmt::Display for Scores {
 }
 
 /// What a fit reported. As in Keras, an epoch's scores cover all its batches, each as the model was when it met them.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct History(pub(crate) Vec<Scores>);
+#[derive(Clone, Debug, PartialEq)]
+pub struct History {
+    pub(crate) epochs: Vec<Scores>,
+    pub(crate) device: Device,
+}
 
 impl History {
+    /// The device that the last step ran on.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
     /// The scores of each epoch.
     pub fn epochs(&self) -> &[Scores] {
-        &self.0
+        &self.epochs
     }
 
     /// One score, such as `loss`, at each epoch.
     #[track_caller]
     pub fn get(&self, name: &str) -> Result<Vec<f64>> {
         let mut series = Vec::new();
-        for scores in &self.0 {
+        for scores in &self.epochs {
             series.push(scores.get(name)?);
         }
         Ok(series)
@@ -72,8 +80,8 @@ impl History {
     /// Keras's `history.history` as JSON: a list for each score. One that is missing or not finite is `null`.
     pub fn to_json(&self) -> String {
         let mut lists = Map::new();
-        for (name, _) in self.0.iter().flat_map(Scores::iter) {
-            lists.entry(name).or_insert_with(|| self.0.iter().map(|scores| scores.get(name).ok()).collect());
+        for (name, _) in self.epochs.iter().flat_map(Scores::iter) {
+            lists.entry(name).or_insert_with(|| self.epochs.iter().map(|scores| scores.get(name).ok()).collect());
         }
         Value::Object(lists).to_string()
     }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use tinsmith::prelude::*;
+use tinsmith::train::History;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mnist-sample");
 
@@ -29,12 +30,17 @@ impl Digits {
             if let Some(url) = &self.mirror {
                 download = download.mirror(url);
             }
-            return download.run().inspect(|folder| println!("data: {}", folder.display()));
+            return download.run();
         }
-        Ok(self.data.clone().unwrap_or_else(|| {
+        Ok(self.data.clone().unwrap_or_else(|| SAMPLE.into()))
+    }
+
+    /// Says where the training ran, and on what.
+    pub fn report(&self, history: &History) {
+        println!("device: {}", history.device());
+        if self.data.is_none() && !self.download {
             println!("data: a sample of MNIST by LeCun, Cortes and Burges (CC BY-SA 3.0), 5,000 of its 60,000 digits");
             println!("      for the whole set, add `-- --download` or `-- --data DIR`");
-            SAMPLE.into()
-        }))
+        }
     }
 }

@@ -11,10 +11,10 @@ use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result};
 
 use super::checkpoint_file::{self, Stored};
 use super::{Run, Settings};
+use crate::Scores;
 use crate::progress::say;
 use crate::saving::{to_array, to_tensor};
 use crate::tally::Sum;
-use crate::{History, Scores};
 
 const FILE: &str = "checkpoint.tinsmith";
 
@@ -150,7 +150,7 @@ impl State {
             is_stopped: run.is_stopped,
             draws: *run.streams.context.random().state_mut(),
             shuffles: *run.streams.shuffles.state_mut(),
-            history: run.history.0.iter().map(bits).collect(),
+            history: run.history.epochs.iter().map(bits).collect(),
             logged: bits(&run.logged),
             sums: run.tally.sums.iter().map(sum).collect(),
             optimizers,
@@ -192,7 +192,7 @@ impl State {
         let scores = |bits: &Vec<(String, u64)>| {
             Scores(bits.iter().map(|(name, bits)| (name.clone(), f64::from_bits(*bits))).collect())
         };
-        (run.history, run.logged) = (History(self.history.iter().map(scores).collect()), scores(&self.logged));
+        (run.history.epochs, run.logged) = (self.history.iter().map(scores).collect(), scores(&self.logged));
         (run.epoch, run.batch, run.is_stopped) = (self.epoch, self.batch, self.is_stopped);
         (*run.streams.context.random().state_mut(), *run.streams.shuffles.state_mut()) = (self.draws, self.shuffles);
         run.note(match self.batch {

@@ -70,6 +70,7 @@ impl Training<'_, '_> {
             is_interrupted = self.is_interrupted() && self.run.epoch < settings.epochs && !self.run.is_stopped;
         }
         self.run.notes.extend(placement.finish());
+        self.run.history.device = placement.device().clone();
         placement.device().scope(|| {
             self.run.optimizers().iter().try_for_each(|optimizer| optimizer.finalize()).map_err(ours)?;
             self.run.restore_kept().map_err(ours)?;
@@ -95,7 +96,8 @@ impl Training<'_, '_> {
             scores.0.extend(self.validate()?.iter().map(|(name, score)| (format!("val_{name}"), score)));
             self.run.logged.0.drain(..).for_each(|(name, score)| scores.set(&name, score));
             progress.finish(&scores.to_string());
-            self.run.history.0.push(scores);
+            self.run.history.epochs.push(scores);
+            self.run.history.device = Device::current();
             self.call(|callback, run| callback.on_epoch_end(run))?;
             if settings.shuffle {
                 self.run.streams.shuffles.next_u64();

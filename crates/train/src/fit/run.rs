@@ -9,6 +9,7 @@ use tinsmith_optim::Optimizer;
 use tinsmith_tensor::{Device, Module, Result};
 
 use super::Settings;
+use crate::placement::home;
 use crate::saving::{to_array, to_tensor};
 use crate::trainer::Streams;
 use crate::{History, Mode, Scores, Tally, TrainStep};
@@ -41,7 +42,8 @@ impl<'a> Run<'a> {
         settings: &'a Settings,
         modes: Vec<(String, Mode)>,
     ) -> Self {
-        let (epoch, batch, history, tally, kept, is_stopped, notes) = Default::default();
+        let (epoch, batch, tally, kept, is_stopped, notes) = Default::default();
+        let history = History { epochs: Vec::new(), device: home(step) };
         let (data, validation, logged) = (&data[0], data.get(1), Scores(Vec::new()));
         Self {
             step,
@@ -79,7 +81,7 @@ impl<'a> Run<'a> {
     /// This epoch's scores so far, or between epochs the last one's. Within an epoch this waits for the device, so a
     /// call at every batch slows a small model down.
     pub fn scores(&self) -> Result<Scores> {
-        match self.history.0.last() {
+        match self.history.epochs.last() {
             Some(last) if self.tally.sums.is_empty() => Ok(last.clone()),
             _ => self.tally.scores(),
         }
@@ -87,7 +89,7 @@ impl<'a> Run<'a> {
 
     /// Adds a score of your own to this epoch's, for the history and for later callbacks.
     pub fn log(&mut self, name: &str, score: f64) {
-        self.history.0.get_mut(self.epoch).unwrap_or(&mut self.logged).set(name, score);
+        self.history.epochs.get_mut(self.epoch).unwrap_or(&mut self.logged).set(name, score);
     }
 
     /// The model's weights, or those of all the models of a step of your own.
@@ -102,7 +104,7 @@ impl<'a> Run<'a> {
 
     /// Where the model is now. It is the current device while a callback runs.
     pub fn device(&self) -> Device {
-        crate::placement::home(self.model())
+        home(self.model())
     }
 
     /// Saves the model in the format that the name says: `.keras`, `.weights.h5` or `.safetensors`.

@@ -14,7 +14,7 @@ use clock::Clock;
 pub(crate) use cost::Cost;
 use cost::{FAST_GPU, MODEST_GPU, Speed};
 use tinsmith_layers::is_seeded;
-use tinsmith_tensor::{Device, Error, Module, Param, Result};
+use tinsmith_tensor::{Device, DeviceChoice, Error, Module, Param, Result};
 
 /// Seconds to open a GPU, to compile a step's shaders, and to carry one weight with its state there and back.
 const OPENING: f64 = 0.5;
@@ -88,12 +88,16 @@ impl Placement {
             self.phase = Phase::Timing;
             return;
         }
-        let work = format!("by estimate: about {} of work for the CPU", duration(cpu * job.steps as f64));
-        match repays.then(real_gpu) {
-            Some(Some(gpu)) => self.settle(gpu, &work),
-            Some(None) => self.settle(Device::cpu(), NO_GPU),
-            None => self.settle(Device::cpu(), &format!("{work}, and a GPU would not repay its start")),
-        }
+        let (gpu, work) = (repays.then(real_gpu), duration(cpu * job.steps as f64));
+        self.device = gpu.clone().flatten().unwrap_or_else(Device::cpu);
+        self.report = Some(match gpu {
+            Some(Some(gpu)) => format!("device: {gpu}, by estimate: the CPU would take about {work}"),
+            Some(None) => format!("device: {}, since {NO_GPU}", self.device),
+            None => format!(
+                "device: {}, by estimate: for about {work} of work a GPU would not repay its start",
+                self.device
+            ),
+        });
     }
 
     /// The seconds that moving to an open GPU would save.
@@ -218,7 +222,7 @@ fn named(model: &dyn Module) -> Result<Option<Device>> {
     if Device::is_named() || home != Device::cpu() || model.params().iter().any(Param::is_placed) {
         return Ok(Some(home));
     }
-    Ok(None)
+    (DeviceChoice::from_env()? != DeviceChoice::Auto).then(Device::auto).transpose()
 }
 
 fn real_gpu() -> Option<Device> {
@@ -226,7 +230,7 @@ fn real_gpu() -> Option<Device> {
     if let Some(pretence) = tests::PRETENCE.with_borrow(Clone::clone) {
         return Some(pretence.gpu);
     }
-    let gpu = Device::gpu().ok().filter(|gpu| !gpu.is_software());
+    let gpu = Device::auto().ok().filter(Device::is_gpu);
     HAS_OPENED.store(gpu.is_some(), Ordering::Relaxed);
     gpu
 }

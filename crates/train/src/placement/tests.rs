@@ -66,8 +66,11 @@ fn unseeded(refuses: bool) -> (Spy, Trainer, Dataset) {
     thread::spawn(make).join().unwrap().unwrap()
 }
 
-/// Where `fit`, `evaluate` and `predict` each went, the weights and predictions, and the scores.
-fn work(refuses: bool) -> Result<([Vec<bool>; 3], Vec<f64>, Vec<f64>)> {
+/// Where `fit`, `evaluate` and `predict` each went.
+type Routes = [Vec<bool>; 3];
+
+/// With the weights and predictions, and the scores.
+fn work(refuses: bool) -> Result<(Routes, Vec<f64>, Vec<f64>)> {
     let (spy, mut trainer, data) = unseeded(refuses);
     let seen = || std::mem::take(&mut *spy.seen.lock().unwrap());
     let (history, of_fit) = (trainer.fit(&spy, &data).epochs(2).validation_split(0.1).run()?, seen());

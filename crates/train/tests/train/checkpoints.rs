@@ -122,7 +122,9 @@ fn a_step_of_ones_own_is_resumed_too() -> Result<()> {
     })
 }
 
-fn attempt(model: &Sequential, folder: &Path, change: fn(Fit<'_>) -> Fit<'_>) -> Result<History> {
+type Change = fn(Fit<'_>) -> Fit<'_>;
+
+fn attempt(model: &Sequential, folder: &Path, change: Change) -> Result<History> {
     let mut trainer = Trainer::new(Adam::new(0.01), BinaryCrossentropy::default()).metric(metrics::Accuracy);
     change(resuming(trainer.fit(model, &data()?), folder, usize::MAX)).run()
 }
@@ -143,7 +145,7 @@ fn version_1_opens() -> Result<()> {
 fn a_checkpoint_that_does_not_fit_is_refused_and_kept() -> Result<()> {
     let (folder, bytes) = (tempfile::tempdir()?, include_bytes!("checkpoint-1.tinsmith"));
     fs::write(folder.path().join(FILE), bytes)?;
-    let cases: [(_, fn(Fit<'_>) -> Fit<'_>, _); 4] = [
+    let cases: [(_, Change, _); 4] = [
         (2, |fit| fit.resume(false), "it holds a run that has not ended"),
         (2, |fit| fit.batch_size(5), "its batch size was 4, and is now 5"),
         (2, |fit| fit.validation_split(0.5), "its number of samples was 22, and is now 11"),
