@@ -155,7 +155,7 @@ fn hard_sigmoid(x: &Tensor) -> Result<Tensor> {
     relu6(&(x + 3.0)?)? / 6.0
 }
 
-fn elu(x: &Tensor, alpha: f32) -> Result<Tensor> {
+pub(crate) fn elu(x: &Tensor, alpha: f32) -> Result<Tensor> {
     // The branch that is not taken must not overflow, or its gradient would be 0 × inf.
     let positive = x.greater(0.0)?;
     positive.select(x, positive.select(0.0, x)?.expm1()? * alpha)

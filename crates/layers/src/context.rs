@@ -16,6 +16,10 @@ pub struct Context {
     writes: Writes,
     /// The sum of the losses that have been added and not taken. As a sum it cannot grow if nobody takes it.
     pub(crate) loss: Option<Tensor>,
+    /// Whether the pass only finds the shapes for which to build a model.
+    pub(crate) is_trial: bool,
+    /// What [`weight`](Self::weight) gives in place of a parameter's value.
+    substitute: Option<(Param, Tensor)>,
 }
 
 #[derive(Debug)]
@@ -34,6 +38,8 @@ impl Context {
             compute_type: DType::F32,
             writes: Writes::Immediate,
             loss: None,
+            is_trial: false,
+            substitute: None,
         }
     }
 
@@ -61,7 +67,10 @@ impl Context {
     /// A weight's value, in the type that layers compute in.
     #[track_caller]
     pub fn weight(&self, weight: &Param) -> Result<Tensor> {
-        self.cast(&weight.value())
+        match &self.substitute {
+            Some((param, value)) if param == weight => self.cast(value),
+            _ => self.cast(&weight.value()),
+        }
     }
 
     /// An input, in the type that layers compute in.
@@ -141,9 +150,23 @@ impl Context {
         result
     }
 
+    /// Runs `work`, in which layers get `value` for a weight.
+    pub(crate) fn substituting<T>(&mut self, weight: &Param, value: Tensor, work: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.substitute.replace((weight.clone(), value));
+        let result = work(self);
+        self.substitute = before;
+        result
+    }
+
     /// A context that draws what this one will draw next, and writes no state: for computing a pass again.
     #[must_use]
     pub fn replay(&self) -> Self {
-        Self { random: self.random.clone(), writes: Writes::Discarded, loss: None, ..*self }
+        Self {
+            random: self.random.clone(),
+            writes: Writes::Discarded,
+            loss: None,
+            substitute: self.substitute.clone(),
+            ..*self
+        }
     }
 }

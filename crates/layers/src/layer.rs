@@ -8,6 +8,7 @@ use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
 use crate::model::{Argument, Arguments, Graph, Signature};
 use crate::options::sample_shape;
+use crate::recurrent::STATES;
 use crate::{Context, Initializer, Input, Regularizer, SharedLayer, Summary, next_seed};
 
 /// A layer or a whole model. Only [`forward`](Self::forward) must be written.
@@ -67,6 +68,13 @@ pub trait Layer: Module + Send + Sync {
         Self: Sized + 'static,
     {
         SharedLayer::new(self).regularized(regularizer)
+    }
+
+    /// Zeroes what each [stateful](crate::Recurrent::stateful) layer carries from batch to batch.
+    #[track_caller]
+    fn reset_states(&self) -> Result<()> {
+        let mut states = self.named_params().into_iter().filter(|(path, _)| path.rsplit('/').nth(1) == Some(STATES));
+        states.try_for_each(|(_, state)| state.assign(&state.value().zeros_like()))
     }
 
     /// The names of a model's inputs, in the order that [`forward_all`](Self::forward_all) takes them.
@@ -132,8 +140,9 @@ pub trait Layer: Module + Send + Sync {
     #[doc(hidden)]
     fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
         let inputs = arguments.bind(["inputs"])?[0].tensors()?;
-        let mut shapes = inputs.iter().map(|x| sample_shape(x).to_vec());
-        self.set_up(&mut Setup { input_shape: shapes.next().unwrap_or_default(), other_shapes: shapes.collect() })
+        let mut setup = inputs.first().map_or_else(|| Setup::new(&[]), Setup::for_batch);
+        setup.other_shapes.extend(inputs.iter().skip(1).map(|x| sample_shape(x).to_vec()));
+        self.set_up(&mut setup)
     }
 
     /// Internal: [`forward_all`](Self::forward_all), for a call's arguments.
@@ -191,11 +200,17 @@ pub(crate) fn snake_case(name: &str) -> String {
 pub struct Setup {
     input_shape: Vec<usize>,
     other_shapes: Vec<Vec<usize>>,
+    /// 1, unless the model's input has a fixed one.
+    pub(crate) batch_size: usize,
 }
 
 impl Setup {
     pub(crate) fn new(input_shape: &[usize]) -> Self {
-        Self { input_shape: input_shape.to_vec(), other_shapes: Vec::new() }
+        Self { input_shape: input_shape.to_vec(), other_shapes: Vec::new(), batch_size: 1 }
+    }
+
+    pub(crate) fn for_batch(x: &Tensor) -> Self {
+        Self { batch_size: x.shape().first().copied().unwrap_or(1), ..Self::new(sample_shape(x)) }
     }
 
     /// The shape of one sample: no batch axis.

@@ -21,14 +21,18 @@
 //! [`Functional`] makes models that are not a plain stack. [`Layer`] shows how to write a model or a layer of your own.
 
 mod activation;
+mod adaptive;
 mod attention;
 mod constraint;
 mod context;
 mod conv;
 mod dense;
 mod dropout;
+mod einsum;
+mod einsum_dense;
 mod embedding;
 mod flatten;
+mod image;
 mod initializer;
 mod layer;
 mod leaky_relu;
@@ -37,28 +41,46 @@ mod mask;
 mod merging;
 mod model;
 mod norm;
+mod numbers;
 mod options;
+mod passing;
 mod pooling;
 mod precision;
+mod rearranging;
 mod recompute;
+mod rectifiers;
 mod recurrent;
 mod regularizer;
 mod reshaping;
 mod seed;
+mod softmax;
 mod spec;
+mod wrappers;
 
 pub use activation::Activation;
-pub use attention::{GroupQueryAttention, MultiHeadAttention};
+pub use adaptive::{
+    AdaptiveAveragePooling, AdaptiveAveragePooling1D, AdaptiveAveragePooling2D, AdaptiveAveragePooling3D,
+    AdaptiveMaxPooling, AdaptiveMaxPooling1D, AdaptiveMaxPooling2D, AdaptiveMaxPooling3D,
+};
+pub use attention::{AdditiveAttention, Attention, GroupQueryAttention, MultiHeadAttention};
 pub use constraint::Constraint;
 pub use context::Context;
 pub use conv::{
     Conv, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ConvTranspose, DepthwiseConv,
-    DepthwiseConv1D, DepthwiseConv2D,
+    DepthwiseConv1D, DepthwiseConv2D, SeparableConv, SeparableConv1D, SeparableConv2D,
 };
 pub use dense::Dense;
-pub use dropout::Dropout;
+pub use dropout::{
+    AlphaDropout, Dropout, GaussianDropout, GaussianNoise, SpatialDropout, SpatialDropout1D, SpatialDropout2D,
+    SpatialDropout3D,
+};
+pub use einsum_dense::EinsumDense;
 pub use embedding::Embedding;
 pub use flatten::Flatten;
+pub use image::{
+    CenterCrop, Factor, FillMode, RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation,
+    RandomTranslation, RandomZoom,
+};
 #[doc(hidden)]
 pub use initializer::with_blank_weights;
 pub use initializer::{Distribution, Fan, Initializer};
@@ -73,15 +95,23 @@ pub use loss::{
 };
 pub use merging::{Add, Average, Concatenate, Dot, Maximum, Minimum, Multiply, Subtract};
 pub use model::{ANY, Functional, Input, Sequential, SharedLayer, Summary, Symbol};
-pub use norm::{BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization};
+pub use norm::{
+    BatchNormalization, GroupNormalization, LayerNormalization, Normalization, RMSNormalization, Rescaling,
+    UnitNormalization,
+};
+pub use passing::{ActivityRegularization, Identity, Masking};
 pub use pooling::{
     AveragePooling, AveragePooling1D, AveragePooling2D, AveragePooling3D, GlobalAveragePooling, GlobalAveragePooling1D,
     GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling, GlobalMaxPooling1D, GlobalMaxPooling2D,
     GlobalMaxPooling3D, MaxPooling, MaxPooling1D, MaxPooling2D, MaxPooling3D,
 };
 pub use precision::Precision;
+pub use rearranging::{Cropping, Cropping1D, Cropping2D, Cropping3D, Permute, RepeatVector};
 pub use recompute::{Recomputed, recompute};
-pub use recurrent::{Bidirectional, GRU, LSTM, MergeMode, Recurrent, SimpleRNN};
+pub use rectifiers::{ELU, PReLU, ReLU};
+pub use recurrent::{
+    Bidirectional, ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, GRU, LSTM, MergeMode, Recurrent, SimpleRNN,
+};
 pub use regularizer::Regularizer;
 pub use reshaping::{
     Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,
@@ -90,6 +120,8 @@ pub use reshaping::{
 #[doc(hidden)]
 pub use seed::is_seeded;
 pub use seed::{next_seed, set_seed};
+pub use softmax::SoftmaxAlong;
 #[doc(hidden)]
-pub use spec::{layer_from_spec, loss_from_value, model_from_value, model_to_value};
+pub use spec::{layer_classes, layer_from_spec, loss_classes, loss_from_value, model_from_value, model_to_value};
 pub use tinsmith_tensor as tensor;
+pub use wrappers::{SpectralNormalization, TimeDistributed};

@@ -60,6 +60,11 @@ pub(crate) fn require_image(sample: &[usize], rank: usize) -> Result<()> {
     Err(Error::new(ErrorKind::Shape, "input", format!("a sample must be [{axes}, channels], not {sample:?}")))
 }
 
+/// As Keras saves a shape: `None` for [`ANY`](crate::ANY).
+pub(crate) fn known_sizes(shape: &[usize]) -> Vec<Option<usize>> {
+    shape.iter().map(|&size| (size != crate::ANY).then_some(size)).collect()
+}
+
 /// The shape without its batch axis.
 pub(crate) fn sample_shape(batch: &Tensor) -> &[usize] {
     batch.shape().get(1..).unwrap_or_default()

@@ -121,7 +121,7 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
     }
 
     fn set_up_for(&mut self, arguments: crate::model::Arguments<'_>) -> Result<()> {
-        self.set_up(&mut Setup::new(crate::options::sample_shape(only_input(arguments)?)))
+        self.set_up(&mut Setup::for_batch(only_input(arguments)?))
     }
 
     fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {

@@ -174,21 +174,17 @@ impl Layer for Resizing {
 
 /// Puts zeros before and after each of `RANK` spatial axes.
 #[derive(Clone, Debug)]
-pub struct ZeroPadding<const RANK: usize> {
-    before: PerAxis,
-    after: PerAxis,
-}
+pub struct ZeroPadding<const RANK: usize>(Margins<RANK>);
 
 impl<const RANK: usize> ZeroPadding<RANK> {
     /// A layer that puts this many zeros on both sides.
     pub fn new(padding: impl Into<PerAxis>) -> Self {
-        let padding = padding.into();
-        Self { before: padding.clone(), after: padding }
+        Self(Margins::even(padding.into()))
     }
 
     /// A layer that puts `(before, after)` zeros around each axis.
     pub fn uneven(padding: [(usize, usize); RANK]) -> Self {
-        Self { before: padding.map(|pair| pair.0).into(), after: padding.map(|pair| pair.1).into() }
+        Self(Margins::uneven(padding))
     }
 }
 
@@ -198,16 +194,11 @@ impl<const RANK: usize> Module for ZeroPadding<RANK> {
 
 impl<const RANK: usize> Configured for ZeroPadding<RANK> {
     fn to_spec(&self) -> std::io::Result<Spec> {
-        let pairs: Vec<_> = sizes(&self.before, RANK)?.into_iter().zip(sizes(&self.after, RANK)?).collect();
-        let padding = if RANK == 1 { json!(pairs[0]) } else { json!(pairs) };
-        Spec::new(format!("keras.layers.ZeroPadding{RANK}D")).with("padding", &padding)
+        self.0.to_spec("ZeroPadding", "padding")
     }
 
     fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
-        channels_last(config)?;
-        let padding: Value = config.take("padding")?;
-        let pairs = <[[usize; 2]; RANK]>::from_value(&if RANK == 1 { json!([padding]) } else { padding });
-        Ok(Self::uneven(pairs.map_err(|error| config.error("padding", error))?.map(<(_, _)>::from)))
+        Margins::from_config(config, "padding").map(Self)
     }
 }
 
@@ -217,15 +208,49 @@ impl<const RANK: usize> Layer for ZeroPadding<RANK> {
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         require_image(sample_shape(x), RANK)?;
-        let mut widths = vec![(0, 0)];
-        match (self.before.resolve("the value", RANK, 0), self.after.resolve("the value", RANK, 0)) {
-            (Ok(before), Ok(after)) => widths.extend(before.into_iter().zip(after).chain([(0, 0)])),
-            (Err(rule), _) | (_, Err(rule)) => return Err(Error::new(ErrorKind::Argument, "padding", rule)),
-        }
+        let widths = [vec![(0, 0)], self.0.pairs("padding")?, vec![(0, 0)]].concat();
         Ok(context.cast(x)?.pad(widths, 0.0)?.with_mask(None))
     }
 
     fn kind(&self) -> String {
         format!("zero_padding{RANK}d")
+    }
+}
+
+/// A count for both ends of each spatial axis.
+#[derive(Clone, Debug)]
+pub(crate) struct Margins<const RANK: usize> {
+    before: PerAxis,
+    after: PerAxis,
+}
+
+impl<const RANK: usize> Margins<RANK> {
+    pub fn even(counts: PerAxis) -> Self {
+        Self { before: counts.clone(), after: counts }
+    }
+
+    pub fn uneven(pairs: [(usize, usize); RANK]) -> Self {
+        Self { before: pairs.map(|pair| pair.0).into(), after: pairs.map(|pair| pair.1).into() }
+    }
+
+    #[track_caller]
+    pub fn pairs(&self, option: &str) -> Result<Vec<(usize, usize)>> {
+        match (self.before.resolve("the value", RANK, 0), self.after.resolve("the value", RANK, 0)) {
+            (Ok(before), Ok(after)) => Ok(before.into_iter().zip(after).collect()),
+            (Err(rule), _) | (_, Err(rule)) => Err(Error::new(ErrorKind::Argument, option, rule)),
+        }
+    }
+
+    pub fn to_spec(&self, class: &str, option: &str) -> std::io::Result<Spec> {
+        let pairs: Vec<_> = sizes(&self.before, RANK)?.into_iter().zip(sizes(&self.after, RANK)?).collect();
+        let value = if RANK == 1 { json!(pairs[0]) } else { json!(pairs) };
+        Spec::new(format!("keras.layers.{class}{RANK}D")).with(option, &value)
+    }
+
+    pub fn from_config(config: &mut Config<'_>, option: &str) -> std::io::Result<Self> {
+        channels_last(config)?;
+        let value: Value = config.take(option)?;
+        let pairs = <[[usize; 2]; RANK]>::from_value(&if RANK == 1 { json!([value]) } else { value });
+        Ok(Self::uneven(pairs.map_err(|error| config.error(option, error))?.map(<(_, _)>::from)))
     }
 }

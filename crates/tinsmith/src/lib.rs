@@ -51,16 +51,23 @@ pub mod prelude {
     pub use tinsmith_data::{Batch, Dataset, Purpose, Reader, datasets};
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
-        ANY, Activation, Add, Average, AveragePooling1D, AveragePooling2D, AveragePooling3D, BatchNormalization,
-        Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, Concatenate, Constraint, Context, Conv1D,
-        Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, Dense, DepthwiseConv1D, DepthwiseConv2D,
-        Dot, Dropout, Embedding, Flatten, Functional, GRU, GlobalAveragePooling1D, GlobalAveragePooling2D,
-        GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D, GroupNormalization,
-        GroupQueryAttention, Huber, Initializer, LSTM, Layer, LayerNormalization, LeakyReLU, Loss, MaxPooling1D,
-        MaxPooling2D, MaxPooling3D, Maximum, MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention,
-        Multiply, Precision, RMSNormalization, Recomputed, Regularizer, Reshape, Resizing, Sequential, SharedLayer,
-        SimpleRNN, SparseCategoricalCrossentropy, Subtract, Symbol, UpSampling1D, UpSampling2D, UpSampling3D,
-        ZeroPadding1D, ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
+        ANY, Activation, ActivityRegularization, AdaptiveAveragePooling1D, AdaptiveAveragePooling2D,
+        AdaptiveAveragePooling3D, AdaptiveMaxPooling1D, AdaptiveMaxPooling2D, AdaptiveMaxPooling3D, Add,
+        AdditiveAttention, AlphaDropout, Attention, Average, AveragePooling1D, AveragePooling2D, AveragePooling3D,
+        BatchNormalization, Bidirectional, BinaryCrossentropy, CategoricalCrossentropy, CenterCrop, Concatenate,
+        Constraint, Context, Conv1D, Conv1DTranspose, Conv2D, Conv2DTranspose, Conv3D, Conv3DTranspose, ConvLSTM1D,
+        ConvLSTM2D, ConvLSTM3D, Cropping1D, Cropping2D, Cropping3D, Dense, DepthwiseConv1D, DepthwiseConv2D, Dot,
+        Dropout, ELU, EinsumDense, Embedding, Flatten, Functional, GRU, GaussianDropout, GaussianNoise,
+        GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D,
+        GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Huber, Identity, Initializer, LSTM, Layer,
+        LayerNormalization, LeakyReLU, Loss, Masking, MaxPooling1D, MaxPooling2D, MaxPooling3D, Maximum,
+        MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Normalization, PReLU, Permute,
+        Precision, RMSNormalization, RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation,
+        RandomTranslation, RandomZoom, ReLU, Recomputed, Regularizer, RepeatVector, Rescaling, Reshape, Resizing,
+        SeparableConv1D, SeparableConv2D, Sequential, SharedLayer, SimpleRNN, SoftmaxAlong,
+        SparseCategoricalCrossentropy, SpatialDropout1D, SpatialDropout2D, SpatialDropout3D, SpectralNormalization,
+        Subtract, Symbol, TimeDistributed, UnitNormalization, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D,
+        ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RmsProp, Sgd};
     pub use tinsmith_tensor::{

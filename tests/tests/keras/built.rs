@@ -53,6 +53,32 @@ fn a_stack_with_attention_and_sequences_of_any_length() -> Result<()> {
     hand_over("rust_attention", &model, Some(trainer), Precision::F32, &data)
 }
 
+/// What only a file that Keras wrote would hold otherwise: seeds, names of inner layers, lists for single values.
+#[test]
+fn a_stack_with_preprocessing_wrappers_and_penalties() -> Result<()> {
+    set_seed(5);
+    let x = (noise(&[8, 5, 5, 2])? * 9.0)?;
+    let (l2, norm) = (Regularizer::l2(0.01), Constraint::max_norm(0.5));
+    let model = Sequential::new([5, 5, 2])
+        .add(Normalization::new().adapt([Ok(x.clone())])?)
+        .add(Rescaling::per_channel([1.0, 2.0], [0.5, 0.0]))
+        .add(RandomZoom::new((0.2, 0.2)).fill_mode(FillMode::Wrap))
+        .add(CenterCrop::new(4, 4))
+        .add(SeparableConv2D::new(3, 2).pointwise_regularizer(l2).depthwise_constraint(norm.clone().axes([0, 1])))
+        .add(PReLU::new().shared_axes([1, 2]).alpha_constraint(Constraint::non_neg()))
+        .add(SpatialDropout2D::new(0.0))
+        .add(ConvLSTM1D::new(2, 2).return_sequences(true))
+        .add(TimeDistributed::new(Sequential::default().add(Flatten::new()).add(Dense::new(3).kernel_constraint(norm))))
+        .add(Attention::new().use_scale(true).use_causal_mask(true))
+        .add(EinsumDense::new("abc,cd->abd", [ANY, 2]).bias_axes("d").activity_regularizer(l2))
+        .add(SoftmaxAlong::new([1]))
+        .add(Bidirectional::new(GRU::new(1).recurrent_regularizer(l2).activity_regularizer(Regularizer::l1(0.1))))
+        .add(SpectralNormalization::new(Dense::new(2)))
+        .build()?;
+    let trainer = Trainer::new(Sgd::new(0.1), MeanSquaredError::default()).verbose(false);
+    hand_over("rust_wrappers", &model, Some(trainer), Precision::F32, &data(&[("x/0", x), ("y/0", noise(&[8, 2])?)])?)
+}
+
 /// The layers are written in another order than the one in which Keras lists them and the optimizer's state.
 #[test]
 fn a_graph_that_shares_a_layer_and_a_nested_model() -> Result<()> {

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 from keras import constraints as C
 from keras import layers as L
-from keras import ops
+from keras import losses, ops
 from keras import optimizers as O
 from keras import regularizers as R
 
@@ -112,6 +112,123 @@ def pooling_and_reshaping() -> Case:
     )
 
 
+def more_core() -> Case:
+    slopes = keras.initializers.RandomNormal()
+    return side_by_side(
+        *[((6,), layer) for layer in (L.ReLU(), L.ReLU(0.5), L.ReLU(None, 0.2), L.ReLU(0.9, 0.2, 0.3), L.ELU(0.4))],
+        ((2, 3), L.PReLU()),
+        ((2, 2, 3), L.PReLU(slopes, shared_axes=[1, 2], **rules("alpha"))),
+        *[((2, 3), L.Softmax(axis)) for axis in (-1, 1, (1, 2))],
+        ((2, 3), lambda x: L.Softmax()(x, mask=x > 0)),
+        ((2,), L.Identity()),
+        ((3,), L.ActivityRegularization(0.02, 0.03)),
+        ((2, 3), L.EinsumDense("abc,cde->abde", (None, 2, 2), "tanh", "de", **rules("kernel", "bias"))),
+        ((2, 3), L.EinsumDense("...x,xy->...y", 2, bias_axes="y")),
+        ((2, 3), L.EinsumDense("ab...,bc->ac...", 4, bias_axes="c")),
+        ((2, 3), L.EinsumDense("abc,bcd->adb", (3, 2))),
+        ((5, 2), L.SeparableConv1D(3, 2, 2, depth_multiplier=2, **rules("depthwise", "pointwise", "bias"))),
+        ((3, 4, 2), L.SeparableConv2D(2, 3, padding="same", dilation_rate=2, activation="relu", use_bias=False)),
+        ((5, 2), L.Cropping1D((1, 2))),
+        ((3, 4, 1), L.Cropping2D(((0, 1), (2, 0)))),
+        ((3, 3, 2, 1), L.Cropping3D((1, 0, 0))),
+        ((2, 3, 2), L.Permute((3, 1, 2))),
+        ((2,), L.RepeatVector(3)),
+        ((5, 2), L.AdaptiveAveragePooling1D(3)),
+        ((4, 5, 1), L.AdaptiveAveragePooling2D(2)),
+        ((2, 3, 2, 1), L.AdaptiveAveragePooling3D((1, 2, 2))),
+        ((6, 2), L.AdaptiveMaxPooling1D(2)),
+        ((5, 3, 1), L.AdaptiveMaxPooling2D((3, 2))),
+        ((2, 3, 2, 1), L.AdaptiveMaxPooling3D(1)),
+    )
+
+
+def preprocessing() -> Case:
+    adapted, whole = L.Normalization(), L.Normalization(axis=None, invert=True)
+    adapted.adapt(3 * floats(2, 3) + 1)
+    whole.adapt(3 * floats(3) + 1)
+    image = (4, 5, 2)
+    return side_by_side(
+        ((2, 3), adapted),
+        ((3,), whole),
+        ((2, 3), L.Normalization(axis=1, mean=[0.5, -1.0], variance=[2.0, 0.3])),
+        ((3,), L.Normalization(mean=0.5, variance=2.0)),
+        ((3,), L.Rescaling(0.5, -1)),
+        ((2, 3), L.Rescaling([1.0, 2.0, -0.5], np.array([0.0, 1.0, 2.0]))),
+        ((2, 3), L.UnitNormalization()),
+        ((2, 3), L.UnitNormalization((1, 2))),
+        (image, L.CenterCrop(3, 2)),
+        (image, L.CenterCrop(6, 3)),
+        # A range of one value takes the chance out of training.
+        (image, L.RandomTranslation((0.3, 0.3), (-0.45, -0.45))),
+        (image, L.RandomTranslation((-0.4, -0.4), (0.55, 0.55), "wrap", "nearest")),
+        (image, L.RandomRotation((0.1, 0.1), "constant", fill_value=0.7)),
+        (image, L.RandomRotation((-0.7, -0.7), "nearest")),
+        (image, L.RandomZoom((0.6, 0.6))),
+        (image, L.RandomZoom((-0.3, -0.3), (0.4, 0.4), "constant")),
+        (image, L.RandomBrightness((0.1, 0.1), (-1, 1))),
+        (image, L.RandomContrast((-0.4, 0.4), (-1, 1))),
+    )
+
+
+def noise() -> Case:
+    """It is not compiled: the two sides draw other numbers."""
+    image = (3, 4, 2)
+    case = side_by_side(
+        *[((3,), layer) for layer in (L.AlphaDropout(0.3), L.GaussianDropout(0.3, seed=1), L.GaussianNoise(0.3))],
+        ((2, 3), L.Dropout(0.3, noise_shape=(None, 1, 3))),
+        ((3, 2), L.SpatialDropout1D(0.3)),
+        (image, L.SpatialDropout2D(0.3)),
+        ((2, 2, 2, 2), L.SpatialDropout3D(0.3)),
+        *[(image, layer) for layer in (L.RandomFlip(), L.RandomFlip("horizontal"), L.RandomTranslation(0.2, 0.1))],
+        *[(image, layer) for layer in (L.RandomRotation(0.1), L.RandomZoom(0.2), L.RandomContrast(0.2))],
+        (image, lambda x: L.GlobalAveragePooling2D()(L.RandomCrop(2, 2)(x))),
+        (image, keras.Sequential([L.RandomCrop(2, 3), L.CenterCrop(2, 3), L.Flatten(), L.Dense(2)])),
+    )
+    case.compile = {}
+    return case
+
+
+def wrappers() -> Case:
+    block = keras.Sequential([L.Dense(2, activity_regularizer="l2"), L.Dense(2, **rules("kernel"))])
+    return side_by_side(
+        ((2, 3), L.TimeDistributed(L.Dense(2, "softmax"))),
+        ((2, 3, 2), L.TimeDistributed(L.Conv1D(2, 2), trainable=False)),
+        ((2, 3), L.TimeDistributed(L.Dense(2, trainable=False))),
+        ((2, 3), L.TimeDistributed(block)),
+        ((3, 2), L.TimeDistributed(L.BatchNormalization(momentum=0.5))),
+        ((3,), L.SpectralNormalization(L.Dense(2))),
+        ((3, 2), L.SpectralNormalization(L.Conv1D(3, 2), power_iterations=2)),
+        ((2, 2), L.RNN(L.LSTMCell(2), return_state=True, go_backwards=True)),
+        ((2, 2), L.RNN([L.GRUCell(3), L.SimpleRNNCell(2), L.GRUCell(1)], return_sequences=True)),
+        ((2, 4, 1), L.ConvLSTM1D(1, 2, strides=2, return_state=True, go_backwards=True)),
+        ((2, 3, 2, 1), L.ConvLSTM2D(2, 2, padding="same", return_sequences=True, **rules("kernel", "recurrent"))),
+        ((2, 2, 2, 2, 1), L.ConvLSTM3D(1, (1, 2, 1), use_bias=False)),
+    )
+
+
+def stateful() -> Case:
+    """One batch only: on JAX, Keras does not carry the state on."""
+    recurrent = [L.LSTM(2, stateful=True, return_sequences=True), L.Bidirectional(L.GRU(2, stateful=True))]
+    return Case(keras.Sequential([keras.Input((2, 3), batch_size=4), *recurrent]), [floats(2, 3)[:4]], compile={})
+
+
+def padded_steps() -> Case:
+    x = keras.Input((None, 2))
+    a = L.Dense(2)(L.Masking(-1.0)(x))
+    b = L.Dense(2)(L.Masking(-1.0)(ops.flip(x, 1)))
+    passing = [L.ReLU(), L.ELU(), L.PReLU(shared_axes=[1]), L.Identity(), L.ActivityRegularization(0.01)]
+    passing += [L.Rescaling(2.0), L.UnitNormalization(), L.Normalization(), L.SpatialDropout1D(0.0)]
+    passing += [L.GaussianNoise(0.0), L.GaussianDropout(0.0), L.AlphaDropout(0.0)]
+    dropping = [L.TimeDistributed(L.Dense(2)), L.EinsumDense("abc,cd->abd", (None, 2)), L.SeparableConv1D(2, 1)]
+    dropping += [L.Cropping1D((0, 1)), L.SpectralNormalization(L.Dense(2))]
+    sequences = [layer(a) for layer in passing + dropping]
+    sequences += [L.Attention()([a, b]), L.AdditiveAttention()([a, b], use_causal_mask=True) * 1]
+    attended, scores = L.MultiHeadAttention(1, 2)(L.Dense(2)(a), L.Dense(2)(b), return_attention_scores=True)
+    outputs = [L.GlobalAveragePooling1D()(sequence) for sequence in [*sequences, attended * 1, scores[:, 0, :, :2]]]
+    outputs += [L.RNN([L.SimpleRNNCell(2), L.LSTMCell(2)], go_backwards=True)(b)]
+    return Case(keras.Model(x, flat(outputs)), [np.where(tokens(2, 4)[..., None], floats(4, 2), -1)])
+
+
 def normalization() -> Case:
     return side_by_side(
         ((3, 4), L.BatchNormalization(momentum=0.5)),
@@ -145,6 +262,11 @@ def attention() -> Case:
         ((3, 4), lambda x: cross(query=x, value=x[:, 1:, 1:], key=x[:, 1:, 2:], training=False)),
         ((2, 2, 3), lambda x: L.MultiHeadAttention(1, 2, use_bias=False)(x, x)),
         ((3, 4), lambda x: L.GroupQueryAttention(2, 2, 1)(x, x, attention_mask=ops.convert_to_tensor(band))),
+        ((3, 2), lambda x: L.MultiHeadAttention(2, 2)(x, x, use_causal_mask=True, return_attention_scores=True)),
+        ((3, 2), lambda x: L.GroupQueryAttention(2, 4, 2)(x, x[:, 1:], return_attention_scores=True)),
+        ((3, 2), lambda x: L.Attention(use_scale=True)([x, x[:, 1:, 1:], x[:, :2]], return_attention_scores=True)),
+        ((3, 2), lambda x: L.Attention(True, "concat")([x, x], use_causal_mask=True)),
+        ((3, 2), lambda x: L.AdditiveAttention()([x, x[:, 1:]])),
     )
 
 
@@ -189,6 +311,28 @@ def arithmetic() -> Case:
     return side_by_side(((3, 4), each))
 
 
+def contractions() -> Case:
+    plain = (
+        "celu cosh glu hard_shrink hard_tanh sinh soft_shrink sort sparse_plus sparse_sigmoid squareplus tanh_shrink"
+    )
+    matrix = np.arange(8, dtype="float32").reshape(4, 2) / 8
+
+    def each(x: Any) -> Any:
+        a, b = ops.split(x, 2, axis=2)
+        return [
+            *[getattr(ops, name)(a) for name in plain.split()],
+            *[ops.einsum("bij,bkj->bik", a, b), ops.einsum("...j,jk", x, matrix), ops.einsum("bij->bj", x)],
+            *[ops.einsum("bij,bik,bil->bjl", a, b, x), ops.dot(x, matrix), ops.tensordot(x, matrix.T, [[2], [1]])],
+            *[ops.take_along_axis(a, ops.argsort(b), 2), ops.top_k(x, 2)[0], ops.tril(x), ops.triu(x, 1)],
+            *[ops.roll(x, -1, 2), ops.moveaxis(ops.expand_dims(a, (1, -1)), 3, 1), *ops.unstack(a, axis=1)],
+            *[*ops.moments(x, [1]), ops.log2(a * a + 1), ops.log10(a * a + 1), ops.logaddexp(a, b), ops.copy(a)],
+            *[ops.divide_no_nan(a, ops.floor(b)), ops.cast(ops.isinf(a), "float32"), ops.elu(a, 0.3)],
+            *[ops.threshold(a, 0.2, -1.0), ops.sparsemax(x), keras.activations.relu(a, 0.1)],
+        ]
+
+    return side_by_side(((3, 4), each))
+
+
 def masks() -> Case:
     x = keras.Input((None,), dtype="int32")
     a, b = (L.Embedding(6, 2, mask_zero=True)(words) for words in (x, ops.flip(x, 1)))
@@ -212,8 +356,8 @@ def rules(*weights: str) -> dict[str, Any]:
     """Another regularizer and constraint for each weight, so that a mix-up shows."""
     regularizers = [R.L2(0.03), R.L1(0.02), R.L1L2(0.01, 0.04)]
     constraints = [C.MaxNorm(0.4), C.MinMaxNorm(0.1, 0.3, 0.5, axis=-1), C.NonNeg()]
-    options = {f"{weight}_regularizer": rule for weight, rule in zip(weights, regularizers)}
-    return options | {f"{weight}_constraint": rule for weight, rule in zip(weights, constraints)}
+    options = {f"{weight}_regularizer": rule for weight, rule in zip(weights, regularizers, strict=False)}
+    return options | {f"{weight}_constraint": rule for weight, rule in zip(weights, constraints, strict=False)}
 
 
 def penalties() -> Case:
@@ -319,7 +463,14 @@ MODELS = [
     attention,
     merging,
     arithmetic,
+    contractions,
     masks,
+    more_core,
+    preprocessing,
+    noise,
+    wrappers,
+    stateful,
+    padded_steps,
     penalties,
     nested_and_shared,
     several_inputs_and_outputs,
@@ -344,9 +495,24 @@ OPTIMIZERS = {
 }
 
 LOSSES = {
-    "binary_crossentropy": loss(keras.losses.BinaryCrossentropy(from_logits=True), None, one_hot),
+    "binary_crossentropy": loss(losses.BinaryCrossentropy(from_logits=True), None, one_hot),
     "categorical_crossentropy": loss("categorical_crossentropy", "softmax", one_hot, "accuracy"),
-    "mean_squared_error": loss(keras.losses.mean_squared_error, None, numbers),
+    "binary_focal_crossentropy": loss(losses.BinaryFocalCrossentropy(True, 0.3, 1.5), "sigmoid", one_hot),
+    "categorical_focal_crossentropy": loss(
+        losses.CategoricalFocalCrossentropy(label_smoothing=0.1), "softmax", one_hot
+    ),
+    "categorical_hinge": loss("categorical_hinge", None, one_hot),
+    "cosine_similarity": loss(losses.CosineSimilarity(), None, numbers),
+    "hinge": loss("hinge", None, one_hot),
+    "huber": loss(losses.Huber(0.5, reduction="sum"), None, numbers),
+    "kl_divergence": loss("kl_divergence", "softmax", one_hot),
+    "log_cosh": loss(losses.LogCosh(), None, numbers),
+    "mean_absolute_error": loss("mae", None, numbers),
+    "mean_absolute_percentage_error": loss("mape", None, lambda: 9 + numbers()),
+    "mean_squared_logarithmic_error": loss("msle", "softplus", one_hot),
+    "poisson": loss("poisson", "exponential", one_hot),
+    "squared_hinge": loss("squared_hinge", None, one_hot),
+    "mean_squared_error": loss(losses.mean_squared_error, None, numbers),
     "sparse_categorical_crossentropy": loss("sparse_categorical_crossentropy", "softmax", labels, "accuracy"),
 }
 

@@ -4,6 +4,7 @@
 //! `target/tmp/keras`, in the fixtures' own form, for `parity.py check` to load in Keras.
 
 mod built;
+mod coverage;
 mod damage;
 mod graphs;
 mod parity;

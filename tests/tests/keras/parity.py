@@ -1,7 +1,7 @@
 """Keras's side of the parity tests. Needs `pip install keras jax safetensors`.
 
-    python parity.py make [NAME ...]   writes those fixtures, or the ones that are missing
-    python parity.py check FOLDER      loads what the Rust tests wrote there, and compares
+    python parity.py make [NAME ...]           writes those fixtures, or the ones that are missing
+    python parity.py check FOLDER [NAME ...]   loads what the Rust tests wrote there, and compares
 
 Beside each NAME.keras, NAME.safetensors holds inputs (`x/0`), targets (`y/0`) and predictions (`prediction/0`).
 For a compiled model it also holds an epoch's scores (`score/loss`) and every array of the weights file after that
@@ -14,6 +14,8 @@ import sys
 import tempfile
 import warnings
 import zipfile
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,10 @@ from safetensors.numpy import load_file, save_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
 BATCH = 4
+# JAX takes long to compile their gradients, so `check` trains them only when they are named.
+SLOW = {"contractions", "more_core", "padded_steps", "preprocessing", "wrappers"}
+
+warnings.filterwarnings("ignore", ".*does not support masking")
 
 
 def arrays_in(path: Path) -> dict[str, Any]:
@@ -83,7 +89,7 @@ def make(name: str) -> None:
     print(f"made {name}", flush=True)
 
 
-def check(path: Path) -> None:
+def check(path: Path, trains: bool = True) -> None:
     ours, before = load_file(path.with_suffix(".safetensors")), arrays_in(path)
     x, y = ([ours.pop(key) for key in sorted(ours) if key.startswith(side)] for side in ("x/", "y/"))
     with warnings.catch_warnings():
@@ -94,6 +100,9 @@ def check(path: Path) -> None:
         model.set_weights([np.zeros_like(weight) for weight in model.get_weights()])
         model.load_weights(weights)
     is_mixed = any(layer.compute_dtype == "float16" for layer in model.layers)
+    if not trains:
+        model.compiled = False
+        ours = {key: array for key, array in ours.items() if key.startswith("prediction/")}
     theirs = results(model, x, y)
     if ours.keys() != theirs.keys():
         raise ValueError(f"only one side has {sorted(ours.keys() ^ theirs.keys())}")
@@ -108,15 +117,17 @@ def check(path: Path) -> None:
 
 
 def main() -> None:
-    warnings.filterwarnings("ignore", ".*does not support masking")
     match sys.argv[1:]:
         case ["make", *names]:
             for name in names or [name for name in CASES if not (FIXTURES / f"{name}.keras").exists()]:
                 make(name)
         case ["check", folder, *names]:
             # Every fixture must have come back.
-            for name in names or sorted({path.stem for path in Path(folder).glob("*.keras")} | CASES.keys()):
-                check(Path(folder, f"{name}.keras"))
+            chosen = names or sorted({path.stem for path in Path(folder).glob("*.keras")} | CASES.keys())
+            # JAX compiles on one core, and cannot be forked.
+            with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+                paths = [Path(folder, f"{name}.keras") for name in chosen]
+                list(pool.map(check, paths, [name in names or name not in SLOW for name in chosen]))
         case _:
             sys.exit(__doc__)
 

@@ -96,6 +96,7 @@ pub fn hand_over(
     data: &Arrays,
 ) -> Result<()> {
     let path = for_keras(&format!("{name}.keras"))?;
+    model.reset_states()?;
     trainer.iter().fold(Save::new(model).precision(precision), Save::trainer).write(&path)?;
     let expected = results(model, trainer.as_mut(), precision, data)?;
     write_safetensors(&path.with_extension("safetensors"), &expected)?;

@@ -29,6 +29,10 @@ fn no_option_is_ignored() {
         ("quantization_config", json!({"class_name": "Int8QuantizationConfig"})),
         ("dtype", json!("float64")),
         ("activation", json!("snake")),
+        ("kernel_regularizer", json!({"class_name": "L2", "config": {"l2": 0.1, "l3": 1}})),
+        ("activity_regularizer", json!({"class_name": "Mine", "config": {}})),
+        ("bias_constraint", json!("radial")),
+        ("gamma_constraint", json!("non_neg")),
         ("units", json!(-1)),
         ("use_bias", json!("no")),
     ];

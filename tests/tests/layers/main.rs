@@ -17,6 +17,8 @@ mod devices;
 mod faults;
 mod keras;
 mod mixed;
+mod penalties;
+mod random;
 mod recompute;
 mod recurrent;
 

@@ -1,11 +1,16 @@
 //! Attention layers. A clone of a built layer shares its weights.
 
+mod single;
 mod spec;
 
-use tinsmith_tensor::{Attention, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module};
+use tinsmith_tensor::{
+    Attention as Options, DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module,
+};
+
+pub use single::{AdditiveAttention, Attention};
 
 use crate::layer::built;
-use crate::model::{Arguments, Signature};
+use crate::model::{Argument, Arguments, Signature};
 use crate::options::{options, require, require_count, require_rate};
 use crate::regularizer::{Rules, regularize, rules};
 use crate::spec::stock;
@@ -52,7 +57,7 @@ struct Heads {
     key_features: Option<usize>,
     value_features: Option<usize>,
     dropout: f32,
-    use_causal_mask: bool,
+    flags: Flags,
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
@@ -107,7 +112,7 @@ impl Heads {
             key_features: None,
             value_features: None,
             dropout: 0.0,
-            use_causal_mask: false,
+            flags: Flags::default(),
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
@@ -161,9 +166,9 @@ impl Heads {
         &self,
         [query, key, value]: [&Tensor; 3],
         seen: Option<&Tensor>,
-        causal: bool,
+        Flags { is_causal, returns_scores }: Flags,
         context: &mut Context,
-    ) -> Result<Tensor> {
+    ) -> Result<Vec<Tensor>> {
         let (q, query_mask) = as_tokens("query", query)?;
         let ((k, key_mask), (v, value_mask)) = (as_tokens("key", key)?, as_tokens("value", value)?);
         // Each as [batch, heads, queries, keys]. Self-attention has the same mask twice.
@@ -175,29 +180,53 @@ impl Heads {
         if let Some(seen) = seen {
             masks.push(if seen.rank() == 3 { seen.expand_dims(1)? } else { seen.clone() });
         }
-        let mut options = Attention::new().causal(causal);
-        if let Some(last) = masks.pop() {
-            options = options.mask(&masks.iter().try_fold(last, |all, mask| all & mask)?);
-        }
-        if context.is_training() {
-            options = options.dropout(self.dropout, context.random());
-        }
+        let seen = masks.pop().map(|last| masks.iter().try_fold(last, |all, mask| all & mask)).transpose()?;
 
         let q = self.query.apply("query", &q, context)?;
         let (k, v) = (self.key.apply("key", &k, context)?, self.value.apply("value", &v, context)?);
-        let mut mixed = q.attention(&k, &v, &options)?;
+        let (mut mixed, scores) = if returns_scores {
+            let live = query_mask.as_ref().map(|live| live.expand_dims(1)?.expand_dims(-1)).transpose()?;
+            let scores = context.cast(&self.scores(&q, &k, seen.into_iter().chain(live).collect(), is_causal)?)?;
+            let rate = if context.is_training() { self.dropout } else { 0.0 };
+            let mixed = scores.dropout(rate, context.random())?.matmul(&self.for_each_head(&v)?)?.swap_axes(1, 2)?;
+            let [queries, keys] = [query, key].map(|x| &x.shape()[1..x.rank() - 1]);
+            (mixed, Some(scores.reshape([&scores.shape()[..2], queries, keys].concat())?))
+        } else {
+            let mut options = seen.iter().fold(Options::new().causal(is_causal), Options::mask);
+            if context.is_training() {
+                options = options.dropout(self.dropout, context.random());
+            }
+            (q.attention(&k, &v, &options)?, None)
+        };
         // A padded query sees nothing. Saying so afterwards keeps the mask from growing as the length squared.
         if let Some(live) = query_mask {
             // Keras's fused kernel, which it uses in this case, then weighs all the values alike.
-            let is_fused = self.dropout == 0.0 && query.rank() == 3;
+            let is_fused = self.dropout == 0.0 && query.rank() == 3 && !returns_scores;
             let blind = if is_fused { self.mean_value(&v)? } else { mixed.zeros_like() };
             mixed = live.expand_dims(-1)?.expand_dims(-1)?.select(&mixed, blind)?;
         }
         let y = self.attention_output.apply("attention_output", &mixed, context)?;
-        let again = self.regularizes_twice.then_some(&y);
+        let again = [&y].into_iter().chain(&scores).filter(|_| self.regularizes_twice);
         regularize(self.activity_regularizer, [&q, &k, &v, &y].into_iter().chain(again), context)?;
         let shape = [&query.shape()[..query.rank() - 1], &y.shape()[2..]].concat();
-        Ok(y.reshape(shape)?.with_mask(query.mask()))
+        Ok([y.reshape(shape)?.with_mask(query.mask())].into_iter().chain(scores).collect())
+    }
+
+    /// Keys or values as `[batch, query heads, tokens, depth]`.
+    fn for_each_head(&self, x: &Tensor) -> Result<Tensor> {
+        let ([batch, tokens, depth], group) =
+            ([x.dim(0)?, x.dim(1)?, x.dim(3)?], self.query_heads / self.key_value_heads);
+        let each =
+            x.swap_axes(1, 2)?.expand_dims(2)?.broadcast_to([batch, self.key_value_heads, group, tokens, depth])?;
+        each.reshape([batch, self.query_heads, tokens, depth])
+    }
+
+    /// The probabilities, `[batch, heads, queries, keys]`, which the fused kernel never stores.
+    fn scores(&self, queries: &Tensor, keys: &Tensor, mut masks: Vec<Tensor>, is_causal: bool) -> Result<Tensor> {
+        let products = queries.swap_axes(1, 2)?.matmul(&self.for_each_head(keys)?.swap_axes(2, 3)?)?;
+        let logits = (products.cast(DType::F32)? / (self.key_dim as f32).sqrt())?;
+        masks.extend(is_causal.then(|| causal_mask(&logits)).transpose()?);
+        masked_softmax(&logits, masks)
     }
 
     /// The mean over the tokens, for each query head.
@@ -207,6 +236,34 @@ impl Heads {
             values.mean(1)?.expand_dims(2)?.broadcast_to([batch, self.key_value_heads, group, self.value_dim])?;
         each.reshape([batch, 1, self.query_heads, self.value_dim])
     }
+}
+
+/// What a call asks for besides its tensors.
+#[derive(Clone, Copy, Debug, Default)]
+struct Flags {
+    is_causal: bool,
+    returns_scores: bool,
+}
+
+impl Flags {
+    fn add_to(self, signature: Signature) -> Signature {
+        let flags = [("use_causal_mask", self.is_causal), ("return_attention_scores", self.returns_scores)];
+        let on = flags.into_iter().filter(|(_, is_on)| *is_on);
+        on.fold(signature, |signature, (flag, _)| signature.keyword(flag, Argument::Value(true.into())))
+    }
+}
+
+/// For scores `[.., queries, keys]`: whether the key is not after the query.
+fn causal_mask(scores: &Tensor) -> Result<Tensor> {
+    let places = |axis: isize| scores.device().scope(|| Tensor::arange(scores.dim(axis)?));
+    places(-2)?.expand_dims(1)?.greater_equal(places(-1)?)
+}
+
+/// Along the last axis, with zeros for what any mask hides.
+fn masked_softmax(logits: &Tensor, mut masks: Vec<Tensor>) -> Result<Tensor> {
+    let Some(last) = masks.pop() else { return logits.softmax(-1) };
+    let seen = masks.iter().try_fold(last, |all, mask| all & mask)?;
+    seen.select(seen.select(logits, -1e9)?.softmax(-1), 0.0)
 }
 
 /// `[batch, tokens, features]`, and its mask as `[batch, tokens]`.
@@ -253,7 +310,10 @@ macro_rules! common {
                 /// The share of the attention's probabilities to drop in training. By default, none.
                 dropout: f32 => heads.dropout;
                 /// Whether a token sees only itself and those before it. Off by default.
-                use_causal_mask: bool => heads.use_causal_mask;
+                use_causal_mask: bool => heads.flags.is_causal;
+                /// Whether the probabilities, `[batch, heads, queries, keys]`, are a second output of
+                /// [`forward_all`](Layer::forward_all), and so in a graph model. They then take memory. Off by default.
+                return_attention_scores: bool => heads.flags.returns_scores;
                 /// Whether to create biases. On by default.
                 use_bias: bool => heads.use_bias;
                 /// How the kernels start. By default, [`Initializer::GlorotUniform`].
@@ -286,7 +346,8 @@ macro_rules! common {
                 attention_mask: Option<&Tensor>,
                 context: &mut Context,
             ) -> Result<Tensor> {
-                self.heads.attend([query, key.unwrap_or(value), value], attention_mask, self.heads.use_causal_mask, context)
+                let flags = Flags { returns_scores: false, ..self.heads.flags };
+                Ok(self.heads.attend([query, key.unwrap_or(value), value], attention_mask, flags, context)?.swap_remove(0))
             }
         }
 

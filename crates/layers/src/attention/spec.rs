@@ -1,9 +1,9 @@
 //! Attention layers as Keras configures and calls them.
 
-use tinsmith_formats::{configured, json};
+use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Param, Result, Tensor};
 
-use super::{GroupQueryAttention, Heads, MultiHeadAttention};
+use super::{Flags, GroupQueryAttention, Heads, MultiHeadAttention};
 use crate::model::{Argument, Arguments, Given, Signature};
 use crate::options::{require, sample_shape};
 use crate::{Context, Setup};
@@ -66,7 +66,7 @@ struct Inputs {
     /// The query, the key and the value.
     tensors: [Tensor; 3],
     attention_mask: Option<Tensor>,
-    use_causal_mask: bool,
+    flags: Flags,
 }
 
 fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
@@ -82,9 +82,6 @@ fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
         "training",
         "use_causal_mask",
     ])?;
-    if scores.value()? == Some(true) {
-        return Err(scores.error("it is not supported"));
-    }
     let bools = |mask: Given<'_>| mask.optional()?.map(|mask| mask.cast(DType::Bool)).transpose();
     let masked = |x: Tensor, mask| -> Result<_> { Ok(bools(mask)?.map_or(x.clone(), |mask| x.with_mask(Some(&mask)))) };
     let value = masked(value.tensor()?, value_mask)?;
@@ -92,7 +89,7 @@ fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
     Ok(Inputs {
         tensors: [masked(query.tensor()?, query_mask)?, key, value],
         attention_mask: bools(attention_mask)?,
-        use_causal_mask: causal.value()? == Some(true),
+        flags: Flags { is_causal: causal.value()? == Some(true), returns_scores: scores.value()? == Some(true) },
     })
 }
 
@@ -105,11 +102,7 @@ impl Heads {
             signature.positional.pop();
             signature = signature.keyword("attention_mask", Argument::Tensor(3));
         }
-        if self.use_causal_mask {
-            signature.keyword("use_causal_mask", Argument::Value(json!(true)))
-        } else {
-            signature
-        }
+        self.flags.add_to(signature)
     }
 
     pub(super) fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
@@ -124,8 +117,8 @@ impl Heads {
     }
 
     pub(super) fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
-        let Inputs { tensors, attention_mask, use_causal_mask } = bind(arguments)?;
-        Ok(vec![self.attend(tensors.each_ref(), attention_mask.as_ref(), use_causal_mask, context)?])
+        let Inputs { tensors, attention_mask, flags } = bind(arguments)?;
+        self.attend(tensors.each_ref(), attention_mask.as_ref(), flags, context)
     }
 
     pub(super) fn variables(&self, prefix: &str) -> Vec<(String, Param)> {

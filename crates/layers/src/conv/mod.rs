@@ -1,8 +1,11 @@
 //! Convolution layers, channels last. A clone of a built layer shares its weights.
 
+mod separable;
 mod spec;
 
 use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor};
+
+pub use separable::{SeparableConv, SeparableConv1D, SeparableConv2D};
 
 use crate::layer::built;
 use crate::options::{options, per_axis, require, require_count, require_image, sample_shape};
@@ -135,24 +138,31 @@ impl<const RANK: usize> Common<RANK> {
     }
 }
 
+macro_rules! common_options {
+    () => {
+        options! {
+            /// How far the window moves from one output to the next. By default, 1.
+            strides: impl Into<PerAxis> => common.strides;
+            /// The zeros around the input. By default, none.
+            padding: Padding => common.padding;
+            /// How far apart the window's taps are. By default, 1.
+            dilation_rate: impl Into<PerAxis> => common.dilation_rate;
+            /// What to apply to the output. By default, nothing.
+            activation: Activation => common.activation;
+            /// Whether to create a bias. On by default.
+            use_bias: bool => common.use_bias;
+            /// How the bias starts. By default, as zeros.
+            bias_initializer: Initializer => common.bias_initializer;
+        }
+        rules!("the bias": bias_regularizer, bias_constraint => common.bias_rules;);
+    };
+}
+use common_options;
+
 macro_rules! common {
     ($($layer:ident),*) => {$(
         impl<const RANK: usize> $layer<RANK> {
-            options! {
-                /// How far the window moves from one output to the next. By default, 1.
-                strides: impl Into<PerAxis> => common.strides;
-                /// The zeros around the input. By default, none.
-                padding: Padding => common.padding;
-                /// How far apart the window's taps are. By default, 1.
-                dilation_rate: impl Into<PerAxis> => common.dilation_rate;
-                /// What to apply to the output. By default, nothing.
-                activation: Activation => common.activation;
-                /// Whether to create a bias. On by default.
-                use_bias: bool => common.use_bias;
-                /// How the bias starts. By default, as zeros.
-                bias_initializer: Initializer => common.bias_initializer;
-            }
-            rules!("the bias": bias_regularizer, bias_constraint => common.bias_rules;);
+            common_options!();
         }
 
         impl<const RANK: usize> Module for $layer<RANK> {

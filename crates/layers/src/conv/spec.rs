@@ -7,7 +7,7 @@ use crate::spec::windows::{channels_last, sizes, take_padding, take_sizes, updat
 
 impl<const RANK: usize> Common<RANK> {
     /// `kernel` is how Keras's options for the kernel begin.
-    fn to_spec(&self, class: String, kernel: &str) -> Result<Spec> {
+    pub(super) fn to_spec(&self, class: String, kernel: &str) -> Result<Spec> {
         with_padding(Spec::new(class), &self.padding)?
             .with("kernel_size", &sizes(&self.kernel_size, RANK)?)?
             .with("strides", &sizes(&self.strides, RANK)?)?
@@ -22,7 +22,7 @@ impl<const RANK: usize> Common<RANK> {
             .with("bias_initializer", &self.bias_initializer)
     }
 
-    fn from_config(config: &mut Config<'_>, kernel: &str) -> Result<Self> {
+    pub(super) fn from_config(config: &mut Config<'_>, kernel: &str) -> Result<Self> {
         let mut common = Self { padding: take_padding(config)?, ..Self::new(take_sizes(config, "kernel_size")?) };
         update_sizes(config, "strides", &mut common.strides)?;
         update_sizes(config, "dilation_rate", &mut common.dilation_rate)?;

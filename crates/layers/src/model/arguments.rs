@@ -6,6 +6,7 @@ use tinsmith_formats::{FromValue, Value};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use super::DTYPES;
+use crate::numbers::flattened;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Argument {
@@ -137,14 +138,7 @@ impl Given<'_> {
 /// A number, nested lists of them, or an array as Keras saves it.
 fn constant(value: &Value) -> Result<Tensor> {
     let is_array = matches!(value["class_name"].as_str(), Some("__numpy__" | "__tensor__"));
-    let mut level = vec![if is_array { &value["config"]["value"] } else { value }];
-    let mut shape = Vec::new();
-    while let Some(Value::Array(first)) = level.first() {
-        shape.push(first.len());
-        let rows: Option<Vec<_>> = level.iter().map(|row| row.as_array().filter(|r| r.len() == first.len())).collect();
-        let rows = rows.ok_or_else(|| Error::new(ErrorKind::Shape, "constant", "its rows differ in length"))?;
-        level = rows.into_iter().flatten().collect();
-    }
+    let (shape, level) = flattened(value)?;
     let dtype = match () {
         () if is_array => tinsmith_formats::by_name(DTYPES, &value["config"]["dtype"])?,
         () if level.iter().all(|item| item.is_boolean()) => DType::Bool,

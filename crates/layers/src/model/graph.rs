@@ -134,6 +134,7 @@ impl Graph {
             inputs.push(Tensor::zeros(shape).map_err(|error| error.at(self.nodes[inputs.len()].line))?);
         }
         let (mut context, mut results) = (Context::inference().replay(), Vec::new());
+        context.is_trial = true;
         let outcome = self.walk(&inputs, None, |layer, arguments| {
             layer.clone().set_up_for(arguments)?;
             let outputs = paused(|| layer.call(arguments, &mut context))?;
@@ -210,7 +211,9 @@ impl Graph {
             };
             let count = *counts.entry(class.clone()).and_modify(|count| *count += 1).or_insert(0);
             let group = if count == 0 { format!("layers/{class}") } else { format!("layers/{class}_{count}") };
-            for (inner, param) in layer.variables().into_iter().filter(|(_, param)| seen.insert(param.clone())) {
+            let new: Vec<_> = layer.variables().into_iter().filter(|(_, param)| !seen.contains(param)).collect();
+            for (inner, param) in new {
+                seen.insert(param.clone());
                 variables.push((if inner.is_empty() { group.clone() } else { format!("{group}/{inner}") }, param));
             }
         }

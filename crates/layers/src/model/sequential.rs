@@ -59,6 +59,14 @@ impl Sequential {
         self
     }
 
+    /// The size of every batch, which a [stateful](crate::Recurrent::stateful) layer must know.
+    #[must_use]
+    pub fn batch_size(mut self, batch_size: usize) -> Self {
+        self.graph.inputs[0].batch_size = Some(batch_size);
+        self.graph.layers[0].1 = SharedLayer::new(self.graph.inputs[0].clone());
+        self
+    }
+
     /// Appends a layer, named as Keras would name it: `dense`, `dense_1` and so on.
     #[must_use]
     #[track_caller]

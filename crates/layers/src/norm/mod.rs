@@ -2,12 +2,14 @@
 //! shares them.
 
 mod batch;
+mod fixed;
 mod group;
 mod layer;
 
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 pub use batch::BatchNormalization;
+pub use fixed::{Normalization, Rescaling, UnitNormalization};
 pub use group::GroupNormalization;
 pub use layer::{LayerNormalization, RMSNormalization};
 
@@ -105,7 +107,7 @@ impl Affine {
 
 /// Axes of a batch of this rank, counted from the start and in order.
 #[track_caller]
-fn resolve(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
+pub(crate) fn resolve(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
     let from_start = |&axis: &isize| if axis < 0 { rank.saturating_add_signed(axis) } else { axis as usize };
     let mut resolved: Vec<_> = axes.iter().map(from_start).filter(|axis| (1..rank).contains(axis)).collect();
     resolved.sort_unstable();

@@ -40,7 +40,8 @@ impl<C: Cell> Bidirectional<C> {
     /// This layer, and one with the same options and weights of its own that goes backwards.
     pub fn new(layer: Recurrent<C>) -> Self {
         let forward_layer = Recurrent { zero_output_for_mask: layer.return_sequences, ..layer };
-        let unbuilt = Recurrent { kernel: None, recurrent_kernel: None, bias: None, ..forward_layer.clone() };
+        let unbuilt =
+            Recurrent { kernel: None, recurrent_kernel: None, bias: None, states: Vec::new(), ..forward_layer.clone() };
         Self { forward_layer, backward_layer: unbuilt.go_backwards(true), merge_mode: MergeMode::Concat }
     }
 

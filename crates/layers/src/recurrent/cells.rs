@@ -76,6 +76,16 @@ impl Default for LstmCell {
     }
 }
 
+impl LstmCell {
+    /// The next output and carry, from the four gates' sums side by side.
+    pub(super) fn gated(&self, sums: &Tensor, carry: &Tensor, activation: Activation) -> Result<Vec<Tensor>> {
+        let sums = sums.split(4, -1)?;
+        let gate = |index: usize| inside(self.recurrent_activation, &sums[index]);
+        let carry = (gate(1)? * carry + (gate(0)? * inside(activation, &sums[2]))?)?;
+        Ok(vec![(gate(3)? * inside(activation, &carry))?, carry])
+    }
+}
+
 impl LSTM {
     options! {
         /// What to apply to the gates. By default, [`Activation::Sigmoid`].
@@ -95,10 +105,7 @@ impl Cell for LstmCell {
     }
 
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
-        let sums = (weights.products[0].apply(&state[0])? + &input[0])?.split(4, 1)?;
-        let gate = |index: usize| inside(self.recurrent_activation, &sums[index]);
-        let carry = (gate(1)? * &state[1] + (gate(0)? * inside(weights.activation, &sums[2]))?)?;
-        Ok(vec![(gate(3)? * inside(weights.activation, &carry))?, carry])
+        self.gated(&(weights.products[0].apply(&state[0])? + &input[0])?, &state[1], weights.activation)
     }
 
     fn bias(&self, setup: &mut Setup, units: usize, initializer: Initializer) -> Result<Param> {

@@ -2,21 +2,31 @@
 
 mod bidirectional;
 mod cells;
+mod convolutional;
 mod projection;
 mod spec;
+mod stacked;
 
-use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 pub use bidirectional::{Bidirectional, MergeMode};
 use cells::{Cell, Weights};
 pub use cells::{GRU, LSTM, SimpleRNN};
+pub use convolutional::{ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D};
 use projection::Projection;
 pub(crate) use spec::read_bidirectional;
+pub(crate) use stacked::read_rnn;
 
 use crate::layer::built;
-use crate::options::{options, require_count, require_rate};
+use crate::options::{options, require, require_count, require_rate};
 use crate::regularizer::{Rules, regularize, rules};
 use crate::{Activation, Context, Initializer, Layer, Regularizer, Setup, mask};
+
+/// The part of a path that marks what a stateful layer carries from batch to batch.
+pub(crate) const STATES: &str = "rnn_state";
+
+/// A file does not hold that state, so its size is no bound on it.
+const MAX_STATE: usize = 1 << 26;
 
 /// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
 ///
@@ -56,6 +66,9 @@ pub struct Recurrent<C> {
     return_state: bool,
     go_backwards: bool,
     zero_output_for_mask: bool,
+    stateful: bool,
+    /// What the next batch starts from, if it is stateful.
+    states: Vec<Param>,
     kernel: Option<Param>,
     recurrent_kernel: Option<Param>,
     bias: Option<Param>,
@@ -82,6 +95,8 @@ impl<C: Cell> Recurrent<C> {
             return_state: false,
             go_backwards: false,
             zero_output_for_mask: false,
+            stateful: false,
+            states: Vec::new(),
             kernel: None,
             recurrent_kernel: None,
             bias: None,
@@ -113,6 +128,10 @@ impl<C: Cell> Recurrent<C> {
         go_backwards: bool => go_backwards;
         /// Whether a masked step gives zeros. By default it repeats the output before it.
         zero_output_for_mask: bool => zero_output_for_mask;
+        /// Whether each sample starts from the state in which that of the last batch ended, until
+        /// [`reset_states`](Layer::reset_states). The model needs a [`batch_size`](crate::Sequential::batch_size).
+        /// Off by default.
+        stateful: bool => stateful;
         /// What the output adds to the loss for each sample, and the state if that is returned. By default, nothing.
         activity_regularizer: Regularizer => activity_regularizer;
     }
@@ -130,6 +149,7 @@ impl<C: Cell> Recurrent<C> {
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
         let [batch, steps] = batch_and_steps(x.shape())?;
         let mask = mask::of_steps(x)?;
+        built(&self.kernel, "kernel")?;
         let mut state = self.first_state(x, state, context)?;
         let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
 
@@ -153,6 +173,9 @@ impl<C: Cell> Recurrent<C> {
             }
             state = next;
         }
+        for (kept, last) in self.states.iter().zip(&state) {
+            context.update_state(kept, |_| last.stop_gradient().cast(DType::F32))?;
+        }
         let y = if self.return_sequences {
             Tensor::concat(outputs, 1)?.reshape([batch, steps, self.units])?.with_mask(mask)
         } else {
@@ -165,6 +188,13 @@ impl<C: Cell> Recurrent<C> {
     #[track_caller]
     fn first_state(&self, x: &Tensor, given: &[Tensor], context: &Context) -> Result<Vec<Tensor>> {
         let shape = [x.dim(0)?, self.units];
+        if let Some(kept) = self.states.first().map(Param::value).filter(|kept| kept.shape() != shape) {
+            let reason = format!("a stateful layer takes batches of {}, not {}", kept.dim(0)?, shape[0]);
+            return Err(Error::new(ErrorKind::Shape, "input", reason));
+        }
+        if given.is_empty() && self.stateful {
+            return self.states.iter().map(|kept| context.weight(kept)).collect();
+        }
         if given.is_empty() {
             return Ok(vec![context.cast(&x.device().scope(|| Tensor::zeros(shape))?)?; C::STATES]);
         }
@@ -211,6 +241,7 @@ impl<C> Module for Recurrent<C> {
         visitor.field("kernel", &self.kernel);
         visitor.field("recurrent_kernel", &self.recurrent_kernel);
         visitor.field("bias", &self.bias);
+        visitor.field(STATES, &self.states);
     }
 }
 
@@ -238,6 +269,12 @@ impl<C: Cell> Layer for Recurrent<C> {
             let bias = || self.bias_rules.on(self.cell.bias(setup, self.units, self.bias_initializer)?);
             self.bias = self.use_bias.then(bias).transpose()?;
             self.kernel = Some(self.kernel_rules.on(kernel)?);
+        }
+        if self.stateful && self.states.is_empty() {
+            let shape = [setup.batch_size, self.units];
+            let fits = setup.batch_size.saturating_mul(self.units) <= MAX_STATE;
+            require(fits, "stateful", format_args!("a state of {shape:?} is above the limit of {MAX_STATE} numbers"))?;
+            self.states = (0..C::STATES).map(|_| Param::state(Tensor::zeros(shape)?)).collect::<Result<_>>()?;
         }
         Ok(())
     }

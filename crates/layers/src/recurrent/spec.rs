@@ -17,9 +17,8 @@ macro_rules! recurrent {
                 kernel_regularizer: kernel_rules.regularizer, kernel_constraint: kernel_rules.constraint,
                 recurrent_regularizer: recurrent_rules.regularizer, recurrent_constraint: recurrent_rules.constraint,
                 bias_regularizer: bias_rules.regularizer, bias_constraint: bias_rules.constraint,
-                activity_regularizer, $($own: cell.$own),*
+                activity_regularizer, stateful, $($own: cell.$own),*
             }
-            only { stateful: false }
             harmless { unroll, seed, use_cudnn }
         }
     )*};
@@ -54,8 +53,10 @@ pub(super) fn bind(arguments: Arguments<'_>) -> Result<(Tensor, Vec<Tensor>)> {
 }
 
 impl<C: Cell> Recurrent<C> {
+    /// Keras does not save a stateful layer's state.
     pub(super) fn variables_in(&self, group: &str) -> Vec<(String, Param)> {
-        self.params().into_iter().map(|param| (group.to_owned(), param)).collect()
+        let weights = self.params().into_iter().filter(|param| !self.states.contains(param));
+        weights.map(|param| (group.to_owned(), param)).collect()
     }
 
     pub(super) fn outputs(&self, (y, state): (Tensor, Vec<Tensor>)) -> Vec<Tensor> {
@@ -76,7 +77,7 @@ macro_rules! with_state {
 
         fn set_up_for(&mut self, arguments: crate::model::Arguments<'_>) -> Result<()> {
             let (x, _) = crate::recurrent::spec::bind(arguments)?;
-            self.set_up(&mut Setup::new(crate::options::sample_shape(&x)))
+            self.set_up(&mut Setup::for_batch(&x))
         }
 
         fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {

@@ -23,6 +23,7 @@ const CLASSES: &[(&str, Initializer)] = &[
     ("LecunUniform", LecunUniform),
     ("LecunNormal", LecunNormal),
     ("Orthogonal", Orthogonal { gain: 1.0 }),
+    ("IdentityInitializer", Identity { gain: 1.0 }),
     ("OrthogonalInitializer", Orthogonal { gain: 1.0 }),
 ];
 

@@ -34,6 +34,12 @@ const LOSSES: &[(&[&str], Reader)] = &[
     (&["SquaredHinge", "squared_hinge"], read::<SquaredHinge>),
 ];
 
+/// Internal: the classes of the losses that a file may name.
+#[doc(hidden)]
+pub fn loss_classes() -> impl Iterator<Item = &'static str> {
+    LOSSES.iter().map(|(names, _)| names[0])
+}
+
 fn read<L: Loss + Configured + 'static>(config: &mut Config<'_>) -> Result<Box<dyn Loss>> {
     Ok(Box::new(L::from_config(config)?))
 }

@@ -39,6 +39,13 @@ pub fn layer_from_spec(spec: &Spec) -> Result<Box<dyn Layer>> {
     Ok(Box::new(Reader { precision: Precision::F32, shared: HashMap::new() }.layer(&spec.to_value()?)?))
 }
 
+/// The layer or model inside a wrapper.
+pub(crate) fn read_wrapped(config: &mut Config<'_>) -> Result<SharedLayer> {
+    let is_mixed = config.peek("dtype").is_some_and(|policy| policy_name(policy) == "mixed_float16");
+    let precision = if is_mixed { Precision::Mixed } else { Precision::F32 };
+    Reader { precision, shared: HashMap::new() }.member(&config.take("layer")?)
+}
+
 fn policy_name(policy: &Value) -> &Value {
     match policy["class_name"].as_str() {
         Some("DTypePolicy" | "FloatDTypePolicy") => &policy["config"]["name"],
@@ -90,7 +97,10 @@ impl Reader {
         if let Some(regularizer) = config.optional("activity_regularizer")? {
             layer = layer.regularized(regularizer);
         }
-        if config.optional("trainable")? == Some(false) {
+        // Given to a wrapper's constructor, the flag does not reach the layer inside, which Keras then trains.
+        let inner = ["layer", "cell"].into_iter().find_map(|option| spec.config().get(option));
+        let inner_is_trainable = inner.is_some_and(|inner| inner["config"]["trainable"] == true);
+        if config.optional("trainable")? == Some(false) && !inner_is_trainable {
             layer = layer.frozen();
         }
         if let Some(policy) = config.optional::<Value>("dtype")? {

@@ -16,30 +16,45 @@ macro_rules! table {
 
 const LAYERS: &[(&str, Reader)] = table! {
     // Core
-    Dense, Embedding,
+    Dense, EinsumDense, Embedding, Identity, Masking,
     // Activation
-    Activation, LeakyReLU,
+    Activation, ELU, LeakyReLU, PReLU, ReLU, Softmax = read::<crate::SoftmaxAlong>,
     // Convolution
     Conv1D, Conv2D, Conv3D, Conv1DTranspose, Conv2DTranspose, Conv3DTranspose, DepthwiseConv1D, DepthwiseConv2D,
+    SeparableConv1D, SeparableConv2D,
     // Pooling
     MaxPooling1D, MaxPooling2D, MaxPooling3D, AveragePooling1D, AveragePooling2D, AveragePooling3D,
     GlobalMaxPooling1D, GlobalMaxPooling2D, GlobalMaxPooling3D,
     GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D,
+    AdaptiveAveragePooling1D, AdaptiveAveragePooling2D, AdaptiveAveragePooling3D,
+    AdaptiveMaxPooling1D, AdaptiveMaxPooling2D, AdaptiveMaxPooling3D,
     // Normalization
-    BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization,
+    BatchNormalization, GroupNormalization, LayerNormalization, RMSNormalization, UnitNormalization,
+    SpectralNormalization = crate::SpectralNormalization::read,
     // Recurrent
-    SimpleRNN, LSTM, GRU, Bidirectional = crate::recurrent::read_bidirectional,
+    SimpleRNN, LSTM, GRU, Bidirectional = crate::recurrent::read_bidirectional, RNN = crate::recurrent::read_rnn,
+    ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, TimeDistributed = crate::TimeDistributed::read,
     // Attention
+    Attention, AdditiveAttention,
     MultiHeadAttention, GroupQueryAttention, GroupedQueryAttention = read::<crate::GroupQueryAttention>,
     // Merging
     Add, Subtract, Multiply, Average, Maximum, Minimum, Concatenate, Dot,
     // Regularization
-    Dropout,
+    ActivityRegularization, AlphaDropout, Dropout, GaussianDropout, GaussianNoise,
+    SpatialDropout1D, SpatialDropout2D, SpatialDropout3D,
     // Reshaping
     Flatten, Reshape, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D, ZeroPadding2D, ZeroPadding3D,
+    Cropping1D, Cropping2D, Cropping3D, Permute, RepeatVector,
     // Preprocessing
-    Resizing,
+    CenterCrop, Normalization, Rescaling, Resizing,
+    RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation, RandomTranslation, RandomZoom,
 };
+
+/// Internal: the classes of the layers that a file may name.
+#[doc(hidden)]
+pub fn layer_classes() -> impl Iterator<Item = &'static str> {
+    LAYERS.iter().map(|(class, _)| *class)
+}
 
 fn read<L: Layer + Configured + 'static>(config: &mut Config<'_>) -> Result<Box<dyn Layer>> {
     Ok(Box::new(L::from_config(config)?))

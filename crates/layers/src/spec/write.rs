@@ -196,13 +196,19 @@ fn finish(value: &mut Value, uses: &HashMap<u64, Uses>, (policy, trainable): (&V
     if value["class_name"] == "Sequential" && value["config"]["layers"][0]["class_name"] == "InputLayer" {
         value["build_config"] = json!({"input_shape": value["config"]["layers"][0]["config"]["batch_shape"]});
     }
+    let takes_flag = !value["class_name"].as_str().is_some_and(|class| class.starts_with("SpatialDropout"));
     let Some(config) = value["config"].as_object_mut().filter(|_| is_model || is_layer) else { return };
     let policy = config.remove("dtype").unwrap_or_else(|| policy.clone());
     if is_layer {
         config.insert("dtype".into(), policy.clone());
     }
     let trainable = *config.entry("trainable").or_insert(json!(trainable)) == true;
-    for (_, inner) in config.iter_mut().filter(|(option, _)| option.ends_with("layer") || *option == "layers") {
+    // Keras's spatial dropouts refuse it.
+    if !takes_flag {
+        config.remove("trainable");
+    }
+    let holds_layers = |option: &str| matches!(option, "layer" | "backward_layer" | "layers" | "cell" | "cells");
+    for (_, inner) in config.iter_mut().filter(|(option, _)| holds_layers(option)) {
         match inner {
             Value::Array(layers) => layers.iter_mut().for_each(|layer| finish(layer, uses, (&policy, trainable))),
             layer => finish(layer, uses, (&policy, trainable)),

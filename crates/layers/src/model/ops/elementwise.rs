@@ -1,11 +1,14 @@
 //! Operations on each element, and reductions.
 
-use tinsmith_formats::{Config, Value, by_name, json};
+use std::f32::consts::{LOG2_E, LOG10_E};
+
+use tinsmith_formats::{Config, Configured, Value, by_name, json};
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
 use super::{Function, axes, unary};
-use crate::Activation;
+use crate::activation::elu;
 use crate::model::{Argument, DTYPES, Given};
+use crate::{Activation, Context, Layer, ReLU};
 
 pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Function>> {
     if let Some(function) = plain(class).map(unary).or_else(|| binary(class)) {
@@ -23,6 +26,14 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         "Clip" => {
             let (low, high): (f32, f32) = (config.take("x_min")?, config.take("x_max")?);
             unary(move |x| if x.dtype().is_float() { x.clip(low, high) } else { x.clip(low as i32, high as i32) })
+        }
+        "Elu" => {
+            let alpha = config.take("alpha")?;
+            unary(move |x| elu(x, alpha))
+        }
+        "ReLU" => {
+            let layer = ReLU::from_config(config)?;
+            unary(move |x| layer.forward(x, &mut Context::inference()))
         }
         "Round" => {
             let scale = 10f32.powi(config.optional("decimals")?.unwrap_or(0));
@@ -75,14 +86,19 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
     Some(match class {
         "Abs" | "Absolute" => Tensor::abs,
         "Ceil" => Tensor::ceil,
+        "Copy" => |x| Ok(x.clone()),
         "Cos" => Tensor::cos,
+        "Cosh" => |x| (x.exp()? + (-x)?.exp())? * 0.5,
         "Erf" => Tensor::erf,
         "Exp" => Tensor::exp,
         "Expm1" => Tensor::expm1,
         "Floor" => Tensor::floor,
         "Isfinite" => Tensor::is_finite,
+        "Isinf" => |x| x.is_finite()?.equal(x.is_nan()),
         "Isnan" => Tensor::is_nan,
         "Log" => Tensor::log,
+        "Log10" => |x| x.log()? * LOG10_E,
+        "Log2" => |x| x.log()? * LOG2_E,
         "Log1p" => Tensor::log1p,
         "LogicalNot" => |x| x.equal(x.zeros_like()),
         "Negative" => |x| -x,
@@ -91,6 +107,7 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
         "Sigmoid" => Tensor::sigmoid,
         "Sign" => Tensor::sign,
         "Sin" => Tensor::sin,
+        "Sinh" => |x| (x.expm1()? - (-x)?.expm1())? * 0.5,
         "Sqrt" => Tensor::sqrt,
         "Square" => Tensor::square,
         "StopGradient" => |x| Ok(x.stop_gradient()),
@@ -106,6 +123,11 @@ pub(super) fn binary(class: &str) -> Option<Function> {
         "Subtract" => |a, b| a - b,
         "Multiply" => |a, b| a * b,
         "Divide" | "TrueDivide" => |a, b| if a.dtype().is_float() { a / b } else { a.cast(DType::F32)? / b },
+        "DivideNoNan" => |a, b| {
+            let is_zero = b.equal(0)?;
+            is_zero.select(0.0, a / is_zero.select(1.0, b))
+        },
+        "Logaddexp" => |a, b| b + (a - b)?.softplus(),
         "FloorDivide" => |a, b| a.floor_divide(b),
         "Mod" => |a, b| a - a.floor_divide(b)? * b,
         "Power" => |a, b| a.pow(b),
@@ -163,7 +185,19 @@ fn activation(class: &str, config: &mut Config<'_>) -> Result<Option<Activation>
         "LeakyRelu" => Activation::Leaky { negative_slope: config.take("negative_slope")? },
         "Gelu" if config.take("approximate")? => Activation::GeluTanh,
         "Gelu" => Activation::Gelu,
-        "Elu" => config.only("alpha", json!(1)).map(|()| Activation::Elu)?,
+        "HardTanh" => Activation::HardTanh,
+        "TanhShrink" => Activation::TanhShrink,
+        "SparsePlus" => Activation::SparsePlus,
+        "SparseSigmoid" => Activation::SparseSigmoid,
+        "Threshold" => {
+            Activation::Threshold { threshold: config.take("threshold")?, default: config.take("default_value")? }
+        }
+        "Celu" => config.only("alpha", json!(1)).map(|()| Activation::Celu)?,
+        "Glu" => config.only("axis", json!(-1)).map(|()| Activation::Glu)?,
+        "Sparsemax" => config.only("axis", json!(-1)).map(|()| Activation::Sparsemax)?,
+        "Squareplus" => config.only("b", json!(4)).map(|()| Activation::Squareplus)?,
+        "HardShrink" => config.only("threshold", json!(0.5)).map(|()| Activation::HardShrink)?,
+        "SoftShrink" => config.only("threshold", json!(0.5)).map(|()| Activation::SoftShrink)?,
         _ => return Ok(None),
     }))
 }

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod index;
+mod products;
 mod shaping;
 
 use tinsmith_formats::{Config, Spec, Value};
@@ -33,10 +34,12 @@ impl Op {
             if spec.config().get("dtype").is_some_and(Value::is_object) {
                 config.harmless("dtype");
             }
-            match elementwise::read(spec.class_name(), config)? {
-                Some(function) => Ok(function),
-                None => Ok(shaping::read(spec.class_name(), config)?.ok_or_else(|| spec.unsupported("operation"))?),
+            for read in [elementwise::read, shaping::read, products::read] {
+                if let Some(function) = read(spec.class_name(), config)? {
+                    return Ok(function);
+                }
             }
+            Err(spec.unsupported("operation").into())
         })?;
         Ok(Self { spec: spec.clone(), function })
     }

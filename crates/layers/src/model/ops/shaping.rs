@@ -25,8 +25,13 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
             })
         }
         "ExpandDims" => {
-            let axis: isize = config.take("axis")?;
-            unary(move |x| x.expand_dims(axis))
+            let axes: Vec<isize> = config.take("axis")?;
+            unary(move |x| {
+                let rank = (x.rank() + axes.len()) as isize;
+                let mut places: Vec<_> = axes.iter().map(|&axis| if axis < 0 { axis + rank } else { axis }).collect();
+                places.sort_unstable();
+                places.into_iter().try_fold(x.clone(), |x, axis| x.expand_dims(axis as usize))
+            })
         }
         "Squeeze" => match config.optional::<isize>("axis")? {
             Some(axis) => unary(move |x| x.squeeze(axis)),
@@ -51,7 +56,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         "Concatenate" | "Stack" => {
             let (axis, stacks): (isize, _) = (config.take("axis")?, class == "Stack");
             Box::new(move |arguments| {
-                let parts = arguments.bind(["xs"])?[0].tensors()?;
+                let parts = arguments.bind(["xs"]).or_else(|_| arguments.bind(["x"]))?[0].tensors()?;
                 Ok(vec![if stacks { Tensor::stack(parts, axis)? } else { Tensor::concat(parts, axis)? }])
             })
         }

@@ -1,0 +1,238 @@
+//! Scaling that learns nothing in training.
+
+use tinsmith_formats::configured;
+use tinsmith_tensor::{DType, Keep, Param, Result, Tensor, impl_module};
+
+use super::resolve;
+use crate::layer::built;
+use crate::numbers::Numbers;
+use crate::options::{options, require, sample_shape};
+use crate::spec::stock;
+use crate::{Context, Initializer, Layer, Setup};
+
+/// `x × scale + offset`, such as `Rescaling::new(1.0 / 255.0)` for pixels.
+#[derive(Clone, Debug)]
+pub struct Rescaling {
+    scale: Numbers,
+    offset: Numbers,
+}
+
+impl_module!(Rescaling {});
+
+impl Rescaling {
+    /// A layer that multiplies by this.
+    pub fn new(scale: f32) -> Self {
+        Self { scale: scale.into(), offset: 0.0.into() }
+    }
+
+    /// A layer with a scale and an offset for each position along the last axis.
+    pub fn per_channel(scales: impl Into<Vec<f32>>, offsets: impl Into<Vec<f32>>) -> Self {
+        Self { scale: scales.into().into(), offset: offsets.into().into() }
+    }
+
+    options! {
+        /// What to add. By default, 0.
+        offset: f32 => offset;
+    }
+}
+
+configured! {
+    Rescaling as "keras.layers.Rescaling", from Self::new(1.0);
+    required { scale }
+    optional { offset }
+}
+
+impl Layer for Rescaling {
+    stock!();
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let y = (x.cast(DType::F32)? * self.scale.beside(x)? + self.offset.beside(x)?)?;
+        Ok(context.cast(&y)?.with_mask(x.mask()))
+    }
+}
+
+/// Gives each feature a mean of 0 and a variance of 1, by statistics that it is given or has [adapted](Self::adapt) to.
+///
+/// ```
+/// use tinsmith_layers::tensor::Tensor;
+/// use tinsmith_layers::{Context, Layer, Normalization};
+///
+/// let x = Tensor::from_vec(vec![1.0, 10.0, 3.0, 30.0], [2, 2])?;
+/// let layer = Normalization::new().adapt([Ok(x.clone())])?;
+/// assert_eq!(layer.forward(&x, &mut Context::inference())?.to_vec::<f32>()?, [-1.0, -1.0, 1.0, 1.0]);
+/// # Ok::<(), tinsmith_layers::tensor::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Normalization {
+    axes: Option<Vec<isize>>,
+    invert: bool,
+    given_mean: Option<Numbers>,
+    given_variance: Option<Numbers>,
+    mean: Option<Param>,
+    variance: Option<Param>,
+    /// Keras saves it, and leaves it at 0.
+    count: Option<Param>,
+}
+
+impl_module!(Normalization { mean, variance, count });
+
+impl Default for Normalization {
+    fn default() -> Self {
+        let (given_mean, given_variance, mean, variance, count) = Default::default();
+        Self { axes: Some(vec![-1]), invert: false, given_mean, given_variance, mean, variance, count }
+    }
+}
+
+impl Normalization {
+    /// A layer that changes nothing until it is adapted or loaded.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A layer with these statistics, one for each feature.
+    pub fn with_statistics(mean: impl Into<Vec<f32>>, variance: impl Into<Vec<f32>>) -> Self {
+        Self { given_mean: Some(mean.into().into()), given_variance: Some(variance.into().into()), ..Self::new() }
+    }
+
+    /// The axes along which each position has statistics of its own, where the batch axis is 0. By default, the last.
+    /// With none, all elements share them.
+    #[must_use]
+    pub fn axes(self, axes: impl Into<Vec<isize>>) -> Self {
+        Self { axes: Some(axes.into()), ..self }
+    }
+
+    options! {
+        /// Whether to undo the normalization instead. Off by default.
+        invert: bool => invert;
+    }
+
+    /// This layer, built, with the mean and the variance of these batches, such as
+    /// `data.batches(256).map(|batch| Ok(batch?.x))`.
+    #[track_caller]
+    pub fn adapt(mut self, batches: impl IntoIterator<Item = Result<Tensor>>) -> Result<Self> {
+        require(self.given_mean.is_none(), "adapt", "the layer was given its statistics")?;
+        // For each feature, the mean and the sum of squares about it.
+        let (mut count, mut moments) = (0.0, Vec::<(f64, f64)>::new());
+        for batch in batches {
+            let x = batch?.cast(DType::F32)?;
+            self.set_up(&mut Setup::new(sample_shape(&x)))?;
+            let (kept, features) = (self.kept(x.rank())?, self.statistics(&x)?[0].size());
+            if x.size() == 0 {
+                continue;
+            }
+            let others: Vec<_> = (0..x.rank()).filter(|axis| !kept.contains(axis)).collect();
+            let (means, variances) = (x.mean(&others[..])?.to_vec::<f32>()?, x.var(&others[..])?.to_vec::<f32>()?);
+            let added = (x.size() / features) as f64;
+            moments.resize(features, (0.0, 0.0));
+            for ((mean, squares), (new_mean, variance)) in moments.iter_mut().zip(means.into_iter().zip(variances)) {
+                let shift = f64::from(new_mean) - *mean;
+                *squares += f64::from(variance) * added + shift * shift * count * added / (count + added);
+                *mean += shift * added / (count + added);
+            }
+            count += added;
+        }
+        require(count > 0.0, "adapt", "there are no samples")?;
+        let (means, variances): (Vec<_>, Vec<_>) =
+            moments.into_iter().map(|(mean, squares)| (mean as f32, (squares / count) as f32)).unzip();
+        require(
+            means.iter().chain(&variances).all(|value| value.is_finite()),
+            "adapt",
+            "the samples are not all finite",
+        )?;
+        for (state, values) in self.mean.iter().chain(&self.variance).zip([means, variances]) {
+            let old = state.value();
+            state.assign(&old.device().scope(|| Tensor::from_vec(values, old.shape()))?)?;
+        }
+        Ok(self)
+    }
+
+    #[track_caller]
+    fn kept(&self, rank: usize) -> Result<Vec<usize>> {
+        if let Some(axes @ [_, ..]) = self.axes.as_deref() { resolve(axes, rank) } else { Ok(Vec::new()) }
+    }
+
+    /// The mean and the variance, shaped to broadcast to `x`.
+    #[track_caller]
+    fn statistics(&self, x: &Tensor) -> Result<[Tensor; 2]> {
+        let kept = self.kept(x.rank())?;
+        let sizes: Vec<_> = kept.iter().map(|&axis| x.shape()[axis]).collect();
+        let laid: Vec<_> = (0..x.rank()).map(|axis| if kept.contains(&axis) { x.shape()[axis] } else { 1 }).collect();
+        let lay = |given: &Option<Numbers>, state: &Option<Param>, name: &str| {
+            let values = given.as_ref().map_or_else(|| Ok(built(state, name)?.value()), |given| given.beside(x))?;
+            values.broadcast_to(&sizes).map_err(|error| error.within(name))?.reshape(&laid)
+        };
+        Ok([lay(&self.given_mean, &self.mean, "mean")?, lay(&self.given_variance, &self.variance, "variance")?])
+    }
+}
+
+configured! {
+    Normalization as "keras.layers.Normalization", from Self::new();
+    optional { axis: axes, invert, mean: given_mean, variance: given_variance }
+}
+
+impl Layer for Normalization {
+    stock!();
+
+    fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+        require(self.given_mean.is_some() == self.given_variance.is_some(), "mean", "it goes with a variance")?;
+        let sample = setup.input_shape();
+        let shape: Vec<_> = self.kept(sample.len() + 1)?.iter().map(|axis| sample[axis - 1]).collect();
+        if self.given_mean.is_none() && self.mean.is_none() {
+            self.variance = Some(setup.state(&shape, Initializer::Ones)?);
+            self.count = Some(Param::state(Tensor::scalar(0)?)?);
+            self.mean = Some(setup.state(&shape, Initializer::Zeros)?);
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let ([mean, variance], wide) = (self.statistics(x)?, x.cast(DType::F32)?);
+        let stddev = variance.sqrt()?.maximum(1e-7)?;
+        let y = if self.invert { wide * stddev + mean } else { (wide - mean) / stddev };
+        Ok(context.cast(&y?)?.with_mask(x.mask()))
+    }
+}
+
+/// Gives each sample a length of 1 along some axes.
+#[derive(Clone, Debug)]
+pub struct UnitNormalization {
+    axes: Vec<isize>,
+}
+
+impl_module!(UnitNormalization {});
+
+impl Default for UnitNormalization {
+    fn default() -> Self {
+        Self { axes: vec![-1] }
+    }
+}
+
+impl UnitNormalization {
+    /// The layer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    options! {
+        /// The axes to normalize along together, where the batch axis is 0. By default, the last.
+        axes: impl Into<Vec<isize>> => axes;
+    }
+}
+
+configured! {
+    UnitNormalization as "keras.layers.UnitNormalization", from Self::new();
+    optional { axis: axes }
+}
+
+impl Layer for UnitNormalization {
+    stock!();
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let wide = x.cast(DType::F32)?;
+        let y = (&wide * wide.square()?.sum(Keep(&self.axes[..]))?.maximum(1e-24)?.rsqrt())?;
+        Ok(context.cast(&y)?.with_mask(x.mask()))
+    }
+}
