@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tinsmith::data::Schema;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
+use tinsmith::tensor::{Error, ErrorKind, ranks};
 use tinsmith::train::History;
 use tinsmith::train::callbacks::{Callback, Run, TensorBoard};
 use tinsmith_formats::write_atomically;
@@ -113,7 +113,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
     trainer.save(&saved.model, out)?;
     tell(format_args!("saved {}", out.display()));
-    if let Some(path) = &arguments.history {
+    if let Some(path) = arguments.history.as_ref().filter(|_| ranks::is_first()) {
         write_atomically(path, |file| writeln!(file, "{}", history.to_json()))?;
     }
     ended?.epochs().last().map_or(Ok(()), say)

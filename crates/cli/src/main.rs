@@ -9,10 +9,12 @@ mod output;
 mod predict;
 mod summary;
 
+use std::io::{Write, stderr};
 use std::process::ExitCode;
 
 use clap::Parser;
-use tinsmith::tensor::ErrorKind;
+use tinsmith::distributed;
+use tinsmith::tensor::{Error, ErrorKind, Result};
 
 /// What a shell reports for a process that Ctrl-C ended.
 const INTERRUPTED: u8 = 130;
@@ -31,23 +33,34 @@ enum Command {
     Predict(predict::Arguments),
 }
 
-fn main() -> ExitCode {
-    let outcome = match Command::parse() {
-        Command::Summary(arguments) => summary::run(&arguments),
-        Command::Fit(arguments) => arguments.options.run(|| fit::run(&arguments)),
-        Command::Evaluate(arguments) => arguments.options.run(|| evaluate::run(&arguments)),
-        Command::Predict(arguments) => arguments.options.run(|| predict::run(&arguments)),
-    };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.kind() == ErrorKind::Interrupted => {
-            output::tell(error.message());
-            ExitCode::from(INTERRUPTED)
-        }
-        Err(error) => {
-            // The line of our source that met it means nothing to someone at a terminal.
-            output::tell(format_args!("error: {}", error.message()));
-            ExitCode::FAILURE
+impl Command {
+    fn run(&self, ranks: usize) -> Result<()> {
+        match self {
+            Self::Fit(arguments) => arguments.options.run(|| fit::run(arguments)),
+            _ if ranks > 1 => Err(Error::new(ErrorKind::Argument, "mpirun", "only training runs as several ranks")),
+            Self::Summary(arguments) => summary::run(arguments),
+            Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
+            Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
         }
     }
+}
+
+fn main() -> ExitCode {
+    let command = Command::parse();
+    let (error, rank) = match distributed::init() {
+        Ok(world) => match (command.run(world.size()), world.rank()) {
+            (Ok(()), _) => return ExitCode::SUCCESS,
+            (Err(error), rank) => (error, world.fail().then_some(rank)),
+        },
+        Err(error) => (error, Some(0)),
+    };
+    // The line of our source that met it means nothing to someone at a terminal.
+    let (message, is_interrupted) = (error.message(), error.kind() == ErrorKind::Interrupted);
+    _ = match rank {
+        None => Ok(()),
+        Some(0) if is_interrupted => writeln!(stderr(), "{message}"),
+        Some(0) => writeln!(stderr(), "error: {message}"),
+        Some(rank) => writeln!(stderr(), "error: rank {rank}: {message}"),
+    };
+    if is_interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
 }

@@ -4,11 +4,14 @@ use std::fmt::Display;
 use std::io::{self, Write, stderr, stdout};
 use std::path::Path;
 
-use tinsmith::tensor::{Error, ErrorKind, Result};
+use tinsmith::tensor::{Error, ErrorKind, Result, ranks};
 use tinsmith_formats::check_writable;
 
 /// Prints a result on stdout.
 pub fn say(result: impl Display) -> Result<()> {
+    if !ranks::is_first() {
+        return Ok(());
+    }
     match writeln!(stdout(), "{result}") {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::new(ErrorKind::Io, "stdout", error)),
         _ => Ok(()),
@@ -17,7 +20,9 @@ pub fn say(result: impl Display) -> Result<()> {
 
 /// Prints progress or a remark on stderr.
 pub fn tell(line: impl Display) {
-    _ = writeln!(stderr(), "{line}");
+    if ranks::is_first() {
+        _ = writeln!(stderr(), "{line}");
+    }
 }
 
 /// Checks, before the work, that a result can be written and would not replace one of the `others`.
@@ -27,7 +32,8 @@ pub fn check_destination<'a>(path: &Path, others: impl IntoIterator<Item = &'a P
         Some(_) => {
             Err(Error::new(ErrorKind::Argument, path.display(), "it would replace another file of this command"))
         }
-        None => Ok(check_writable(path)?),
+        None if ranks::is_first() => Ok(check_writable(path)?),
+        None => Ok(()),
     }
 }
 

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
+use tinsmith_tensor::ranks::Member;
 use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
 
 use crate::prefetch::Prefetch;
@@ -24,6 +25,9 @@ pub struct Batch {
     pub targets: Vec<Tensor>,
     /// The weight of each sample's loss, if the data set has weights.
     pub sample_weight: Option<Tensor>,
+    /// Internal: the samples in the whole batch, of which this may be one rank's part.
+    #[doc(hidden)]
+    pub rows: usize,
 }
 
 /// The iterator from [`Dataset::batches`]. It ends after its first error.
@@ -51,6 +55,13 @@ impl Batches {
         self
     }
 
+    /// Internal: takes only a rank's part of each batch. Where that is empty, the batch's first sample stands in.
+    #[doc(hidden)]
+    pub fn part_for(mut self, member: &'static Member) -> Self {
+        (self.picker.part.0, self.picker.feed) = (Some(member), None);
+        self
+    }
+
     /// Goes on from this batch of the pass, counted from 0, without reading those before it. With the same seed and
     /// batch size, the batches are those that an unbroken pass would have given.
     pub fn start_at(self, batch: usize) -> Self {
@@ -62,10 +73,11 @@ impl Iterator for Batches {
     type Item = Result<Batch>;
 
     fn next(&mut self) -> Option<Result<Batch>> {
+        let rows = self.picker.batch_size.min(self.picker.left.len());
         Some(self.picker.next()?.map(|mut inputs| {
             let sample_weight = inputs.pop_if(|_| self.has_weights);
             let targets = inputs.split_off(self.inputs);
-            Batch { x: inputs[0].clone(), y: targets[0].clone(), inputs, targets, sample_weight }
+            Batch { x: inputs[0].clone(), y: targets[0].clone(), inputs, targets, sample_weight, rows }
         }))
     }
 
@@ -96,9 +108,24 @@ pub(crate) struct Picker {
     left: Range<usize>,
     /// `None` for the data's own order.
     order: Option<Arc<[usize]>>,
+    part: Part,
     /// Set up by the first batch.
     feed: Option<Feed>,
     made_at: &'static Location<'static>,
+}
+
+/// Whose part of each batch is taken, if not all of it.
+#[derive(Clone, Copy, Debug)]
+struct Part(Option<&'static Member>);
+
+impl Part {
+    fn of(self, batch: Range<usize>) -> Range<usize> {
+        match self.0.map(|member| member.part(batch.len())) {
+            Some(own) if own.is_empty() => batch.start..batch.start + 1,
+            Some(own) => batch.start + own.start..batch.start + own.end,
+            None => batch,
+        }
+    }
 }
 
 /// Where the batches come from.
@@ -116,7 +143,7 @@ impl Picker {
     #[track_caller]
     pub fn new(arrays: Vec<Array>, batch_size: usize) -> Self {
         let (left, device, made_at) = (0..arrays.first().map_or(0, Array::len), Device::current(), Location::caller());
-        Self { arrays, batch_size, device, left, order: None, feed: None, made_at }
+        Self { arrays, batch_size, device, left, order: None, part: Part(None), feed: None, made_at }
     }
 
     pub fn start_at(self, batch: usize) -> Self {
@@ -134,9 +161,9 @@ impl Picker {
         let order = self.order.as_ref().filter(|_| hosted.len() < resident.len());
         let order = order.map(|order| Tensor::from_vec(order.to_vec(), [order.len()])).transpose()?;
         let prefetched = (!hosted.is_empty()).then(|| {
-            let (order, batch_size, end) = (self.order.clone(), self.batch_size, self.left.end);
+            let (order, batch_size, end, part) = (self.order.clone(), self.batch_size, self.left.end, self.part);
             Prefetch::start(self.left.clone().step_by(batch_size).map(move |start| {
-                let places = start..start + batch_size.min(end - start);
+                let places = part.of(start..start + batch_size.min(end - start));
                 let samples = places.map(|place| order.as_ref().map_or(place, |order| order[place]));
                 hosted.iter().map(|array| array.read(samples.clone())).collect()
             }))
@@ -167,7 +194,7 @@ impl Iterator for Picker {
             return None;
         }
         let places = self.left.start..self.left.start + self.batch_size.min(self.left.len());
-        let batch = self.device.clone().scope(|| self.batch(places.clone()));
+        let batch = self.device.clone().scope(|| self.batch(self.part.of(places.clone())));
         self.left.start = if batch.is_ok() { places.end } else { self.left.end };
         Some(batch.map_err(|error| error.at(self.made_at)))
     }

@@ -6,6 +6,7 @@ use std::{fmt, thread};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
+use tinsmith_tensor::ranks::Buckets;
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
 
 use crate::options::{Options, is_multiple};
@@ -148,6 +149,18 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// Pass the gradients by value if you have no more use for them: they then need not be stored.
     #[track_caller]
     pub fn step(&mut self, gradients: impl Borrow<Gradients>) -> Result<()> {
+        let here = Location::caller();
+        match Buckets::pack(gradients.borrow())? {
+            Some(buckets) => {
+                drop(gradients);
+                self.step_alone(buckets.mean().map_err(|error| error.at(here))?)
+            }
+            None => self.step_alone(gradients),
+        }
+    }
+
+    #[track_caller]
+    fn step_alone(&mut self, gradients: impl Borrow<Gradients>) -> Result<()> {
         let here = Location::caller();
         let recorded = self.record_step(gradients.borrow()).map_err(|error| error.within("optimizer").at(here));
         // With no room for the state, the rest of the step must not run later: it would move a norm's statistics.

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use crate::{Device, Error, ErrorKind, Result};
+use crate::{Device, Error, ErrorKind, Result, ranks};
 
+const THREADS: &str = "TINSMITH_THREADS";
 const VARIABLE: &str = "TINSMITH_DEVICE";
 
 /// A device by name: `auto`, `cpu`, `gpu` or `gpu:N`. Reading a good name opens nothing.
@@ -56,7 +57,7 @@ impl DeviceChoice {
         match (name, digits.and_then(|digits| digits.parse().ok())) {
             ("auto", _) => Ok(Self::Auto),
             ("cpu", _) => Ok(Self::Cpu),
-            ("gpu", _) => Ok(Self::Gpu(0)),
+            ("gpu", _) => Ok(Self::Gpu(own_gpu())),
             (_, Some(number)) => Ok(Self::Gpu(number)),
             _ => {
                 let gpus = gpu_names();
@@ -88,8 +89,26 @@ impl fmt::Display for DeviceChoice {
     }
 }
 
+/// The CPU's threads, where 0 is one for each core.
+pub(crate) fn threads() -> usize {
+    let given = std::env::var(THREADS).ok().filter(|text| !text.is_empty()).and_then(|text| {
+        text.parse().inspect_err(|_| eprintln!("warning: {THREADS}: `{text}` is not a number, so it is not used")).ok()
+    });
+    given.or(ranks::member().map(|member| member.threads)).unwrap_or(0)
+}
+
+/// The adapter that `gpu` means: the best, or under MPI the next for each rank on a machine.
+pub(crate) fn own_gpu() -> usize {
+    ranks::member().map_or(0, |member| member.local_rank % count_real_gpus().max(1))
+}
+
+fn real_gpu() -> Option<Device> {
+    let count = count_real_gpus();
+    (0..count).find_map(|after| open_gpu((own_gpu() + after) % count).ok())
+}
+
 pub(crate) use gpus::open_gpu;
-use gpus::{gpu_names, real_gpu};
+use gpus::{count_real_gpus, gpu_names};
 
 #[cfg(feature = "wgpu")]
 mod gpus {
@@ -108,9 +127,9 @@ mod gpus {
         opened.get(number).map_or_else(open, |once| once.get_or_init(open).clone())
     }
 
-    pub fn real_gpu() -> Option<Device> {
-        let real = adapters().ok()?.iter().take_while(|adapter| !adapter.is_software());
-        (0..real.count()).find_map(|number| open_gpu(number).ok())
+    /// They come first.
+    pub fn count_real_gpus() -> usize {
+        adapters().unwrap_or_default().iter().take_while(|adapter| !adapter.is_software()).count()
     }
 
     pub fn gpu_names() -> Vec<String> {
@@ -126,8 +145,8 @@ mod gpus {
         Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
     }
 
-    pub fn real_gpu() -> Option<Device> {
-        None
+    pub fn count_real_gpus() -> usize {
+        0
     }
 
     pub fn gpu_names() -> Vec<String> {

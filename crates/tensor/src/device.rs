@@ -47,17 +47,17 @@ pub struct Usage {
 thread_local!(static CURRENT: RefCell<Option<Device>> = const { RefCell::new(None) });
 
 impl Device {
-    /// The processor.
+    /// The processor, with a thread for each core, or as many as `TINSMITH_THREADS` says.
     pub fn cpu() -> Self {
         static CPU: OnceLock<Device> = OnceLock::new();
-        CPU.get_or_init(|| Self::from_backend(Cpu::new(&CpuOptions::default()))).clone()
+        CPU.get_or_init(|| Self::from_backend(Cpu::new(&CpuOptions::default().threads(choice::threads())))).clone()
     }
 
     /// The best GPU, which is `gpu:0`. If there is only a software adapter it takes that, and
     /// [`Device::is_software`] says so.
     #[track_caller]
     pub fn gpu() -> Result<Self> {
-        Self::gpu_at(0)
+        Self::gpu_at(choice::own_gpu())
     }
 
     /// The adapter that `tinsmith doctor` lists as `gpu:number`. Each is opened once, by whichever thread asks first.

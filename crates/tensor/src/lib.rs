@@ -35,6 +35,8 @@ mod snapshot;
 mod tensor;
 
 #[doc(hidden)]
+pub mod ranks;
+#[doc(hidden)]
 pub mod record;
 
 pub use axes::{Axes, Index, Keep};

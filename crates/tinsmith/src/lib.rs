@@ -34,10 +34,12 @@
 //! # Features
 //!
 //! Two are on by default: `wgpu`, the GPU back end, and `download`, which fetches public data sets.
+//! `mpi`, which trains on several machines, is off by default, since it links to a C library.
 //! `images`, which reads a folder of images, is off by default.
 
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
+pub use tinsmith_distributed as distributed;
 pub use tinsmith_layers as layers;
 pub use tinsmith_models as models;
 pub use tinsmith_optim as optim;

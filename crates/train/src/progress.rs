@@ -4,7 +4,7 @@ use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tinsmith_tensor::Result;
+use tinsmith_tensor::{Result, ranks};
 
 /// Each redraw waits for the device.
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
@@ -22,6 +22,7 @@ pub(crate) struct Progress {
 
 impl Progress {
     pub fn new(title: String, (done, steps): (usize, usize), verbose: bool) -> Self {
+        let verbose = verbose && ranks::is_first();
         let bar = verbose.then(|| ProgressBar::new(steps as u64)).filter(|bar| !bar.is_hidden()).map(|bar| {
             let style = ProgressStyle::with_template("{prefix} {bar:20} {pos}/{len} - {eta} left{wide_msg}");
             let style = style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=>.");
@@ -73,7 +74,9 @@ impl Progress {
 
 /// A closed stderr is no reason to stop training.
 pub(crate) fn say(line: &str) {
-    _ = writeln!(stderr(), "{line}");
+    if ranks::is_first() {
+        _ = writeln!(stderr(), "{line}");
+    }
 }
 
 fn suffix(scores: &str) -> String {

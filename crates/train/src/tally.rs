@@ -57,7 +57,8 @@ impl Tally {
             let reason = format!("its sums must have one shape for every batch, but changed to {:?}", part.shape());
             return Err(Error::new(ErrorKind::Shape, name, reason));
         }
-        sum.on_device = Some((earlier + part)?);
+        // A rank with no part of the batch has worked on a stand-in.
+        sum.on_device = Some(if self.batch_size == 0 { earlier } else { (earlier + part)? });
         sum.samples += self.batch_size;
         Ok(())
     }
@@ -83,7 +84,7 @@ impl Tally {
     pub(crate) fn scores(&self) -> Result<Scores> {
         let score = |sum: &Sum| {
             let (sums, samples) = (sum.read()?, sum.samples);
-            let mean = || sums.iter().sum::<f64>() / samples as f64;
+            let mean = || sums.iter().sum::<f64>() / samples.max(1) as f64;
             Ok((sum.name.clone(), sum.metric.as_ref().map_or_else(mean, |metric| metric.score(&sums, samples))))
         };
         Ok(Scores(self.sums.iter().map(score).collect::<Result<_>>()?))

@@ -115,3 +115,16 @@ fn an_error_names_its_cause_and_leaves_the_output_alone() -> Result<()> {
     assert_eq!((desk.read("old.keras"), fs::read_dir(desk.path(""))?.count()), (b"earlier work".into(), 6));
     Ok(())
 }
+
+#[cfg(not(feature = "mpi"))]
+#[test]
+fn a_build_without_mpi_refuses_to_be_one_of_several() -> Result<()> {
+    let desk = table()?;
+    for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"] {
+        let output = desk.command(&format!("{FIT} --out a.keras")).env(variable, "4").output()?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && stderr.starts_with("error: mpirun: 4 copies"), "{stderr}");
+    }
+    assert!(!desk.path("a.keras").exists());
+    Ok(())
+}

@@ -1,6 +1,8 @@
 //! The command, run as a user would run it.
 
 mod keras;
+#[cfg(feature = "mpi")]
+mod mpi;
 #[cfg(unix)]
 mod signals;
 

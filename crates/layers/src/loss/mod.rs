@@ -77,7 +77,7 @@ pub use regression::{
 };
 pub use similarity::{ContrastiveLoss, TripletHardLoss, TripletSemiHardLoss};
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, by_name, name_of};
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks};
 
 use crate::mask;
 
@@ -174,13 +174,23 @@ fn reduce(reduction: Reduction, mut losses: Tensor, mask: Option<Tensor>, weight
         losses = (losses * weights)?;
     }
     let shares = match (reduction, mask, weights) {
-        (Reduction::Sum, ..) => return losses.sum(..),
+        (Reduction::Sum, ..) => {
+            return match ranks::share() {
+                Some(share) if share > 0.0 => losses.sum(..)? / share,
+                _ => losses.sum(..),
+            };
+        }
         (Reduction::MeanWithSampleWeight, Some(mask), Some(weights)) => mask.select(&weights, 0)?,
         (Reduction::MeanWithSampleWeight, None, Some(weights)) => weights,
         (_, Some(mask), _) => mask,
         (_, None, _) => return losses.mean(..),
     };
-    let divisor = shares.cast(DType::F32)?.sum(..)?;
+    let mut divisor = shares.cast(DType::F32)?.sum(..)?;
+    // The ranks' losses are averaged by their rows, so each divides by what rows like its own have in the whole batch.
+    if ranks::share().is_some() {
+        let rows = losses.shape().first().map_or(1.0, |&rows| rows as f32);
+        divisor = (ranks::mean(&(divisor / rows)?)? * rows)?;
+    }
     losses.sum(..)? * divisor.equal(0.0)?.select(0.0, 1.0 / &divisor)
 }
 

@@ -1,7 +1,7 @@
 //! Batch normalization.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, ranks};
 
 use super::{Affine, affine_options, laid_along, resolve};
 use crate::layer::built;
@@ -76,7 +76,7 @@ configured! {
         gamma_regularizer: affine.gamma_rules.regularizer, gamma_constraint: affine.gamma_rules.constraint,
     }
     only { renorm: false }
-    // The first is for several devices, and the others are for `renorm`.
+    // Statistics are always those of all ranks. The others are for `renorm`.
     harmless { synchronized, renorm_clipping, renorm_momentum }
 }
 
@@ -111,10 +111,10 @@ impl Layer for BatchNormalization {
         }
 
         let others: Vec<_> = (0..x.rank()).filter(|&other| other != axis[0]).collect();
-        let [y, mean, variance] = match along_features(x)? {
-            None => x.norm(&others[..], &gamma, &beta, epsilon, true)?,
-            Some(mask) => {
-                let [mean, variance] = masked_moments(&x.cast(DType::F32)?, &mask, &others)?;
+        let [y, mean, variance] = match (along_features(x)?, ranks::share()) {
+            (None, None) => x.norm(&others[..], &gamma, &beta, epsilon, true)?,
+            (mask, _) => {
+                let [mean, variance] = moments(&x.cast(DType::F32)?, mask.as_ref(), &others)?;
                 [normalize(&mean, &variance)?, mean, variance]
             }
         };
@@ -125,10 +125,17 @@ impl Layer for BatchNormalization {
     }
 }
 
+/// Of the steps that are not masked, in every rank's part of the batch.
 #[track_caller]
-fn masked_moments(x: &Tensor, mask: &Tensor, axes: &[usize]) -> Result<[Tensor; 2]> {
-    let count = mask.broadcast_to(x.shape())?.sum(Keep(axes))?.maximum(1)?;
-    let mean = (mask.select(x, 0.0)?.sum(Keep(axes))? / &count)?;
-    let variance = (mask.select(x - &mean, 0.0)?.square()?.sum(Keep(axes))? / &count)?;
+fn moments(x: &Tensor, mask: Option<&Tensor>, axes: &[usize]) -> Result<[Tensor; 2]> {
+    let of_all = |values: &Tensor| ranks::mean(&values.mean(Keep(axes))?);
+    let density = mask.map(|mask| of_all(&mask.broadcast_to(x.shape())?.cast(DType::F32)?)).transpose()?;
+    let average = |values: &Tensor| match mask.zip(density.as_ref()) {
+        Some((mask, density)) => of_all(&mask.select(values, 0.0)?)? / density.equal(0.0)?.select(1.0, density),
+        None => of_all(values),
+    };
+    let mean = average(x)?;
+    let differences = if let Some(mask) = mask { mask.select(x - &mean, 0.0) } else { x - &mean };
+    let variance = average(&differences?.square()?)?;
     Ok([mean, variance])
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use csv::{QuoteStyle, WriterBuilder};
 use tinsmith_data::as_text;
 use tinsmith_formats::{check_writable, write_atomically};
-use tinsmith_tensor::{Error, Result};
+use tinsmith_tensor::{Error, Result, ranks};
 
 use super::{Callback, Run};
 use crate::Scores;
@@ -44,10 +44,13 @@ impl CsvLogger {
 impl Callback for CsvLogger {
     fn on_train_begin(&mut self, _: &mut Run<'_>) -> Result<()> {
         self.columns.clear();
-        Ok(check_writable(&self.path)?)
+        if ranks::is_first() { Ok(check_writable(&self.path)?) } else { Ok(()) }
     }
 
     fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if !ranks::is_first() {
+            return Ok(());
+        }
         let (epochs, known) = (run.history().epochs(), self.columns.len());
         let unseen = if known == 0 { epochs } else { &epochs[run.epoch()..] };
         self.columns.extend(unseen.iter().flat_map(Scores::iter).map(|(name, _)| name.to_owned()));

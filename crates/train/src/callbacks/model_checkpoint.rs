@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use tinsmith_tensor::{Error, Result};
+use tinsmith_tensor::{Error, Result, ranks};
 
 use super::monitor::{Monitor, monitoring};
 use super::{Callback, Run};
@@ -42,7 +42,7 @@ impl Callback for ModelCheckpoint {
     }
 
     fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if self.save_best_only && !self.monitor.improves(&run.scores()?)? {
+        if !ranks::is_first() || (self.save_best_only && !self.monitor.improves(&run.scores()?)?) {
             return Ok(());
         }
         let numbered = self.path.to_str().map(|path| path.replace("{epoch}", &(run.epoch() + 1).to_string()));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tinsmith_tensor::{Device, Result, Tensor};
+use tinsmith_tensor::{Device, Result, Tensor, ranks};
 
 use super::{Callback, Run};
 use crate::tensorboard::Writer;
@@ -42,7 +42,10 @@ impl TensorBoard {
 impl Callback for TensorBoard {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         let runs = ["train", "validation"].into_iter().take(1 + usize::from(run.has_validation()));
-        self.writers = runs.map(|name| Writer::create(self.folder.join(name))).collect::<Result<_>>()?;
+        self.writers = runs
+            .filter(|_| ranks::is_first())
+            .map(|name| Writer::create(self.folder.join(name)))
+            .collect::<Result<_>>()?;
         Ok(())
     }
 

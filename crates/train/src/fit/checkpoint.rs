@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tinsmith_formats::files::{Array, Values};
 use tinsmith_formats::{check_writable, remove_partial_files};
-use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, ranks};
 
 use super::checkpoint_file::{self, Stored};
-use super::{Run, Settings};
-use crate::Scores;
+use super::{Run, Settings, team};
 use crate::progress::say;
 use crate::saving::{to_array, to_tensor};
 use crate::tally::Sum;
+use crate::{Scores, Tally};
 
 const FILE: &str = "checkpoint.tinsmith";
 
@@ -63,18 +63,24 @@ impl Checkpoints {
             };
         };
         let path = folder.join(FILE);
-        let prepared = fs::create_dir_all(folder).and_then(|()| remove_partial_files(&path));
-        prepared.map_err(|error| Error::from(error).within(folder.display()))?;
-        check_writable(&path)?;
+        if ranks::is_first() {
+            let prepared = fs::create_dir_all(folder).and_then(|()| remove_partial_files(&path));
+            prepared.map_err(|error| Error::from(error).within(folder.display()))?;
+            check_writable(&path)?;
+        }
         Ok(Some(Self { path, interval: settings.checkpoint_every, saved: Instant::now() }))
     }
 
     pub fn is_due(&self) -> bool {
-        self.saved.elapsed() >= self.interval
+        ranks::is_first() && self.saved.elapsed() >= self.interval
     }
 
     pub fn save(&mut self, run: &mut Run<'_>) -> Result<()> {
-        let (weights, state) = (run.step.params(), State::of(run)?);
+        let tally = team::total(&run.tally)?;
+        if !ranks::is_first() {
+            return Ok(());
+        }
+        let (weights, state) = (run.step.params(), State::of(run, &tally)?);
         let mut is_spoiled = false;
         let of_weights = weights.iter().enumerate().map(|(at, weight)| {
             let array = to_array(&weight.value())?;
@@ -90,7 +96,7 @@ impl Checkpoints {
                 optimizer.named_params().iter().map(|(path, slot)| (format!("optimizers/{at}/{path}"), slot.value())),
             );
         }
-        let sums = run.tally.sums.iter().enumerate();
+        let sums = tally.sums.iter().enumerate();
         others.extend(sums.filter_map(|(at, sum)| Some((format!("sums/{at}"), sum.on_device.clone()?))));
         let others = others.into_iter().map(|(name, tensor)| Ok((name, to_array(&tensor)?)));
         let kept = run.kept.iter().enumerate().map(|(at, array)| Ok((format!("kept/{at}"), array.clone())));
@@ -106,7 +112,7 @@ impl Checkpoints {
     /// Goes on from the checkpoint if that is wanted, and then says whether it was made on a GPU.
     pub fn restore(&self, run: &mut Run<'_>) -> Result<Option<bool>> {
         let mut attempt = || {
-            if !self.path.try_exists()? {
+            if team::any([ranks::is_first() && self.path.try_exists()?])? == [false] {
                 if run.settings.resume {
                     run.note(format!(
                         "There is no {} yet, so this run starts from the beginning.",
@@ -115,7 +121,8 @@ impl Checkpoints {
                 }
                 return Ok(None);
             }
-            let (state, mut stored): (State, _) = Stored::open(&self.path)?;
+            let copy = team::distribute(&self.path)?;
+            let (state, mut stored): (State, _) = Stored::open(copy.as_ref().map_or(&self.path, |copy| copy.path()))?;
             match run.settings.resume {
                 true => run.device().scope(|| state.restore(&mut stored, run)).map(|()| Some(state.is_on_gpu)),
                 false if state.has_ended || state.is_stopped => Ok(None),
@@ -127,7 +134,7 @@ impl Checkpoints {
 }
 
 impl State {
-    fn of(run: &mut Run<'_>) -> Result<Self> {
+    fn of(run: &mut Run<'_>, tally: &Tally) -> Result<Self> {
         let weights = run.step.params();
         let number = |weight: &Param| {
             let reason = "an optimizer trains a weight that the step's `Module` does not show";
@@ -152,7 +159,7 @@ impl State {
             shuffles: *run.streams.shuffles.state_mut(),
             history: run.history.epochs.iter().map(bits).collect(),
             logged: bits(&run.logged),
-            sums: run.tally.sums.iter().map(sum).collect(),
+            sums: tally.sums.iter().map(sum).collect(),
             optimizers,
         })
     }
@@ -187,7 +194,10 @@ impl State {
         for (at, (name, samples, on_host)) in self.sums.iter().enumerate() {
             let (array, on_host) = (format!("sums/{at}"), on_host.iter().copied().map(f64::from_bits).collect());
             let on_device = stored.shape(&array).is_some().then(|| to_tensor(stored.read(&array)?)).transpose()?;
-            run.tally.sums.push(Sum { name: name.clone(), metric: None, samples: *samples, on_host, on_device });
+            let sum = Sum { name: name.clone(), metric: None, samples: *samples, on_host, on_device };
+            // The sums so far must count once, however many ranks there are now.
+            let empty = || Sum { name: name.clone(), on_host: vec![0.0; sum.on_host.len()], ..Sum::default() };
+            run.tally.sums.push(if ranks::is_first() { sum.clone() } else { empty() });
         }
         let scores = |bits: &Vec<(String, u64)>| {
             Scores(bits.iter().map(|(name, bits)| (name.clone(), f64::from_bits(*bits))).collect())

@@ -45,11 +45,7 @@ pub(super) fn write(
         write!(file, "{FORMAT}{VERSION}")?;
         for array in arrays {
             let (name, Array { shape, values }) = array.map_err(|error| invalid(cause.insert(error).message()))?;
-            let bytes: Vec<u8> = match &values {
-                Values::F32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-                Values::I32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-            };
-            file.write_all(&bytes)?;
+            file.write_all(&to_bytes(&values))?;
             entries.push(Entry { name, shape, is_float: matches!(values, Values::F32(_)) });
         }
         let json = serde_json::to_vec(&Index { state, arrays: entries })?;
@@ -122,12 +118,22 @@ impl Stored {
         let mut bytes = vec![0; 4 * shape.iter().product::<usize>()];
         self.file.seek(SeekFrom::Start(start))?;
         self.file.read_exact(&mut bytes)?;
-        let words = bytes.as_chunks().0.iter().copied();
-        let values = match is_float {
-            true => Values::F32(words.map(f32::from_le_bytes).collect()),
-            false => Values::I32(words.map(i32::from_le_bytes).collect()),
-        };
-        Ok(Array { shape, values })
+        Ok(Array { shape, values: from_bytes(&bytes, is_float) })
+    }
+}
+
+pub(super) fn to_bytes(values: &Values) -> Vec<u8> {
+    match values {
+        Values::F32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        Values::I32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+    }
+}
+
+pub(super) fn from_bytes(bytes: &[u8], is_float: bool) -> Values {
+    let words = bytes.as_chunks().0.iter().copied();
+    match is_float {
+        true => Values::F32(words.map(f32::from_le_bytes).collect()),
+        false => Values::I32(words.map(i32::from_le_bytes).collect()),
     }
 }
 

@@ -2,11 +2,11 @@
 
 use tinsmith_data::Batch;
 use tinsmith_layers::{Context, Layer};
-use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result};
+use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, ranks};
 
-use super::Run;
 use super::checkpoint::Checkpoints;
 use super::interrupt::Listener;
+use super::{Run, team};
 use crate::callbacks::Callback;
 use crate::pass::{Pass, count_steps, drive};
 use crate::placement::{Cost, Job, Placement, home};
@@ -18,6 +18,7 @@ struct Training<'a, 'c> {
     callbacks: Vec<Box<dyn Callback + 'c>>,
     checkpoints: Option<Checkpoints>,
     listener: Option<Listener>,
+    is_interrupted: bool,
     /// In an epoch.
     steps: usize,
     before_move: (Tally, Random),
@@ -32,6 +33,7 @@ pub(super) fn train(
     let (settings, data, home) = (run.settings, run.data, home(run.model()));
     let ours = |error: Error| error.at(settings.caller);
     let steps = count_steps(data.len(), settings.batch_size).map_err(ours)?;
+    team::align(&mut run).map_err(ours)?;
     let listener = Listener::start(settings).map_err(ours)?;
     let checkpoints = Checkpoints::open(settings).map_err(ours)?;
     let was_on_gpu = checkpoints.as_ref().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
@@ -41,11 +43,19 @@ pub(super) fn train(
         None => Cost::of_weights(run.model(), data.inputs(), settings.batch_size).of_training(),
     };
     let left = settings.epochs.saturating_sub(run.epoch).saturating_mul(steps).saturating_sub(run.batch);
-    let job = Job { model: run.model(), steps: left, may_move: model.is_some(), cost: &cost };
+    let job =
+        Job { model: run.model(), steps: left, may_move: model.is_some() && ranks::member().is_none(), cost: &cost };
     let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
 
-    let mut training =
-        Training { run, callbacks, checkpoints, listener, steps, before_move: (Tally::default(), Random::new(0)) };
+    let mut training = Training {
+        run,
+        callbacks,
+        checkpoints,
+        listener,
+        is_interrupted: false,
+        steps,
+        before_move: (Tally::default(), Random::new(0)),
+    };
     let outcome = training.run_on(&mut placement);
     // The program goes on with the model where it had it.
     let returned = training.run.move_to(&home).map_err(ours);
@@ -64,11 +74,11 @@ impl Training<'_, '_> {
         }
         self.run.notes.extend(placement.take_report());
         device.scope(|| self.call(|callback, run| callback.on_train_begin(run)))?;
-        let mut is_interrupted = false;
-        while self.run.epoch < settings.epochs && !self.run.is_stopped && !is_interrupted {
+        let is_unfinished = |run: &Run<'_>| run.epoch < settings.epochs && !run.is_stopped;
+        while is_unfinished(&self.run) && !self.is_interrupted {
             self.epoch(placement)?;
-            is_interrupted = self.is_interrupted() && self.run.epoch < settings.epochs && !self.run.is_stopped;
         }
+        let is_interrupted = is_unfinished(&self.run);
         self.run.notes.extend(placement.finish());
         self.run.history.device = placement.device().clone();
         placement.device().scope(|| {
@@ -91,7 +101,8 @@ impl Training<'_, '_> {
             return Ok(());
         }
         placement.device().scope(|| {
-            let mut scores = std::mem::take(&mut self.run.tally).scores().map_err(ours)?;
+            let mut scores =
+                team::total(&std::mem::take(&mut self.run.tally)).and_then(|total| total.scores()).map_err(ours)?;
             progress.start_validating();
             scores.0.extend(self.validate()?.iter().map(|(name, score)| (format!("val_{name}"), score)));
             self.run.logged.0.drain(..).for_each(|(name, score)| scores.set(&name, score));
@@ -103,6 +114,7 @@ impl Training<'_, '_> {
                 self.run.streams.shuffles.next_u64();
             }
             (self.run.epoch, self.run.batch) = (self.run.epoch + 1, 0);
+            self.agree()?;
             self.checkpoint()
         })
     }
@@ -110,14 +122,17 @@ impl Training<'_, '_> {
     fn validate(&mut self) -> Result<Scores> {
         let (mut tally, settings) = (Tally::default(), self.run.settings);
         let ours = |error: Error| error.at(settings.caller);
-        for (at, batch) in self.run.validation.iter().flat_map(|data| data.batches(settings.batch_size)).enumerate() {
+        for (at, batch) in
+            self.run.validation.iter().flat_map(|data| team::parted(data.batches(settings.batch_size))).enumerate()
+        {
             let (batch, mut context) =
                 (batch.map_err(ours)?, Context::inference().precision(self.run.step.precision()));
-            tally.begin_batch(batch.x.dim(0)?);
-            self.run.step.test(batch, &mut context, &mut tally)?;
+            team::share(batch, &mut context, &mut tally, |batch, context, tally| {
+                self.run.step.test(batch, context, tally)
+            })?;
             Device::current().flush().and_then(|()| tally.end_batch(at + 1)).map_err(ours)?;
         }
-        tally.scores().map_err(ours)
+        team::total(&tally).and_then(|total| total.scores()).map_err(ours)
     }
 
     /// Calls each callback between epochs, and prints what they have to say.
@@ -133,8 +148,13 @@ impl Training<'_, '_> {
         self.checkpoints.iter_mut().try_for_each(|folder| folder.save(&mut self.run)).map_err(|error| error.at(caller))
     }
 
-    fn is_interrupted(&self) -> bool {
-        self.listener.as_ref().is_some_and(Listener::has_heard)
+    /// Stops if any rank is to, and says whether a checkpoint is due.
+    fn agree(&mut self) -> Result<bool> {
+        let has_heard = self.listener.as_ref().is_some_and(Listener::has_heard);
+        let is_due;
+        [self.run.is_stopped, self.is_interrupted, is_due] =
+            team::any([self.run.is_stopped, has_heard, self.checkpoints.as_ref().is_some_and(Checkpoints::is_due)])?;
+        Ok(is_due)
     }
 
     fn interruption(&self) -> Error {
@@ -158,12 +178,12 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
         if settings.shuffle {
             batches = batches.shuffle(streams.shuffles.clone().next_u64());
         }
-        batches.start_at(from).map(move |batch| batch.map_err(|error| error.at(caller)))
+        team::parted(batches.start_at(from)).map(move |batch| batch.map_err(|error| error.at(caller)))
     }
 
     fn step(&mut self, batch: Batch) -> Result<()> {
-        self.run.tally.begin_batch(batch.x.dim(0)?);
-        self.run.step.train(batch, &mut self.run.streams.context, &mut self.run.tally)
+        let Run { step, streams, tally, .. } = &mut self.run;
+        team::share(batch, &mut streams.context, tally, |batch, context, tally| step.train(batch, context, tally))
     }
 
     fn after_step(&mut self, done: usize, progress: &Progress) -> Result<bool> {
@@ -174,15 +194,15 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
             self.run.notes.drain(..).for_each(|line| progress.note(Some(line)));
             Device::current().flush()?;
         }
+        let is_due = self.agree()?;
         // The end of an epoch has a checkpoint of its own.
         if self.run.is_stopped || done == self.steps {
             return Ok(false);
         }
-        let is_interrupted = self.is_interrupted();
-        if is_interrupted || self.checkpoints.as_ref().is_some_and(Checkpoints::is_due) {
+        if self.is_interrupted || is_due {
             self.checkpoint()?;
         }
-        Ok(!is_interrupted)
+        Ok(!self.is_interrupted)
     }
 
     fn status(&self) -> Result<String> {

@@ -5,6 +5,7 @@ mod checkpoint_file;
 mod epochs;
 mod interrupt;
 mod run;
+mod team;
 
 use std::panic::Location;
 use std::path::PathBuf;

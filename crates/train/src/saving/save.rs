@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tinsmith_formats::files::{Archive, Extras};
 use tinsmith_layers::{Layer, Precision, model_to_value};
-use tinsmith_tensor::{Error, ErrorKind, Param, Result};
+use tinsmith_tensor::{Error, ErrorKind, Param, Result, ranks};
 
 use super::compile;
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
@@ -63,11 +63,15 @@ impl<'a> Save<'a> {
     }
 
     /// Writes the file whole or not at all. Its name must end in `.keras`, or Keras would not open it.
+    /// Under MPI, only rank 0 writes.
     #[track_caller]
     pub fn write(self, path: impl AsRef<Path>) -> Result<()> {
         let (path, here) = (path.as_ref(), Location::caller());
         if extension(path) != "keras" {
             return Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .keras"));
+        }
+        if !ranks::is_first() {
+            return Ok(());
         }
         Ok(self.archive().map_err(|error| error.within(path.display()).at(here))?.write(path)?)
     }

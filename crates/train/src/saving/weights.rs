@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tinsmith_formats::files::{self, Archive, Array, Arrays, Values};
 use tinsmith_layers::Layer;
-use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, ranks};
 
 pub(super) const OPTIMIZER: &str = "optimizer/";
 
@@ -18,6 +18,7 @@ pub(super) const OPTIMIZER: &str = "optimizer/";
 pub fn save_weights(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
     let (path, here) = (path.as_ref(), Location::caller());
     let save = || match extension(path).as_str() {
+        "h5" if !ranks::is_first() => Ok(()),
         "h5" => Ok(files::write_hdf5(path, &to_arrays(&keras_paths(model))?)?),
         "safetensors" => save_safetensors(&model.named_params(), path),
         _ => Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .weights.h5 or .safetensors")),
@@ -29,7 +30,7 @@ pub(crate) fn save_safetensors(params: &[(String, Param)], path: &Path) -> Resul
     if extension(path) != "safetensors" {
         return Err(Error::new(ErrorKind::Argument, path.display(), "the name must end in .safetensors"));
     }
-    Ok(files::write_safetensors(path, &to_arrays(params)?)?)
+    if ranks::is_first() { Ok(files::write_safetensors(path, &to_arrays(params)?)?) } else { Ok(()) }
 }
 
 /// Fills a built model from a `.weights.h5`, `.safetensors` or `.keras` file.

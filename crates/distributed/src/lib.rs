@@ -1,0 +1,60 @@
+//! Data-parallel training over MPI for Tinsmith. A program needs one more line, and the Cargo feature `mpi`:
+//!
+//! ```
+//! let world = tinsmith_distributed::init()?;
+//! // Build the model and call `fit` as before. Without `mpirun`, this is the only rank.
+//! assert_eq!((world.rank(), world.size()), (0, 1));
+//! # Ok::<(), tinsmith_tensor::Error>(())
+//! ```
+//!
+//! Under `mpirun`, each rank's `fit` then takes its part of every batch, and all end with the same weights.
+
+#[cfg(feature = "mpi")]
+mod connection;
+#[cfg(feature = "mpi")]
+mod machine;
+
+use tinsmith_tensor::{Result, ranks};
+
+/// This process's membership of a job. Keep it until the program's work is done: dropping it leaves the job.
+#[derive(Debug)]
+#[must_use = "dropping it leaves the job, so bind it: `let _world = …`"]
+pub struct World {
+    #[cfg(feature = "mpi")]
+    connection: Option<connection::Connection>,
+    _private: (),
+}
+
+/// Joins the job that `mpirun` started, if it started one. Call it once, before any tensor is made.
+///
+/// Without the feature `mpi`, being one of several is an error.
+pub fn init() -> Result<World> {
+    let world = World {
+        #[cfg(feature = "mpi")]
+        connection: ranks::launched().filter(|&copies| copies > 1).map(connection::Connection::open).transpose()?,
+        _private: (),
+    };
+    ranks::check_joined().map(|()| world)
+}
+
+impl World {
+    /// This process's number, from 0. Tinsmith prints and writes only on rank 0, and your code should too.
+    pub fn rank(&self) -> usize {
+        ranks::member().map_or(0, |member| member.rank)
+    }
+
+    /// The number of processes.
+    pub fn size(&self) -> usize {
+        ranks::member().map_or(1, |member| member.ranks)
+    }
+
+    /// Internal: leaves the job after an error, and says whether to print that, which one rank does if all have it.
+    #[doc(hidden)]
+    pub fn fail(self) -> bool {
+        #[cfg(feature = "mpi")]
+        if let Some(connection) = self.connection {
+            return connection.fail();
+        }
+        true
+    }
+}

@@ -1,0 +1,113 @@
+//! What a run does besides when it is one of several ranks. Alone, each of these does nothing.
+
+use std::fs::File;
+use std::io::{Read, Write};
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+use tinsmith_data::{Batch, Batches};
+use tinsmith_formats::files::Array;
+use tinsmith_layers::Context;
+use tinsmith_tensor::ranks::{self, member};
+use tinsmith_tensor::{Error, ErrorKind, Module, Random, Result};
+
+use super::Run;
+use super::checkpoint_file::{from_bytes, to_bytes};
+use crate::Tally;
+use crate::saving::{to_array, to_tensor};
+
+/// A checkpoint travels in pieces of this many bytes.
+const PIECE: u64 = 1 << 24;
+
+/// Gives every rank the first one's weights, optimizers' state and random streams.
+pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
+    ranks::check_joined()?;
+    let Some(member) = member() else { return Ok(()) };
+    let mut params = run.step.params();
+    params.extend(run.optimizers().iter().flat_map(|optimizer| optimizer.params()));
+    let (settings, shapes) = (run.settings, Vec::from_iter(params.iter().map(|param| param.value().shape().to_vec())));
+    let samples = (run.data.len(), run.validation.map(|data| data.len()));
+    let own = format!("{:?}", (samples, settings.epochs, settings.batch_size, settings.shuffle, shapes)).into_bytes();
+    let mut firsts = own.clone();
+    member.group.broadcast(&mut firsts)?;
+    if firsts != own {
+        let reason =
+            "this rank's model, number of samples or settings differ from rank 0's. Every rank takes all the data";
+        return Err(Error::new(ErrorKind::Argument, "MPI", reason));
+    }
+    for state in [run.streams.context.random().state_mut(), run.streams.shuffles.state_mut()] {
+        let mut bytes = state.to_le_bytes().to_vec();
+        member.group.broadcast(&mut bytes)?;
+        *state = bytes.try_into().map_or(*state, u64::from_le_bytes);
+    }
+    params.iter().try_for_each(|param| {
+        let (old, Array { shape, values }) = (param.value(), to_array(&param.value())?);
+        let mut bytes = to_bytes(&values);
+        member.group.broadcast(&mut bytes)?;
+        let array = Array { shape, values: from_bytes(&bytes, old.dtype().is_float()) };
+        param.assign(&old.device().scope(|| to_tensor(array))?.cast(old.dtype())?)
+    })
+}
+
+/// This rank's part of each batch.
+pub(super) fn parted(batches: Batches) -> Batches {
+    if let Some(member) = member() { batches.part_for(member) } else { batches }
+}
+
+/// Runs a step on this rank's part of a batch.
+pub(super) fn share(
+    batch: Batch,
+    context: &mut Context,
+    tally: &mut Tally,
+    step: impl FnOnce(Batch, &mut Context, &mut Tally) -> Result<()>,
+) -> Result<()> {
+    let Some(member) = member() else {
+        tally.begin_batch(batch.rows);
+        return step(batch, context, tally);
+    };
+    let rows = member.part(batch.rows).len();
+    tally.begin_batch(rows);
+    // The ranks keep one stream, so a checkpoint suits any number of them, and each step forks it.
+    let own = Random::new(context.random().next_u64().wrapping_add(member.rank as u64));
+    let common = std::mem::replace(context.random(), own);
+    let outcome = ranks::sharing(Some(rows as f32 / batch.rows as f32), || step(batch, context, tally));
+    *context.random() = common;
+    outcome
+}
+
+/// For each wish, whether any rank has it.
+pub(super) fn any<const N: usize>(wishes: [bool; N]) -> Result<[bool; N]> {
+    let mut counts = wishes.map(f32::from);
+    member().iter().try_for_each(|member| member.group.sum(&mut counts))?;
+    Ok(counts.map(|count| count > 0.0))
+}
+
+/// The sums of all ranks.
+pub(super) fn total(tally: &Tally) -> Result<Tally> {
+    let mut total = tally.clone();
+    let Some(member) = member() else { return Ok(total) };
+    total.settle()?;
+    total.sums.iter_mut().try_for_each(|sum| {
+        sum.on_host.push(sum.samples as f64);
+        member.group.sum_wide(&mut sum.on_host)?;
+        sum.samples = sum.on_host.pop().unwrap_or_default() as usize;
+        Result::<_>::Ok(())
+    })?;
+    Ok(total)
+}
+
+/// Sends the first rank's file to the others, whose machines need not share its disk. They get a temporary copy.
+pub(super) fn distribute(path: &Path) -> Result<Option<NamedTempFile>> {
+    let Some(member) = member() else { return Ok(None) };
+    let mut source = ranks::is_first().then(|| File::open(path)).transpose()?;
+    let mut copy = (!ranks::is_first()).then(NamedTempFile::new).transpose()?;
+    loop {
+        let mut piece = Vec::new();
+        source.iter_mut().try_for_each(|file| file.take(PIECE).read_to_end(&mut piece).map(drop))?;
+        member.group.broadcast(&mut piece)?;
+        if piece.is_empty() {
+            return Ok(copy);
+        }
+        copy.iter_mut().try_for_each(|file| file.write_all(&piece))?;
+    }
+}
