@@ -64,7 +64,7 @@ mod files {
         let mut archive = Archive::new(json!({"class_name": "Sequential"}), arrays);
         archive.write(&path)?;
         assert_eq!(Archive::read(&path)?, archive);
-        archive.keras_version = [2, 15];
+        archive.keras_version = [2, 15, 0];
         archive.write(&path)?;
         assert!(Archive::read(&path).unwrap_err().to_string().contains("Keras 2.15.0 wrote it"));
         Ok(())

@@ -94,6 +94,8 @@ pub use loss::{
     mean_squared_error,
 };
 pub use merging::{Add, Average, Concatenate, Dot, Maximum, Minimum, Multiply, Subtract};
+#[doc(hidden)]
+pub use model::DROPS_MASK;
 pub use model::{ANY, Functional, Input, Sequential, SharedLayer, Summary, Symbol};
 pub use norm::{
     BatchNormalization, GroupNormalization, LayerNormalization, Normalization, RMSNormalization, Rescaling,

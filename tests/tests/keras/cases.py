@@ -352,6 +352,14 @@ def masks() -> Case:
     return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])
 
 
+def stacked_masked() -> Case:
+    """Keras 3.16.0 drops the mask after each of these, and so must a model that it saved."""
+    inner = keras.Sequential([L.Bidirectional(L.SimpleRNN(2, return_sequences=True))])
+    words = [keras.Input((4,), dtype="int32"), L.Embedding(6, 2, mask_zero=True)]
+    model = keras.Sequential([*words, inner, L.GRU(2, return_sequences=True), L.Dense(1)])
+    return Case(model, [tokens(6, 4)])
+
+
 def rules(*weights: str) -> dict[str, Any]:
     """Another regularizer and constraint for each weight, so that a mix-up shows."""
     regularizers = [R.L2(0.03), R.L1(0.02), R.L1L2(0.01, 0.04)]
@@ -465,6 +473,7 @@ MODELS = [
     arithmetic,
     contractions,
     masks,
+    stacked_masked,
     more_core,
     preprocessing,
     noise,

@@ -16,9 +16,10 @@ const METADATA: &str = "metadata.json";
 const CONFIG: &str = "config.json";
 const WEIGHTS: &str = "model.weights.h5";
 const EXTRAS: &str = "tinsmith.json";
+const WRITER: &str = "tinsmith_version";
 
 /// The version of Keras whose files these are.
-const KERAS_VERSION: [u32; 2] = [3, 16];
+const KERAS_VERSION: [u32; 3] = [3, 16, 0];
 
 /// What a `.keras` file holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,8 +31,10 @@ pub struct Archive {
     pub weights: Arrays,
     /// What Keras ignores.
     pub extras: Extras,
-    /// The major and minor version of the Keras that wrote it.
-    pub keras_version: [u32; 2],
+    /// The version of the Keras that wrote it, or whose files it follows.
+    pub keras_version: [u32; 3],
+    /// Whether Tinsmith wrote it.
+    pub is_tinsmiths: bool,
 }
 
 /// Notes that travel with a model, in an entry of the archive that Keras ignores. Each has a name and a version.
@@ -80,7 +83,7 @@ impl Extras {
 impl Archive {
     /// An archive with no extras.
     pub fn new(config: Value, weights: Arrays) -> Self {
-        Self { config, weights, extras: Extras::default(), keras_version: KERAS_VERSION }
+        Self { config, weights, extras: Extras::default(), keras_version: KERAS_VERSION, is_tinsmiths: true }
     }
 
     /// Reads a file that Keras 3 wrote. An error names it.
@@ -116,12 +119,13 @@ impl Archive {
                 .map(|bytes| json::decode(&bytes).map_err(|error| within(name, error)))
                 .transpose()
         };
-        let keras_version = version(&text(METADATA)?.ok_or_else(|| missing(METADATA))?)?;
+        let metadata = text(METADATA)?.ok_or_else(|| missing(METADATA))?;
+        let (keras_version, is_tinsmiths) = (version(&metadata)?, metadata.get(WRITER).is_some());
         let config = text(CONFIG)?.ok_or_else(|| missing(CONFIG))?;
         let extras = text(EXTRAS)?.map(|value| Extras::decode(&value).map_err(|error| within(EXTRAS, error)));
         let weights = entry(WEIGHTS, MAX_WEIGHT_BYTES)?.ok_or_else(|| missing(WEIGHTS))?;
         let weights = hdf5::decode(weights).map_err(|error| within(WEIGHTS, error))?;
-        Ok(Self { config, weights, extras: extras.transpose()?.unwrap_or_default(), keras_version })
+        Ok(Self { config, weights, extras: extras.transpose()?.unwrap_or_default(), keras_version, is_tinsmiths })
     }
 
     /// Writes the file whole or not at all. It holds no date, so the same contents give the same bytes.
@@ -130,9 +134,11 @@ impl Archive {
     }
 
     fn encode(&self, file: impl Write + Seek) -> Result<()> {
-        let [major, minor] = self.keras_version;
-        let metadata =
-            json!({"keras_version": format!("{major}.{minor}.0"), "tinsmith_version": env!("CARGO_PKG_VERSION")});
+        let [major, minor, patch] = self.keras_version;
+        let mut metadata = json!({"keras_version": format!("{major}.{minor}.{patch}")});
+        if self.is_tinsmiths {
+            metadata[WRITER] = json!(env!("CARGO_PKG_VERSION"));
+        }
         let extras = (!self.extras.0.is_empty()).then(|| self.extras.encode());
         let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let options = stored.last_modified_time(DateTime::default());
@@ -159,10 +165,11 @@ fn is_known(name: &str) -> bool {
     [METADATA, CONFIG, WEIGHTS, EXTRAS].contains(&name) || name.starts_with("assets")
 }
 
-fn version(metadata: &Value) -> Result<[u32; 2]> {
+fn version(metadata: &Value) -> Result<[u32; 3]> {
     let text = metadata["keras_version"].as_str().unwrap_or("of an unknown version");
-    match text.split('.').take(2).map(str::parse).collect::<Result<Vec<u32>, _>>().as_deref() {
-        Ok(&[major, minor]) if major >= 3 => Ok([major, minor]),
+    let mut numbers = text.split(|letter: char| !letter.is_ascii_digit()).map(|digits| digits.parse().ok());
+    match [(); 3].map(|()| numbers.next().flatten()) {
+        [Some(major), Some(minor), patch] if major >= 3 => Ok([major, minor, patch.unwrap_or(0)]),
         _ => Err(invalid(format_args!("Keras {text} wrote it: load it in Keras 3, and save it again"))),
     }
 }

@@ -17,6 +17,6 @@ pub(crate) use graph::{Graph, Node};
 pub use input::{ANY, Input};
 pub(crate) use input::{DTYPES, InputLayer};
 pub use sequential::Sequential;
-pub use shared::SharedLayer;
+pub use shared::{DROPS_MASK, SharedLayer};
 pub use summary::Summary;
 pub use symbol::Symbol;

@@ -14,6 +14,10 @@ use crate::options::require;
 use crate::regularizer::regularize;
 use crate::{Context, Layer, Precision, Regularizer, Setup};
 
+/// Internal: an option that is not Keras's, for a loaded layer whose outputs are to have no mask.
+#[doc(hidden)]
+pub const DROPS_MASK: &str = "drops_mask";
+
 /// A layer or a model that may be used in several places, built or not. Its clones are the same layer.
 ///
 /// It also carries what Keras lets any layer have: a name, a precision, and whether it starts frozen.
@@ -27,6 +31,7 @@ struct Slot {
     activity_regularizer: Option<Regularizer>,
     /// Whether to freeze the weights once they exist.
     freeze: bool,
+    drops_mask: bool,
     /// The options that it was loaded with. Those that change nothing here, such as seeds, are saved again as they were.
     loaded: Map<String, Value>,
 }
@@ -47,6 +52,7 @@ impl SharedLayer {
             precision: None,
             activity_regularizer: None,
             freeze: false,
+            drops_mask: loaded.contains_key(DROPS_MASK),
             loaded,
         })))
     }
@@ -111,7 +117,7 @@ impl SharedLayer {
     }
 
     /// Runs the layer at its own precision, if it has one, and regularizes its outputs.
-    fn run<T: AsRef<[Tensor]>>(
+    fn run<T: AsMut<[Tensor]>>(
         &self,
         inputs: &[Tensor],
         context: &mut Context,
@@ -119,8 +125,11 @@ impl SharedLayer {
     ) -> Result<T> {
         let slot = self.0.read_recursive();
         let work = |inputs: &[Tensor], context: &mut Context| {
-            let outputs = work(&*slot.layer, inputs, context)?;
-            regularize(slot.activity_regularizer, outputs.as_ref(), context).map(|()| outputs)
+            let mut outputs = work(&*slot.layer, inputs, context)?;
+            if slot.drops_mask {
+                outputs.as_mut().iter_mut().for_each(|output| *output = output.clone().with_mask(None));
+            }
+            regularize(slot.activity_regularizer, &*outputs.as_mut(), context).map(|()| outputs)
         };
         let Some(precision) = slot.precision else { return work(inputs, context) };
         let widen = |x: &Tensor| match x.dtype() {

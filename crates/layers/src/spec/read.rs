@@ -94,6 +94,7 @@ impl Reader {
         loaded.retain(|option, _| !matches!(option.as_str(), "name" | "trainable" | "dtype" | "activity_regularizer"));
         let mut layer = SharedLayer::loaded(registry::read_layer(spec, config)?, loaded);
         config.harmless("name");
+        config.only(crate::DROPS_MASK, Value::Bool(true))?;
         if let Some(regularizer) = config.optional("activity_regularizer")? {
             layer = layer.regularized(regularizer);
         }

@@ -10,8 +10,8 @@ use tinsmith_layers::{Precision, SharedLayer, model_from_value};
 use tinsmith_optim::SavedState;
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor};
 
-use super::compile;
 use super::weights::{OPTIMIZER, fill, keras_paths, to_tensor};
+use super::{compile, versions};
 use crate::Trainer;
 use crate::placement::home;
 
@@ -58,11 +58,9 @@ pub fn load_model(path: impl AsRef<Path>) -> Result<SavedModel> {
 }
 
 impl SavedModel {
-    fn new(archive: Archive, path: &Path) -> Result<Self> {
-        let Archive { mut config, mut weights, extras, keras_version, .. } = archive;
-        if keras_version < HEEDS_SAVED_MODE {
-            forget_modes(&mut config);
-        }
+    fn new(mut archive: Archive, path: &Path) -> Result<Self> {
+        versions::interpret(&mut archive)?;
+        let Archive { config, mut weights, extras, .. } = archive;
         let (model, precision) = model_from_value(&config, weights.values().map(Array::size).sum())?;
         fill(&model, &keras_paths(&model), &mut weights)?;
         let trainable = model.params().into_iter().filter(Param::is_trainable).collect();
@@ -108,19 +106,6 @@ impl SavedModel {
     fn variables(&self, group: &str) -> Result<Vec<Tensor>> {
         let arrays = (0..).map_while(|at| self.optimizer_state.get(&format!("{OPTIMIZER}{group}vars/{at}")));
         arrays.cloned().map(to_tensor).collect()
-    }
-}
-
-/// Before this version, Keras overrode a call's saved `training` argument with the model's mode.
-const HEEDS_SAVED_MODE: [u32; 2] = [3, 16];
-
-fn forget_modes(model: &mut Value) {
-    let layers = model.pointer_mut("/config/layers").and_then(Value::as_array_mut);
-    for layer in layers.into_iter().flatten() {
-        for node in layer.get_mut("inbound_nodes").and_then(Value::as_array_mut).into_iter().flatten() {
-            node.get_mut("kwargs").and_then(Value::as_object_mut).and_then(|kwargs| kwargs.remove("training"));
-        }
-        forget_modes(layer);
     }
 }
 

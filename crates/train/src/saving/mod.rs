@@ -4,6 +4,7 @@ mod compile;
 mod load;
 mod reading;
 mod save;
+mod versions;
 mod weights;
 
 pub use load::{SavedModel, load_model};

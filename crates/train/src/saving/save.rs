@@ -7,8 +7,8 @@ use tinsmith_formats::files::{Archive, Extras};
 use tinsmith_layers::{Layer, Precision, model_to_value};
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, ranks};
 
-use super::compile;
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
+use super::{compile, versions};
 use crate::Trainer;
 use crate::trainer::Compiled;
 
@@ -91,6 +91,7 @@ impl<'a> Save<'a> {
             }
         }
         archive.extras.extend(self.extras);
+        versions::record(&mut archive.config, &mut archive.extras);
         Ok(archive)
     }
 }
