@@ -49,7 +49,7 @@ pub use convert::{IntoArray, Number};
 pub use dataset::Dataset;
 pub use reader::{Contents, Purpose, Reader};
 pub use schema::Schema;
-pub use table::Predictions;
 #[doc(hidden)]
 pub use table::as_text;
+pub use table::{Predictions, TextTable};
 pub use tinsmith_tensor as tensor;

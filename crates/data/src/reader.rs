@@ -49,6 +49,8 @@ pub struct Reader {
     pub(crate) categorical: Vec<String>,
     pub(crate) schema: Option<Schema>,
     pub(crate) stream_above: u64,
+    #[cfg(feature = "images")]
+    pub(crate) preparation: Option<crate::images::Preparation>,
 }
 
 /// One of a model's inputs or outputs.
@@ -101,7 +103,17 @@ impl Contents {
 impl Default for Reader {
     fn default() -> Self {
         let (inputs, outputs, labels, ignored, categorical) = Default::default();
-        Self { inputs, outputs, labels, ignored, categorical, schema: None, stream_above: STREAM_ABOVE }
+        Self {
+            inputs,
+            outputs,
+            labels,
+            ignored,
+            categorical,
+            schema: None,
+            stream_above: STREAM_ABOVE,
+            #[cfg(feature = "images")]
+            preparation: None,
+        }
     }
 }
 
@@ -168,6 +180,10 @@ impl Reader {
     }
 
     fn read(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
+        #[cfg(feature = "images")]
+        if self.preparation.is_some() {
+            return self.read_images(path, purpose);
+        }
         if path.is_dir() {
             return self.read_folder(path, purpose);
         }

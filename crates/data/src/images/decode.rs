@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Cursor;
 use std::path::Path;
 
-use image::{ImageReader, Limits};
+use image::{DynamicImage, ImageReader, Limits};
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use crate::bytes::{unreadable, up_to};
@@ -12,8 +12,7 @@ use crate::bytes::{unreadable, up_to};
 /// The limit on a file, and on its pixels once decoded.
 const MAX_BYTES: usize = 512 << 20;
 
-/// Fills `out` with pixels from 0 to 255.
-pub(super) fn resized(path: &Path, [height, width, channels]: [usize; 3], out: &mut [f32]) -> Result<()> {
+pub(super) fn open(path: &Path) -> Result<DynamicImage> {
     let bad = |reason: &dyn std::fmt::Display| Error::new(ErrorKind::Data, "not a readable image", reason);
     let bytes = up_to(&mut File::open(path).map_err(unreadable)?, MAX_BYTES + 1)?;
     if bytes.len() > MAX_BYTES {
@@ -27,10 +26,12 @@ pub(super) fn resized(path: &Path, [height, width, channels]: [usize; 3], out: &
     limits.max_alloc = Some(MAX_BYTES as u64);
     reader.limits(limits);
     let image = reader.decode().map_err(|error| bad(&error))?;
+    if image.height() == 0 || image.width() == 0 { Err(bad(&"it has no pixels")) } else { Ok(image) }
+}
+
+/// Fills `out` with pixels from 0 to 255.
+pub(super) fn resize(image: DynamicImage, [height, width, channels]: [usize; 3], out: &mut [f32]) {
     let (rows, columns) = (image.height() as usize, image.width() as usize);
-    if rows == 0 || columns == 0 {
-        return Err(bad(&"it has no pixels"));
-    }
     let pixels = match channels {
         1 => image.into_rgb8().pixels().map(|pixel| luma(pixel.0)).collect(),
         3 => image.into_rgb8().into_raw(),
@@ -47,7 +48,6 @@ pub(super) fn resized(path: &Path, [height, width, channels]: [usize; 3], out: &
             }
         }
     }
-    Ok(())
 }
 
 /// For each new pixel along an axis, the two old ones around its centre and the share of the second.

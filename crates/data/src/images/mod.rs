@@ -4,7 +4,8 @@ mod decode;
 
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
-use std::thread;
+use std::sync::Arc;
+use std::{fmt, thread};
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
@@ -24,12 +25,42 @@ struct Images {
     /// Within the folder.
     files: Vec<PathBuf>,
     shape: [usize; 3],
+    preparation: Option<Preparation>,
+}
+
+type Prepare = dyn Fn(&[u8], usize, usize) -> Result<Vec<f32>> + Send + Sync;
+
+/// What takes the place of Keras's resizing.
+#[derive(Clone)]
+pub(crate) struct Preparation {
+    shape: [usize; 3],
+    function: Arc<Prepare>,
+}
+
+impl fmt::Debug for Preparation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Preparation to {:?}", self.shape)
+    }
 }
 
 impl Reader {
-    pub(crate) fn read_images(&self, folder: &Path, purpose: Purpose) -> Result<Contents> {
+    /// Reads only images, a folder of them or one file, and has `prepare` make each into a sample of this shape.
+    /// It is given an image's red, green and blue bytes row by row, its height and its width.
+    pub fn prepare_images(
+        self,
+        shape: [usize; 3],
+        prepare: impl Fn(&[u8], usize, usize) -> Result<Vec<f32>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { preparation: Some(Preparation { shape, function: Arc::new(prepare) }), ..self }
+    }
+
+    pub(crate) fn read_images(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
+        let (folder, entries) = match path.parent().filter(|_| path.is_file()) {
+            Some(parent) => (parent, vec![path.to_owned()]),
+            None => (path, children(path)?),
+        };
         let (mut files, mut skipped, mut labels, mut schema) = (Vec::new(), Vec::new(), Vec::new(), None);
-        let (folders, loose): (Vec<_>, Vec<_>) = children(folder)?.into_iter().partition(|path| path.is_dir());
+        let (folders, loose): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| path.is_dir());
         let names =
             Vec::from_iter(folders.iter().map(|path| path.file_name().unwrap_or_default().display().to_string()));
         if purpose == Purpose::Predict {
@@ -47,13 +78,17 @@ impl Reader {
             schema = Some(Schema { inputs: Vec::new(), labels: vec![label] });
         }
         if files.is_empty() {
-            let wanted = "a folder needs .npy files, MNIST's idx files, or for each class a folder of images";
+            let wanted = match (&self.preparation, purpose) {
+                (None, _) => "a folder needs .npy files, MNIST's idx files, or for each class a folder of images",
+                (Some(_), Purpose::Predict) => "the model needs an image, or a folder of them",
+                (Some(_), _) => "the model needs for each class a folder of images",
+            };
             return Err(Error::new(ErrorKind::Data, "no data", format!("{wanted} ({})", EXTENSIONS.join(", "))));
         }
         let within = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_owned();
         let (files, shape) = (Vec::from_iter(files.iter().map(within)), self.image_shape()?);
         let (count, shown) = (files.len(), files.iter().map(|file| file.display().to_string()).collect());
-        let mut images = Images { folder: folder.into(), files, shape };
+        let mut images = Images { folder: folder.into(), files, shape, preparation: self.preparation.clone() };
         let bytes = (count as u64).saturating_mul((shape.iter().product::<usize>() * size_of::<f32>()) as u64);
         let shape = [&[count], &shape[..]].concat();
         let x = if bytes > self.stream_above {
@@ -75,6 +110,7 @@ impl Reader {
 
     fn image_shape(&self) -> Result<[usize; 3]> {
         let [height, width, channels] = match self.inputs.first().map(|port| &port.shape[..]) {
+            _ if let Some(preparation) = &self.preparation => preparation.shape.map(Some),
             None => [None; 3],
             Some(&[height, width]) => [height, width, Some(1)],
             Some(&[height, width, channels]) => [height, width, channels],
@@ -86,7 +122,8 @@ impl Reader {
         }
         let reason =
             format!("images need [height, width, channels], with sides up to {MAX_SIDE} and 1, 3 or 4 channels");
-        Err(Error::new(ErrorKind::Shape, format!("input {:?}", self.inputs[0].name), reason))
+        let subject = self.inputs.first().map_or_else(|| format!("{shape:?}"), |port| format!("input {:?}", port.name));
+        Err(Error::new(ErrorKind::Shape, subject, reason))
     }
 }
 
@@ -127,6 +164,22 @@ fn walk(top: &Path, images: &mut Vec<PathBuf>, skipped: &mut Vec<PathBuf>) -> Re
 }
 
 impl Images {
+    fn fill(&self, path: &Path, sample: &mut [f32]) -> Result<()> {
+        let image = decode::open(path)?;
+        let Some(Preparation { shape, function }) = &self.preparation else {
+            decode::resize(image, self.shape, sample);
+            return Ok(());
+        };
+        let (height, width) = (image.height() as usize, image.width() as usize);
+        let prepared = function(&image.into_rgb8(), height, width)?;
+        if prepared.len() != sample.len() {
+            let reason = format!("{} numbers are not a sample of {shape:?}", prepared.len());
+            return Err(Error::new(ErrorKind::Shape, "prepare_images", reason));
+        }
+        sample.copy_from_slice(&prepared);
+        Ok(())
+    }
+
     /// Decodes on every core. Of several errors, the one for the earliest row is returned.
     fn decode(&self, rows: &[usize]) -> Result<Values> {
         let width: usize = self.shape.iter().product();
@@ -138,8 +191,7 @@ impl Images {
         let fill = |rows: &[usize], pixels: &mut [f32]| {
             rows.iter().zip(pixels.chunks_mut(width)).try_for_each(|(&row, pixels)| {
                 let file = &self.files[row];
-                decode::resized(&self.folder.join(file), self.shape, pixels)
-                    .map_err(|error| error.within(file.display()))
+                self.fill(&self.folder.join(file), pixels).map_err(|error| error.within(file.display()))
             })
         };
         thread::scope(|scope| {

@@ -1,6 +1,7 @@
 //! NumPy's `.npy` format.
 
 mod header;
+mod rows;
 mod stream;
 mod write;
 
@@ -13,6 +14,7 @@ use tinsmith_tensor::ndarray::{ArrayView, IxDyn, ShapeBuilder};
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::header::Header;
+pub use self::rows::write_rows;
 use self::stream::Streamed;
 pub(crate) use self::write::encode;
 pub use self::write::write;

@@ -31,16 +31,18 @@ pub(super) struct Grid {
 }
 
 impl Grid {
-    pub fn parse(bytes: &[u8], notes: &mut Vec<String>) -> Result<Self> {
+    /// Prose may have any line break or separator in it, so there the first line is the guide, and quotes must be exact.
+    pub fn parse(bytes: &[u8], is_prose: bool, notes: &mut Vec<String>) -> Result<Self> {
         let text = decode(bytes)?;
         // Excel's own hint, which it does not show as a row.
         let (hint, text) = match *text.as_bytes() {
             [b's', b'e', b'p', b'=', separator @ ..0x80, b'\n', ..] => (Some(separator), &text[6..]),
             _ => (None, &text[..]),
         };
-        let separator = hint.or(SEPARATORS.into_iter().max_by_key(|&separator| agreement(text, separator).0));
-        let separator = separator.unwrap_or(b',');
-        let usual = agreement(text, separator).1;
+        let top = text.trim_start_matches('\n').lines().next().unwrap_or_default();
+        let possible = SEPARATORS.into_iter().filter(|separator| !is_prose || top.as_bytes().contains(separator));
+        let separator = hint.or(possible.max_by_key(|&separator| agreement(text, separator).0)).unwrap_or(b'\t');
+        let usual = if is_prose { 0 } else { agreement(text, separator).1 };
         let mut rows = rows(text, separator).peekable();
         let mut has_title = false;
         while let Some((number, title)) = rows.next_if(|(_, row)| is_title(row, usual)) {
@@ -54,27 +56,34 @@ impl Grid {
         }
         let (names, bounds) = (vec![String::new(); width], vec![0]);
         let mut grid = Self { separator, names, text: String::new(), bounds, numbers: Vec::new() };
-        grid.push(first_number, &first)?;
+        let prose = is_prose.then_some(text);
+        grid.push(first_number, &first, prose)?;
         let has_numbers = first.iter().any(|cell| Cell::read(clean(cell)).is_number());
         for (number, row) in rows {
             // Files that were joined repeat their header.
             if has_numbers || !row.iter().map(clean).eq(first.iter().map(clean)) {
-                grid.push(number, &row)?;
+                grid.push(number, &row, prose)?;
             }
         }
         if has_title && has_numbers {
             let fix = "give the table one header row with a name for every column, and remove what is above it";
             return Err(bad(format!("row {first_number}: the first full row has numbers, not names"), fix));
         }
-        grid.name_columns(has_numbers, notes)?;
-        grid.check_last_row()?;
+        grid.name_columns(has_numbers, is_prose, notes)?;
+        if !is_prose || grid.len() == 0 {
+            grid.check_last_row()?;
+        } else if let Some(pair) = grid.numbers.windows(2).find(|pair| pair[0] + 1 < pair[1]) {
+            notes.push(format!("rows that are empty or repeat the header are skipped, such as row {}", pair[0] + 1));
+        }
         Ok(grid)
     }
 
-    fn push(&mut self, number: usize, row: &StringRecord) -> Result<()> {
+    fn push(&mut self, number: usize, row: &StringRecord, prose: Option<&str>) -> Result<()> {
         let (width, separator) = (self.names.len(), char::from(self.separator));
         let is_rows = |cell: &&str| cell.lines().skip(1).any(|line| line.matches(separator).count() + 1 >= width);
-        if row.as_slice().contains('\n')
+        if let Some(text) = prose {
+            check_quotes(number, row, text)?;
+        } else if row.as_slice().contains('\n')
             && let Some(cell) = row.iter().find(is_rows)
         {
             return Err(bad(
@@ -104,7 +113,7 @@ impl Grid {
     }
 
     /// Takes the names from the first row, unless that is a sample like the others.
-    fn name_columns(&mut self, has_numbers: bool, notes: &mut Vec<String>) -> Result<()> {
+    fn name_columns(&mut self, has_numbers: bool, is_prose: bool, notes: &mut Vec<String>) -> Result<()> {
         let width = self.names.len();
         let first: Vec<_> = (0..width).map(|column| self.cell(0, column).to_owned()).collect();
         let is_name = |(column, name): (usize, &String)| {
@@ -113,7 +122,7 @@ impl Grid {
         // pandas numbers the columns that have no names, after an empty cell for its index.
         let numbered = &first[usize::from(first[0].is_empty())..];
         let is_numbered = numbered.len() > 1 && numbered.iter().zip(0..).all(|(name, at)| *name == at.to_string());
-        if has_numbers && !is_numbered && !first.iter().enumerate().any(is_name) {
+        if has_numbers && !is_numbered && (is_prose || !first.iter().enumerate().any(is_name)) {
             notes.push(format!("there is no header row, so the columns are named column1 to column{width}"));
             self.names = (1..=width).map(|column| format!("column{column}")).collect();
             return Ok(());
@@ -190,6 +199,18 @@ impl Grid {
     pub fn error(&self, row: usize, column: usize, what: impl Display) -> Error {
         let place = format!("row {}, column {} ({})", self.numbers[row], column + 1, quoted(&self.names[column]));
         bad(place, format!("{} {what}", quoted(self.cell(row, column))))
+    }
+}
+
+/// A cell of several lines must stand in the file in proper quotes. If not, a stray quote has swallowed other rows.
+fn check_quotes(number: usize, row: &StringRecord, text: &str) -> Result<()> {
+    let start = row.position().map_or(0, |position| position.byte() as usize);
+    let is_stray = |cell: &&str| !text[start..].contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
+    match row.iter().filter(|cell| cell.contains('\n')).find(is_stray) {
+        Some(cell) => {
+            Err(bad(format!("row {number}"), format!("{} runs on over other rows; close its quote", quoted(cell))))
+        }
+        None => Ok(()),
     }
 }
 

@@ -3,6 +3,7 @@
 mod cell;
 mod columns;
 mod grid;
+mod text;
 mod write;
 
 use std::path::Path;
@@ -11,6 +12,7 @@ use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use self::columns::{Decoder, learn};
 use self::grid::{Grid, bad, quoted};
+pub use self::text::TextTable;
 pub use self::write::{Predictions, as_text};
 use crate::bytes::{open_maybe_gzipped, up_to};
 use crate::named::WEIGHTS;
@@ -26,13 +28,8 @@ const MAX_ONE_HOT: usize = 1000;
 
 impl Reader {
     pub(crate) fn read_table(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
-        let bytes = up_to(&mut open_maybe_gzipped(path)?, MAX_BYTES + 1)?;
-        if bytes.len() > MAX_BYTES {
-            return Err(bad("too large", "a table may have 1 GiB; save it as .npy files, which stream"));
-        }
         let mut notes = Vec::new();
-        let grid = Grid::parse(&bytes, &mut notes)?;
-        drop(bytes);
+        let grid = Grid::parse(&read_bytes(path)?, false, &mut notes)?;
         let schema = match &self.schema {
             Some(schema) if !schema.inputs.is_empty() => self.recall(schema, &grid, purpose)?,
             _ => self.learn(&grid, purpose, &mut notes)?,
@@ -228,6 +225,14 @@ fn misfit(port: &Port, columns: &[Column]) -> Error {
         parts.join(", "),
     );
     Error::new(ErrorKind::Shape, format!("input {:?}", port.name), reason)
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+    let bytes = up_to(&mut open_maybe_gzipped(path)?, MAX_BYTES + 1)?;
+    if bytes.len() > MAX_BYTES {
+        return Err(bad("too large", "a table may have 1 GiB; split it, or save it as .npy files, which stream"));
+    }
+    Ok(bytes)
 }
 
 fn need(grid: &Grid, name: &str) -> Result<usize> {

@@ -77,3 +77,16 @@ fn a_damaged_image_is_named() {
         }
     }
 }
+
+#[test]
+fn a_function_of_ones_own_prepares_a_folder_or_one_file() -> Result<()> {
+    let sizes = |pixels: &[u8], height, width| Ok([pixels.len(), height, width].map(|size| size as f32).into());
+    let reader = Reader::new().prepare_images([1, 1, 3], sizes);
+    let all = reader.open(fixture("images"), Purpose::Fit)?;
+    let found = floats(&all.inputs.as_slice()[0]);
+    assert!(found.chunks(3).all(|sizes| sizes[0] == 3.0 * sizes[1] * sizes[2]) && found.len() == 3 * all.files.len());
+    let one = reader.open(fixture("images").join(&all.files[1]), Purpose::Predict)?;
+    assert_eq!(floats(&one.inputs.as_slice()[0]), found[3..6]);
+    failure(Reader::new().prepare_images([2, 2, 3], sizes).open(fixture("images"), Purpose::Fit), "3 numbers");
+    Ok(())
+}

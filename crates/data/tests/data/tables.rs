@@ -1,7 +1,7 @@
 use std::fs;
 
 use tinsmith_data::tensor::{Random, Result};
-use tinsmith_data::{Contents, Purpose, Reader, Schema};
+use tinsmith_data::{Contents, Purpose, Reader, Schema, TextTable};
 
 use crate::{failure, floats};
 
@@ -212,4 +212,20 @@ fn a_mangled_table_is_an_error_on_one_line_or_a_data_set() {
         }
     }
     assert!(read > 20, "{read}");
+}
+
+#[test]
+fn prose_keeps_its_commas_and_lines_and_a_stray_quote_is_refused() -> Result<()> {
+    let texts = |text: &str| -> Result<Vec<String>> {
+        let file = tempfile::NamedTempFile::new()?;
+        fs::write(&file, text)?;
+        let table = TextTable::open(&file)?;
+        Ok(table.column(table.text_column()?)?.into_iter().map(str::to_owned).collect())
+    };
+    assert_eq!(texts("review,label\n\"a, \"\"b\"\"\nc, d\",good\naverage,bad\n")?, ["a, \"b\"\nc, d", "average"]);
+    assert_eq!(texts("sentence\nso, so; so\nno, no; no\n")?, ["so, so; so", "no, no; no"]);
+    assert_eq!(texts("one, two\t1\nthree, four\t0\n")?, ["one, two", "three, four"]);
+    failure(texts("text,label\n\"open,1\nsaid \"so,0\n"), "close its quote");
+    failure(texts("first,second\na,b\n"), "name the column");
+    Ok(())
 }

@@ -37,3 +37,14 @@ fn predictions_keep_their_numbers_and_their_text_is_never_a_formula() -> Result<
     assert_eq!((fs::read_to_string(&path)?, fs::read_dir(&folder)?.count()), (expected.into(), 1));
     Ok(())
 }
+
+#[test]
+fn rows_are_written_as_they_come_or_not_at_all() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let (path, rows) = (folder.path().join("y.npy"), [[0.5, -1.25, 3e-7], [f32::INFINITY, 1e20, 16_777_216.0]]);
+    assert_eq!(npy::write_rows(&path, 3, rows.map(Ok))?, 2);
+    failure(npy::write_rows(&path, 2, rows.map(Ok)), "row 0 has 3 numbers");
+    failure(npy::write_rows(&path, 3, [Ok(rows[0]), npy::read("absent.npy").map(|_| rows[1])]), "absent.npy");
+    assert_eq!((fs::read(&path)?, fs::read_dir(&folder)?.count()), (fs::read(fixture("floats.npy"))?, 1));
+    Ok(())
+}
