@@ -140,10 +140,12 @@ impl<'a> Objective<'a> {
     }
 }
 
-/// A model of the user's own that does not name its inputs takes them in the data's order.
+/// A model of the user's own that does not name its inputs takes them in the data's order. One that does may go without
+/// the last ones, as BERT without its mask: its `forward_all` decides.
 pub(crate) fn input_names(model: &dyn Layer, data: &Arrays) -> Vec<String> {
     match model.input_names() {
         names if names.len() == 1 && model.graph().is_none() => data.names().to_vec(),
+        names if model.graph().is_none() => names.into_iter().take(data.names().len().max(1)).collect(),
         names => names,
     }
 }

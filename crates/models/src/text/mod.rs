@@ -76,7 +76,7 @@ impl Tokenizer {
 
     /// A text's tokens, cut to the maximum length.
     pub fn encode(&self, text: &str) -> Result<Tokens> {
-        self.tokens(text, None, self.max_length)
+        self.tokens(self.enough_of(text)?, None, self.max_length)
     }
 
     /// The tokens of two texts that are classified together. The longer is cut first.
@@ -92,6 +92,22 @@ impl Tokenizer {
     /// The text of some tokens, without the special ones.
     pub fn decode(&self, ids: &[u32]) -> Result<String> {
         self.inner.decode(ids, true).map_err(failure)
+    }
+
+    /// The start of a very long text, with twice the tokens that will be kept. Tokens take far more memory than text.
+    fn enough_of<'a>(&self, text: &'a str) -> Result<&'a str> {
+        let mut bytes = 16 * self.max_length.max(64);
+        while self.cut == TruncationDirection::Right && bytes < text.len() / 2 {
+            let start = &text[..text.floor_char_boundary(bytes)];
+            // A word is not cut, unless the text has no spaces.
+            let start =
+                start.rsplit_once(' ').map(|(words, _)| words).filter(|words| words.len() > bytes / 2).unwrap_or(start);
+            if self.encode_whole(start)?.len() > 2 * self.max_length {
+                return Ok(start);
+            }
+            bytes *= 2;
+        }
+        Ok(text)
     }
 
     fn special_tokens(&self, is_pair: bool) -> usize {

@@ -4,6 +4,7 @@ mod checkpoints;
 mod generation;
 mod parity;
 mod text;
+mod training;
 
 use std::path::{Path, PathBuf};
 

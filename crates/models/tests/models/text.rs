@@ -24,6 +24,8 @@ fn truncation_keeps_the_special_tokens_and_cuts_the_longer_text_first() -> Resul
     assert_eq!((pair.ids, pair.segments, pair.truncated), (vec![2, 6, 3, 5, 7, 8, 3], vec![0, 0, 0, 1, 1, 1, 1], true));
     assert!(!tokenizer.encode("the dog sat on cat")?.truncated);
     assert_eq!(tokenizer.encode_whole(&"cat ".repeat(99))?.len(), 101);
+    let long = format!("{}the dog{}", " ".repeat(3000), " cats".repeat(9000));
+    assert_eq!(tokenizer.encode(&long)?.ids, [2, 5, 7, 6, 15, 6, 3]);
     for too in [2, 41] {
         assert!(tokenizer.clone().with_max_length(too).unwrap_err().message().contains("from 3 to 40"));
     }
