@@ -1,12 +1,16 @@
 //! The `tinsmith` command. Progress goes to stderr and results to stdout.
 
+mod classify;
 mod compile;
 mod data;
+mod embed;
 mod evaluate;
 mod fit;
+mod generate;
 mod options;
 mod output;
 mod predict;
+mod pretrained;
 mod summary;
 
 use std::io::{Write, stderr};
@@ -31,6 +35,12 @@ enum Command {
     Evaluate(evaluate::Arguments),
     /// Writes a Keras model's outputs for some data.
     Predict(predict::Arguments),
+    /// Continues a prompt with a pretrained language model.
+    Generate(generate::Arguments),
+    /// Writes a pretrained encoder's embedding of each line of a file.
+    Embed(embed::Arguments),
+    /// Writes a pretrained classifier's scores for texts or images.
+    Classify(classify::Arguments),
 }
 
 impl Command {
@@ -41,6 +51,9 @@ impl Command {
             Self::Summary(arguments) => summary::run(arguments),
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
             Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
+            Self::Generate(arguments) => arguments.model.options.run(|| generate::run(arguments)),
+            Self::Embed(arguments) => arguments.model.options.run(|| embed::run(arguments)),
+            Self::Classify(arguments) => arguments.model.options.run(|| classify::run(arguments)),
         }
     }
 }

@@ -19,6 +19,11 @@ impl Options {
         }
         work()
     }
+
+    /// The device for a pretrained model, which is large enough that under `auto` any real GPU is the faster.
+    pub fn device(&self) -> Result<Device> {
+        self.device.parse()
+    }
 }
 
 /// Reads a flag's value, with an error that a person at a terminal can use.

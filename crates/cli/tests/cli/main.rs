@@ -3,6 +3,7 @@
 mod keras;
 #[cfg(feature = "mpi")]
 mod mpi;
+mod pretrained;
 #[cfg(unix)]
 mod signals;
 

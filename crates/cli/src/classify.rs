@@ -1,0 +1,97 @@
+//! `tinsmith classify`.
+
+use std::path::PathBuf;
+
+use tinsmith::data::{Predictions, TextTable};
+use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, Tokenizer, Tokens};
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+use crate::data::open;
+use crate::output::{check_destination, ending, tell};
+use crate::pretrained::{Model, Progress, lines, with_outputs};
+
+const IMAGES_A_BATCH: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A CSV or TSV table, or a .txt file with a text on each line; for ResNet, an image or a folder of them
+    #[arg(long, value_name = "FILE")]
+    data: PathBuf,
+    /// Where to write each sample's score for each label, and the predicted label
+    #[arg(long, value_name = "FILE.csv")]
+    out: PathBuf,
+    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs
+    #[arg(long, value_name = "COLUMN")]
+    text: Vec<String>,
+    #[command(flatten)]
+    pub model: Model,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    ending(&arguments.out, &["csv"])?;
+    check_destination(&arguments.out, [&*arguments.data])?;
+    let (source, mut logits) = (arguments.model.open()?, Vec::new());
+    let files = match source.kind() {
+        ModelKind::ImageClassifier => arguments.images(&source, &mut logits)?,
+        _ => arguments.texts(&source, &mut logits).map(|()| Vec::new())?,
+    };
+    let labels = source.labels();
+    let shape = [logits.len() / labels.len(), labels.len()];
+    let scores =
+        Device::cpu().scope(|| source.score_activation().apply(&Tensor::from_vec(logits, shape)?)?.to_array())?;
+    Predictions::new().output("score", &scores).classes(labels).files(&files).write(&arguments.out)
+}
+
+impl Arguments {
+    fn texts(&self, source: &Pretrained, logits: &mut Vec<f32>) -> Result<()> {
+        let tokenizer = source.tokenizer()?;
+        let texts = self.read_texts(&tokenizer)?;
+        let (model, total) = (self.model.load::<BertClassifier>(source)?, Some(texts.len()));
+        with_outputs((&tokenizer, &model), texts.into_iter().map(Ok), total, |rows| {
+            for row in rows {
+                logits.extend(row?);
+            }
+            Ok(())
+        })
+    }
+
+    fn read_texts(&self, tokenizer: &Tokenizer) -> Result<Vec<Tokens>> {
+        if self.text.is_empty() && ending(&self.data, &["txt"]).is_ok() {
+            return lines(&self.data)?.map(|line| tokenizer.encode(&line?)).collect();
+        }
+        let table = TextTable::open(&self.data)?;
+        table.notes().iter().for_each(|note| tell(format_args!("note: {}: {note}", self.data.display())));
+        let column = match &self.text[..] {
+            [] => table.text_column().map_err(|error| error.within("--text is needed"))?,
+            [column] => column,
+            [first, second] => {
+                let pairs = table.column(first)?.into_iter().zip(table.column(second)?);
+                return pairs.map(|(first, second)| tokenizer.encode_pair(first, second)).collect();
+            }
+            _ => return Err(Error::new(ErrorKind::Argument, "--text", "a model takes one text or two")),
+        };
+        table.column(column)?.into_iter().map(|text| tokenizer.encode(text)).collect()
+    }
+
+    /// Returns each image's file.
+    fn images(&self, source: &Pretrained, logits: &mut Vec<f32>) -> Result<Vec<String>> {
+        if !self.text.is_empty() {
+            return Err(Error::new(ErrorKind::Argument, "--text", "this model takes images"));
+        }
+        let processor = source.image_processor()?;
+        let reader = (Reader::new().stream_above(0))
+            .prepare_images(processor.shape(), move |pixels, height, width| processor.prepare(pixels, height, width));
+        let contents = open(&reader, &self.data, Purpose::Predict)?;
+        let model = self.model.load::<ResNet>(source)?;
+        let mut progress = Progress::new("images", Some(contents.files.len()));
+        for batch in contents.inputs.batches(IMAGES_A_BATCH) {
+            let output = model.forward_all(&batch?, &mut Context::inference().precision(self.model.precision()))?;
+            for row in output[0].to_vec::<f32>()?.chunks(source.labels().len()) {
+                logits.extend(progress.count(row)?);
+            }
+        }
+        progress.finish();
+        Ok(contents.files)
+    }
+}
