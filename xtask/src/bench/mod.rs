@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: the time of a training step, by the method that the peers in `xtask/peers` also use.
 
+mod decode;
 mod timing;
 mod training;
 mod workloads;
@@ -46,6 +47,9 @@ enum Kind {
 enum Floats {
     F32,
     Mixed,
+    /// Weights in halves, which `decode` always has.
+    #[value(skip)]
+    F16,
 }
 
 const MATMUL_SIZE: usize = 4096;
@@ -62,7 +66,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         (names, _) => names,
     };
     for &name in names {
-        for &floats in &arguments.precision {
+        for &floats in if name == Name::Decode { &[Floats::F16][..] } else { &arguments.precision } {
             let start = Instant::now();
             // A device of its own, so that its first step and its peak owe nothing to an earlier workload.
             let device = match kind {
@@ -73,9 +77,11 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
             set_seed(0);
             let figures = device.scope(|| match name.workload()? {
                 Some(workload) => training::measure(&workload, precision, arguments.by_hand, start),
+                None if name == Name::Decode => decode::measure(start),
                 None => matmul(floats, start),
             })?;
-            print(arguments, [word(name), word(kind), word(floats)], &device, &figures);
+            let floats = if floats == Floats::F16 { "f16".into() } else { word(floats) };
+            print(arguments, [word(name), word(kind), floats], &device, &figures);
         }
     }
     Ok(ExitCode::SUCCESS)

@@ -13,6 +13,7 @@ pub enum Name {
     Resnet50,
     Bert,
     Gpt2,
+    Decode,
     Matmul,
 }
 
@@ -29,7 +30,7 @@ pub struct Workload {
 }
 
 impl Name {
-    /// `None` for the one that trains nothing.
+    /// `None` for those that train nothing.
     pub fn workload(self) -> Result<Option<Workload>> {
         Ok(Some(match self {
             Self::Mlp => {
@@ -75,7 +76,7 @@ impl Name {
                     ..Workload::language_model(LanguageModel::new(&config)?, 8, 1024, config.vocabulary)
                 }
             }
-            Self::Matmul => return Ok(None),
+            Self::Decode | Self::Matmul => return Ok(None),
         }))
     }
 }
