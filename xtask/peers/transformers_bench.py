@@ -21,7 +21,9 @@ def main() -> None:
     model.generation_config.eos_token_id = None
 
     def generate() -> None:
-        tokens = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, do_sample=False)
+        tokens = model.generate(
+            prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=NEW_TOKENS, do_sample=False
+        )
         if len(tokens[0].tolist()) != PROMPT_TOKENS + NEW_TOKENS:
             raise RuntimeError("the run does not count: it stopped early")
 

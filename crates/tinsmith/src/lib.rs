@@ -35,7 +35,8 @@
 //!
 //! Two are on by default: `wgpu`, the GPU back end, and `download`, which fetches public data sets.
 //! `mpi`, which trains on several machines, is off by default, since it links to a C library.
-//! `images`, which reads a folder of images, is off by default.
+//! Off by default are `images`, which reads a folder of images, `hub`, which fetches pretrained models by name, and
+//! `text`, their tokenizers.
 
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
