@@ -43,16 +43,12 @@ pub struct Compile {
 impl Compile {
     /// Replaces the settings that were given. As in Keras, the optimizer is RMSprop if there is no other.
     pub fn apply(&self, saved: &mut SavedModel, path: &Path, optimizer: Option<&str>) -> Result<()> {
-        let default = (!saved.is_compiled()).then_some("rmsprop");
+        let default = (!saved.has_setting("optimizer")).then_some("rmsprop");
         match &self.loss {
             Some(loss) => saved.recompile("loss", json!(loss)),
-            None if saved.is_compiled() => {}
+            None if saved.has_setting("loss") => {}
             None => {
-                return Err(Error::new(
-                    ErrorKind::Argument,
-                    path.display(),
-                    "it was saved uncompiled: give --loss and --optimizer",
-                ));
+                return Err(Error::new(ErrorKind::Argument, path.display(), "it was saved uncompiled: give --loss"));
             }
         }
         if let Some(optimizer) = optimizer.or(default) {

@@ -108,7 +108,10 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         fit = fit.callback(TensorBoard::new(folder).histogram_freq(1).write_images(true));
     }
     fit = fit.checkpoint_every(arguments.checkpoint_every).resume(arguments.resume).interruptible();
-    let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &data.data));
+    let ended = fit.callback(&mut outcome).run().map_err(|error| {
+        let is_of_validation = error.message().contains("validation data: ");
+        blame(error, arguments.validation_data.as_ref().filter(|_| is_of_validation).unwrap_or(&data.data))
+    });
     let Some(history) = outcome.0 else { return ended.map(drop) };
 
     trainer.save(&saved.model, out)?;
@@ -126,7 +129,13 @@ struct Outcome(Option<History>);
 impl Callback for Outcome {
     /// In mixed precision a loss may overflow and leave the weights sound.
     fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if run.scores()?.get("loss")?.is_finite() { Ok(()) } else { check_weights(run) }
+        if !run.scores()?.get("loss")?.is_finite() {
+            check_weights(run)?;
+            run.note(
+                "warning: the loss is not finite, so steps were skipped: check the data for NaN and for large values",
+            );
+        }
+        Ok(())
     }
 
     fn on_train_end(&mut self, run: &mut Run<'_>) -> Result<()> {
@@ -137,8 +146,8 @@ impl Callback for Outcome {
 }
 
 fn check_weights(run: &Run<'_>) -> Result<()> {
-    for (path, weight) in run.model().named_params().iter().filter(|(_, weight)| weight.is_trainable()) {
-        if !weight.value().to_vec::<f32>()?.iter().all(|value| value.is_finite()) {
+    for (path, weight) in run.model().named_params() {
+        if !weight.value().cast(DType::F32)?.to_vec::<f32>()?.iter().all(|value| value.is_finite()) {
             let reason = "training made it NaN or infinite, so nothing was saved. Check the data for NaN and for large \
                 values, or lower --learning-rate";
             return Err(Error::new(ErrorKind::Data, path, reason));

@@ -169,6 +169,13 @@ impl Array {
         self.read(0..samples)?.upload(&self.shape_of(samples))
     }
 
+    /// Internal: the elements of some samples that are spread evenly over it, by which to know it again.
+    #[doc(hidden)]
+    pub fn glimpse(&self) -> Result<Vec<f64>> {
+        let samples = (SCAN_ELEMENTS / self.width().max(1)).max(4);
+        Ok(self.read((0..self.len()).step_by(self.len().div_ceil(samples).max(1)))?.into_f64())
+    }
+
     /// A range of the samples, which are not copied.
     pub(crate) fn slice(&self, samples: Range<usize>) -> Self {
         let rows = match &self.0.view.rows {

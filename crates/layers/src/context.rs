@@ -135,6 +135,12 @@ impl Context {
         Ok(result)
     }
 
+    /// Internal: whether [`atomically`](Self::atomically) is holding a write back.
+    #[doc(hidden)]
+    pub fn is_holding_writes(&self) -> bool {
+        matches!(&self.writes, Writes::Held(held) if !held.is_empty())
+    }
+
     /// Runs `work` in another mode or at another precision.
     pub(crate) fn overriding<T>(
         &mut self,

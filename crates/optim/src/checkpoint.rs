@@ -13,14 +13,19 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         self.slots.iter().map(|slots| &slots.weight)
     }
 
-    /// Internal: replaces its parameters with those that it would have after steps on these weights, for the caller
-    /// to fill.
+    /// Internal: replaces its parameters with those that it would have after steps on these weights, and has `fill`
+    /// set their values. After an error it is as it was.
     #[doc(hidden)]
-    pub fn rebuild(&mut self, stepped: &[Param], has_scale: bool) -> Result<Vec<(String, Param)>> {
-        drop((mem::take(&mut self.slots), mem::take(&mut self.places), self.iterations.take(), self.carried.take()));
-        self.scaling.forget();
+    pub fn rebuild(
+        &mut self,
+        stepped: &[Param],
+        has_scale: bool,
+        fill: impl FnOnce(&[(String, Param)]) -> Result<()>,
+    ) -> Result<()> {
+        let (slots, places) = (mem::take(&mut self.slots), mem::take(&mut self.places));
+        let before = (slots, places, self.iterations.take(), self.carried.take(), self.scaling.state.take());
         let device = stepped.first().map_or_else(Device::current, |weight| weight.value().device().clone());
-        device.scope(|| {
+        let outcome = device.scope(|| {
             if has_scale {
                 self.scaling.restore(&Tensor::scalar(0)?, &Tensor::scalar(1.0)?)?;
             }
@@ -28,7 +33,11 @@ impl<R: Rule + ?Sized> Optimizer<R> {
                 let stand_ins: Gradients = stepped.iter().map(|weight| (weight.clone(), weight.value())).collect();
                 self.create_state(&stand_ins, &device)?;
             }
-            Ok(self.named_params())
-        })
+            fill(&self.named_params())
+        });
+        if outcome.is_err() {
+            (self.slots, self.places, self.iterations, self.carried, self.scaling.state) = before;
+        }
+        outcome
     }
 }

@@ -11,12 +11,12 @@ pub(crate) struct Scaling {
     pub is_on: bool,
     pub initial_scale: f64,
     pub growth_steps: usize,
-    state: Option<State>,
+    pub state: Option<State>,
     /// Whether a loss has been scaled since the last step.
     has_scaled: bool,
 }
 
-struct State {
+pub(crate) struct State {
     /// The steps since the scale last changed.
     step_counter: Param,
     dynamic_scale: Param,
@@ -56,10 +56,6 @@ impl Scaling {
         let (step_counter, dynamic_scale) = (scalar(step_counter, DType::I32)?, scalar(dynamic_scale, DType::F32)?);
         self.state = Some(State { step_counter, dynamic_scale });
         Ok(())
-    }
-
-    pub fn forget(&mut self) {
-        self.state = None;
     }
 
     pub fn scale_loss(&mut self, loss: &Tensor) -> Result<Tensor> {

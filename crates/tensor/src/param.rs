@@ -143,6 +143,12 @@ impl Param {
         self.lend_to(device)
     }
 
+    /// Internal: takes back a [`value`](Self::value) that it had, on whichever device.
+    #[doc(hidden)]
+    pub fn revert_to(&self, earlier: Tensor) {
+        *self.0.value.lock() = earlier;
+    }
+
     /// Internal: moves it to a device that is not the user's choice.
     #[doc(hidden)]
     #[track_caller]

@@ -55,7 +55,7 @@ impl<'a> Pass for Evaluation<'a> {
         self.copies.scope(|| self.objective.test(batch, &mut context, &mut self.tally))
     }
 
-    fn after_step(&mut self, done: usize, _: &Progress) -> Result<bool> {
+    fn after_step(&mut self, done: usize, _: &Placement, _: &Progress) -> Result<bool> {
         self.tally.end_batch(done).map(|()| true)
     }
 

@@ -10,6 +10,8 @@ use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 use crate::trainer::Compiled;
 use crate::{Head, Metric, Mode, Tally};
 
+const VALIDATION: &str = "validation data";
+
 pub(crate) struct Objective<'a> {
     pub model: &'a dyn Layer,
     /// Each data set, in the order of the model's inputs and outputs.
@@ -69,6 +71,7 @@ impl<'a> Objective<'a> {
             if data.iter().any(Dataset::is_empty) {
                 return Err(Error::new(ErrorKind::Data, "data set", "it has no samples"));
             }
+            data[1..].iter().try_for_each(|validation| check_alike(&data[0], validation))?;
             let pairs = targeted.iter().enumerate().map(|(target, &output)| Pair { output, target });
             let scored: Vec<_> = pairs.map(|pair| (pair, names[pair.output].as_str(), heads[pair.output])).collect();
             let (terms, scores) = (terms(&scored)?, scores(&scored, names.len() > 1));
@@ -77,9 +80,19 @@ impl<'a> Objective<'a> {
         make().map_err(|error: Error| error.at(caller))
     }
 
-    /// Which way each metric is better, where it says.
-    pub fn modes(&self) -> Vec<(String, Mode)> {
-        self.scores.iter().filter_map(|score| Some((score.name.clone(), score.metric.mode()?))).collect()
+    /// Which way a metric is better, if it says.
+    pub fn mode(&self, name: &str) -> Option<Mode> {
+        self.scores.iter().find(|score| score.name == name)?.metric.mode()
+    }
+
+    /// The kinds of its losses, and the names of its metrics.
+    pub fn outline(&self) -> [String; 2] {
+        let loss = |term: &Term| {
+            let class = term.loss.spec().map_or("your own".into(), |spec| spec.class_name().to_owned());
+            if term.weight == 1.0 { class } else { format!("{} × {class}", term.weight) }
+        };
+        let names = Vec::from_iter(self.scores.iter().map(|score| score.name.as_str()));
+        [Vec::from_iter(self.terms.iter().map(loss)).join(" + "), format!("[{}]", names.join(", "))]
     }
 
     /// Whether the targets are class numbers.
@@ -101,8 +114,9 @@ impl<'a> Objective<'a> {
         let term = |Term { pair, name, loss, .. }: &Term| {
             let predictions = &outputs[pair.output];
             let mean = || {
-                for data in self.data.iter().filter(|_| loss.takes_labels()) {
-                    data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?)?;
+                for (at, data) in self.data.iter().enumerate().filter(|_| loss.takes_labels()) {
+                    let checked = data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?);
+                    checked.map_err(|error| if at > 0 { error.within(VALIDATION) } else { error })?;
                 }
                 loss.mean(predictions, &batch.targets[pair.target], batch.sample_weight.as_ref())
             };
@@ -148,6 +162,20 @@ pub(crate) fn input_names(model: &dyn Layer, data: &Arrays) -> Vec<String> {
         names if model.graph().is_none() => names.into_iter().take(data.names().len().max(1)).collect(),
         names => names,
     }
+}
+
+/// Finds a wrong shape before an epoch has been spent. Targets may differ if inputs do, as sequences' lengths may.
+fn check_alike(data: &Dataset, validation: &Dataset) -> Result<()> {
+    let shapes = |arrays: &Arrays| {
+        let samples = arrays.as_slice().iter().map(|array| &array.shape()[1..]);
+        Vec::from_iter(samples.map(|shape| shape.strip_suffix(&[1]).unwrap_or(shape).to_vec()))
+    };
+    let (expected, found) = (shapes(data.targets()), shapes(validation.targets()));
+    if expected != found && shapes(data.inputs()) == shapes(validation.inputs()) {
+        let reason = format!("a sample's targets have the shapes {found:?}, but in training {expected:?}");
+        return Err(Error::new(ErrorKind::Shape, VALIDATION, reason));
+    }
+    Ok(())
 }
 
 fn terms(scored: &[(Pair, &str, &Head)]) -> Result<Vec<Term>> {

@@ -17,7 +17,7 @@ pub(crate) trait Pass {
     fn step(&mut self, batch: Self::Batch) -> Result<()>;
 
     /// Follows each step, with the number so far. False ends the pass.
-    fn after_step(&mut self, done: usize, progress: &Progress) -> Result<bool>;
+    fn after_step(&mut self, done: usize, placement: &Placement, progress: &Progress) -> Result<bool>;
 
     /// The scores so far, for the bar.
     fn status(&self) -> Result<String>;
@@ -25,7 +25,7 @@ pub(crate) trait Pass {
     /// Takes all its state to a device.
     fn move_to(&mut self, device: &Device) -> Result<()>;
 
-    /// Forgets the first step after a move, which failed.
+    /// Goes back to how it was before the last move, since that or the step after it has failed.
     fn undo(&mut self);
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn drive(
                     return Ok(Some(home));
                 }
                 done += 1;
-                goes_on = pass.after_step(done, progress)?;
+                goes_on = pass.after_step(done, placement, progress)?;
                 progress.step(done, || pass.status())?;
                 let next = placement.after_step(done == steps)?;
                 if next.is_some() || !goes_on {
@@ -61,6 +61,7 @@ pub(crate) fn drive(
         if let Some(next) = next
             && let Some(home) = placement.judge_move(pass.move_to(&next))?
         {
+            pass.undo();
             pass.move_to(&home)?;
         }
     }

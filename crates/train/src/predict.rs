@@ -115,7 +115,7 @@ impl<'a> Pass for Prediction<'a> {
         pairs.try_for_each(|(all, output)| all.push(&output)).map_err(|error| error.at(self.caller))
     }
 
-    fn after_step(&mut self, _: usize, _: &Progress) -> Result<bool> {
+    fn after_step(&mut self, _: usize, _: &Placement, _: &Progress) -> Result<bool> {
         let waiting = |output: &Output| output.waiting.iter().map(Tensor::size).sum::<usize>();
         for output in &mut self.outputs {
             if output.waiting.len() >= MAX_WAITING_BATCHES || waiting(output) >= MAX_WAITING_ELEMENTS {

@@ -82,6 +82,7 @@ fn an_error_names_its_cause_and_leaves_the_output_alone() -> Result<()> {
     npz::write(desk.path("nan.npz"), [("x", &nan), ("y", &ArrayD::ones(IxDyn(&[4, 3])))])?;
     npz::write(desk.path("labels.npz"), [("x", &x), ("y", &labels.sum_axis(tinsmith::ndarray::Axis(1)))])?;
     npy::write(desk.path("wide.npy"), &ArrayD::ones(IxDyn(&[4, 5])))?;
+    npz::write(desk.path("wide.npz"), [("x", &x), ("y", &x)])?;
     let flags = [
         ("--epochs 0", "--epochs"),
         ("--device tpu", "`tpu`"),
@@ -107,12 +108,16 @@ fn an_error_names_its_cause_and_leaves_the_output_alone() -> Result<()> {
             "fit model.keras --data labels.npz --loss sparse_categorical_crossentropy --out old.keras",
             "labels.npz: sample 0: label 28",
         ),
+        (
+            "fit model.keras --data nan.npz --validation-data wide.npz --loss mse --out old.keras",
+            "wide.npz: validation",
+        ),
         ("predict model.keras --data wide.npy --out y.npy", "wide.npy"),
         ("predict model.keras --data lights.csv --out lights.csv", "would replace"),
         ("summary gone.keras", "gone.keras"),
     ];
     lines.iter().for_each(|(line, words)| desk.refuses(line, words));
-    assert_eq!((desk.read("old.keras"), fs::read_dir(desk.path(""))?.count()), (b"earlier work".into(), 6));
+    assert_eq!((desk.read("old.keras"), fs::read_dir(desk.path(""))?.count()), (b"earlier work".into(), 7));
     Ok(())
 }
 

@@ -19,7 +19,7 @@ fn desk() -> Result<Desk> {
     let trainer =
         Trainer::new(Adam::default().ema(0.9), MeanSquaredError::default()).metric(metrics::R2Score::default());
     trainer.save(&model.add(Dense::new(8)).build()?, desk.path("model.keras"))?;
-    let mut noise = || ArrayD::from_shape_fn(IxDyn(&[1003, 8]), |_| (random.next_u64() % 100) as f32 / 50.0);
+    let mut noise = || ArrayD::from_shape_fn(IxDyn(&[403, 8]), |_| (random.next_u64() % 100) as f32 / 50.0);
     npz::write(desk.path("data.npz"), [("x", &noise()), ("y", &noise())])?;
     Ok(desk)
 }
@@ -41,10 +41,9 @@ fn start(desk: &Desk, line: &str, awaited: &str) -> Result<Child> {
 fn twenty_sigkills_change_no_bit() -> Result<()> {
     let (desk, started, mut random) = (desk()?, Instant::now(), Random::new(2));
     desk.run(&fit("unbroken", EPOCHS));
-    let (epoch, line) = (
-        started.elapsed() / EPOCHS as u32,
-        fit("broken", EPOCHS) + " --checkpoint saved --checkpoint-every 0.002 --resume",
-    );
+    let epoch = started.elapsed() / EPOCHS as u32;
+    let every = epoch.as_secs_f64() / 3.0;
+    let line = format!("{} --checkpoint saved --checkpoint-every {every} --resume", fit("broken", EPOCHS));
     let mut kills = 0;
     while kills < 20 {
         let mut child = start(&desk, &line, "device: ")?;
@@ -75,8 +74,8 @@ fn ctrl_c_saves_the_model_and_a_checkpoint() -> Result<()> {
     assert!(output.status.code() == Some(130) && stderr.contains("it can be resumed from saved"), "{stderr}");
 
     let steps = load_model(desk.path("broken.keras"))?.trainer()?.optimizer().iterations()?;
-    let epochs = steps / 226 + 2;
-    assert!(steps >= 226);
+    let epochs = steps / 91 + 2;
+    assert!(steps >= 91);
     desk.run(&(fit("broken", epochs) + " --checkpoint saved --resume"));
     desk.run(&fit("unbroken", epochs));
     assert!(desk.read("broken.keras") == desk.read("unbroken.keras"));

@@ -25,7 +25,7 @@ impl Summary {
             Some(graph) => (graph.name.clone(), layer_rows(&graph)),
             None => (model.kind(), weight_rows(model)),
         };
-        let (trainable, others): (Vec<_>, Vec<_>) = model.params().into_iter().partition(Param::is_trainable);
+        let (trainable, others): (Vec<_>, Vec<_>) = weights(model).into_iter().partition(Param::is_trainable);
         let (trainable, others) = (count(&trainable), count(&others));
         Self { name, rows, trainable, others, bytes: 4 * (trainable + others) }
     }
@@ -41,6 +41,11 @@ impl Summary {
     }
 }
 
+/// As in Keras, what a stateful layer remembers is not among them.
+fn weights(layer: &(impl Layer + ?Sized)) -> Vec<Param> {
+    layer.variables().into_iter().map(|(_, param)| param).collect()
+}
+
 fn count(params: &[Param]) -> usize {
     params.iter().map(|param| param.value().size()).sum()
 }
@@ -50,7 +55,7 @@ fn layer_rows(graph: &Graph) -> Vec<Vec<String>> {
     let mut rows = vec![["Layer (type)", "Output shape", "Params", "Connected to"].map(String::from).to_vec()];
     for (at, (name, layer)) in graph.layers.iter().enumerate() {
         let class = layer.spec().map_or_else(|_| layer.kind(), |spec| spec.class_name().to_owned());
-        let mut first = [format!("{name} ({class})"), grouped(count(&layer.params()))];
+        let mut first = [format!("{name} ({class})"), grouped(count(&weights(layer)))];
         // A shared layer has a row for each call.
         for Node { results, sources, .. } in graph.nodes.iter().filter(|node| node.layer == at) {
             let shapes: Vec<_> =

@@ -89,7 +89,7 @@ impl Callback for EarlyStopping {
     }
 
     fn on_train_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if let Some(epoch) = self.best_epoch.filter(|_| self.restore_best_weights) {
+        if let Some(epoch) = self.best_epoch.filter(|_| self.restore_best_weights && run.has_kept_weights()) {
             run.note(format!("The weights are those of epoch {}, the best.", epoch + 1));
         }
         Ok(())

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use tinsmith_tensor::{Error, Result, ranks};
+use tinsmith_formats::check_writable;
+use tinsmith_tensor::{Error, ErrorKind, Result, ranks};
 
 use super::monitor::{Monitor, monitoring};
 use super::{Callback, Run};
@@ -19,7 +20,8 @@ pub struct ModelCheckpoint {
 }
 
 impl ModelCheckpoint {
-    /// The name ends in `.keras`, `.weights.h5` or `.safetensors`. `{epoch}` in it stands for the epoch, from 1.
+    /// The name ends in `.keras`, `.weights.h5` or `.safetensors`. As in Keras, `{epoch}` or `{epoch:03d}` in it
+    /// stands for the epoch, from 1, and `{val_loss:.2f}` for a score.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), monitor: Monitor::new(0.0), save_best_only: false }
     }
@@ -30,10 +32,47 @@ impl ModelCheckpoint {
     pub fn save_best_only(self, save_best_only: bool) -> Self {
         Self { save_best_only, ..self }
     }
+
+    /// The file for an epoch, whose folder then exists.
+    fn prepare(&self, epoch: usize, score: impl Fn(&str) -> Result<f64>) -> Result<PathBuf> {
+        let fill = |field: &str| {
+            let (name, format) = field.split_once(':').unwrap_or((field, ""));
+            let digits =
+                |before, after| format.strip_prefix(before)?.strip_suffix(after)?.parse::<u8>().ok().map(usize::from);
+            match (name, digits("0", "d"), digits(".", "f")) {
+                ("epoch", Some(width), _) => Ok(format!("{epoch:0width$}")),
+                ("epoch", ..) if matches!(format, "" | "d") => Ok(epoch.to_string()),
+                (_, _, Some(decimals)) if name != "epoch" => Ok(format!("{:.decimals$}", score(name)?)),
+                _ => {
+                    let reason = format!("`{{{field}}}` is not like {{epoch}}, {{epoch:03d}} or {{val_loss:.2f}}");
+                    Err(Error::new(ErrorKind::Argument, self.path.display(), reason))
+                }
+            }
+        };
+        let path = match self.path.to_str() {
+            Some(mut rest) => {
+                let mut path = String::new();
+                while let Some((before, (field, after))) =
+                    rest.split_once('{').and_then(|(before, after)| Some((before, after.split_once('}')?)))
+                {
+                    (path, rest) = (path + before + &fill(field)?, after);
+                }
+                PathBuf::from(path + rest)
+            }
+            None => self.path.clone(),
+        };
+        if let Some(folder) = path.parent() {
+            fs::create_dir_all(folder).map_err(|error| Error::from(error).within(folder.display()))?;
+        }
+        Ok(path)
+    }
 }
 
 impl Callback for ModelCheckpoint {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
+        if ranks::is_first() {
+            check_writable(&self.prepare(1, |_| Ok(0.0))?)?;
+        }
         if !self.save_best_only {
             return Ok(());
         }
@@ -45,11 +84,7 @@ impl Callback for ModelCheckpoint {
         if !ranks::is_first() || (self.save_best_only && !self.monitor.improves(&run.scores()?)?) {
             return Ok(());
         }
-        let numbered = self.path.to_str().map(|path| path.replace("{epoch}", &(run.epoch() + 1).to_string()));
-        let path = numbered.map_or_else(|| self.path.clone(), PathBuf::from);
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).map_err(|error| Error::from(error).within(folder.display()))?;
-        }
-        run.save(path)
+        let scores = run.scores()?;
+        run.save(self.prepare(run.epoch() + 1, |name| scores.get(name))?)
     }
 }

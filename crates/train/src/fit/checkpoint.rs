@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use tinsmith_formats::files::{Array, Values};
+use tinsmith_formats::files::Values;
 use tinsmith_formats::{check_writable, remove_partial_files};
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, ranks};
 
 use super::checkpoint_file::{self, Stored};
-use super::{Run, Settings, team};
+use super::course::{Course, course};
+use super::{Run, team};
 use crate::progress::say;
 use crate::saving::{to_array, to_tensor};
 use crate::tally::Sum;
@@ -23,9 +24,9 @@ const FILE: &str = "checkpoint.tinsmith";
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct State {
-    /// Each setting that the rest of the run depends on, with its value.
-    settings: Vec<(String, String)>,
-    is_on_gpu: bool,
+    course: Course,
+    /// `None` while the devices are being timed.
+    is_on_gpu: Option<bool>,
     epoch: usize,
     batch: usize,
     /// Whether the run did all its epochs, and whether a callback stopped it.
@@ -43,6 +44,8 @@ struct State {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct OptimizerState {
+    /// As the program set it, and as callbacks have left it.
+    given_rate: u64,
     learning_rate: u64,
     /// The numbers of the weights that it has slots for.
     weights: Vec<usize>,
@@ -52,10 +55,13 @@ pub(super) struct Checkpoints {
     path: PathBuf,
     interval: Duration,
     saved: Instant,
+    course: Course,
+    given_rates: Vec<f64>,
 }
 
 impl Checkpoints {
-    pub fn open(settings: &Settings) -> Result<Option<Self>> {
+    pub fn open(run: &mut Run<'_>) -> Result<Option<Self>> {
+        let settings = run.settings;
         let Some(folder) = &settings.checkpoint else {
             return match settings.resume {
                 true => Err(Error::new(ErrorKind::Argument, "resume", "it needs a checkpoint's folder")),
@@ -68,23 +74,30 @@ impl Checkpoints {
             prepared.map_err(|error| Error::from(error).within(folder.display()))?;
             check_writable(&path)?;
         }
-        Ok(Some(Self { path, interval: settings.checkpoint_every, saved: Instant::now() }))
+        let given_rates = run.optimizers().iter().map(|optimizer| optimizer.learning_rate()).collect();
+        Ok(Some(Self {
+            path,
+            interval: settings.checkpoint_every,
+            saved: Instant::now(),
+            course: course(run)?,
+            given_rates,
+        }))
     }
 
     pub fn is_due(&self) -> bool {
         ranks::is_first() && self.saved.elapsed() >= self.interval
     }
 
-    pub fn save(&mut self, run: &mut Run<'_>) -> Result<()> {
+    pub fn save(&mut self, run: &mut Run<'_>, is_on_gpu: Option<bool>) -> Result<()> {
         let tally = team::total(&run.tally)?;
         if !ranks::is_first() {
             return Ok(());
         }
-        let (weights, state) = (run.step.params(), State::of(run, &tally)?);
+        let (weights, state) = (run.step.params(), State::of(self, run, &tally, is_on_gpu)?);
         let mut is_spoiled = false;
         let of_weights = weights.iter().enumerate().map(|(at, weight)| {
             let array = to_array(&weight.value())?;
-            is_spoiled = weight.is_trainable() && !is_finite(&array);
+            is_spoiled = matches!(&array.values, Values::F32(values) if is_spoiled_by(weight, values));
             match is_spoiled {
                 true => Err(Error::new(ErrorKind::Data, "weights", "they are not finite")),
                 false => Ok((format!("weights/{at}"), array)),
@@ -124,8 +137,13 @@ impl Checkpoints {
             let copy = team::distribute(&self.path)?;
             let (state, mut stored): (State, _) = Stored::open(copy.as_ref().map_or(&self.path, |copy| copy.path()))?;
             match run.settings.resume {
-                true => run.device().scope(|| state.restore(&mut stored, run)).map(|()| Some(state.is_on_gpu)),
-                false if state.has_ended || state.is_stopped => Ok(None),
+                true => run.device().scope(|| state.restore(self, &mut stored, run)).map(|()| state.is_on_gpu),
+                // It must not pass for this run's, if this one is killed before it has a checkpoint.
+                false if state.has_ended || state.is_stopped => {
+                    drop(stored);
+                    ranks::is_first().then(|| fs::remove_file(&self.path)).transpose()?;
+                    Ok(None)
+                }
                 false => Err(misfit("it holds a run that has not ended", "resume it, or remove the file")),
             }
         };
@@ -134,7 +152,7 @@ impl Checkpoints {
 }
 
 impl State {
-    fn of(run: &mut Run<'_>, tally: &Tally) -> Result<Self> {
+    fn of(folder: &Checkpoints, run: &mut Run<'_>, tally: &Tally, is_on_gpu: Option<bool>) -> Result<Self> {
         let weights = run.step.params();
         let number = |weight: &Param| {
             let reason = "an optimizer trains a weight that the step's `Module` does not show";
@@ -142,15 +160,19 @@ impl State {
             found.ok_or_else(|| Error::new(ErrorKind::Argument, "checkpoint", reason))
         };
         let mut optimizers = Vec::new();
-        for optimizer in run.optimizers() {
+        for (optimizer, given) in run.optimizers().into_iter().zip(&folder.given_rates) {
             let weights = optimizer.stepped().map(number).collect::<Result<_>>()?;
-            optimizers.push(OptimizerState { learning_rate: optimizer.learning_rate().to_bits(), weights });
+            optimizers.push(OptimizerState {
+                given_rate: given.to_bits(),
+                learning_rate: optimizer.learning_rate().to_bits(),
+                weights,
+            });
         }
         let bits = |scores: &Scores| scores.iter().map(|(name, score)| (name.into(), score.to_bits())).collect();
         let sum = |sum: &Sum| (sum.name.clone(), sum.samples, sum.on_host.iter().map(|x| x.to_bits()).collect());
         Ok(Self {
-            settings: settings(run),
-            is_on_gpu: run.device().is_gpu(),
+            course: folder.course.clone(),
+            is_on_gpu,
             epoch: run.epoch,
             batch: run.batch,
             has_ended: run.epoch >= run.settings.epochs,
@@ -165,9 +187,8 @@ impl State {
     }
 
     /// The model is not touched until all of it is known to fit.
-    fn restore(&self, stored: &mut Stored, run: &mut Run<'_>) -> Result<()> {
-        if let Some(((name, then), (_, now))) = self.settings.iter().zip(settings(run)).find(|(then, now)| *then != now)
-        {
+    fn restore(&self, folder: &Checkpoints, stored: &mut Stored, run: &mut Run<'_>) -> Result<()> {
+        if let Some(((name, then), (_, now))) = self.course.iter().zip(&folder.course).find(|(then, now)| then != now) {
             return Err(misfit(&format!("its {name} was {then}, and is now {now}"), ADVICE));
         }
         let steps = run.data.len().div_ceil(run.settings.batch_size);
@@ -179,15 +200,23 @@ impl State {
         let kept = if stored.count("kept/") > 0 { numbered("kept") } else { Vec::new() };
         check_fit(stored, "weights/", &numbered("weights"), &weights)?;
         check_fit(stored, "kept/", &kept, &weights)?;
+        let mut notes = Vec::new();
         for ((at, state), optimizer) in self.optimizers.iter().enumerate().zip(run.optimizers()) {
             let (group, found) =
                 (format!("optimizers/{at}/"), state.weights.iter().map(|&at| Some(weights.get(at)?.1.clone())));
             let stepped = found.collect::<Option<Vec<_>>>().ok_or_else(|| misfit("it is for another model", ADVICE))?;
-            let slots = optimizer.rebuild(&stepped, stored.shape(&format!("{group}dynamic_scale")).is_some())?;
-            let names: Vec<_> = slots.iter().map(|(path, _)| format!("{group}{path}")).collect();
-            check_fit(stored, &group, &names, &slots).map_err(|error| error.within("optimizer"))?;
-            fill(stored, &names, &slots)?;
-            optimizer.set_learning_rate(f64::from_bits(state.learning_rate));
+            optimizer.rebuild(&stepped, stored.shape(&format!("{group}dynamic_scale")).is_some(), |slots| {
+                let names: Vec<_> = slots.iter().map(|(path, _)| format!("{group}{path}")).collect();
+                check_fit(stored, &group, &names, slots).map_err(|error| error.within("optimizer"))?;
+                fill(stored, &names, slots)
+            })?;
+            // A `.keras` file rounds a rate to 32 bits.
+            let [given, stored] = [state.given_rate, state.learning_rate].map(f64::from_bits);
+            match [given, stored].iter().any(|&rate| rate as f32 == optimizer.learning_rate() as f32) {
+                true => optimizer.set_learning_rate(stored),
+                false => notes
+                    .push(format!("The learning rate changes from {stored:.3e} to {:.3e}.", optimizer.learning_rate())),
+            }
         }
         fill(stored, &numbered("weights"), &weights)?;
         run.kept = kept.iter().map(|name| stored.read(name)).collect::<Result<_, _>>()?;
@@ -205,6 +234,7 @@ impl State {
         (run.history.epochs, run.logged) = (self.history.iter().map(scores).collect(), scores(&self.logged));
         (run.epoch, run.batch, run.is_stopped) = (self.epoch, self.batch, self.is_stopped);
         (*run.streams.context.random().state_mut(), *run.streams.shuffles.state_mut()) = (self.draws, self.shuffles);
+        run.notes.extend(notes);
         run.note(match self.batch {
             _ if self.is_stopped || self.epoch >= run.settings.epochs => {
                 format!("The run ended with epoch {}.", self.epoch)
@@ -220,16 +250,6 @@ const ADVICE: &str = "resume with the model, data and settings that it was made 
 
 fn misfit(what: &str, advice: &str) -> Error {
     Error::new(ErrorKind::Data, what, advice)
-}
-
-fn settings(run: &Run<'_>) -> Vec<(String, String)> {
-    let settings = [
-        ("number of samples", run.data.len().to_string()),
-        ("batch size", run.settings.batch_size.to_string()),
-        ("shuffling", (if run.settings.shuffle { "on" } else { "off" }).to_owned()),
-        ("precision", run.step.precision().to_string()),
-    ];
-    settings.map(|(name, value)| (name.to_owned(), value)).into()
 }
 
 /// That a group of arrays has just these names, in these parameters' shapes.
@@ -250,6 +270,8 @@ fn fill(stored: &mut Stored, names: &[String], params: &[(String, Param)]) -> Re
     pairs.try_for_each(|(name, (_, param))| param.assign(&to_tensor(stored.read(name)?)?.cast(param.value().dtype())?))
 }
 
-fn is_finite(array: &Array) -> bool {
-    !matches!(&array.values, Values::F32(values) if values.iter().any(|value| !value.is_finite()))
+/// State may hold minus infinity on purpose, as a mask does.
+fn is_spoiled_by(param: &Param, values: &[f32]) -> bool {
+    let is_trainable = param.is_trainable();
+    values.iter().any(|&value| !value.is_finite() && (is_trainable || value != f32::NEG_INFINITY))
 }

@@ -1,8 +1,8 @@
 //! The loop over epochs.
 
 use tinsmith_data::Batch;
-use tinsmith_layers::{Context, Layer};
-use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, ranks};
+use tinsmith_layers::Context;
+use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor, ranks};
 
 use super::checkpoint::Checkpoints;
 use super::interrupt::Listener;
@@ -21,21 +21,18 @@ struct Training<'a, 'c> {
     is_interrupted: bool,
     /// In an epoch.
     steps: usize,
-    before_move: (Tally, Random),
+    /// Until a step has succeeded on the new device, which might be lost with all that is on it.
+    before_move: Option<(Tally, Random, Vec<(Param, Tensor)>)>,
 }
 
-/// `model` is `None` for a step of the user's own.
-pub(super) fn train(
-    mut run: Run<'_>,
-    callbacks: Vec<Box<dyn Callback + '_>>,
-    model: Option<&dyn Layer>,
-) -> Result<History> {
+pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) -> Result<History> {
+    let model = run.objective.map(|objective| objective.model);
     let (settings, data, home) = (run.settings, run.data, home(run.model()));
     let ours = |error: Error| error.at(settings.caller);
     let steps = count_steps(data.len(), settings.batch_size).map_err(ours)?;
     team::align(&mut run).map_err(ours)?;
     let listener = Listener::start(settings).map_err(ours)?;
-    let checkpoints = Checkpoints::open(settings).map_err(ours)?;
+    let checkpoints = Checkpoints::open(&mut run).map_err(ours)?;
     let was_on_gpu = checkpoints.as_ref().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
 
     let cost = || match model {
@@ -47,15 +44,8 @@ pub(super) fn train(
         Job { model: run.model(), steps: left, may_move: model.is_some() && ranks::member().is_none(), cost: &cost };
     let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
 
-    let mut training = Training {
-        run,
-        callbacks,
-        checkpoints,
-        listener,
-        is_interrupted: false,
-        steps,
-        before_move: (Tally::default(), Random::new(0)),
-    };
+    let mut training =
+        Training { run, callbacks, checkpoints, listener, is_interrupted: false, steps, before_move: None };
     let outcome = training.run_on(&mut placement);
     // The program goes on with the model where it had it.
     let returned = training.run.move_to(&home).map_err(ours);
@@ -115,7 +105,7 @@ impl Training<'_, '_> {
             }
             (self.run.epoch, self.run.batch) = (self.run.epoch + 1, 0);
             self.agree()?;
-            self.checkpoint()
+            self.checkpoint(placement)
         })
     }
 
@@ -143,9 +133,13 @@ impl Training<'_, '_> {
         outcome.and_then(|()| Device::current().flush())
     }
 
-    fn checkpoint(&mut self) -> Result<()> {
-        let caller = self.run.settings.caller;
-        self.checkpoints.iter_mut().try_for_each(|folder| folder.save(&mut self.run)).map_err(|error| error.at(caller))
+    fn checkpoint(&mut self, placement: &Placement) -> Result<()> {
+        let (caller, is_on_gpu) =
+            (self.run.settings.caller, placement.is_settled().then(|| placement.device().is_gpu()));
+        self.checkpoints
+            .iter_mut()
+            .try_for_each(|folder| folder.save(&mut self.run, is_on_gpu))
+            .map_err(|error| error.at(caller))
     }
 
     /// Stops if any rank is to, and says whether a checkpoint is due.
@@ -186,8 +180,8 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
         team::share(batch, &mut streams.context, tally, |batch, context, tally| step.train(batch, context, tally))
     }
 
-    fn after_step(&mut self, done: usize, progress: &Progress) -> Result<bool> {
-        self.run.batch = done;
+    fn after_step(&mut self, done: usize, placement: &Placement, progress: &Progress) -> Result<bool> {
+        (self.run.batch, self.before_move) = (done, None);
         self.run.tally.end_batch(done)?;
         if !self.callbacks.is_empty() {
             self.callbacks.iter_mut().try_for_each(|callback| callback.on_batch_end(&mut self.run))?;
@@ -200,7 +194,7 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
             return Ok(false);
         }
         if self.is_interrupted || is_due {
-            self.checkpoint()?;
+            self.checkpoint(placement)?;
         }
         Ok(!self.is_interrupted)
     }
@@ -211,11 +205,14 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
 
     fn move_to(&mut self, device: &Device) -> Result<()> {
         self.run.tally.settle()?;
-        self.before_move = (self.run.tally.clone(), self.run.streams.context.random().clone());
+        let values = self.run.all_params().into_iter().map(|param| (param.clone(), param.value())).collect();
+        self.before_move = Some((self.run.tally.clone(), self.run.streams.context.random().clone(), values));
         self.run.move_to(device)
     }
 
     fn undo(&mut self) {
-        (self.run.tally, *self.run.streams.context.random()) = self.before_move.clone();
+        let Some((tally, random, values)) = self.before_move.take() else { return };
+        (self.run.tally, *self.run.streams.context.random()) = (tally, random);
+        values.into_iter().for_each(|(param, value)| param.revert_to(value));
     }
 }

@@ -2,6 +2,7 @@
 
 mod checkpoint;
 mod checkpoint_file;
+mod course;
 mod epochs;
 mod interrupt;
 mod run;
@@ -195,15 +196,15 @@ impl<'a> Fit<'a> {
                     return Err(Error::new(ErrorKind::Argument, "class_weight", reason));
                 }
                 let step = &mut Supervised { compiled, objective: &objective };
-                let run = Run::new(step, streams, &objective.data, &settings, objective.modes());
-                epochs::train(run, callbacks, Some(model))
+                let run = Run::new(step, streams, &objective.data, &settings, Some(&objective));
+                epochs::train(run, callbacks)
             }
             Trainee::Custom(_) if sets.iter().any(|data| data.is_empty()) => {
                 Err(Error::new(ErrorKind::Data, "data set", "it has no samples"))
             }
             Trainee::Custom(step) => {
                 let (streams, sets) = (&mut Streams::new(step.precision()), Vec::from_iter(sets.into_iter().cloned()));
-                epochs::train(Run::new(step, streams, &sets, &settings, Vec::new()), callbacks, None)
+                epochs::train(Run::new(step, streams, &sets, &settings, None), callbacks)
             }
         }
     }

@@ -6,9 +6,10 @@ use std::path::Path;
 use tinsmith_data::Dataset;
 use tinsmith_formats::files::Array;
 use tinsmith_optim::Optimizer;
-use tinsmith_tensor::{Device, Module, Result};
+use tinsmith_tensor::{Device, Module, Param, Result};
 
 use super::Settings;
+use crate::objective::Objective;
 use crate::placement::home;
 use crate::saving::{to_array, to_tensor};
 use crate::trainer::Streams;
@@ -21,7 +22,8 @@ pub struct Run<'a> {
     pub(super) data: &'a Dataset,
     pub(super) validation: Option<&'a Dataset>,
     pub(super) settings: &'a Settings,
-    modes: Vec<(String, Mode)>,
+    /// A trainer's losses and metrics. A step of the user's own does not say.
+    pub(super) objective: Option<&'a Objective<'a>>,
     pub(super) epoch: usize,
     pub(super) batch: usize,
     pub(super) history: History,
@@ -40,7 +42,7 @@ impl<'a> Run<'a> {
         streams: &'a mut Streams,
         data: &'a [Dataset],
         settings: &'a Settings,
-        modes: Vec<(String, Mode)>,
+        objective: Option<&'a Objective<'a>>,
     ) -> Self {
         let (epoch, batch, tally, kept, is_stopped, notes) = Default::default();
         let history = History { epochs: Vec::new(), device: home(step) };
@@ -51,7 +53,7 @@ impl<'a> Run<'a> {
             data,
             validation,
             settings,
-            modes,
+            objective,
             epoch,
             batch,
             history,
@@ -79,7 +81,7 @@ impl<'a> Run<'a> {
     }
 
     /// This epoch's scores so far, or between epochs the last one's. Within an epoch this waits for the device, so a
-    /// call at every batch slows a small model down.
+    /// call at every batch slows a small model down, and under MPI they are then this rank's alone.
     pub fn scores(&self) -> Result<Scores> {
         match self.history.epochs.last() {
             Some(last) if self.tally.sums.is_empty() => Ok(last.clone()),
@@ -131,8 +133,12 @@ impl<'a> Run<'a> {
     /// Which way a score is better, if that is known.
     pub(crate) fn mode(&self, name: &str) -> Option<Mode> {
         let name = name.strip_prefix("val_").unwrap_or(name);
-        let of_metric = self.modes.iter().find(|(other, _)| other == name).map(|&(_, mode)| mode);
+        let of_metric = self.objective.and_then(|objective| objective.mode(name));
         of_metric.or((name == "loss" || name.ends_with("_loss")).then_some(Mode::Min))
+    }
+
+    pub(crate) fn has_kept_weights(&self) -> bool {
+        !self.kept.is_empty()
     }
 
     pub(crate) fn is_stopped(&self) -> bool {
@@ -147,15 +153,19 @@ impl<'a> Run<'a> {
         self.step
             .params()
             .iter()
-            .zip(self.kept.drain(..))
+            .zip(self.kept.iter().cloned())
             .try_for_each(|(param, array)| param.assign(&to_tensor(array)?.cast(param.value().dtype())?))
     }
 
-    /// Takes the weights and the optimizers' state to a device.
-    pub(super) fn move_to(&mut self, device: &Device) -> Result<()> {
+    /// The weights and the optimizers' state.
+    pub(super) fn all_params(&mut self) -> Vec<Param> {
         let mut params = self.step.params();
         params.extend(self.step.optimizers().iter().flat_map(|optimizer| optimizer.params()));
-        params.iter().try_for_each(|param| param.lend_to(device))?;
+        params
+    }
+
+    pub(super) fn move_to(&mut self, device: &Device) -> Result<()> {
+        self.all_params().iter().try_for_each(|param| param.lend_to(device))?;
         device.flush()
     }
 }

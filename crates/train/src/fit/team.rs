@@ -9,10 +9,11 @@ use tinsmith_data::{Batch, Batches};
 use tinsmith_formats::files::Array;
 use tinsmith_layers::Context;
 use tinsmith_tensor::ranks::{self, member};
-use tinsmith_tensor::{Error, ErrorKind, Module, Random, Result};
+use tinsmith_tensor::{Error, ErrorKind, Random, Result};
 
 use super::Run;
 use super::checkpoint_file::{from_bytes, to_bytes};
+use super::course::course;
 use crate::Tally;
 use crate::saving::{to_array, to_tensor};
 
@@ -23,16 +24,15 @@ const PIECE: u64 = 1 << 24;
 pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
     ranks::check_joined()?;
     let Some(member) = member() else { return Ok(()) };
-    let mut params = run.step.params();
-    params.extend(run.optimizers().iter().flat_map(|optimizer| optimizer.params()));
+    let rates = Vec::from_iter(run.optimizers().iter().map(|optimizer| optimizer.learning_rate()));
+    let (params, course) = (run.all_params(), course(run)?);
     let (settings, shapes) = (run.settings, Vec::from_iter(params.iter().map(|param| param.value().shape().to_vec())));
-    let samples = (run.data.len(), run.validation.map(|data| data.len()));
-    let own = format!("{:?}", (samples, settings.epochs, settings.batch_size, settings.shuffle, shapes)).into_bytes();
+    let own =
+        format!("{:?}", (course, run.validation.map(|data| data.len()), settings.epochs, rates, shapes)).into_bytes();
     let mut firsts = own.clone();
     member.group.broadcast(&mut firsts)?;
     if firsts != own {
-        let reason =
-            "this rank's model, number of samples or settings differ from rank 0's. Every rank takes all the data";
+        let reason = "this rank's model, data or settings differ from rank 0's. Every rank takes all the data";
         return Err(Error::new(ErrorKind::Argument, "MPI", reason));
     }
     for state in [run.streams.context.random().state_mut(), run.streams.shuffles.state_mut()] {

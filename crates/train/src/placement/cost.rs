@@ -7,7 +7,7 @@ use std::rc::Rc;
 use tinsmith_data::Arrays;
 use tinsmith_layers::{Context, Layer};
 use tinsmith_tensor::record::{Call, Conv, Direction, Recorder, paused, recording};
-use tinsmith_tensor::{Device, Module, Result, Tensor};
+use tinsmith_tensor::{Device, Error, ErrorKind, Module, Result, Tensor};
 
 /// Enough samples to learn the cost of one from.
 const TRIAL_SAMPLES: usize = 2;
@@ -24,6 +24,8 @@ pub(crate) struct Cost {
     pub elements: f64,
     /// The numbers that a move must carry.
     pub weights: f64,
+    /// Whether it writes to the model even in inference, which it could not do to a copy of the weights.
+    pub writes_state: bool,
 }
 
 /// A device, in seconds for each of a [`Cost`]'s units.
@@ -54,16 +56,26 @@ impl Speed {
 impl Cost {
     /// A forward pass, counted from one that is recorded and never run.
     pub fn of_model(model: &dyn Layer, inputs: &Arrays, batch_size: usize) -> Self {
-        let (counter, batch_size) = (Rc::new(Counter::default()), batch_size.min(inputs.samples()));
-        let count = || {
-            let few = inputs.as_slice().iter().map(|array| array.first(TRIAL_SAMPLES)).collect::<Result<Vec<_>>>()?;
-            recording(counter.clone(), || model.forward_all(&few, &mut Context::inference().replay()).map(drop))
-        };
-        // The first real step reports what is wrong.
-        _ = paused(count).and(Device::current().flush());
-        let scale = batch_size as f64 / TRIAL_SAMPLES.min(inputs.samples()).max(1) as f64;
-        let (Self { operations, flops, elements, .. }, weights) = (counter.0.get(), count_weights(model));
-        Self { operations, flops: flops * scale, elements: elements * scale / OPERATIONS_A_KERNEL, weights }
+        let batch_size = batch_size.min(inputs.samples());
+        // A stateful layer takes batches of one size alone. If neither will do, the first real step says why.
+        let counted = [TRIAL_SAMPLES.min(batch_size), batch_size].into_iter().find_map(|samples| {
+            let Self { operations, flops, elements, writes_state, .. } = Self::count(model, inputs, samples)?;
+            let (scale, weights) = (batch_size as f64 / samples.max(1) as f64, count_weights(model));
+            let (flops, elements) = (flops * scale, elements * scale / OPERATIONS_A_KERNEL);
+            Some(Self { operations, flops, elements, weights, writes_state })
+        });
+        counted.unwrap_or_else(|| Self::of_weights(model, inputs, batch_size))
+    }
+
+    fn count(model: &dyn Layer, inputs: &Arrays, samples: usize) -> Option<Self> {
+        let (counter, mut cost) = (Rc::new(Counter::default()), None);
+        _ = Context::inference().atomically(|context| {
+            let few = inputs.as_slice().iter().map(|array| array.first(samples)).collect::<Result<Vec<_>>>()?;
+            paused(|| recording(counter.clone(), || model.forward_all(&few, context)))?;
+            cost = Some(Self { writes_state: context.is_holding_writes(), ..counter.0.get() });
+            Err::<(), _>(Error::new(ErrorKind::Argument, "trial", "its writes are not wanted"))
+        });
+        Device::current().flush().ok().and(cost)
     }
 
     /// A forward pass of code that cannot be run for nothing, guessed from the shapes of its weights and inputs.
@@ -74,13 +86,25 @@ impl Cost {
         let positions = (sample.iter().take(2).product::<usize>() as f64 / 4.0).max(1.0);
         let uses = |weight: Tensor| weight.size() as f64 * if weight.rank() > 2 { positions } else { 1.0 };
         let flops = 2.0 * samples * params.iter().map(|param| uses(param.value())).sum::<f64>();
-        Self { operations: 3.0 * params.len() as f64, flops, elements: 0.0, weights: count_weights(model) }
+        Self {
+            operations: 3.0 * params.len() as f64,
+            flops,
+            elements: 0.0,
+            weights: count_weights(model),
+            writes_state: false,
+        }
     }
 
     /// With the backward pass and the update.
     pub fn of_training(self) -> Self {
-        let Self { operations, flops, elements, weights } = self;
-        Self { operations: 3.0 * operations, flops: 3.0 * flops, elements: 3.0 * (elements + weights), weights }
+        let Self { operations, flops, elements, weights, .. } = self;
+        Self {
+            operations: 3.0 * operations,
+            flops: 3.0 * flops,
+            elements: 3.0 * (elements + weights),
+            weights,
+            writes_state: false,
+        }
     }
 
     pub fn kernels(&self) -> f64 {

@@ -81,6 +81,9 @@ impl Placement {
 
     fn estimate(&mut self, job: &Job<'_>) {
         (self.cost, self.steps_left) = ((job.cost)(), job.steps);
+        if self.cost.writes_state {
+            return self.settle(Device::cpu(), "a model that keeps state between batches stays where it is");
+        }
         let cpu = Speed::cpu().seconds(&self.cost);
         // What was opened earlier must not count here: a seeded run takes the same device each time.
         let repays = self.saving(cpu, &MODEST_GPU) > OPENING;
@@ -112,6 +115,11 @@ impl Placement {
 
     pub fn device(&self) -> &Device {
         &self.device
+    }
+
+    /// Whether the job will stay where it is.
+    pub fn is_settled(&self) -> bool {
+        matches!(self.phase, Phase::Settled)
     }
 
     /// The line that says which device and why, once, when that is known.
@@ -163,7 +171,7 @@ impl Placement {
 
     /// Counts a step, and returns the device to move to now, if any.
     pub fn after_step(&mut self, ends_pass: bool) -> Result<Option<Device>> {
-        if matches!(self.phase, Phase::Settled) {
+        if self.is_settled() {
             return Ok(None);
         }
         let before = self.device.clone();

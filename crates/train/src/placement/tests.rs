@@ -32,7 +32,17 @@ fn pretend(seconds: [f64; 2]) -> Device {
 struct Spy {
     model: Sequential,
     seen: Mutex<Vec<bool>>,
-    refuses: bool,
+    refuses: Refusal,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Refusal {
+    None,
+    AtOnce,
+    /// Only when the step has run, after its writes were queued.
+    Late,
+    /// The move itself.
+    NoRoom,
 }
 
 impl Module for Spy {
@@ -48,12 +58,16 @@ impl Layer for Spy {
         if seen.last() != Some(&has_moved) {
             seen.push(has_moved);
         }
-        if has_moved && self.refuses { y.reshape([7]) } else { Ok(y) }
+        match self.refuses {
+            Refusal::AtOnce if has_moved => y.reshape([7]),
+            Refusal::Late if has_moved => y.gather(&Tensor::from_vec(vec![99; y.dim(0)?], [y.dim(0)?])?, 0),
+            _ => Ok(y),
+        }
     }
 }
 
 /// The same each time, though `set_seed` has not been called on this thread.
-fn unseeded(refuses: bool) -> (Spy, Trainer, Dataset) {
+fn unseeded(refuses: Refusal) -> (Spy, Trainer, Dataset) {
     let make = move || {
         set_seed(1);
         let model = Sequential::new([4]).add(Dense::new(8)).add(BatchNormalization::new()).add(Dropout::new(0.3));
@@ -70,7 +84,7 @@ fn unseeded(refuses: bool) -> (Spy, Trainer, Dataset) {
 type Routes = [Vec<bool>; 3];
 
 /// With the weights and predictions, and the scores.
-fn work(refuses: bool) -> Result<(Routes, Vec<f64>, Vec<f64>)> {
+fn work(refuses: Refusal) -> Result<(Routes, Vec<f64>, Vec<f64>)> {
     let (spy, mut trainer, data) = unseeded(refuses);
     let seen = || std::mem::take(&mut *spy.seen.lock().unwrap());
     let (history, of_fit) = (trainer.fit(&spy, &data).epochs(2).validation_split(0.1).run()?, seen());
@@ -87,17 +101,19 @@ fn work(refuses: bool) -> Result<(Routes, Vec<f64>, Vec<f64>)> {
 
 #[test]
 fn a_job_that_moves_loses_and_repeats_no_step() -> Result<()> {
-    let (_, numbers, scores) = Device::cpu().scope(|| work(false))?;
-    let cases: [(_, _, &[bool]); 4] = [
-        ([0.04, 0.001], false, &[false, true]),
-        ([0.04, 0.05], false, &[false, true, false]),
-        ([0.04, 0.001], true, &[false, true, false]),
-        ([0.0001, 0.00001], false, &[false]),
+    let (_, numbers, scores) = Device::cpu().scope(|| work(Refusal::None))?;
+    let cases: [(_, _, &[bool]); 6] = [
+        ([0.04, 0.001], Refusal::None, &[false, true]),
+        ([0.04, 0.05], Refusal::None, &[false, true, false]),
+        ([0.04, 0.001], Refusal::AtOnce, &[false, true, false]),
+        ([0.04, 0.001], Refusal::Late, &[false, true, false]),
+        ([0.04, 0.001], Refusal::NoRoom, &[false]),
+        ([0.0001, 0.00001], Refusal::None, &[false]),
     ];
     for (seconds, refuses, route) in cases {
-        pretend(seconds);
+        pretend(seconds).set_memory_limit((refuses == Refusal::NoRoom).then(|| "200B".parse()).transpose()?);
         let (routes, moved_numbers, moved_scores) = work(refuses)?;
-        assert_eq!(routes, [route; 3], "{seconds:?}");
+        assert_eq!(routes, [route; 3], "{seconds:?} {refuses:?}");
         assert!(moved_numbers == numbers, "{seconds:?}");
         approx::assert_relative_eq!(moved_scores[..], scores[..], max_relative = 1e-6);
     }
@@ -107,13 +123,22 @@ fn a_job_that_moves_loses_and_repeats_no_step() -> Result<()> {
 #[test]
 fn a_named_device_and_a_seeded_run_never_move() -> Result<()> {
     pretend([0.04, 0.001]);
-    assert_eq!(Device::cpu().scope(|| work(false))?.0, [[false]; 3]);
-    let (spy, mut trainer, data) = unseeded(false);
+    assert_eq!(Device::cpu().scope(|| work(Refusal::None))?.0, [[false]; 3]);
+    let (spy, mut trainer, data) = unseeded(Refusal::None);
     spy.move_to(&Device::cpu())?;
     trainer.fit(&spy, &data).run()?;
     assert_eq!(*spy.seen.lock().unwrap(), [false]);
     set_seed(1);
-    assert_eq!(work(false)?.0, [[false]; 3]);
+    assert_eq!(work(Refusal::None)?.0, [[false]; 3]);
+    Ok(())
+}
+
+#[test]
+fn a_stateful_model_predicts_where_it_is() -> Result<()> {
+    let gpu = pretend([0.04, 0.001]);
+    let model = Sequential::new([2, 1]).batch_size(3).add(SimpleRNN::new(2).stateful(true)).build()?;
+    predict(&model, Tensor::ones([300, 2, 1])?).batch_size(3).verbose(false).run()?;
+    assert_eq!(gpu.usage().peak_bytes, 0);
     Ok(())
 }
 

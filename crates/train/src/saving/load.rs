@@ -12,8 +12,8 @@ use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor};
 
 use super::weights::{OPTIMIZER, fill, keras_paths, to_tensor};
 use super::{compile, versions};
-use crate::Trainer;
 use crate::placement::home;
+use crate::{Save, Trainer};
 
 /// What [`load_model`] read.
 #[non_exhaustive]
@@ -70,7 +70,26 @@ impl SavedModel {
 
     /// Whether it was saved with an optimizer and a loss.
     pub fn is_compiled(&self) -> bool {
-        !self.compile_config["optimizer"].is_null() && !self.compile_config["loss"].is_null()
+        self.has_setting("optimizer") && self.has_setting("loss")
+    }
+
+    /// Saves it again with all that was read: its precision, its notes, and its compile settings and their state.
+    /// After training, use [`Trainer::save`], which has the newer state.
+    #[track_caller]
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        let trainer = self.is_compiled().then(|| self.trainer()).transpose()?;
+        trainer
+            .iter()
+            .fold(Save::new(&self.model), Save::trainer)
+            .precision(self.precision)
+            .extras(self.extras.clone())
+            .write(path)
+    }
+
+    /// Internal: whether it was saved with one of the settings of Keras's `compile`.
+    #[doc(hidden)]
+    pub fn has_setting(&self, setting: &str) -> bool {
+        !self.compile_config[setting].is_null()
     }
 
     /// Internal: replaces one of the settings of Keras's `compile`. A new optimizer has no state.

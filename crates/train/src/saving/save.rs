@@ -13,7 +13,8 @@ use crate::Trainer;
 use crate::trainer::Compiled;
 
 /// Saves a model of stock layers as a `.keras` file that Keras 3 loads. [`Trainer::save`] adds the optimizer, the
-/// loss and the metrics. For a model with layers of your own, use [`save_weights`](crate::save_weights).
+/// loss and the metrics, and [`SavedModel::save`](crate::SavedModel::save) keeps all that a loaded model came with.
+/// For a model with layers of your own, use [`save_weights`](crate::save_weights).
 #[track_caller]
 pub fn save_model(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
     Save::new(model).write(path)

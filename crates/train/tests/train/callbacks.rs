@@ -70,7 +70,7 @@ fn callbacks_act_as_kerass_also_when_each_epoch_is_resumed() -> Result<()> {
 fn the_best_model_and_the_table_are_right_after_a_resume() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let [best, each, table] =
-        ["models/best.keras", "{epoch}.weights.h5", "log.csv"].map(|name| folder.path().join(name));
+        ["models/best.keras", "{epoch:03d}-{loss:.2f}.weights.h5", "log.csv"].map(|name| folder.path().join(name));
     let run = |epochs| {
         fit(0.01, |fit| {
             (fit.epochs(epochs).checkpoint(folder.path()).resume(true))
@@ -86,7 +86,10 @@ fn the_best_model_and_the_table_are_right_after_a_resume() -> Result<()> {
     let history = run(7).and_then(|_| run(10))?.0;
     let (losses, weights) = (history.get("val_loss")?, history.get("=weight")?);
     let lowest = (0..10).min_by(|&a, &b| losses[a].total_cmp(&losses[b])).unwrap();
-    assert!((1..6).contains(&lowest) && folder.path().join("10.weights.h5").exists());
+    assert!(
+        (1..6).contains(&lowest)
+            && folder.path().join(format!("010-{:.2}.weights.h5", history.get("loss")?[9])).exists()
+    );
     assert_eq!(weight(&load_model(&best)?.model)?, weights[lowest]);
 
     let text = fs::read_to_string(&table)?;

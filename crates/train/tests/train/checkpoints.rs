@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tinsmith_train::autograd::value_and_grad;
 use tinsmith_train::callbacks::{Callback, Run};
-use tinsmith_train::data::{Batch, Dataset};
+use tinsmith_train::data::{Array, Batch, Dataset};
 use tinsmith_train::layers::*;
 use tinsmith_train::optim::schedules::CosineDecay;
 use tinsmith_train::optim::{Adam, Nadam, Optimizer, Sgd};
@@ -26,7 +26,8 @@ impl Callback for Crash {
 }
 
 fn data() -> Result<Dataset> {
-    Dataset::new(Random::new(1).normal([22, 4], 0.0, 1.0)?, Vec::from_iter((0..22).map(|at| at % 2)))
+    let x = Array::from_vec(Vec::from_iter((0..88).map(|at| (at * at % 17) as f32 / 8.0 - 1.0)), [22, 4])?;
+    Dataset::new(x, Vec::from_iter((0..22).map(|at| at % 2)))
 }
 
 fn numbers(model: &dyn Module) -> Vec<f64> {
@@ -145,10 +146,11 @@ fn version_1_opens() -> Result<()> {
 fn a_checkpoint_that_does_not_fit_is_refused_and_kept() -> Result<()> {
     let (folder, bytes) = (tempfile::tempdir()?, include_bytes!("checkpoint-1.tinsmith"));
     fs::write(folder.path().join(FILE), bytes)?;
-    let cases: [(_, Change, _); 4] = [
+    let cases: [(_, Change, _); 5] = [
         (2, |fit| fit.resume(false), "it holds a run that has not ended"),
         (2, |fit| fit.batch_size(5), "its batch size was 4, and is now 5"),
         (2, |fit| fit.validation_split(0.5), "its number of samples was 22, and is now 11"),
+        (2, |fit| fit.class_weight([(1, 2.0)]), "its sample or class weights' checksum was"),
         (3, |fit| fit, "it has no `dense/kernel` of shape [4, 3]"),
     ];
     for (width, change, cause) in cases {
@@ -157,6 +159,34 @@ fn a_checkpoint_that_does_not_fit_is_refused_and_kept() -> Result<()> {
         assert!(error.message().contains(cause) && error.message().contains(FILE), "{error}");
         assert!(numbers(&model) == before && fs::read(folder.path().join(FILE))? == bytes);
     }
+    Ok(())
+}
+
+#[test]
+fn a_resume_takes_a_new_learning_rate_and_no_other_change() -> Result<()> {
+    let (folder, model) = (tempfile::tempdir()?, classifier(2)?);
+    fs::write(folder.path().join(FILE), include_bytes!("checkpoint-1.tinsmith"))?;
+    let trainer = |adam: Adam| Trainer::new(adam, BinaryCrossentropy::default());
+    let others = [
+        (trainer(Adam::new(0.01)).metric(metrics::Auc::default()), data()?, "metrics was [accuracy], and is now [auc]"),
+        (Trainer::new(Adam::new(0.01), MeanSquaredError::default()), data()?, "loss was BinaryCrossentropy"),
+        (Trainer::new(Sgd::new(0.01), BinaryCrossentropy::default()), data()?, "optimizer was Adam, and is now SGD"),
+        (trainer(Adam::new(0.01)).metric(metrics::Accuracy), data()?.shuffled(1), "data's checksum"),
+        (trainer(Adam::new(0.01).ema(0.9)).metric(metrics::Accuracy), data()?, "optimizer: it has"),
+    ];
+    for (mut trainer, data, cause) in others {
+        trainer.fit(&model, &data).verbose(false).run()?;
+        let before = numbers(&trainer.optimizer());
+        let error = resuming(trainer.fit(&model, &data), folder.path(), 99).run().unwrap_err();
+        assert!(error.message().contains(cause) && numbers(&trainer.optimizer()) == before, "{error}");
+    }
+    let mut slower = trainer(Adam::new(0.001)).metric(metrics::Accuracy);
+    resuming(slower.fit(&model, &data()?), folder.path(), 99).run()?;
+    assert_eq!((slower.optimizer().learning_rate(), slower.optimizer().iterations()?), (0.001, 18));
+
+    // A fresh run that dies at once must not leave the ended one to be resumed in its place.
+    attempt(&model, folder.path(), |fit| fit.resume(false).callback(Crash(0))).unwrap_err();
+    assert!(!folder.path().join(FILE).exists());
     Ok(())
 }
 
