@@ -47,6 +47,7 @@ templates! {
     FRAME = "frame.wgsl";
     FUNCTIONS = "functions.wgsl";
     MAP = "map.wgsl";
+    MATH_TEST = "math_test.wgsl";
     MATMUL = "matmul.wgsl";
     MATMUL_BATCHES = "matmul_batches.wgsl";
     MATMUL_COMBINE = "matmul_combine.wgsl";

@@ -3,6 +3,7 @@
 mod classify;
 mod compile;
 mod data;
+mod doctor;
 mod embed;
 mod evaluate;
 mod fit;
@@ -41,6 +42,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Writes a pretrained classifier's scores for texts or images.
     Classify(classify::Arguments),
+    /// Lists the devices, checks their results and measures their speed.
+    Doctor(doctor::Arguments),
 }
 
 impl Command {
@@ -49,6 +52,7 @@ impl Command {
             Self::Fit(arguments) => arguments.options.run(|| fit::run(arguments)),
             _ if ranks > 1 => Err(Error::new(ErrorKind::Argument, "mpirun", "only training runs as several ranks")),
             Self::Summary(arguments) => summary::run(arguments),
+            Self::Doctor(arguments) => doctor::run(arguments),
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
             Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
             Self::Generate(arguments) => arguments.model.options.run(|| generate::run(arguments)),

@@ -33,6 +33,7 @@ pub(crate) struct Opened {
     pub health: Health,
     pub description: Description,
     pub target: Target,
+    pub tester: Tester,
     pub home: Home,
 }
 
@@ -104,13 +105,13 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         max_groups: limits.max_compute_workgroups_per_dimension as usize,
         max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
         matrix_units: Arc::new(MatrixUnits::new(tester.clone(), offered)),
-        rounding: Arc::new(Rounding::new(tester)),
+        rounding: Arc::new(Rounding::new(tester.clone())),
         vulkan: info.backend == wgpu::Backend::Vulkan && options.profile == Profile::Native,
         forced_tile: None,
         plant_fault: options.plant_fault,
     };
     let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api(), native_f16 };
-    Ok(Opened { device, queue, health, description, target, home: crate::home::of(adapter) })
+    Ok(Opened { device, queue, health, description, target, tester, home: crate::home::of(adapter) })
 }
 
 fn within_m1(limits: Limits) -> Limits {

@@ -22,6 +22,7 @@ use crate::patience::Patience;
 use crate::pipelines::{Pipelines, Ready};
 use crate::pool::{Lease, Pool, Region};
 use crate::stream::Stream;
+use crate::tester::Tester;
 use crate::worker::{Job, Part, Worker};
 use crate::{GpuOptions, Tile};
 
@@ -30,10 +31,12 @@ const POISONED_BYTES: usize = 256;
 
 /// An open GPU.
 pub struct Gpu {
-    device: wgpu::Device,
+    pub(crate) device: wgpu::Device,
     description: Description,
     target: Mutex<Target>,
-    pipelines: Pipelines,
+    pub(crate) tester: Tester,
+    pub(crate) pipelines: Pipelines,
+    /// Last, so that it is the device's thread that drops the queue.
     shared: Arc<Shared>,
 }
 
@@ -66,8 +69,8 @@ impl Gpu {
         let worker = Worker::start(stream, opened.health.clone())?;
         let shared =
             Arc::new(Shared { worker, pool, health: opened.health, dispatches: AtomicU64::new(0), submissions });
-        let Opened { device, description, target, .. } = opened;
-        Ok(Self { device, description, target: Mutex::new(target), pipelines, shared })
+        let Opened { device, description, target, tester, .. } = opened;
+        Ok(Self { device, description, target: Mutex::new(target), tester, pipelines, shared })
     }
 
     /// Internal: the name and the WGSL of each cached shader; with `keep_shaders`, of all that were ever compiled.
@@ -109,15 +112,14 @@ impl Gpu {
     /// Internal: the size of the cooperative matrices that take `dtype`, if there are any and they pass their test.
     #[doc(hidden)]
     pub fn matrix_size(&self, dtype: DType) -> Option<usize> {
-        let target = self.target.lock().clone();
-        target.matrices(dtype).map(|matrices| matrices.size)
+        self.target().matrices(dtype).map(|matrices| matrices.size)
     }
 
     /// Internal: compiles a graph as if after [`Self::force_tile`].
     #[doc(hidden)]
     pub fn compile_with(&self, graph: &Graph, forced_tile: Option<(Tile, usize)>) -> Result<Box<dyn Executable>> {
         self.shared.health.check()?;
-        let target = Target { forced_tile, ..self.target.lock().clone() };
+        let target = Target { forced_tile, ..self.target() };
         let plan = Plan::new(graph, &target.planner);
         // A plan that cannot run is refused before any shader is written or compiled.
         let pool = &self.shared.pool;
@@ -146,6 +148,10 @@ impl Gpu {
             inputs: plan.inputs,
             outputs: plan.outputs,
         }))
+    }
+
+    pub(crate) fn target(&self) -> Target {
+        self.target.lock().clone()
     }
 
     /// The number of elements of `dtype` in a 32-bit word.

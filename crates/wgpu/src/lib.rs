@@ -28,6 +28,8 @@ mod pool;
 mod rounding;
 mod stopwatch;
 mod stream;
+#[doc(hidden)]
+pub mod survey;
 mod tester;
 mod tile;
 mod tuning;

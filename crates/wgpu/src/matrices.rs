@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
-use tinsmith_graph::DType;
+use tinsmith_graph::{DType, Result};
 use tinsmith_shaders::{MATRIX_TEST, fill};
 use wgpu::{CooperativeScalarType, Features};
 
+use crate::adapter::device_error;
 use crate::tester::Tester;
 
 pub(crate) const FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
@@ -70,14 +71,13 @@ impl MatrixUnits {
     pub fn get(&self, dtype: DType) -> Option<Matrices> {
         let index = [DType::F16, DType::F32].iter().position(|&input| input == dtype)?;
         let size = self.offered[index]?;
-        *self.tested[index].get_or_init(|| {
-            let operands = operands(dtype, size);
-            judge(
-                size,
-                &operands,
-                &self.tester.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS).ok()?,
-            )
-        })
+        *self.tested[index].get_or_init(|| self.test(dtype, size).ok())
+    }
+
+    /// Runs the test, and says why it failed if it did.
+    pub fn test(&self, dtype: DType, size: usize) -> Result<Matrices> {
+        let operands = operands(dtype, size);
+        judge(size, &operands, &self.tester.run(&test_shader(dtype, size), &operands, 2 * size * size + TEST_THREADS)?)
     }
 }
 
@@ -108,11 +108,15 @@ fn expected(size: usize, operands: &[f32]) -> Vec<f32> {
     results.collect()
 }
 
-fn judge(size: usize, operands: &[f32], results: &[f32]) -> Option<Matrices> {
+fn judge(size: usize, operands: &[f32], results: &[f32]) -> Result<Matrices> {
     let (sums, subgroups) = results.split_at(2 * size * size);
-    let subgroup = subgroups.iter().position(|&id| id != 0.0).filter(|width| width.is_power_of_two())?;
-    let in_order = subgroups.iter().enumerate().all(|(thread, &id)| id == (thread / subgroup) as f32);
-    (in_order && sums == expected(size, operands)).then_some(Matrices { size, subgroup })
+    let in_order = |width: usize| subgroups.iter().enumerate().all(|(thread, &id)| id == (thread / width) as f32);
+    let width = subgroups.iter().position(|&id| id != 0.0).filter(|&width| width.is_power_of_two() && in_order(width));
+    let subgroup = width.ok_or_else(|| device_error(format!("threads fall into subgroups as {subgroups:?}")))?;
+    match sums.iter().zip(expected(size, operands)).enumerate().find(|(_, (got, wanted))| *got != wanted) {
+        Some((at, (got, wanted))) => Err(device_error(format!("sum {at} is {got}, not {wanted}"))),
+        None => Ok(Matrices { size, subgroup }),
+    }
 }
 
 #[cfg(test)]
@@ -150,7 +154,7 @@ mod tests {
         let ids: Vec<f32> = (0..TEST_THREADS).map(|thread| (thread / 32) as f32).collect();
         for (dtype, size) in [(DType::F16, 8), (DType::F16, 16), (DType::F32, 8)] {
             let operands = operands(dtype, size);
-            let verdict = |sums: Vec<f32>| judge(size, &operands, &[sums, ids.clone()].concat());
+            let verdict = |sums: Vec<f32>| judge(size, &operands, &[sums, ids.clone()].concat()).ok();
             assert_eq!(verdict(expected(size, &operands)), Some(Matrices { size, subgroup: 32 }));
             assert_eq!(verdict(halved(&expected(size, &operands))), None);
             assert_eq!(verdict(expected(size, &halved(&operands))).is_some(), dtype == DType::F16);

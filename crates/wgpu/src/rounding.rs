@@ -4,8 +4,10 @@
 use std::sync::OnceLock;
 
 use half::f16;
+use tinsmith_graph::Result;
 use tinsmith_shaders::{ROUNDING_TEST, fill};
 
+use crate::survey::Probe;
 use crate::tester::Tester;
 
 /// `x` as a half and back. A compiler would drop the two conversions, were it not for a `zero` that it cannot see.
@@ -46,22 +48,20 @@ impl Rounding {
     }
 
     pub fn is_exact(&self) -> bool {
-        *self.exact.get_or_init(|| {
-            let probes = [PROBES, PROBES.map(|probe| -probe)].concat();
-            let results = self.tester.run(
-                &fill(ROUNDING_TEST, &[("count", &probes.len()), ("round_trip", &ROUND_TRIP)]),
-                &probes,
-                probes.len(),
-            );
-            results.is_ok_and(|results| agree(&probes, &results))
-        })
+        *self.exact.get_or_init(|| self.probe().is_ok_and(|probes| probes.iter().all(Probe::is_standard)))
+    }
+
+    pub fn probe(&self) -> Result<Vec<Probe>> {
+        let probes = [PROBES, PROBES.map(|probe| -probe)].concat();
+        let wgsl = fill(ROUNDING_TEST, &[("count", &probes.len()), ("round_trip", &ROUND_TRIP)]);
+        Ok(compared(&probes, &self.tester.run(&wgsl, &probes, probes.len())?))
     }
 }
 
-fn agree(probes: &[f32], results: &[f32]) -> bool {
-    probes.iter().zip(results).all(|(&probe, result)| {
-        result.to_bits() == f16::from_f32(probe).to_f32().to_bits() || probe.is_nan() && result.is_nan()
-    })
+fn compared(probes: &[f32], results: &[f32]) -> Vec<Probe> {
+    let one =
+        |(&x, &got): (&f32, &f32)| Probe { expression: format!("f16({x:?})"), got, standard: f16::from_f32(x).into() };
+    probes.iter().zip(results).map(one).collect()
 }
 
 #[cfg(test)]
@@ -70,6 +70,7 @@ mod tests {
 
     #[test]
     fn other_ways_of_rounding_are_noticed() {
+        let agree = |probes: &[f32], results: &[f32]| compared(probes, results).iter().all(Probe::is_standard);
         let nearest = |x: f32| f16::from_f32(x).to_f32();
         assert!(agree(&PROBES, &PROBES.map(nearest)));
         assert!(!agree(&PROBES, &PROBES));

@@ -32,6 +32,7 @@ impl fmt::Display for AttentionTile {
 
 #[derive(Debug)]
 pub(crate) struct Tuning {
+    pub name: &'static str,
     /// The processors that run workgroups. wgpu does not tell, so this is typical of the kind.
     pub cores: usize,
     /// The floating-point operations in one submission: some tens of milliseconds on the slowest of the kind.
@@ -64,6 +65,7 @@ const fn cost(round: usize, alone: usize, ends: usize, resident: usize) -> Cost 
 /// Cards with memory of their own. Measured on an H100 and an H200, which have the same processor.
 /// Through Vulkan a core's workgroups behave as if they shared 48 KiB, so no tile takes more than half of that.
 pub(crate) const DISCRETE: Tuning = Tuning {
+    name: "discrete",
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
@@ -91,6 +93,7 @@ pub(crate) const DISCRETE: Tuning = Tuning {
 /// Apple's GPUs, and other integrated ones: few cores, and 32 sums a thread so that registers do not limit how many
 /// threads run. Reasoned from their specifications, not measured.
 pub(crate) const APPLE: Tuning = Tuning {
+    name: "apple",
     cores: 16,
     submission_work: 60_000_000_000,
     max_bindings: 28,
@@ -111,6 +114,7 @@ pub(crate) const APPLE: Tuning = Tuning {
 /// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card, but for the
 /// largest tile, which they are slow to compile.
 pub(crate) const SOFTWARE: Tuning = Tuning {
+    name: "software",
     cores: 8,
     submission_work: 1_000_000_000,
     max_bindings: 28,

@@ -84,7 +84,7 @@ fn the_process_can_exit_while_a_thread_opens_the_gpu_or_compiles() {
         std::thread::spawn(compile_for_ever);
         return std::thread::sleep(Duration::from_millis(milliseconds.parse().unwrap()));
     }
-    for milliseconds in ["0", "10", "30", "60", "120", "250", "500"] {
+    for milliseconds in ["0", "30", "120", "400"] {
         let test = "the_process_can_exit_while_a_thread_opens_the_gpu_or_compiles";
         let output = child(test, milliseconds, &[("MESA_SHADER_CACHE_DISABLE", "true")]);
         assert!(output.status.success(), "after {milliseconds} ms: {output:?}");

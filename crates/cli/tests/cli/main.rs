@@ -1,5 +1,6 @@
 //! The command, run as a user would run it.
 
+mod doctor;
 mod keras;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -71,7 +71,7 @@ impl Target {
 
     /// Whether a conversion to `f16` can be trusted to round. Metal's fast math may assume that nothing overflows,
     /// whatever a test shows.
-    fn rounds_halves(&self) -> bool {
+    pub fn rounds_halves(&self) -> bool {
         self.native_f16() && self.vulkan && self.rounding.is_exact()
     }
 

@@ -103,3 +103,32 @@ fn a_compiler_that_hangs_is_left_behind() {
         assert!(error.message().contains("compiling a shader did not finish"), "{error}");
     }
 }
+
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[allow(unsafe_code)]
+fn exit_handlers_run_only_if_the_driver_is_idle() {
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
+    }
+    extern "C" fn like_a_drivers_destructor() {
+        eprintln!("destroyed");
+    }
+    const STATE: &str = "TINSMITH_TEST_DRIVER";
+    let Some(gpu) = open(GpuOptions::default()) else { return };
+    if let Ok(state) = std::env::var(STATE) {
+        if state == "busy" {
+            gpu.inject(Some(Fault::HungCompiler)).unwrap();
+            gpu.set_patience(5 * SHORT);
+            count(&gpu, 1, || {}).unwrap_err();
+        }
+        // The latest handler is the first to run.
+        return assert_eq!(atexit(like_a_drivers_destructor), 0);
+    }
+    for state in ["busy", "idle"] {
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = child.args(["exit_handlers", "--nocapture"]).env(STATE, state).output().unwrap();
+        let destroyed = String::from_utf8_lossy(&output.stderr).contains("destroyed");
+        assert!(output.status.success() && destroyed == (state == "idle"), "{state}: {output:?}");
+    }
+}
