@@ -1,6 +1,8 @@
 //! Sizes past what one dispatch, one buffer or one integer can hold.
 
-use tinsmith_tensor::{Device, ErrorKind, INFER, Random, Result, Tensor};
+use tinsmith_autograd::value_and_grad;
+use tinsmith_optim::Adam;
+use tinsmith_tensor::{Device, ErrorKind, INFER, Param, Random, Result, Tensor};
 
 use crate::assert_close;
 
@@ -36,6 +38,23 @@ pub fn half_a_gigabyte_is_right_or_refused_with_both_sizes(device: &Device) -> R
         }
     }
     assert_close(&(Tensor::from_vec(vec![1.0], [1])? + 1.0)?, &[2.0], 0.0)
+}
+
+/// The table takes 147 MiB, and some adapters allow 128 in a binding.
+pub fn a_tied_table_the_size_of_gpt2s_trains(_: &Device) -> Result<()> {
+    let trained = || {
+        let table = Param::new(Random::new(1).uniform([50_257, 768], -0.1, 0.1)?)?;
+        // The second straddles the end of the first binding.
+        let words = Tensor::from_vec(vec![5, 43_690, 50_256], [3])?;
+        let loss = || {
+            let logits = table.value().gather(&words, 0)?.matmul(&table.value().transpose()?)?;
+            logits.sparse_cross_entropy(&words.flip(0)?)?.mean(..)
+        };
+        // Every row moves by more than the tolerance.
+        Adam::new(1.0).epsilon(1e-4).step(value_and_grad(&table, loss)?.1)?;
+        Result::<Tensor>::Ok(table.value())
+    };
+    assert_close(&trained()?, &Device::cpu().scope(trained)?.to_vec()?, 2e-5)
 }
 
 pub fn huge_shapes_are_refused_at_once(_: &Device) -> Result<()> {

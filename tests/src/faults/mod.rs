@@ -86,6 +86,7 @@ faults! {
         budget::resident_memory_stays_under_a_limit,
         limits::a_product_of_81920_batches_is_right,
         limits::half_a_gigabyte_is_right_or_refused_with_both_sizes,
+        limits::a_tied_table_the_size_of_gpt2s_trains only on a GPU,
         numbers::three_hundred_million_normal_draws_are_finite,
         silence::a_long_step_is_split_into_short_submissions only on a GPU,
     }
