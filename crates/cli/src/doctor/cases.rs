@@ -6,12 +6,12 @@ pub struct Case {
     pub name: &'static str,
     /// The shapes of its inputs, which are normal values.
     pub shapes: &'static [&'static [usize]],
-    pub function: fn(&[Tensor]) -> Result<Vec<Tensor>>,
+    pub function: Function,
     /// Whether the gradients of its first result are checked too.
     pub gradients: bool,
 }
 
-type Function = fn(&[Tensor]) -> Result<Vec<Tensor>>;
+pub type Function = fn(&[Tensor]) -> Result<Vec<Tensor>>;
 
 const fn values(name: &'static str, shapes: &'static [&'static [usize]], function: Function) -> Case {
     Case { name, shapes, function, gradients: false }

@@ -117,11 +117,12 @@ fn results(case: &Case, dtype: DType) -> Result<Vec<Vec<f32>>> {
 
 #[cfg(test)]
 mod tests {
+    use super::super::cases::Function;
     use super::*;
 
     #[test]
     fn one_element_that_is_off_or_not_a_number_is_noticed() {
-        let differing: [fn(&[Tensor]) -> Result<Vec<Tensor>>; 2] = [|x| off_by(x, 0.01), |x| off_by(x, f32::NAN)];
+        let differing: [Function; 2] = [|x| off_by(x, 0.01), |x| off_by(x, f32::NAN)];
         fn off_by(x: &[Tensor], slip: f32) -> Result<Vec<Tensor>> {
             let slip = if Device::current() == Device::cpu() { 0.0 } else { slip };
             Ok(vec![Tensor::arange(999)?.equal(617)?.select((&x[0] + slip)?, &x[0])?])

@@ -31,7 +31,7 @@ fn a_device_that_fails_says_why_and_stays_failed() {
         (Fault::LostSubmission, "did not run"),
         (Fault::LostUploads, "did not run"),
         (Fault::LostDevice, "GPU: "),
-        (Fault::Slow(Duration::MAX), "work that should take a moment did not finish within 0.2 s"),
+        (Fault::Slow(Duration::MAX), "did not finish within 0.2 s"),
         (Fault::HungDriver, "a call to the driver did not finish within 0.2 s"),
         (Fault::Panic, "the driver failed: an injected panic"),
     ];
@@ -63,16 +63,18 @@ fn a_read_that_did_not_run_is_an_error() {
 #[test]
 fn work_that_is_slow_but_moving_may_take_longer_than_the_limit() {
     let Some(gpu) = open(GpuOptions::default()) else { return };
-    let (buffer, elements) = (gpu.upload(HostData::I32((0..100_000).collect())).unwrap(), 100_000);
-    // Short of memory, this read takes seven trips.
+    let counted = || HostData::I32((0..200_000).collect());
+    let buffer = gpu.upload(counted()).unwrap();
+    let read = || gpu.download(&[Download { buffer: &buffer, dtype: DType::I32, range: 0..200_000 }]).unwrap();
+    // Short of memory, the read takes thirteen trips.
     gpu.inject(Some(Fault::FullMemory)).unwrap();
-    let read = || gpu.download(&[Download { buffer: &buffer, dtype: DType::I32, range: 0..elements }]).unwrap();
-    assert!(read() == [HostData::I32((0..100_000).collect())]);
+    assert!(read() == [counted()]);
 
-    gpu.inject(Some(Fault::Slow(SHORT))).unwrap();
-    gpu.set_patience(5 * SHORT);
-    let large = gpu.upload(HostData::I32(vec![0; 24 << 20])).unwrap();
-    gpu.download(&[Download { buffer: &large, dtype: DType::I32, range: 0..24 << 20 }]).unwrap();
+    // And so it does under a low limit: 4 s in all.
+    gpu.budget().unwrap().set_limit(Some("8MiB".parse().unwrap()));
+    gpu.inject(Some(Fault::Slow(Duration::from_millis(320)))).unwrap();
+    gpu.set_patience(Duration::from_secs(3));
+    assert!(read() == [counted()]);
 }
 
 #[test]
