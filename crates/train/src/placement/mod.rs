@@ -48,9 +48,16 @@ pub(crate) struct Placement {
 /// `cpu` is the CPU's seconds a step.
 enum Phase {
     Settled,
-    Timing,
-    Opening { cpu: f64, gpu: JoinHandle<Option<Device>> },
-    Trying { cpu: f64, has_stepped: bool },
+    /// The GPU opens meanwhile if the estimate favours it.
+    Timing(Option<JoinHandle<Option<Device>>>),
+    Opening {
+        cpu: f64,
+        gpu: JoinHandle<Option<Device>>,
+    },
+    Trying {
+        cpu: f64,
+        has_stepped: bool,
+    },
 }
 
 impl Placement {
@@ -88,7 +95,7 @@ impl Placement {
         // What was opened earlier must not count here: a seeded run takes the same device each time.
         let repays = self.saving(cpu, &MODEST_GPU) > OPENING;
         if job.may_move && !is_seeded() && !(repays && cpu > LONG_STEP) {
-            self.phase = Phase::Timing;
+            self.phase = Phase::Timing(repays.then(open_in_background).flatten());
             return;
         }
         let (gpu, work) = (repays.then(real_gpu), duration(cpu * job.steps as f64));
@@ -131,7 +138,7 @@ impl Placement {
     pub fn finish(&mut self) -> Option<String> {
         match self.phase {
             Phase::Settled => {}
-            Phase::Timing | Phase::Opening { .. } => self.settle(Device::cpu(), "too short a job to open a GPU for"),
+            Phase::Timing(_) | Phase::Opening { .. } => self.settle(Device::cpu(), "too short a job to open a GPU for"),
             Phase::Trying { cpu, .. } => {
                 self.settle(self.device.clone(), &format!("the job ended while it was timed; CPU {}", duration(cpu)));
             }
@@ -186,9 +193,9 @@ impl Placement {
     fn advance(&mut self) {
         let (best, blocks) = (self.clock.best, self.clock.blocks);
         match std::mem::replace(&mut self.phase, Phase::Settled) {
-            Phase::Timing if blocks >= BLOCKS || (blocks > 0 && best > LONG_STEP) => {
-                let opening = if HAS_OPENED.load(Ordering::Relaxed) { 0.0 } else { OPENING };
-                match (self.saving(best, &FAST_GPU) > opening).then(open_in_background) {
+            Phase::Timing(opener) if blocks >= BLOCKS || (blocks > 0 && best > LONG_STEP) => {
+                let opening = if opener.is_some() || HAS_OPENED.load(Ordering::Relaxed) { 0.0 } else { OPENING };
+                match (self.saving(best, &FAST_GPU) > opening).then(|| opener.or_else(open_in_background)) {
                     Some(Some(gpu)) => self.phase = Phase::Opening { cpu: best, gpu },
                     Some(None) => self.stay(best, "no thread could be started to open a GPU"),
                     None => self.stay(best, "a GPU would not repay its start"),
