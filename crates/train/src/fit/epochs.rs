@@ -22,7 +22,13 @@ struct Training<'a, 'c> {
     /// In an epoch.
     steps: usize,
     /// Until a step has succeeded on the new device, which might be lost with all that is on it.
-    before_move: Option<(Tally, Random, Vec<(Param, Tensor)>)>,
+    before_move: Option<Before>,
+}
+
+struct Before {
+    tally: Tally,
+    random: Random,
+    values: Vec<(Param, Tensor)>,
 }
 
 pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) -> Result<History> {
@@ -206,12 +212,13 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
     fn move_to(&mut self, device: &Device) -> Result<()> {
         self.run.tally.settle()?;
         let values = self.run.all_params().into_iter().map(|param| (param.clone(), param.value())).collect();
-        self.before_move = Some((self.run.tally.clone(), self.run.streams.context.random().clone(), values));
+        self.before_move =
+            Some(Before { tally: self.run.tally.clone(), random: self.run.streams.context.random().clone(), values });
         self.run.move_to(device)
     }
 
     fn undo(&mut self) {
-        let Some((tally, random, values)) = self.before_move.take() else { return };
+        let Some(Before { tally, random, values }) = self.before_move.take() else { return };
         (self.run.tally, *self.run.streams.context.random()) = (tally, random);
         values.into_iter().for_each(|(param, value)| param.revert_to(value));
     }
