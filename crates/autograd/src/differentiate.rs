@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::panic::Location;
 use std::sync::{Mutex, PoisonError};
 
-use tinsmith_tensor::{Error, ErrorKind, Gradients, Module, Param, Result, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Gradients, Module, Param, Result, Tensor, watch};
 
 use crate::tape::{Flows, Trace};
 
@@ -27,6 +27,7 @@ pub fn value_and_grad_with<M: Module + ?Sized, T>(
     model: &M,
     loss: impl FnOnce() -> Result<(Tensor, T)>,
 ) -> Result<(Tensor, T, Gradients)> {
+    watch::name_params(model);
     let mut params = model.params();
     params.retain(Param::is_trainable);
     let sources: Vec<_> = params.iter().map(Param::value).collect();

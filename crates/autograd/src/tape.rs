@@ -7,6 +7,7 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::record::{Call, Recorder, recording};
+use tinsmith_tensor::watch::{self, Origin};
 use tinsmith_tensor::{Result, Tensor};
 
 use crate::rules::{self, Rule, product_like};
@@ -33,6 +34,8 @@ struct Step {
     inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
     outputs: SmallVec<[u64; 1]>,
     rule: Rule,
+    /// Only under a profile or the check for NaN.
+    origin: Option<Box<Origin>>,
 }
 
 impl Recorder for Tape {
@@ -47,7 +50,8 @@ impl Recorder for Tape {
             .map(|x| tracked.contains(&x.id()).then(|| (x.id(), x.shape().iter().copied().collect())))
             .collect();
         tracked.extend(outputs.iter().filter(|y| y.dtype().is_float()).map(Tensor::id));
-        self.steps.borrow_mut().push(Step { inputs, outputs: outputs.iter().map(Tensor::id).collect(), rule });
+        let (outputs, origin) = (outputs.iter().map(Tensor::id).collect(), watch::gradient_origin(&call));
+        self.steps.borrow_mut().push(Step { inputs, outputs, rule, origin });
     }
 }
 
@@ -69,12 +73,13 @@ impl Trace {
             accumulate(&mut flows, id, gradient)?;
         }
         let mut shared = SharedWeights::among(&self.0);
-        while let Some(Step { inputs, outputs, rule }) = self.0.pop() {
+        while let Some(Step { inputs, outputs, rule, origin }) = self.0.pop() {
             outputs.iter().try_for_each(|&id| shared.settle(id, &mut flows))?;
             let gradients: SmallVec<[_; 1]> = outputs.iter().map(|id| flows.remove(id)).collect();
             if gradients.iter().all(Option::is_none) {
                 continue;
             }
+            let _scope = origin.as_deref().map(watch::resume);
             let wanted = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?)));
             // Elementwise rules answer in the result's shape; undoing the broadcast is the same for all.
             match rule {
@@ -90,7 +95,8 @@ impl Trace {
                     for (index, &(id, _)) in wanted {
                         if index == 0 {
                             accumulate(&mut flows, id, product_like(x, gradient, &weight.transpose()?)?)?;
-                        } else if let Some(pairs) = shared.0.get_mut(&id).filter(|_| x.shape()[0] <= SHORT) {
+                        } else if let Some((pairs, first)) = shared.0.get_mut(&id).filter(|_| x.shape()[0] <= SHORT) {
+                            first.clone_from(&origin);
                             pairs.push([x.clone(), gradient.clone()]);
                         } else {
                             accumulate(&mut flows, id, product_like(weight, &x.transpose()?, gradient)?)?;
@@ -114,8 +120,11 @@ impl Trace {
     }
 }
 
-/// For each much-used weight, by id, the input and the result's gradient of each product passed so far.
-struct SharedWeights(BTreeMap<u64, Vec<[Tensor; 2]>>);
+/// For each much-used weight, by id, the input and the result's gradient of each product passed so far, and where
+/// the first of them came from.
+struct SharedWeights(BTreeMap<u64, Products>);
+
+type Products = (Vec<[Tensor; 2]>, Option<Box<Origin>>);
 
 impl SharedWeights {
     fn among(steps: &[Step]) -> Self {
@@ -125,11 +134,17 @@ impl SharedWeights {
                 *uses.entry(factors[1].id()).or_default() += 1;
             }
         }
-        Self(uses.into_iter().filter(|&(_, count)| count >= MUCH_USED).map(|(id, _)| (id, Vec::new())).collect())
+        Self(
+            uses.into_iter()
+                .filter(|&(_, count)| count >= MUCH_USED)
+                .map(|(id, _)| (id, Products::default()))
+                .collect(),
+        )
     }
 
     fn settle(&mut self, id: u64, flows: &mut Flows) -> Result<()> {
-        let Some(pairs) = self.0.remove(&id).filter(|pairs| !pairs.is_empty()) else { return Ok(()) };
+        let Some((pairs, origin)) = self.0.remove(&id).filter(|(pairs, _)| !pairs.is_empty()) else { return Ok(()) };
+        let _scope = origin.as_deref().map(watch::resume);
         let joined = |side: usize| Tensor::concat(pairs.iter().map(|pair| &pair[side]), 0);
         accumulate(flows, id, joined(0)?.transpose()?.matmul(&joined(1)?)?)
     }

@@ -7,7 +7,7 @@ use std::{fmt, thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::ranks::Buckets;
-use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, watch};
 
 use crate::options::{Options, is_multiple};
 use crate::rule::require_not_negative;
@@ -162,7 +162,9 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     #[track_caller]
     fn step_alone(&mut self, gradients: impl Borrow<Gradients>) -> Result<()> {
         let here = Location::caller();
+        let scope = watch::update(here);
         let recorded = self.record_step(gradients.borrow()).map_err(|error| error.within("optimizer").at(here));
+        drop(scope);
         // With no room for the state, the rest of the step must not run later: it would move a norm's statistics.
         if let (Err(error), Some((_, first))) = (&recorded, gradients.borrow().iter().next())
             && error.kind() == ErrorKind::Memory
@@ -229,6 +231,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     }
 
     fn update(&self, step: &Step, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<()> {
+        let _scope = watch::update_of(param);
         let (stored, slots) = (param.value(), &self.slots[self.places[param]]);
         let mut weight = stored.cast(DType::F32)?;
         if self.weight_decay != 0.0 && !self.undecayed.contains(param) {

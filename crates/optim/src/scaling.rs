@@ -1,6 +1,6 @@
 //! Dynamic loss scaling, as Keras's `LossScaleOptimizer` does it. Nothing here waits for the device.
 
-use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, watch};
 
 use crate::rule::require;
 
@@ -76,6 +76,7 @@ impl Scaling {
         };
         state.move_to(loss.device())?;
         self.has_scaled = true;
+        watch::loss_is_scaled(loss);
         loss.cast(DType::F32)? * state.dynamic_scale.value()
     }
 

@@ -80,6 +80,7 @@ impl Device {
         let (plans, kept) = Default::default();
         let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept }));
         crate::limit::register(&device);
+        crate::watch::read_environment();
         device
     }
 
@@ -144,6 +145,7 @@ impl Device {
     #[track_caller]
     pub fn wait(&self) -> Result<()> {
         runtime::read(self, None)?;
+        let _span = crate::watch::span(crate::watch::Activity::Read);
         self.0.backend.wait()
     }
 

@@ -38,6 +38,8 @@ mod tensor;
 pub mod ranks;
 #[doc(hidden)]
 pub mod record;
+#[doc(hidden)]
+pub mod watch;
 
 pub use axes::{Axes, Index, Keep};
 pub use choice::DeviceChoice;
@@ -57,3 +59,5 @@ pub use param::Param;
 pub use random::Random;
 pub use tensor::Tensor;
 pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};
+#[doc(inline)]
+pub use watch::debug_nan;

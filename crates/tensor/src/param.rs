@@ -10,7 +10,7 @@ use tinsmith_graph::func::Func;
 
 use crate::record::paused;
 use crate::tensor::Data;
-use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot};
+use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot, watch};
 
 /// A weight, or state such as a moving average: a cell that holds a tensor.
 ///
@@ -23,6 +23,8 @@ struct Cell {
     value: Mutex<Tensor>,
     is_state: bool,
     frozen: AtomicBool,
+    /// Its path in the model that was last profiled or checked.
+    name: Mutex<Option<Arc<str>>>,
     regularizer: Mutex<Option<Function>>,
     constraint: Mutex<Option<Function>>,
     /// Whether the user chose its device.
@@ -50,14 +52,27 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        let ((frozen, regularizer, constraint), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
-        Ok(Self(Arc::new(Cell { value: Mutex::new(own(value)?), is_state, frozen, regularizer, constraint, placed })))
+        let ((frozen, name, regularizer, constraint), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
+        let value = Mutex::new(own(value)?);
+        Ok(Self(Arc::new(Cell { value, is_state, frozen, name, regularizer, constraint, placed })))
     }
 
     /// The tensor that it holds now. Later writes do not change that tensor.
+    #[track_caller]
     pub fn value(&self) -> Tensor {
         let latest = self.0.value.lock().clone();
+        if watch::is_on() {
+            watch::read_weight(self, &latest, std::panic::Location::caller());
+        }
         snapshot::seen(self, latest)
+    }
+
+    pub(crate) fn name(&self) -> Option<Arc<str>> {
+        self.0.name.lock().clone()
+    }
+
+    pub(crate) fn set_name(&self, name: &str) {
+        *self.0.name.lock() = Some(name.into());
     }
 
     /// Replaces the tensor with one of the same shape, type and device.

@@ -11,7 +11,7 @@ pub use tinsmith_graph::op::Reducer;
 pub use tinsmith_graph::window::{Conv, Direction, Pool};
 
 pub use crate::snapshot::Snapshot;
-use crate::{Random, Result, Tensor};
+use crate::{Random, Result, Tensor, watch};
 
 /// A function of tensors that gives the same results whenever it is called.
 pub type Pure = Rc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
@@ -85,6 +85,26 @@ pub enum Call<'a> {
     Custom(&'a dyn Any),
 }
 
+impl Call<'_> {
+    /// What errors call it, if it has a name that a user would know.
+    pub(crate) fn name(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Map(func) => func.name(),
+            Self::Reduce(reducer, _) => reducer.name(),
+            Self::Matmul => "matmul",
+            Self::Conv(..) => "conv",
+            Self::Norm { .. } => "norm",
+            Self::Attention(_) => "attention",
+            Self::Softmax(_) => "softmax",
+            Self::LogSoftmax(_) => "log_softmax",
+            Self::LogSumExp(_) => "logsumexp",
+            Self::SparseCrossEntropy => "cross-entropy",
+            Self::Custom(_) => "custom_gradient",
+            _ => return None,
+        })
+    }
+}
+
 /// Sees operations after they succeed. It must not run any itself.
 pub trait Recorder {
     fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]);
@@ -136,16 +156,19 @@ pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tenso
 #[track_caller]
 pub fn composite(call: Call<'_>, inputs: &[&Tensor], work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     let here = Location::caller();
+    watch::composite(here);
     let output = paused(work).map_err(|error| error.at(here))?;
     Ok(noted(call, inputs, output.view(output.layout.clone())))
 }
 
 /// As [`composite`], for several outputs. Errors keep their lines, since `work` may be the user's.
+#[track_caller]
 pub fn composite_many(
     call: Call<'_>,
     inputs: &[&Tensor],
     work: impl FnOnce() -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
+    watch::composite(Location::caller());
     let outputs: Vec<_> = paused(work)?.iter().map(|output| output.view(output.layout.clone())).collect();
     note(call, inputs, &outputs);
     Ok(outputs)

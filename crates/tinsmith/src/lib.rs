@@ -44,6 +44,7 @@ pub use tinsmith_distributed as distributed;
 pub use tinsmith_layers as layers;
 pub use tinsmith_models as models;
 pub use tinsmith_optim as optim;
+pub use tinsmith_profile as profile;
 pub use tinsmith_tensor as tensor;
 pub use tinsmith_tensor::ndarray;
 pub use tinsmith_train as train;
@@ -73,8 +74,9 @@ pub mod prelude {
         ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RmsProp, Sgd};
+    pub use tinsmith_profile::profile;
     pub use tinsmith_tensor::{
-        DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, impl_module, set_memory_limit,
+        DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, debug_nan, impl_module, set_memory_limit,
     };
     pub use tinsmith_train::{
         Accuracy, Fit, Head, Metric, Tally, TrainStep, Trainer, callbacks, load_model, load_weights, metrics, predict,

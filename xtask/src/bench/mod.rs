@@ -1,20 +1,24 @@
 //! `cargo xtask bench`: the time of a training step, by the method that the peers in `xtask/peers` also use.
 
 mod decode;
+mod kernels;
 mod timing;
 mod training;
 mod workloads;
 
 use std::error::Error;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::ValueEnum;
 use serde_json::json;
 use tinsmith::prelude::*;
+use tinsmith::tensor::Bytes;
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_wgpu::{Gpu, GpuOptions};
 
+use kernels::Profiling;
 use timing::{Figures, milliseconds_a_step};
 use workloads::Name;
 
@@ -32,6 +36,18 @@ pub struct Arguments {
     /// Trains in a hand-written loop rather than through `fit`.
     #[arg(long = "loop")]
     by_hand: bool,
+    /// In that loop, waits this many milliseconds for each batch, as a slow loader would.
+    #[arg(long, value_name = "MS", requires = "by_hand")]
+    input_delay: Option<u64>,
+    /// Also profiles some steps, and prints the table on stderr.
+    #[arg(long)]
+    kernels: bool,
+    /// As `--kernels`, and writes the profile's files to this folder, or to one in it for each of several workloads.
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
+    /// The most memory that the device may hold, such as 8GiB.
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<Bytes>,
     /// Prints one JSON object a line.
     #[arg(long)]
     json: bool,
@@ -65,6 +81,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         ([], Kind::Gpu) => Name::value_variants(),
         (names, _) => names,
     };
+    set_memory_limit(arguments.memory_limit);
     for &name in names {
         for &floats in if name == Name::Decode { &[Floats::F16][..] } else { &arguments.precision } {
             let start = Instant::now();
@@ -74,11 +91,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
                 Kind::Gpu => Device::from_backend(Gpu::open(&GpuOptions::default().allow_software(true))?),
             };
             let precision = if floats == Floats::Mixed { Precision::Mixed } else { Precision::F32 };
+            let is_alone = names.len() * arguments.precision.len() == 1;
+            let own = if is_alone { String::new() } else { format!("{}-{}", word(name), word(floats)) };
+            let folder = arguments.profile.as_ref().map(|folder| folder.join(own));
+            let profiling = Profiling { print: arguments.kernels, folder };
             set_seed(0);
             let figures = device.scope(|| match name.workload()? {
-                Some(workload) => training::measure(&workload, precision, arguments.by_hand, start),
-                None if name == Name::Decode => decode::measure(start),
-                None => matmul(floats, start),
+                Some(workload) => training::measure(&workload, precision, arguments, &profiling, start),
+                None if name == Name::Decode => decode::measure(&profiling, start),
+                None => matmul(floats, &profiling, start),
             })?;
             let floats = if floats == Floats::F16 { "f16".into() } else { word(floats) };
             print(arguments, [word(name), word(kind), floats], &device, &figures);
@@ -91,7 +112,7 @@ fn word(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-fn matmul(floats: Floats, start: Instant) -> Result<Figures> {
+fn matmul(floats: Floats, profiling: &Profiling, start: Instant) -> Result<Figures> {
     let (device, mut random) = (Device::current(), Random::new(0));
     let dtype = if floats == Floats::Mixed { DType::F16 } else { DType::F32 };
     let mut draw = || random.normal([MATMUL_SIZE; 2], 0.0, 1.0)?.cast(dtype);
@@ -108,6 +129,7 @@ fn matmul(floats: Floats, start: Instant) -> Result<Figures> {
     block(1)?;
     let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
     let ms_per_step = milliseconds_a_step(|steps| Ok(move || block(steps)))?;
+    profiling.run(ms_per_step, |steps| Ok(move || block(steps)))?;
     let tflops = Some(2.0 * (MATMUL_SIZE as f64).powi(3) / ms_per_step / 1e9);
     Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops })
 }

@@ -1,20 +1,33 @@
 //! Times a training workload, through `fit` or in a hand-written loop. Each step takes a new, shuffled batch.
 
 use std::cell::RefCell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tinsmith::prelude::*;
+use tinsmith::profile::waiting_for_input;
 use tinsmith::tensor::{Error, ErrorKind};
 
+use super::Arguments;
+use super::kernels::Profiling;
 use super::timing::{FEW_STEPS, Figures, milliseconds_a_step};
 use super::workloads::Workload;
 
 /// Trains for one pass through the data, waits for it, and returns the loss.
 type Epoch<'a> = Box<dyn FnMut(&Dataset) -> Result<f64> + 'a>;
 
-pub fn measure(workload: &Workload, precision: Precision, by_hand: bool, start: Instant) -> Result<Figures> {
+pub fn measure(
+    workload: &Workload,
+    precision: Precision,
+    arguments: &Arguments,
+    profiling: &Profiling,
+    start: Instant,
+) -> Result<Figures> {
     let device = Device::current();
-    let epoch = RefCell::new(if by_hand { own_loop(workload, precision)? } else { fit(workload, precision) });
+    let epoch = RefCell::new(if arguments.by_hand {
+        own_loop(workload, precision, arguments.input_delay)?
+    } else {
+        fit(workload, precision)
+    });
     let train = |data: &Dataset| match epoch.borrow_mut()(data)? {
         loss if loss.is_finite() => Ok(()),
         loss => Err(Error::new(ErrorKind::Data, "bench", format!("the run does not count: its loss is {loss}"))),
@@ -29,7 +42,9 @@ pub fn measure(workload: &Workload, precision: Precision, by_hand: bool, start: 
     train(&few)?;
     let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
 
-    let ms_per_step = milliseconds_a_step(|steps| workload.data(steps).map(|data| move || train(&data)))?;
+    let prepare = |steps| workload.data(steps).map(|data| move || train(&data));
+    let ms_per_step = milliseconds_a_step(prepare)?;
+    profiling.run(ms_per_step, prepare)?;
     if last_weight.value().to_vec::<f32>()? == initial {
         return Err(Error::new(ErrorKind::Data, "bench", "the run does not count: the weights did not move"));
     }
@@ -51,7 +66,7 @@ fn fit(workload: &Workload, precision: Precision) -> Epoch<'_> {
     Box::new(move |data| Ok(trainer.fit(&*workload.model, data).run()?.get("loss")?[0]))
 }
 
-fn own_loop(workload: &Workload, precision: Precision) -> Result<Epoch<'_>> {
+fn own_loop(workload: &Workload, precision: Precision, input_delay: Option<u64>) -> Result<Epoch<'_>> {
     if precision != Precision::F32 {
         return Err(Error::new(ErrorKind::Argument, "bench", "--loop is for f32 only"));
     }
@@ -61,6 +76,9 @@ fn own_loop(workload: &Workload, precision: Precision) -> Result<Epoch<'_>> {
         let mut last = Tensor::scalar(f32::NAN)?;
         for batch in data.batches(workload.batch_size).shuffle(context.random().next_u64()) {
             let Batch { x, y, .. } = batch?;
+            if let Some(milliseconds) = input_delay {
+                waiting_for_input(|| std::thread::sleep(Duration::from_millis(milliseconds)));
+            }
             let (loss, gradients) = value_and_grad(model, || loss_of(&model.forward(&x, &mut context)?, &y))?;
             adam.step(&gradients)?;
             last = loss;

@@ -5,7 +5,7 @@ use std::panic::Location;
 
 use tinsmith_formats::Value;
 use tinsmith_tensor::record::paused;
-use tinsmith_tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{ANY, Argument, Arguments, Input, InputLayer, SharedLayer, Signature};
 use crate::layer::snake_case;
@@ -186,6 +186,7 @@ impl Graph {
                 }
             }
             let (name, layer) = &self.layers[node.layer];
+            let _scope = watch::layer(name, node.line);
             let outputs = attach_masks(&node.signature, &mut tensors)
                 .and_then(|()| call(layer, Arguments { signature: &node.signature, tensors: &tensors }));
             if tensors.iter().any(|x| x.mask().is_some()) && layer.takes_masks_away() {

@@ -1,6 +1,7 @@
 //! From recorded operations to values: the queues, their plans, and faults found on the device.
 
 mod fault;
+mod finite;
 mod plans;
 mod queue;
 mod room;
@@ -25,6 +26,7 @@ pub(crate) use value::Value;
 
 use crate::device::Shared;
 use crate::tensor::Data;
+use crate::watch::{self, Activity};
 use crate::{DType, Device, Error, Result, Tensor};
 
 thread_local!(static QUEUES: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) });
@@ -107,13 +109,24 @@ fn record(op: Op, inputs: &[(&Tensor, &Layout)], results: &[(DType, &[usize])]) 
 
 #[track_caller]
 pub(crate) fn flush(device: &Device) -> Result<()> {
-    queue_of(device).flush(device, Location::caller())
+    let outcome = queue_of(device).flush(device, Location::caller());
+    watch::end_step(device);
+    outcome
+}
+
+/// Runs this thread's queue on each device.
+#[track_caller]
+pub(crate) fn run_queues() -> Result<()> {
+    let here = Location::caller();
+    let devices: Vec<_> = QUEUES.with_borrow(|queues| queues.iter().filter_map(|it| it.device.upgrade()).collect());
+    devices.into_iter().map(Device).try_for_each(|device| queue_of(&device).flush(&device, here))
 }
 
 #[track_caller]
 pub(crate) fn upload(device: &Device, data: HostData, elements: usize) -> Result<Arc<Value>> {
     let here = Location::caller();
     queue_of(device).count_upload(device, elements, here)?;
+    let _span = watch::span(Activity::Launch);
     Ok(Value::ready(room::upload(device, data).map_err(|error| error.at(here))?, elements))
 }
 
@@ -134,6 +147,7 @@ pub(crate) fn read(device: &Device, part: Option<(&Value, DType, Range<usize>)>)
         buffer = Some(value.buffer()?);
     }
     let download = buffer.as_ref().zip(part).map(|(buffer, (_, dtype, range))| Download { buffer, dtype, range });
+    let _span = watch::span(Activity::Read);
     queue.download(device, download, here)
 }
 

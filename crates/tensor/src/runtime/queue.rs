@@ -1,6 +1,7 @@
 //! One thread's operations on one device, recorded and not yet run.
 
 use std::panic::Location;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -13,10 +14,12 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
 use super::fault::Watch;
+use super::finite::Suspect;
 use super::room;
 use super::sketch::Sketch;
 use super::value::{State, Value};
 use crate::tensor::Data;
+use crate::watch::{self, Activity, Origin, Run};
 use crate::{DType, Device, Error, Result, Tensor};
 
 /// A queue runs by itself at this length, which a whole training step of a large transformer stays under.
@@ -36,6 +39,8 @@ pub(super) struct Queue(Mutex<Recording>);
 struct Recording {
     sketch: Sketch,
     args: Vec<u32>,
+    /// For each node, as far as the last that was recorded under a profile or the check for NaN.
+    origins: Vec<Option<Origin>>,
     /// For each of the graph's values.
     entries: Vec<Entry>,
     /// The graph's inputs, by the address of their `Value`.
@@ -95,6 +100,9 @@ impl Queue {
             recording.sketch.values.push(graph::Value { dtype, elements, is_input: false, held: false });
             recording.entries.push(Entry { handle: Handle::Result(value.clone()), doubtful });
             values.push(value);
+        }
+        if watch::is_on() {
+            recording.note_origin(caller);
         }
         recording.sketch.end_node(op, first_result);
         if recording.sketch.ops.len() >= MAX_NODES {
@@ -166,6 +174,12 @@ impl Queue {
 }
 
 impl Recording {
+    #[cold]
+    fn note_origin(&mut self, caller: Caller) {
+        self.origins.resize(self.sketch.ops.len(), None);
+        self.origins.push(Some(watch::of_operation(caller)));
+    }
+
     /// Adds an operand to the node that is being recorded, and says whether it is doubtful.
     #[inline]
     fn operand(&mut self, queue: &Queue, tensor: &Tensor, layout: &Layout, node_shape: &[usize]) -> Result<bool> {
@@ -209,7 +223,7 @@ impl Recording {
     /// Runs what is recorded and starts afresh. A failure attaches to the results as well as being returned.
     fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
         self.mark_held();
-        let outcome = self.execute(queue, device).map_err(|error| error.at(caller));
+        let outcome = self.execute(queue, device, caller).map_err(|error| error.at(caller));
         if let Err(error) = &outcome {
             self.fail(error);
         }
@@ -235,24 +249,35 @@ impl Recording {
         }
         self.sketch.clear();
         self.args.clear();
+        self.origins.clear();
         self.input_ids.clear();
         self.uploaded = 0;
     }
 
-    fn execute(&mut self, queue: &Arc<Queue>, device: &Device) -> Result<()> {
+    fn execute(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
         if self.sketch.outputs().next().is_none() {
             return Ok(());
         }
-        let watch = match &self.watch {
-            Some(watch) => watch,
-            None => self.watch.insert(Watch::new(queue, device)?),
-        };
+        let is_watched = watch::is_on();
+        if is_watched && watch::checks() {
+            // The check may need to run it again, and the parameters to stay as they were.
+            self.sketch.values.iter_mut().for_each(|value| value.held |= value.is_input);
+        }
+        if self.watch.is_none() {
+            self.watch = Some(Watch::new(queue, device)?);
+        }
+        let watch = self.watch.as_ref().expect("there is one now");
         let inputs = self.entries.iter().filter_map(|entry| match &entry.handle {
             Handle::Input(value) => Some(value.buffer()),
             Handle::Result(_) | Handle::Orphan(_) => None,
         });
         let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
-        let run = || device.0.plans.get(&self.sketch, &*device.0.backend)?.run(&inputs, &self.args, &watch.record);
+        let run = || match is_watched {
+            true => self.run_watched(device, &inputs, &watch.record, caller),
+            false => {
+                device.0.plans.get(&self.sketch, &*device.0.backend)?.executable.run(&inputs, &self.args, &watch.record)
+            }
+        };
         let outputs = room::run(device, &self.sketch, run)?;
         for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
@@ -261,6 +286,34 @@ impl Recording {
             }
         }
         Ok(())
+    }
+
+    #[cold]
+    fn run_watched(&self, device: &Device, inputs: &[Buffer], fault: &Buffer, caller: Caller) -> Result<Vec<Buffer>> {
+        let (backend, plans, args, origins) = (&*device.0.backend, &device.0.plans, &self.args, &self.origins);
+        let plan = plans.get(&self.sketch, backend)?;
+        let (graph, needs) = (plan.graph(&self.sketch), plan.executable.needs());
+        let name_of = &|id: ValueId| watch::weight_name(&self.entries[id].value()?);
+        let timer = watch::observer().and_then(|observer| {
+            observer.run(&Run { device, graph, outline: plan.outline(&self.sketch, backend)?, origins, needs, name_of })
+        });
+        let span = watch::span(Activity::Launch);
+        let outputs = match timer {
+            Some(timer) => plan.executable.run_timed(inputs, args, fault, timer)?,
+            None => plan.executable.run(inputs, args, fault)?,
+        };
+        drop(span);
+        if watch::checks() {
+            let is_excused =
+                &|id: ValueId| self.entries[id].value().is_some_and(|it| it.is_excused.load(Ordering::Relaxed));
+            let checks = &plans.checks;
+            let suspect = Suspect { backend, checks, graph, inputs, args, fault, origins, is_excused, name_of, caller };
+            for id in suspect.examine(&outputs)? {
+                self.entries[id].value().inspect(|value| value.is_excused.store(true, Ordering::Relaxed));
+            }
+        }
+        watch::ran();
+        Ok(outputs)
     }
 
     /// Spoils the results, except that parameters keep the values they had, so the model is still usable.

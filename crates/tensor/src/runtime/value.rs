@@ -1,7 +1,7 @@
 //! The elements behind a tensor, which may not have been computed yet.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 use tinsmith_graph::backend::Buffer;
@@ -16,6 +16,8 @@ pub(crate) struct Value {
     /// While it is pending: its id in its queue, and that queue's address, so that the queue knows it without a lock.
     id: ValueId,
     pending_in: AtomicUsize,
+    /// Whether the check for NaN has let it pass as an overflow of a scaled gradient.
+    pub(super) is_excused: AtomicBool,
     /// Lock a queue before this, never after.
     pub(super) state: Mutex<State>,
 }
@@ -36,7 +38,7 @@ pub(super) enum State {
 impl Value {
     pub(super) fn ready(buffer: Buffer, elements: usize) -> Arc<Self> {
         let state = Mutex::new(State::Ready { buffer, watch: None, aliased: false });
-        Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), state })
+        Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), is_excused: false.into(), state })
     }
 
     /// A result of `queue`. `spare` is one that the queue made earlier and that nothing needed, which is cheaper to
@@ -50,7 +52,13 @@ impl Value {
             return spare;
         }
         let pending_in = AtomicUsize::new(Arc::as_ptr(queue) as usize);
-        Arc::new(Self { elements, id, pending_in, state: Mutex::new(State::Pending(queue.clone())) })
+        Arc::new(Self {
+            elements,
+            id,
+            pending_in,
+            is_excused: false.into(),
+            state: Mutex::new(State::Pending(queue.clone())),
+        })
     }
 
     #[inline]
