@@ -1,29 +1,70 @@
 //! The flags of every command that runs a model.
 
+use std::path::{Path, PathBuf};
+
 use tinsmith::prelude::*;
-use tinsmith::tensor::DeviceChoice;
+use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind};
+
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Options {
     /// auto, cpu, gpu or gpu:N. `auto` takes what TINSMITH_DEVICE names, or else the faster device
     #[arg(long, default_value = "auto")]
     device: String,
+    /// The most memory for tensors, such as 8GiB. By default, two thirds of the machine's, or nine tenths of a card's
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    memory_limit: Option<Bytes>,
+    /// Prints where the time and the memory went, and writes profile.json, trace.json and report.html to this folder
+    #[arg(long, value_name = "DIR")]
+    profile: Option<PathBuf>,
+    /// Stops at the first operation that makes a NaN or an infinity, and names its layer. Slow
+    #[arg(long)]
+    debug_nan: bool,
 }
 
 impl Options {
     /// Does a command's work as the flags say. A device that was named is the current one; under `auto` none is.
     pub fn run(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        set_memory_limit(self.memory_limit);
         let choice: DeviceChoice = self.device.parse()?;
         if choice != DeviceChoice::Auto || DeviceChoice::from_env()? != DeviceChoice::Auto {
             choice.open()?.make_current();
         }
-        work()
+        let checked = || if self.debug_nan { debug_nan(work) } else { work() };
+        match &self.profile {
+            Some(folder) => profiled(folder, checked),
+            None => checked(),
+        }
     }
 
     /// The device for a pretrained model, which is large enough that under `auto` any real GPU is the faster.
     pub fn device(&self) -> Result<Device> {
         self.device.parse()
     }
+}
+
+/// Work that fails or is interrupted still leaves the profile of what it ran.
+fn profiled(folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
+    std::fs::create_dir_all(folder).map_err(|error| Error::new(ErrorKind::Io, folder.display(), error))?;
+    output::check_destination(&folder.join("profile.json"), [])?;
+    let mut outcome = Ok(());
+    let report = profile(|| {
+        outcome = work();
+        Ok(())
+    });
+    let written = report.and_then(|((), report)| {
+        if outcome.is_err() && report.kernels.is_empty() {
+            return Ok(());
+        }
+        output::tell(format_args!("\n{report}\n"));
+        report.write(folder).map(|()| output::tell(format_args!("wrote {}", folder.join("report.html").display())))
+    });
+    outcome.and(written)
+}
+
+fn bytes(text: &str) -> Result<Bytes, String> {
+    text.parse().map_err(|_| "it must be a size such as 8GiB or 500MB".into())
 }
 
 /// Reads a flag's value, with an error that a person at a terminal can use.

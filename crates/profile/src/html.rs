@@ -86,11 +86,14 @@ fn memory(f: &mut Formatter<'_>, device: &DeviceProfile) -> fmt::Result {
     let active = memory.over_time.iter().map(|sample| (sample.at_ms, sample.active_bytes as f64)).collect();
     chart(f, &[(3, held), (4, active)], |bytes| Bytes(bytes as usize).to_string())?;
     legend(f, [("in use".into(), 4), ("with the cache".into(), 3)].into_iter())?;
-    writeln!(f, r#"<h3>The largest tensors at the peak</h3><table><tr><th class="n">size<th>tensors<th>what"#)?;
+    writeln!(
+        f,
+        r#"<h3>The largest tensors at the peak</h3><table><tr><th class="n">size<th class="n">tensors<th>what"#
+    )?;
     for tensor in memory.largest_at_peak.iter().take(LAYERS) {
         writeln!(
             f,
-            r#"<tr><td class="n">{}<td>{}<td>{}"#,
+            r#"<tr><td class="n">{}<td class="n">{}<td>{}"#,
             Bytes(tensor.bytes),
             Text(&tensor.kind()),
             Text(&tensor.name)

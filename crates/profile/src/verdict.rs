@@ -11,8 +11,8 @@ use crate::{Bound, Kernel, StepTime, Verdict, groups};
 const INPUT_SHARE: f64 = 0.25;
 /// A device that is busy for less than this is waiting for its work.
 const BUSY_SHARE: f64 = 0.6;
-/// On a GPU, a kernel that is shorter than this spends most of its time starting and ending.
-const SHORT_NANOSECONDS: u64 = 15_000;
+/// On a GPU, a kernel that is shorter than this spends most of its time starting and ending, and being timed.
+const SHORT_NANOSECONDS: u64 = 20_000;
 /// A part of a step that is worth a piece of advice.
 const NOTABLE_SHARE: f64 = 0.1;
 

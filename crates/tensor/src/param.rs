@@ -52,7 +52,8 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        let ((frozen, name, regularizer, constraint), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
+        let ((frozen, name, regularizer, constraint), placed) =
+            (Default::default(), AtomicBool::new(Device::is_named()));
         let value = Mutex::new(own(value)?);
         Ok(Self(Arc::new(Cell { value, is_state, frozen, name, regularizer, constraint, placed })))
     }
@@ -61,10 +62,11 @@ impl Param {
     #[track_caller]
     pub fn value(&self) -> Tensor {
         let latest = self.0.value.lock().clone();
+        let value = snapshot::seen(self, latest);
         if watch::is_on() {
-            watch::read_weight(self, &latest, std::panic::Location::caller());
+            watch::read_weight(self, &value, std::panic::Location::caller());
         }
-        snapshot::seen(self, latest)
+        value
     }
 
     pub(crate) fn name(&self) -> Option<Arc<str>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tinsmith_data::{Arrays, Batch, Dataset};
 use tinsmith_layers::{Context, Layer, Loss};
-use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Result, Tensor, watch};
 
 use crate::trainer::Compiled;
 use crate::{Head, Metric, Mode, Tally};
@@ -101,7 +101,10 @@ impl<'a> Objective<'a> {
     }
 
     pub fn forward(&self, batch: &Batch, context: &mut Context) -> Result<Outcome> {
+        let scope = watch::layer("", self.caller);
         let outputs = self.model.forward_all(&batch.inputs, context);
+        drop(scope);
+        let _scope = watch::layer("loss", self.caller);
         let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
         self.losses(outputs, batch, context).map_err(|error| error.at(self.caller))
     }
@@ -136,6 +139,7 @@ impl<'a> Objective<'a> {
 
     /// Queues the scores' sums. It takes what it is given, since what is held when the queue runs must be stored.
     pub fn record(&self, outcome: Outcome, batch: Batch, tally: &mut Tally) -> Result<()> {
+        let _scope = watch::layer("metrics", self.caller);
         tally.mean("loss", &outcome.loss)?;
         if self.terms.len() > 1 {
             self.terms.iter().zip(&outcome.terms).try_for_each(|(term, value)| tally.mean(&term.name, value))?;
@@ -149,6 +153,7 @@ impl<'a> Objective<'a> {
 
     /// Scores a batch without training on it.
     pub fn test(&self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
+        watch::name_params(self.model);
         let outcome = self.forward(&batch, context)?;
         self.record(outcome, batch, tally).map_err(|error| error.at(self.caller))
     }

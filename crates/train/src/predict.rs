@@ -5,7 +5,7 @@ use std::panic::Location;
 use tinsmith_data::{Arrays, IntoArrays};
 use tinsmith_layers::{Context, Layer, Precision};
 use tinsmith_tensor::ndarray::ArrayD;
-use tinsmith_tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{DType, Device, Error, ErrorKind, Result, Tensor, watch};
 
 use crate::objective::input_names;
 use crate::pass::{Copies, Pass, count_steps, drive};
@@ -107,6 +107,8 @@ impl<'a> Pass for Prediction<'a> {
     }
 
     fn step(&mut self, inputs: Vec<Tensor>) -> Result<()> {
+        watch::name_params(self.model);
+        let _line = watch::layer("", self.caller);
         let mut context = Context::inference().precision(self.precision);
         let outputs = self.copies.scope(|| self.model.forward_all(&inputs, &mut context));
         let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;

@@ -6,7 +6,7 @@ use tinsmith_autograd::value_and_grad_with;
 use tinsmith_data::Batch;
 use tinsmith_layers::{Context, Precision};
 use tinsmith_optim::Optimizer;
-use tinsmith_tensor::{Error, ErrorKind, Module, Result, Visitor};
+use tinsmith_tensor::{Error, ErrorKind, Module, Result, Visitor, watch};
 
 use crate::objective::Objective;
 use crate::saving::save_safetensors;
@@ -88,6 +88,7 @@ impl TrainStep for Supervised<'_> {
     fn train(&mut self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
         let (objective, optimizer) = (self.objective, &mut self.compiled.optimizer);
         let ours = |error: Error| error.at(objective.caller);
+        let _line = watch::layer("", objective.caller);
         let (_, outcome, gradients) = context.atomically(|context| {
             let mut has_run = false;
             let result = value_and_grad_with(objective.model, || {

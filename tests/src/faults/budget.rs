@@ -2,9 +2,10 @@
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_data::{Array, Dataset};
-use tinsmith_layers::{Context, Dense, Layer, set_seed};
+use tinsmith_layers::{Context, Dense, Layer, MeanSquaredError, set_seed};
 use tinsmith_optim::Adam;
 use tinsmith_tensor::{Bytes, Device, ErrorKind, Module, Param, Result, Tensor};
+use tinsmith_train::Trainer;
 
 use super::memory::resident;
 use crate::assert_close;
@@ -49,6 +50,18 @@ pub fn a_step_that_does_not_fit_is_refused_and_leaves_no_trace(device: &Device) 
     };
     assert_eq!(train(true)?, train(false)?);
     assert!(device.usage().peak_held_bytes <= device.memory_limit().0, "{:?}", device.usage());
+    Ok(())
+}
+
+pub fn a_fit_that_is_refused_can_go_on_with_smaller_batches(device: &Device) -> Result<()> {
+    let model = tinsmith_layers::Sequential::new([1]).add(Dense::new(2048)).add(Dense::new(1)).build()?;
+    let data = |rows: usize| Dataset::new(Array::from_vec(vec![1f32; rows], [rows, 1])?, vec![0f32; rows]);
+    let mut trainer = Trainer::new(Adam::default(), MeanSquaredError::default()).verbose(false);
+    device.set_memory_limit(Some(Bytes(4 * MIB)));
+    let refused = trainer.fit(&model, &data(1024)?).batch_size(1024).run();
+    assert_eq!(refused.err().map(|error| error.kind()), Some(ErrorKind::Memory));
+    assert!(trainer.fit(&model, &data(8)?).batch_size(4).run()?.get("loss")?[0].is_finite());
+    assert_eq!(trainer.optimizer().iterations()?, 2);
     Ok(())
 }
 

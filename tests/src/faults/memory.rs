@@ -1,9 +1,14 @@
 //! Memory, plans and shaders that grow without bound.
 
 use tinsmith_autograd::value_and_grad;
-use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, Sequential, cross_entropy, set_seed};
+use tinsmith_data::Dataset;
+use tinsmith_layers::{
+    Activation, Context, Dense, Dropout, Embedding, Layer, Sequential, SparseCategoricalCrossentropy, cross_entropy,
+    set_seed,
+};
 use tinsmith_optim::Adam;
-use tinsmith_tensor::{Device, Param, Random, Result, Tensor};
+use tinsmith_tensor::{Attention, Device, Param, Random, Result, Tensor};
+use tinsmith_train::Trainer;
 
 use crate::assert_close;
 
@@ -15,18 +20,74 @@ pub(super) fn resident() -> usize {
     memory_stats::memory_stats().expect("the system reports memory").physical_mem
 }
 
-/// Runs the steps, and asserts that resident memory never passes what it reached in the first fifth of them.
-fn assert_flat(steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
-    let mut resident = Vec::new();
+/// Runs the steps, and asserts that memory never passes what it reached in the first fifth of them.
+fn assert_flat(steps: usize, step: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    assert_flat_after(steps / 5, steps, step)
+}
+
+/// Both as the system counts it and as the current device does.
+fn assert_flat_after(warm_up: usize, steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    let (mut early, mut most) = ([0; 2], [0; 2]);
     for index in 0..steps {
         step(index)?;
-        if (index + 1) % (steps / 100) == 0 {
-            resident.push(self::resident());
+        if (index + 1).is_multiple_of(steps.div_ceil(2000)) {
+            most = [most[0].max(resident()), Device::current().usage().peak_held_bytes];
+        }
+        if index < warm_up {
+            early = most;
         }
     }
-    let [early, peak] = [&resident[..20], &resident].map(|part| part.iter().copied().fold(0, usize::max));
-    println!("resident memory went from {:.1} to {:.1} MB", early as f64 / 1e6, peak as f64 / 1e6);
-    assert!(peak <= early + MOST_GROWTH, "it grew: {resident:?}");
+    let [from, to] = [early, most].map(|pair| pair.map(|bytes| bytes as f64 / 1e6));
+    println!(
+        "resident memory went from {:.1} to {:.1} MB, and the device's from {:.1} to {:.1}",
+        from[0], to[0], from[1], to[1]
+    );
+    assert!((0..2).all(|which| most[which] <= early[which] + MOST_GROWTH), "it grew from {early:?} to {most:?}");
+    Ok(())
+}
+
+pub fn memory_is_flat_over_50_epochs_with_validation(device: &Device) -> Result<()> {
+    let [pixels, hidden] = if device.is_software() { [16, 8] } else { [784, 512] };
+    set_seed(0);
+    let model = Sequential::new([pixels]).add(Dense::new(hidden).activation(Activation::Relu)).add(Dropout::new(0.2));
+    let model = model.add(Dense::new(10)).build()?;
+    // Both have a short last batch.
+    let data = |samples: usize| {
+        let images = Random::new(samples as u64).normal([samples, pixels], 0.0, 1.0)?;
+        Dataset::new(images.clone(), images.slice(1, ..10)?.argmax(1)?)
+    };
+    let (train, validation, mut losses) = (data(6000)?, data(1000)?, Vec::new());
+    let mut trainer = Trainer::new(Adam::default(), SparseCategoricalCrossentropy::from_logits()).verbose(false);
+    assert_flat_after(1, 50, |_| {
+        losses.extend(trainer.fit(&model, &train).validation_data(&validation).run()?.get("loss")?);
+        Ok(())
+    })?;
+    assert!(losses[49] < losses[0] * 0.6, "the losses were {losses:?}");
+    Ok(())
+}
+
+pub fn memory_is_flat_over_2000_sequence_lengths(device: &Device) -> Result<()> {
+    let [batch, width] = if device.is_software() { [1, 4] } else { [4, 32] };
+    set_seed(0);
+    let model = (Embedding::new(50, width).build_for([1])?, Dense::new(50).build_for([width])?);
+    let (mut adam, mut context) = (Adam::default(), Context::training(0));
+    assert_flat(2000, |step| {
+        // Each length once, in a scattered order.
+        let length = 1 + step * 773 % 2000;
+        let tokens = Tensor::from_vec(Vec::from_iter((0..batch * length).map(|at| at % 50)), [batch, length])?;
+        let loss = || {
+            let mut x = model.0.forward(&tokens, &mut context)?;
+            // A software adapter would take an hour over this.
+            if !device.is_software() {
+                let heads = x.expand_dims(2)?;
+                x = (heads.attention(&heads, &heads, &Attention::new().causal(true))?.reshape(x.shape())? + x)?;
+            }
+            cross_entropy(&model.1.forward(&x, &mut context)?, &tokens)
+        };
+        adam.step(value_and_grad(&model, loss)?.1)
+    })?;
+    assert_eq!(adam.iterations()?, 2000);
+    assert!(device.usage().plans >= 2000);
     Ok(())
 }
 

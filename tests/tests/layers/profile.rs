@@ -168,6 +168,7 @@ fn the_files_keep_their_format_and_a_layers_name_stays_text() -> Result<()> {
     let read = |name: &str| std::fs::read_to_string(folder.path().join("new").join(name));
     let json = |text: &str| serde_json::from_str::<Value>(text).expect("it is JSON");
 
+    // Written by `bench mlp --profile` on a GPU, with its lists cut short.
     let fixture = include_str!("profile-1.json");
     let [mut old, mut new] = [BTreeSet::new(), BTreeSet::new()];
     fields(&json(fixture), String::new(), &mut old);

@@ -133,3 +133,22 @@ fn a_build_without_mpi_refuses_to_be_one_of_several() -> Result<()> {
     assert!(!desk.path("a.keras").exists());
     Ok(())
 }
+
+#[test]
+fn a_run_is_profiled_limited_and_checked_for_nan() -> Result<()> {
+    let desk = table()?;
+    let stderr =
+        desk.run(&format!("{FIT} --optimizer sgd --epochs 3 --out a.keras --profile found --memory-limit 1MiB")).1;
+    assert!(stderr.contains("Verdict: ") && stderr.contains("of a limit of 1.00 MiB"), "{stderr}");
+    let found = json(desk.read("found/profile.json"));
+    assert_eq!(found["devices"][0]["steps"], 6);
+    for layer in ["dense", "loss"] {
+        assert!(found["kernels"].as_array().unwrap().iter().any(|kernel| kernel["layer"] == layer), "{found}");
+    }
+    desk.refuses("evaluate a.keras --data lights.csv --profile lights.csv", "lights.csv");
+    desk.refuses("evaluate a.keras --data lights.csv --memory-limit lots", "such as 8GiB");
+    desk.refuses("evaluate a.keras --data lights.csv --memory-limit 500", "out of memory on the CPU");
+    let diverging = format!("{FIT} --optimizer adam --learning-rate 3e38 --epochs 3 --out b.keras --debug-nan");
+    desk.refuses(&diverging, "made an infinity in the ");
+    Ok(())
+}

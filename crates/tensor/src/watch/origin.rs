@@ -19,6 +19,8 @@ use crate::tensor::Data;
 use crate::{Module, Param, Tensor};
 
 type Line = &'static Location<'static>;
+/// A path that is not known yet.
+type Later = Arc<OnceLock<Arc<str>>>;
 
 /// A part of a training step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -45,7 +47,7 @@ pub struct Origin {
 struct Path {
     known: Arc<str>,
     /// A better one, once the next weight has been read.
-    later: Option<Arc<OnceLock<Arc<str>>>>,
+    later: Option<Later>,
 }
 
 /// What a [`Scope`] changes.
@@ -61,7 +63,7 @@ struct Place {
     /// The layer whose weight was read last, and the user's line that is running it.
     reading: Option<(Arc<str>, Option<Line>)>,
     /// The layer before, and the path of what has come since.
-    gap: Option<(Arc<str>, Arc<OnceLock<Arc<str>>>)>,
+    gap: Option<(Arc<str>, Later)>,
 }
 
 #[derive(Default)]
