@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind};
+use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind, ranks};
 
 use crate::output;
 
@@ -32,7 +32,7 @@ impl Options {
             choice.open()?.make_current();
         }
         let checked = || if self.debug_nan { debug_nan(work) } else { work() };
-        match &self.profile {
+        match self.profile.as_ref().filter(|_| ranks::is_first()) {
             Some(folder) => profiled(folder, checked),
             None => checked(),
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use tinsmith::models::{Architecture, Pretrained, Tokenizer, Tokens};
 use tinsmith::prelude::*;
+use tinsmith::profile::name_layers;
 use tinsmith::tensor::{Error, ErrorKind};
 
 use crate::options::Options;
@@ -46,7 +47,8 @@ impl Model {
     pub fn load<M: Architecture>(&self, source: &Pretrained) -> Result<M> {
         let device = self.options.device()?;
         device.make_current();
-        let loaded = source.load()?;
+        let loaded = source.load::<M>()?;
+        name_layers(&loaded.model);
         loaded.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", self.name.display())));
         tell(format_args!("Running on the {device}"));
         Ok(loaded.model)
