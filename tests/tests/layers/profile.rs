@@ -147,7 +147,7 @@ fn a_struct_of_layers_gets_paths_from_its_weights() -> Result<()> {
     assert_eq!(layers("matmul 24×100×8", Pass::Backward), ["encoder/blocks/0/down", "encoder/blocks/1/down"]);
     assert_eq!(layers("attention ", Pass::Forward), ["encoder/blocks/0", "encoder/blocks/1"]);
     assert_eq!(layers("attention_gradients", Pass::Backward), ["encoder/blocks/0", "encoder/blocks/1"]);
-    assert_eq!(layers("map 50×8", Pass::Update), ["encoder/embeddings/tokens"]);
+    assert_eq!(layers("map 50×8", Pass::Update), ["encoder/tokens"]);
     assert_eq!(layers("matmul 5×8×3", Pass::Forward), ["head"]);
     Ok(())
 }

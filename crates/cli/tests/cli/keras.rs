@@ -141,9 +141,12 @@ fn a_run_is_profiled_limited_and_checked_for_nan() -> Result<()> {
         desk.run(&format!("{FIT} --optimizer sgd --epochs 3 --out a.keras --profile found --memory-limit 1MiB")).1;
     assert!(stderr.contains("Verdict: ") && stderr.contains("of a limit of 1.00 MiB"), "{stderr}");
     let found = json(desk.read("found/profile.json"));
-    assert_eq!(found["devices"][0]["steps"], 6);
+    // Each epoch has one batch of each size.
     for layer in ["dense", "loss"] {
-        assert!(found["kernels"].as_array().unwrap().iter().any(|kernel| kernel["layer"] == layer), "{found}");
+        assert!(
+            found["kernels"].as_array().unwrap().iter().any(|kernel| kernel["layer"] == layer && kernel["calls"] == 3),
+            "{found}"
+        );
     }
     desk.refuses("evaluate a.keras --data lights.csv --profile lights.csv", "lights.csv");
     desk.refuses("evaluate a.keras --data lights.csv --memory-limit lots", "such as 8GiB");
