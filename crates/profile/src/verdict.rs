@@ -67,10 +67,7 @@ pub(crate) fn judge(log: &Log, device: usize, steps: &[&Step], time: &StepTime, 
         let (each, count) = (duration(ratio(milliseconds(total), count)), ratio(count, steps.len() as f64));
         (
             Bound::Overhead,
-            format!(
-                "kernels run for {} of each {step} step, and the {count:.0} of them take {each} on average.",
-                percent(busy)
-            ),
+            format!("kernels run for {} of each {step} step, at {each} a kernel and {count:.0} a step.", percent(busy)),
         )
     } else {
         if let Some((layer, shares)) = groups::by_layer(kernels, device).iter().find(|(layer, _)| !layer.is_empty()) {

@@ -70,7 +70,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         // within its bounds, and only after they have passed a test on this device.
         #[allow(unsafe_code)]
         experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-        memory_hints: wgpu::MemoryHints::MemoryUsage,
+        memory_hints: crate::home::hints(adapter),
         ..Default::default()
     };
     let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::pipelines::Ready;
 use crate::pool::Region;
 
-/// When the newer of two generations reaches this size, the older is dropped.
-const GENERATION: usize = 8192;
+/// When the newer of two generations reaches this size, the older is dropped. It is a few steps of a large model.
+const GENERATION: usize = 2048;
 
 pub(crate) struct BindGroups {
     window_bytes: usize,

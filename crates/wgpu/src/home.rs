@@ -10,6 +10,15 @@ pub(crate) fn of(adapter: &wgpu::Adapter) -> Home {
     }
 }
 
+/// Vulkan and DX12 put small buffers together in blocks, whose gaps no limit counts. In the host's memory the blocks
+/// are kept small, so that a large buffer has its own, which goes when it does.
+pub(crate) fn hints(adapter: &wgpu::Adapter) -> wgpu::MemoryHints {
+    match of(adapter) {
+        Home::Host => wgpu::MemoryHints::Manual { suballocated_device_memory_block_size: 4 << 20..4 << 20 },
+        Home::Card(_) => wgpu::MemoryHints::MemoryUsage,
+    }
+}
+
 /// The largest heap on the card. Of wgpu's back ends, only Vulkan is asked.
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 #[allow(unsafe_code)]
