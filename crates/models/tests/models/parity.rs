@@ -142,15 +142,13 @@ fn tiny_models_in_f16() -> Result<()> {
 }
 
 #[test]
-fn a_tiny_llama_on_the_gpu() -> Result<()> {
+fn a_tiny_llama_generates_on_the_gpu() -> Result<()> {
     let gpu = match Device::gpu() {
         Err(_) if env::var_os("TINSMITH_REQUIRE_GPU").is_none() => return Ok(()),
         gpu => gpu?,
     };
-    let case = &cases(fixture("expected.json"))["llama"];
-    let worst = gpu.scope(|| check(&Pretrained::open(fixture("llama"))?, case, false))?;
-    assert!(worst <= TOLERANCE, "{worst}");
-    Ok(())
+    let source = Pretrained::open(fixture("llama"))?;
+    check_generation(&source, &gpu.scope(|| source.load())?.model, &cases(fixture("expected.json"))["llama"])
 }
 
 /// One small model, or those that `compare.py` names.
