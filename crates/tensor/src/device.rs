@@ -183,7 +183,7 @@ impl std::str::FromStr for Device {
 
     #[track_caller]
     fn from_str(name: &str) -> Result<Self> {
-        name.parse::<DeviceChoice>()?.open()
+        DeviceChoice::from_str(name)?.open()
     }
 }
 

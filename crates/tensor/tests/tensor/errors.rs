@@ -65,7 +65,10 @@ fn types_and_arguments() -> Result<()> {
     fails(random.uniform([2], 1.0, 1.0), Argument, "uniform: 1..1 is not a finite range");
     fails(random.normal([2], 0.0, -1.0), Argument, "normal: mean 0 and stddev -1 describe no distribution");
     fails(random.bernoulli([2], f32::NAN), Argument, "bernoulli: NaN is not a probability");
-    fails(Device::from_str("tpu"), Argument, "device: `tpu` is not one of auto, cpu and gpu");
+    // The rest of the message lists this machine's adapters.
+    let (error, line) = (Device::from_str("tpu").unwrap_err().to_string(), line!());
+    assert!(error.starts_with("device: `tpu` is not one of auto, cpu, gpu and gpu:N."), "{error}");
+    assert!(error.ends_with(&format!("({}:{line})", file!())), "{error}");
     Ok(())
 }
 
