@@ -17,6 +17,9 @@ use crate::machine;
 /// MPI counts a message's elements in 32 bits.
 const LONGEST_MESSAGE: usize = 1 << 30;
 
+/// Few enough numbers that their copy stays in the cache, and takes no fresh pages from the system.
+const SUMMED_AT_ONCE: usize = 1 << 18;
+
 /// Whether the ranks are still in step. Its lock keeps two threads out of MPI.
 static IS_SOUND: Mutex<bool> = Mutex::new(true);
 
@@ -106,8 +109,10 @@ fn together(intent: Intent, exchange: impl FnOnce(&SimpleCommunicator)) -> Resul
 }
 
 fn sum<T: Equivalence + Copy>(world: &SimpleCommunicator, numbers: &mut [T]) {
-    for part in numbers.chunks_mut(LONGEST_MESSAGE) {
-        let own = part.to_vec();
+    let mut own = Vec::new();
+    for part in numbers.chunks_mut(SUMMED_AT_ONCE) {
+        own.clear();
+        own.extend_from_slice(part);
         world.all_reduce_into(&own[..], part, SystemOperation::sum());
     }
 }
