@@ -39,6 +39,8 @@ pub mod ranks;
 #[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
+pub mod trace;
+#[doc(hidden)]
 pub mod watch;
 
 pub use axes::{Axes, Index, Keep};

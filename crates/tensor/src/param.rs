@@ -10,6 +10,7 @@ use tinsmith_graph::func::Func;
 
 use crate::record::paused;
 use crate::tensor::Data;
+use crate::trace;
 use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot, watch};
 
 /// A weight, or state such as a moving average: a cell that holds a tensor.
@@ -94,7 +95,7 @@ impl Param {
             Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
             // There is no old value to fall back on.
             _ if matches!(&old.data, Data::Stored(value) if value.is_spoiled()) => own(new)?,
-            _ => Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?,
+            _ => trace::same(new, Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?),
         };
         Ok(())
     }
@@ -181,7 +182,7 @@ impl Param {
 /// The same elements in a whole buffer, with no history.
 #[track_caller]
 fn own(value: &Tensor) -> Result<Tensor> {
-    if value.is_whole() { Ok(value.view(value.layout.clone())) } else { value.copied() }
+    Ok(trace::same(value, if value.is_whole() { value.view(value.layout.clone()) } else { value.copied()? }))
 }
 
 impl PartialEq for Param {

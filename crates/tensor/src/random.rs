@@ -7,6 +7,7 @@ use tinsmith_graph::func::Func;
 
 use crate::create::count;
 use crate::record::{Call, composite};
+use crate::trace::{Whole, shown};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 /// A stream of random draws. A clone replays it. Tensors are drawn on the [current device](Device::current).
@@ -85,7 +86,8 @@ impl Random {
         count("random", shape)?;
         let (key, counter) = (self.next_u64(), Tensor::positions(device, shape));
         let [first, second] = [key, key >> 32].map(|half| counter.constant(half as u32, DType::I32, &[]));
-        Tensor::apply("random", Func::Random, [&counter, &first, &second], DType::F32)
+        let draws = Tensor::apply("random", Func::Random, [&counter, &first, &second], DType::F32)?;
+        Ok(shown(|| Whole::Opaque("a random draw"), &[], draws))
     }
 }
 

@@ -11,6 +11,7 @@ pub use tinsmith_graph::op::Reducer;
 pub use tinsmith_graph::window::{Conv, Direction, Pool};
 
 pub use crate::snapshot::Snapshot;
+use crate::trace::{self, Event};
 use crate::{Random, Result, Tensor, watch};
 
 /// A function of tensors that gives the same results whenever it is called.
@@ -140,13 +141,16 @@ pub fn paused<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Shows the recorders an operation whose outputs have new ids.
+#[track_caller]
 pub fn note(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+    trace::show(|| Event::Call(call), inputs, outputs);
     RECORDERS.with_borrow(|recorders| {
         recorders[PAUSED.get()..].iter().for_each(|recorder| recorder.record(call, inputs, outputs));
     });
 }
 
 #[inline]
+#[track_caller]
 pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tensor {
     note(call, inputs, std::slice::from_ref(&output));
     output
@@ -158,7 +162,7 @@ pub fn composite(call: Call<'_>, inputs: &[&Tensor], work: impl FnOnce() -> Resu
     let here = Location::caller();
     watch::composite(here);
     let output = paused(work).map_err(|error| error.at(here))?;
-    Ok(noted(call, inputs, output.view(output.layout.clone())))
+    Ok(noted(call, inputs, renewed(&output)))
 }
 
 /// As [`composite`], for several outputs. Errors keep their lines, since `work` may be the user's.
@@ -169,9 +173,15 @@ pub fn composite_many(
     work: impl FnOnce() -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     watch::composite(Location::caller());
-    let outputs: Vec<_> = paused(work)?.iter().map(|output| output.view(output.layout.clone())).collect();
+    let outputs: Vec<_> = paused(work)?.iter().map(renewed).collect();
     note(call, inputs, &outputs);
     Ok(outputs)
+}
+
+/// A composite's result under an id that recorders have not seen.
+#[inline]
+fn renewed(output: &Tensor) -> Tensor {
+    trace::same(output, output.view(output.layout.clone()))
 }
 
 /// Runs `function`, and has a backward pass run it again rather than keep what it computed on the way.

@@ -5,6 +5,7 @@ use std::panic::Location;
 
 use tinsmith_formats::Value;
 use tinsmith_tensor::record::paused;
+use tinsmith_tensor::trace::in_layer;
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{ANY, Argument, Arguments, Input, InputLayer, SharedLayer, Signature};
@@ -187,8 +188,9 @@ impl Graph {
             }
             let (name, layer) = &self.layers[node.layer];
             let _scope = watch::layer(name, node.line);
-            let outputs = attach_masks(&node.signature, &mut tensors)
-                .and_then(|()| call(layer, Arguments { signature: &node.signature, tensors: &tensors }));
+            let outputs = attach_masks(&node.signature, &mut tensors).and_then(|()| {
+                in_layer(name, || call(layer, Arguments { signature: &node.signature, tensors: &tensors }))
+            });
             if tensors.iter().any(|x| x.mask().is_some()) && layer.takes_masks_away() {
                 let is_input = |value: &&mut Tensor| tensors.iter().any(|x| x.id() == value.id());
                 values.iter_mut().flatten().filter(is_input).for_each(|value| *value = value.clone().with_mask(None));

@@ -1,6 +1,7 @@
 //! Batch normalization.
 
 use tinsmith_formats::configured;
+use tinsmith_tensor::trace::{Whole, shown};
 use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, ranks};
 
 use super::{Affine, affine_options, laid_along, resolve};
@@ -107,7 +108,10 @@ impl Layer for BatchNormalization {
         };
         // An empty batch has no statistics.
         if !context.is_training() || moving[0].is_frozen() || x.size() == 0 {
-            return Ok(context.cast(&normalize(&old_mean, &old_variance)?)?.with_mask(x.mask()));
+            let inputs = [x, &gamma, &beta, &old_mean, &old_variance];
+            let y =
+                shown(|| Whole::BatchNorm { axis: axis[0], epsilon }, &inputs, normalize(&old_mean, &old_variance)?);
+            return Ok(context.cast(&y)?.with_mask(x.mask()));
         }
 
         let others: Vec<_> = (0..x.rank()).filter(|&other| other != axis[0]).collect();

@@ -31,6 +31,11 @@ pub trait Cell: Clone + Default + Send + Sync {
     /// The next state, whose first tensor is the output, from the input's [`pieces`](Self::pieces).
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>>;
 
+    /// The gates' activation, and whether a reset gate acts after the state's product.
+    fn gating(&self) -> (Activation, bool) {
+        (Activation::Sigmoid, false)
+    }
+
     /// The widths into which a step wants the input's part of the gates cut.
     fn pieces(&self, units: usize) -> Vec<usize> {
         vec![Self::GATES * units]
@@ -108,6 +113,10 @@ impl Cell for LstmCell {
         self.gated(&(weights.products[0].apply(&state[0])? + &input[0])?, &state[1], weights.activation)
     }
 
+    fn gating(&self) -> (Activation, bool) {
+        (self.recurrent_activation, false)
+    }
+
     fn bias(&self, setup: &mut Setup, units: usize, initializer: Initializer) -> Result<Param> {
         let bias = setup.weight([4 * units], initializer)?;
         if !self.unit_forget_bias {
@@ -158,6 +167,10 @@ impl Cell for GruCell {
         let recalled = if self.reset_after { reset * &sums[2] } else { products[1].apply(&(reset * old)?) };
         let candidate = inside(*activation, &(recalled + &input[2])?)?;
         Ok(vec![(update * (old - &candidate) + &candidate)?])
+    }
+
+    fn gating(&self) -> (Activation, bool) {
+        (self.recurrent_activation, self.reset_after)
     }
 
     fn pieces(&self, units: usize) -> Vec<usize> {

@@ -7,6 +7,7 @@ mod projection;
 mod spec;
 mod stacked;
 
+use tinsmith_tensor::trace::{self, Event, Recurrence, Whole};
 use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 pub use bidirectional::{Bidirectional, MergeMode};
@@ -151,6 +152,7 @@ impl<C: Cell> Recurrent<C> {
         let mask = mask::of_steps(x)?;
         built(&self.kernel, "kernel")?;
         let mut state = self.first_state(x, state, context)?;
+        let first_state = (trace::is_on() && !context.is_training()).then(|| state.clone());
         let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
 
         // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
@@ -181,8 +183,46 @@ impl<C: Cell> Recurrent<C> {
         } else {
             outputs.swap_remove(0)
         };
+        let y = match first_state {
+            Some(first_state) => self.show([x, &y], [&first_state, &state], context)?,
+            None => y,
+        };
         regularize(self.activity_regularizer, state.iter().filter(|_| self.return_state).chain([&y]), context)?;
         Ok((y, state))
+    }
+
+    /// Shows an exporter the whole loop. The output may be one of the states, so it gets an id of its own.
+    #[track_caller]
+    fn show(
+        &self,
+        [x, y]: [&Tensor; 2],
+        [first_state, last_state]: [&[Tensor]; 2],
+        context: &Context,
+    ) -> Result<Tensor> {
+        let (gate_activation, reset_after) = self.cell.gating();
+        let name = |activation| match activation {
+            Activation::Sigmoid => Some("sigmoid"),
+            Activation::Tanh => Some("tanh"),
+            Activation::Relu => Some("relu"),
+            _ => None,
+        };
+        let options = Recurrence {
+            gates: C::GATES,
+            activations: [gate_activation, self.activation].map(name),
+            reset_after,
+            has_bias: self.bias.is_some(),
+            return_sequences: self.return_sequences,
+            go_backwards: self.go_backwards,
+            zero_output_for_mask: self.zero_output_for_mask,
+        };
+        let kernel = context.weight(built(&self.kernel, "kernel")?)?;
+        let recurrent_kernel = context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?;
+        let (bias, y) = (self.bias.as_ref().map(Param::value), y.alias().with_mask(y.mask()));
+        let inputs: Vec<_> =
+            [x, &kernel, &recurrent_kernel].into_iter().chain(first_state).chain(&bias).chain(x.mask()).collect();
+        let outputs = [std::slice::from_ref(&y), last_state].concat();
+        trace::show(|| Event::Whole(Whole::Recurrent(options)), &inputs, &outputs);
+        Ok(y)
     }
 
     #[track_caller]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::record::{Call, composite, recomputed};
 use crate::tensor::Notes;
+use crate::trace::{Whole, shown};
 use crate::{DType, Result, Tensor};
 
 /// Internal: an activation that turns logits into probabilities.
@@ -26,19 +27,21 @@ impl Tensor {
     /// `x Φ(x)`, with the exact normal distribution.
     #[track_caller]
     pub fn gelu(&self) -> Result<Self> {
-        recomputed(&[self], |x| ((&x[0] * FRAC_1_SQRT_2)?.erf()? + 1.0)? * (&x[0] * 0.5))
+        let y = recomputed(&[self], |x| ((&x[0] * FRAC_1_SQRT_2)?.erf()? + 1.0)? * (&x[0] * 0.5))?;
+        Ok(shown(|| Whole::Gelu { tanh: false }, &[self], y))
     }
 
     /// GELU by its approximation with `tanh`, as GPT-2 has it.
     #[track_caller]
     pub fn gelu_tanh(&self) -> Result<Self> {
         const SCALE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
-        recomputed(&[self], |x| {
+        let y = recomputed(&[self], |x| {
             // tanh is exactly ±1 well inside these bounds, and beyond them the cube would overflow a half.
             let near = x[0].clip(-16.0, 16.0)?;
             let inner = (((near.square()? * (SCALE * 0.044715))? + SCALE) * &near)?;
             (inner.tanh()? + 1.0)? * (&x[0] * 0.5)
-        })
+        })?;
+        Ok(shown(|| Whole::Gelu { tanh: true }, &[self], y))
     }
 
     /// `x sigmoid(x)`, also called swish.

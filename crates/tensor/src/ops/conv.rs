@@ -7,6 +7,7 @@ use tinsmith_graph::window::{Conv, Direction};
 use super::operand::common_type;
 use crate::create::count;
 use crate::record::{Call, noted};
+use crate::trace::{Slide, Whole, shown};
 use crate::{Error, ErrorKind, Result, Sliding, Tensor, runtime};
 
 /// `[batch, sizes.., channels]`, from the last `rank` of a window's three sizes.
@@ -58,19 +59,17 @@ impl Tensor {
         };
         let dtype = common_type(self.dtype, kernel.dtype);
         let (x, kernel, window) = (self.as_type(dtype)?, kernel.as_type(dtype)?, &conv.window);
-        if direction == Direction::Image {
-            let shape = image_shape(conv.batch, &window.input, self.rank() - 2, conv.in_channels);
-            return x.convolve(&kernel, direction, &conv, &shape);
-        }
-        if window.taps == [1; 3] && window.stride == [1; 3] && window.input == window.output && conv.groups == 1 {
-            return x.matmul(&kernel.reshape([conv.in_channels, conv.out_channels])?);
-        }
-        x.convolve(
-            &kernel,
-            direction,
-            &conv,
-            &image_shape(conv.batch, &window.output, self.rank() - 2, conv.out_channels),
-        )
+        let (groups, rank) = (conv.groups, self.rank() - 2);
+        let y = if direction == Direction::Image {
+            x.convolve(&kernel, direction, &conv, &image_shape(conv.batch, &window.input, rank, conv.in_channels))
+        } else if window.taps == [1; 3] && window.stride == [1; 3] && window.input == window.output && groups == 1 {
+            x.matmul(&kernel.reshape([conv.in_channels, conv.out_channels])?)
+        } else {
+            x.convolve(&kernel, direction, &conv, &image_shape(conv.batch, &window.output, rank, conv.out_channels))
+        };
+        let slide =
+            if direction == Direction::Image { Slide::ConvTranspose { groups } } else { Slide::Conv { groups } };
+        Ok(shown(|| Whole::Slide(slide, Box::new(window.clone()), sliding.padding.clone()), &[&x, &kernel], y?))
     }
 
     /// One of a convolution's three arrays, in `shape`, from the other two.

@@ -10,6 +10,7 @@ use tinsmith_graph::op::{Fixed, Op, Split};
 use super::operand::{common_type, number_type};
 use crate::create::count;
 use crate::record::{Call, noted};
+use crate::trace::{Whole, same, shown};
 use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
 
 /// `shape`, with `sizes` in place of one axis.
@@ -34,7 +35,11 @@ impl Tensor {
         indices.usable_as_indices("gather", self.shape()[axis])?;
         let table = self.reshape(cube(self.shape(), axis, self.shape()[axis]))?;
         let taken = table.take_rows("gather", &indices.reshape([1, indices.size(), 1])?)?;
-        taken.reshape(spliced(self.shape(), axis, indices.shape()))
+        Ok(shown(
+            || Whole::Gather(axis),
+            &[self, indices],
+            taken.reshape(spliced(self.shape(), axis, indices.shape()))?,
+        ))
     }
 
     /// For each element of `indices`, the element that it names along `axis`. The other axes must agree.
@@ -84,7 +89,8 @@ impl Tensor {
     pub(super) fn marks(&self, name: &'static str, noun: &'static str, depth: usize) -> Result<Self> {
         self.usable_as_indices(name, depth)?;
         let shape: Dims = self.shape().iter().copied().chain([depth]).collect();
-        let indices = self.expand_dims(-1)?.broadcast_to(shape)?.checked(name, noun, depth)?;
+        let indices = self.expand_dims(-1)?.broadcast_to(shape)?;
+        let indices = same(&indices, indices.checked(name, noun, depth)?);
         indices.equal(indices.positions_along(self.rank()))
     }
 

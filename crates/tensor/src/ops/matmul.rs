@@ -7,6 +7,7 @@ use super::apply::broadcast_shapes;
 use super::operand::common_type;
 use crate::create::count;
 use crate::record::{Call, noted};
+use crate::trace::{Whole, shown};
 use crate::{Error, ErrorKind, Result, Tensor, runtime};
 
 fn with_matrix(batch: &[usize], matrix: &[usize]) -> Dims {
@@ -28,9 +29,9 @@ impl Tensor {
         }
         let dtype = common_type(self.dtype, other.dtype);
         let (a, b) = (self.as_type(dtype)?, other.as_type(dtype)?);
-        match (a.shape(), b.shape()) {
-            (_, [_]) => a.matmul(&b.expand_dims(1)?)?.squeeze(-1),
-            ([_], _) => a.expand_dims(0)?.matmul(&b)?.squeeze(-2),
+        let product = match (a.shape(), b.shape()) {
+            (_, [_]) => return a.matmul(&b.expand_dims(1)?)?.squeeze(-1),
+            ([_], _) => return a.expand_dims(0)?.matmul(&b)?.squeeze(-2),
             // One tall product, so that the gradient for `b` is one product too, and not a sum of them.
             ([rows @ .., depth], &[_, columns]) if rows.len() > 1 => {
                 let tall = a.reshape([rows.iter().product(), *depth])?;
@@ -41,7 +42,8 @@ impl Tensor {
                 let batch = broadcast_shapes(a_batch, b_batch).unwrap_or_default();
                 a.broadcast_to(with_matrix(&batch, a_matrix))?.product(&b.broadcast_to(with_matrix(&batch, b_matrix))?)
             }
-        }
+        };
+        Ok(shown(|| Whole::Matmul, &[&a, &b], product?))
     }
 
     #[track_caller]

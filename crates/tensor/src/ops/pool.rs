@@ -7,6 +7,7 @@ use tinsmith_graph::window::{Conv, Direction, Pool};
 use super::conv::image_shape;
 use crate::create::count;
 use crate::record::{Call, note, noted};
+use crate::trace::{Slide, Whole, shown};
 use crate::{DType, Padding, PerAxis, Result, Sliding, Tensor, runtime};
 
 /// A window may have this many taps over any image. Each costs memory, even if it never meets a pixel.
@@ -16,15 +17,19 @@ impl Tensor {
     /// The greatest element of each window of `[batch, size.., channels]`. The first of equals gets the gradient.
     #[track_caller]
     pub fn max_pool(&self, size: impl Into<PerAxis>, strides: impl Into<PerAxis>, padding: Padding) -> Result<Self> {
-        let (pool, shape) =
-            self.pooling("max_pool", &size.into(), &Sliding::new().strides(strides).padding(padding))?;
+        let sliding = Sliding::new().strides(strides).padding(padding);
+        let (pool, shape) = self.pooling("max_pool", &size.into(), &sliding)?;
         if self.size() == 0 {
             return self.reshape(shape);
         }
         let (op, results) = (Fixed::MaxPool(Box::new(pool.clone())), [(self.dtype, &shape[..]), (DType::I32, &shape)]);
         let mut outputs = runtime::push_many(Op::Fixed(op), [self.packed()?.input()], &results)?;
         note(Call::MaxPool(&pool), &[self], &outputs);
-        Ok(outputs.swap_remove(0))
+        Ok(shown(
+            || Whole::Slide(Slide::MaxPool, Box::new(pool.window), sliding.padding),
+            &[self],
+            outputs.swap_remove(0),
+        ))
     }
 
     /// The mean of each window of `[batch, size.., channels]`. Padding does not count towards it.
@@ -49,12 +54,13 @@ impl Tensor {
         };
         count("average_pool", &[taps, channels])?;
         let total = sums(self, batch, channels, &shape)?;
+        let whole = || Whole::Slide(Slide::AveragePool, Box::new(window.clone()), sliding.padding);
         if unpadded {
-            return total / (taps as f32 * weight);
+            return Ok(shown(whole, &[self], (total / (taps as f32 * weight))?));
         }
         let [input, output] = [window.input, window.output].map(|sizes| image_shape(1, &sizes, self.rank() - 2, 1));
         let counts = sums(&self.constant(1f32.to_bits(), DType::F32, &input), 1, 1, &output)?;
-        (total / counts)?.cast(self.dtype)
+        Ok(shown(whole, &[self], (total / counts)?.cast(self.dtype)?))
     }
 
     /// An image of `shape`: zeros, plus each of these values at the place that max pooling took it from.

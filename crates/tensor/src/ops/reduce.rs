@@ -7,6 +7,7 @@ use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
 use super::operand::{float_type, number_type};
 use crate::record::{Call, noted};
+use crate::trace::{Whole, shown};
 use crate::{Axes, DType, Index, Keep, Result, Tensor, runtime};
 
 impl Tensor {
@@ -39,8 +40,9 @@ impl Tensor {
     pub fn mean(&self, axes: impl Axes) -> Result<Self> {
         let (axes, keep) = self.axes("mean", axes)?;
         let extent: usize = axes.iter().map(|&axis| self.shape()[axis]).product();
-        let sum = self.cast(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes, keep)?;
-        (sum / extent as f32)?.cast(float_type(self.dtype))
+        let sum = self.cast(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes.clone(), keep)?;
+        let mean = (sum / extent as f32)?.cast(float_type(self.dtype))?;
+        Ok(shown(|| Whole::Mean { axes: axes.to_vec(), keep }, &[self], mean))
     }
 
     /// The variance along some axes, dividing by the count.

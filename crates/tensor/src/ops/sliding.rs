@@ -61,7 +61,7 @@ pub enum Padding {
 pub struct Sliding {
     strides: PerAxis,
     dilation: PerAxis,
-    padding: Padding,
+    pub(super) padding: Padding,
     output_padding: Option<PerAxis>,
     pub(super) groups: usize,
 }

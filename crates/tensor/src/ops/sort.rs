@@ -4,6 +4,7 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op};
 
 use super::operand::number_type;
+use crate::trace::{Whole, shown};
 use crate::{DType, Index, Result, Tensor, runtime};
 
 impl Tensor {
@@ -35,10 +36,11 @@ impl Tensor {
         if self.size() == 0 {
             return Ok(self.constant(0, DType::I32, self.shape()));
         }
-        let rows = self.stop_gradient().cast(number_type(self.dtype))?.swap_axes(axis, -1)?.packed()?;
+        let rows = self.stop_gradient().cast(number_type(self.dtype))?.swap_axes(axis, -1)?;
+        let packed = rows.packed()?;
         let matrix = [self.size() / self.shape()[axis], self.shape()[axis]];
-        let layout = Layout { offset: rows.layout.offset, ..Layout::packed(&matrix) };
-        let order = runtime::push(Op::Fixed(Fixed::ArgSort { descending }), [(&rows, layout)], DType::I32, &matrix)?;
-        order.reshape(rows.shape())?.swap_axes(axis, -1)
+        let layout = Layout { offset: packed.layout.offset, ..Layout::packed(&matrix) };
+        let order = runtime::push(Op::Fixed(Fixed::ArgSort { descending }), [(&packed, layout)], DType::I32, &matrix)?;
+        shown(|| Whole::ArgSort { descending }, &[&rows], order.reshape(rows.shape())?).swap_axes(axis, -1)
     }
 }

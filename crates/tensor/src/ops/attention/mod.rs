@@ -12,6 +12,7 @@ pub use options::Attention;
 use super::apply::broadcast_shapes;
 use super::operand::common_type;
 use crate::create::count;
+use crate::trace::{self, Whole};
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 const NAME: &str = "attention";
@@ -49,11 +50,18 @@ impl Tensor {
         let dtype = common_type(self.dtype, common_type(key.dtype, value.dtype));
         let (query, key, value) = (self.as_type(dtype)?, key.as_type(dtype)?, value.as_type(dtype)?);
         let is_empty = [&query, &key, &value].iter().any(|operand| operand.size() == 0);
-        if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype)) {
+        let result = if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype)) {
             options.tiled([&query, &key, &value])
         } else {
             options.unfused([&query, &key, &value])
+        }?;
+        if !trace::is_on() {
+            return Ok(result);
         }
+        let (offset, scale) = (options.causal.then_some(options.offset), options.scale_for(sizes.depth));
+        let whole = if options.rate > 0.0 { Whole::Opaque("dropout") } else { Whole::Attention { offset, scale } };
+        let inputs: Vec<_> = [&*query, &key, &value].into_iter().chain(&options.mask).collect();
+        Ok(trace::shown(|| whole, &inputs, result))
     }
 }
 
