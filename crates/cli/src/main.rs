@@ -6,6 +6,7 @@ mod data;
 mod doctor;
 mod embed;
 mod evaluate;
+mod export;
 mod fit;
 mod generate;
 mod options;
@@ -42,6 +43,8 @@ enum Command {
     Embed(embed::Arguments),
     /// Writes a pretrained classifier's scores for texts or images.
     Classify(classify::Arguments),
+    /// Writes a Keras model or a pretrained one as an ONNX file.
+    Export(export::Arguments),
     /// Lists the devices, checks their results and measures their speed.
     Doctor(doctor::Arguments),
 }
@@ -53,6 +56,7 @@ impl Command {
             _ if ranks > 1 => Err(Error::new(ErrorKind::Argument, "mpirun", "only training runs as several ranks")),
             Self::Summary(arguments) => summary::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
+            Self::Export(arguments) => export::run(arguments),
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
             Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
             Self::Generate(arguments) => arguments.model.options.run(|| generate::run(arguments)),

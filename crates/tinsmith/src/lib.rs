@@ -35,14 +35,16 @@
 //!
 //! Two are on by default: `wgpu`, the GPU back end, and `download`, which fetches public data sets.
 //! `mpi`, which trains on several machines, is off by default, since it links to a C library.
-//! Off by default are `images`, which reads a folder of images, `hub`, which fetches pretrained models by name, and
-//! `text`, their tokenizers.
+//! Off by default are `images`, which reads a folder of images, `hub`, which fetches pretrained models by name,
+//! `text`, their tokenizers, and `onnx`, which exports models.
 
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
 pub use tinsmith_distributed as distributed;
 pub use tinsmith_layers as layers;
 pub use tinsmith_models as models;
+#[cfg(feature = "onnx")]
+pub use tinsmith_onnx as onnx;
 pub use tinsmith_optim as optim;
 pub use tinsmith_profile as profile;
 pub use tinsmith_tensor as tensor;

@@ -1,6 +1,7 @@
 //! The command, run as a user would run it.
 
 mod doctor;
+mod export;
 mod keras;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -40,6 +40,24 @@ impl Pretrained {
         Ok(config)
     }
 
+    /// Internal: whether a text encoder was saved with a head for labels.
+    #[doc(hidden)]
+    pub fn classifies_text(&self) -> bool {
+        self.options.class.as_ref().is_some_and(|class| class.ends_with("ForSequenceClassification"))
+    }
+
+    /// Internal: whether a text encoder says how to make one vector of a sentence.
+    #[doc(hidden)]
+    pub fn embeds_sentences(&self) -> Result<bool> {
+        Ok(self.sentence_modules()?.is_some())
+    }
+
+    /// Internal: whether a text encoder tells the two sentences of a pair apart.
+    #[doc(hidden)]
+    pub fn has_segments(&self) -> bool {
+        self.transformer().is_ok_and(|config| config.segments > 1)
+    }
+
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
             Design::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),

@@ -1,0 +1,102 @@
+//! `tinsmith export`.
+
+use std::path::PathBuf;
+
+use tinsmith::models::{
+    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder,
+};
+use tinsmith::onnx::Export;
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+use crate::output::{check_destination, ending, tell};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A .keras file, a Hugging Face name, or a folder with config.json and safetensors
+    model: PathBuf,
+    /// Where to write it
+    #[arg(long, value_name = "FILE.onnx")]
+    out: PathBuf,
+    /// A sample's shape, such as 128 or any,any,3, for the input of that name or else for all. By default, the model's
+    #[arg(long, value_name = "[INPUT=]SIZES", value_parser = parse_shape)]
+    shape: Vec<Shape>,
+    /// The only batch size that the file takes. By default it takes any
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+}
+
+#[derive(Clone)]
+struct Shape {
+    input: Option<String>,
+    sizes: Vec<usize>,
+}
+
+fn parse_shape(text: &str) -> Result<Shape, String> {
+    let (input, sizes) = text.rsplit_once('=').map_or((None, text), |(input, sizes)| (Some(input.into()), sizes));
+    let size = |size: &str| match size.trim() {
+        "any" => Ok(ANY),
+        size => size.parse::<u32>().map(|size| size as usize).map_err(|_| format!("`{size}` is not a size or `any`")),
+    };
+    Ok(Shape { input, sizes: sizes.split(',').map(size).collect::<Result<_, _>>()? })
+}
+
+/// A name, a sample's shape and a type.
+type Input = (String, Vec<usize>, DType);
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    ending(&arguments.out, &["onnx"])?;
+    check_destination(&arguments.out, [&*arguments.model])?;
+    // Nothing is computed, so a GPU would only cost time.
+    Device::cpu().make_current();
+    if arguments.model.is_file() || (ending(&arguments.model, &["keras"]).is_ok() && !arguments.model.is_dir()) {
+        let model = load_model(&arguments.model)?.model;
+        let inputs = model.inputs().into_iter().map(|input| (input.name, input.shape, input.dtype)).collect();
+        return arguments.write(Export::new(&model), inputs);
+    }
+    let source = Pretrained::open(&arguments.model)?;
+    match source.kind() {
+        ModelKind::ImageClassifier => arguments.pretrained::<ResNet>(&source, "logits"),
+        ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
+        _ if source.classifies_text() => arguments.pretrained::<BertClassifier>(&source, "logits"),
+        _ if source.embeds_sentences()? => arguments.pretrained::<SentenceEncoder>(&source, "sentence_embedding"),
+        _ => arguments.pretrained::<Bert>(&source, "last_hidden_state"),
+    }
+}
+
+impl Arguments {
+    fn pretrained<M: Architecture>(&self, source: &Pretrained, output: &str) -> Result<()> {
+        let loaded = source.load::<M>()?;
+        loaded.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", self.model.display())));
+        let (shape, dtype) = match source.kind() {
+            // The first weight is a kernel, `[height, width, channels, filters]`.
+            ModelKind::ImageClassifier => (vec![ANY, ANY, loaded.model.params()[0].value().dim(2)?], DType::F32),
+            _ => (vec![ANY], DType::I32),
+        };
+        let names = loaded.model.input_names().into_iter().take(if source.has_segments() { 3 } else { 2 });
+        let inputs = names.map(|name| (name, shape.clone(), dtype)).collect();
+        self.write(Export::new(&loaded.model).output_names([output]), inputs)
+    }
+
+    fn write(&self, mut export: Export<'_>, mut inputs: Vec<Input>) -> Result<()> {
+        for Shape { input: wanted, sizes } in &self.shape {
+            let names: Vec<_> = inputs.iter().map(|input| &input.0).collect();
+            if let Some(wanted) = wanted.as_ref().filter(|wanted| !names.contains(wanted)) {
+                let reason = format!("the model has no input `{wanted}`, only {names:?}");
+                return Err(Error::new(ErrorKind::Argument, "--shape", reason));
+            }
+            let chosen = inputs.iter_mut().filter(|input| wanted.as_ref().is_none_or(|wanted| *wanted == input.0));
+            chosen.for_each(|input| input.1.clone_from(sizes));
+        }
+        for (name, shape, dtype) in inputs {
+            export = export.input(name, shape, dtype);
+        }
+        self.batch_size.into_iter().fold(export, Export::batch_size).write(&self.out).inspect_err(|error| {
+            if error.message().ends_with("a fixed size") {
+                tell("note: --shape and --batch-size fix the sizes of axes");
+            }
+        })?;
+        tell(format_args!("Wrote {}", self.out.display()));
+        Ok(())
+    }
+}

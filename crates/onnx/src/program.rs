@@ -1,0 +1,117 @@
+//! Recordings at several sizes, laid side by side as one program.
+
+use std::array::from_fn;
+
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
+
+use crate::recording::{Id, Op, Outcome, Place, Recording, Step};
+use crate::sizes::{RECORDINGS, Size, unfollowable};
+
+pub struct Value {
+    pub shape: Vec<Size>,
+    pub dtype: DType,
+    /// Set if it is the same for every input.
+    pub constant: Option<Tensor>,
+    pub readers: usize,
+}
+
+pub struct Instruction {
+    pub op: Op,
+    pub number: Size,
+    pub inputs: Vec<Id>,
+    pub results: Vec<Value>,
+    /// The path of the first weight that a constant is made from.
+    pub weight: Option<String>,
+    pub place: Place,
+}
+
+pub struct Program {
+    pub instructions: Vec<Instruction>,
+    pub outputs: Vec<Id>,
+}
+
+impl Program {
+    pub fn of(recordings: &[Recording]) -> Result<Self> {
+        let first = &recordings[0];
+        let mut program = Self { instructions: Vec::new(), outputs: first.outputs.clone() };
+        let differs = || unfollowable("the model", "which operations it runs");
+        for (at, step) in first.steps.iter().enumerate() {
+            let alike = recordings.iter().filter_map(|other| other.steps.get(at).filter(|other| step.is_like(other)));
+            let steps = Vec::from_iter(alike).try_into().map_err(|_| step.place.blame(differs()))?;
+            program.push(steps).map_err(|error| step.place.blame(error))?;
+        }
+        if recordings.iter().any(|other| other.outputs != first.outputs) {
+            return Err(differs());
+        }
+        first.outputs.iter().for_each(|&(step, at)| program.instructions[step].results[at].readers += 1);
+        Ok(program)
+    }
+
+    pub fn value(&self, (step, at): Id) -> &Value {
+        &self.instructions[step].results[at]
+    }
+
+    fn push(&mut self, steps: [&Step; RECORDINGS]) -> Result<()> {
+        let Step { op, inputs, results, place, .. } = steps[0];
+        let number = Size(steps.map(|step| step.number as i64));
+        let shape = |at: usize| -> Vec<Size> {
+            let size = |axis: usize| Size(from_fn(|run| steps[run].results[at].shape[axis] as i64));
+            (0..results[at].shape.len()).map(size).collect()
+        };
+        let is_constant = number.fixed().is_some()
+            && inputs.iter().all(|&input| self.value(input).constant.is_some())
+            && (0..results.len()).flat_map(shape).all(|size| size.fixed().is_some());
+        if *op == Op::Memory && !(is_constant && all_equal(steps.map(|step| &step.results[0]))?) {
+            return Err(match is_constant {
+                true => Error::new(
+                    ErrorKind::Argument,
+                    format!("a tensor {:?} that is made on the host or on another thread", results[0].shape),
+                    "its values differ from one pass to the next, or with the batch size or another open size",
+                ),
+                false => unfollowable("a tensor that is made on the host, as by `from_vec`", "its shape"),
+            });
+        }
+        let value = |(at, result): (usize, &Outcome)| Value {
+            shape: shape(at),
+            dtype: result.dtype,
+            constant: result.tensor.clone().filter(|_| is_constant),
+            readers: 0,
+        };
+        let weight = match op {
+            Op::Weight(path) => Some(path.clone()),
+            _ => inputs.iter().filter(|_| is_constant).find_map(|input| self.instructions[input.0].weight.clone()),
+        };
+        let results = results.iter().enumerate().map(value).collect();
+        inputs.iter().for_each(|&(step, at)| self.instructions[step].results[at].readers += 1);
+        let (op, inputs, place) = (op.clone(), inputs.clone(), place.clone());
+        self.instructions.push(Instruction { op, number, inputs, results, weight, place });
+        Ok(())
+    }
+}
+
+impl Step {
+    fn is_like(&self, other: &Self) -> bool {
+        let kind = |result: &Outcome| (result.shape.len(), result.dtype);
+        (&self.op, &self.inputs) == (&other.op, &other.inputs)
+            && self.results.iter().map(kind).eq(other.results.iter().map(kind))
+    }
+}
+
+fn all_equal(outcomes: [&Outcome; RECORDINGS]) -> Result<bool> {
+    let tensors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.tensor.as_ref()).collect();
+    for pair in tensors.windows(2) {
+        if pair[0].id() != pair[1].id() && bytes_of(pair[0])? != bytes_of(pair[1])? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// The elements as ONNX stores them.
+pub fn bytes_of(tensor: &Tensor) -> Result<Vec<u8>> {
+    Ok(match tensor.dtype() {
+        DType::Bool => tensor.to_vec::<bool>()?.into_iter().map(u8::from).collect(),
+        DType::I32 => Vec::from_iter(tensor.to_vec()?.into_iter().map(i32::to_le_bytes)).into_flattened(),
+        _ => Vec::from_iter(tensor.to_vec()?.into_iter().map(f32::to_le_bytes)).into_flattened(),
+    })
+}

@@ -1,0 +1,46 @@
+//! Pretrained architectures.
+
+use tinsmith_layers::tensor::{DType, Result};
+use tinsmith_layers::{ANY, Layer};
+use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, Pretrained, ResNet, SentenceEncoder};
+use tinsmith_onnx::Export;
+
+use crate::{hand_over, noise, tokens};
+
+fn fixture(name: &str) -> String {
+    format!("{}/../models/tests/models/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+fn text<M: Architecture>(name: &str, source: &str, length: usize, vocabulary: usize) -> Result<()> {
+    let model = Pretrained::open(source)?.load::<M>()?.model;
+    let names = model.input_names();
+    let export = names.iter().fold(Export::new(&model), |export, name| export.input(name, [length], DType::I32));
+    hand_over(name, export, &model, |batch, open| {
+        let shape = [batch, if length == ANY { open } else { length }];
+        let inputs = [tokens(&shape, vocabulary)?, tokens(&shape, 4)?.minimum(1)?, tokens(&shape, 2)?.flip(1)?];
+        Ok(inputs[..names.len()].to_vec())
+    })
+}
+
+fn image(name: &str, source: &str, scale: usize) -> Result<()> {
+    let model = Pretrained::open(source)?.load::<ResNet>()?.model;
+    let export = Export::new(&model).input(&model.input_names()[0], [ANY, ANY, 3], DType::F32);
+    hand_over(name, export, &model, |batch, open| Ok(vec![noise(&[batch, scale * open, scale * open + 3, 3])?]))
+}
+
+#[test]
+fn tiny_checkpoints() -> Result<()> {
+    image("resnet", &fixture("resnet"), 3)?;
+    text::<BertClassifier>("bert", &fixture("bert"), ANY, 19)?;
+    text::<SentenceEncoder>("sentences", &fixture("bert-base"), ANY, 19)?;
+    text::<Bert>("xlm_roberta", &fixture("xlm-roberta"), ANY, 19)?;
+    text::<LanguageModel>("gpt2", &fixture("gpt2"), ANY, 257)?;
+    text::<LanguageModel>("llama", &fixture("llama"), 12, 36)
+}
+
+#[test]
+#[ignore = "it downloads 540 MB"]
+fn real_checkpoints() -> Result<()> {
+    image("real_resnet", "microsoft/resnet-50", 11)?;
+    text::<Bert>("real_bert", "google-bert/bert-base-uncased", ANY, 30_000)
+}

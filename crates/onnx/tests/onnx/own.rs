@@ -1,0 +1,69 @@
+//! Layers of the user's own, over an open batch and an open length.
+
+use tinsmith_layers::tensor::{Attention, DType, INFER, Keep, Result, Tensor};
+use tinsmith_layers::{ANY, Dense, Layer, recompute};
+use tinsmith_onnx::Export;
+use tinsmith_train::autograd::custom_gradient;
+
+use crate::{hand_over, noise, own};
+
+fn check(name: &str, model: &dyn Layer) -> Result<()> {
+    let export = Export::new(model).input("x", [ANY, 4], DType::F32);
+    hand_over(name, export, model, |batch, length| Ok(vec![noise(&[batch, length, 4])?]))
+}
+
+#[test]
+fn constants_follow_the_sizes() -> Result<()> {
+    let model = own(|x, _| {
+        let (batch, length) = (x.dim(0)?, x.dim(1)?);
+        Ok(vec![
+            (x.sum(0)? / batch as f32)?,
+            (x * (2 * batch * length + 1) as f32)?,
+            (x + Tensor::arange(batch)?.reshape([batch, 1, 1]))?,
+            Tensor::concat([x, &Tensor::ones([batch, length - 1, 4])?], 1)?,
+            Tensor::eye(length)?.matmul(&x.flip(1)?)?,
+            Tensor::linspace(0.0, 1.0, length)?,
+            x.reshape([batch * length, 2, INFER])?.reshape([length, 2 * batch, 2])?,
+            x.slice(1, 2..length - 3)?,
+            x.slice_step(1, 1..length - 2, 2)?,
+            x.slice_step(1, 1.., 3)?,
+            x.index(1, -1)?,
+            x.slice_update(1, length - 2, &x.slice(1, ..2)?)?,
+            x.pad([(0, 0), (0, 2), (1, 0)], 0.5)?,
+            x.split_sizes([1, length - 1], 1)?.swap_remove(1),
+            x.var([0, 1])?,
+            x.clone(),
+        ])
+    });
+    check("own_sizes", &model)
+}
+
+#[test]
+fn operations_that_recorders_see_in_parts_or_not_at_all() -> Result<()> {
+    let dense = Dense::new(4).build_for([4])?;
+    let model = own(move |x, context| {
+        let (dense, input, whole) = (dense.clone(), x.clone(), (x * 5.0)?.cast(DType::I32)?);
+        let (heads, positive) = (x.reshape([x.dim(0)?, x.dim(1)?, 2, 2])?, x.greater(0.0)?);
+        let mask = positive.index(2, 0)?.expand_dims(1)?.expand_dims(1)?;
+        let (shared, classes) = (heads.slice(2, ..1)?, x.argmax(-1)?);
+        Ok(vec![
+            recompute(context, move |context| dense.forward(&input, context)?.gelu_tanh()? + &input)?,
+            custom_gradient([x], |[x]| x.exp()?.round(), |gradient, _, _| Ok([gradient.clone()]))?,
+            heads.attention(&shared, &shared, &Attention::new().causal(true).mask(&mask))?,
+            x.sort(1)?,
+            whole.top_k(2)?.1,
+            classes.one_hot(4)?,
+            x.sparse_cross_entropy(&classes)?,
+            x.logsumexp([1, 2])?,
+            x.cumsum(1)?.log_softmax(1)?,
+            whole.floor_divide(whole.flip(2)?)?,
+            (&whole % whole.flip(2))?,
+            (x % -0.3)?,
+            positive.select(x.less(0.5)?, x.log()?.is_finite()?)?,
+            positive.all(Keep(2))?,
+            x.scatter_add(&Tensor::from_vec(vec![1, 1, 0, 3], [4])?, x, 2)?,
+            (whole.relu()? + whole.mean(Keep(1))? + x.softplus()? + x.expm1()?)?,
+        ])
+    });
+    check("own_operations", &model)
+}
