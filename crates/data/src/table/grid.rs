@@ -43,7 +43,8 @@ impl Grid {
         let possible = SEPARATORS.into_iter().filter(|separator| !is_prose || top.as_bytes().contains(separator));
         let separator = hint.or(possible.max_by_key(|&separator| agreement(text, separator).0)).unwrap_or(b'\t');
         let usual = if is_prose { 0 } else { agreement(text, separator).1 };
-        let mut rows = rows(text, separator).peekable();
+        let has_quoting = !(is_prose && separator == b'\t' && has_stray_quote(text));
+        let mut rows = rows(text, separator, has_quoting).peekable();
         let mut has_title = false;
         while let Some((number, title)) = rows.next_if(|(_, row)| is_title(row, usual)) {
             notes.push(format!("row {number} is skipped as a title: {}", quoted(clean(&title[0]))));
@@ -214,6 +215,20 @@ fn check_quotes(number: usize, row: &StringRecord, text: &str) -> Result<()> {
     }
 }
 
+/// Whether a cell between tabs opens a quote that does not close just at its end. Many TSV files are written with no
+/// quoting at all, and their quotes are part of the text.
+fn has_stray_quote(text: &str) -> bool {
+    let mut is_open = false;
+    for piece in text.split(['\t', '\n']) {
+        let Some(inside) = (if is_open { Some(piece) } else { piece.strip_prefix('"') }) else { continue };
+        match inside.replace("\"\"", "").split_once('"') {
+            Some((_, after)) if !after.trim().is_empty() => return true,
+            closing => is_open = closing.is_none(),
+        }
+    }
+    is_open
+}
+
 /// The text, with `\n` for every kind of line end.
 fn decode(bytes: &[u8]) -> Result<String> {
     let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
@@ -234,9 +249,13 @@ fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 /// The rows that have anything in them, each with its number as a spreadsheet shows it.
-fn rows(text: &str, separator: u8) -> impl Iterator<Item = (usize, StringRecord)> {
-    let reader =
-        ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
+fn rows(text: &str, separator: u8, has_quoting: bool) -> impl Iterator<Item = (usize, StringRecord)> {
+    let reader = ReaderBuilder::new()
+        .delimiter(separator)
+        .quoting(has_quoting)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text.as_bytes());
     // Rows of any length, from text in memory, cannot fail.
     let numbered = reader.into_records().flatten().scan(0, |number, row| {
         let start = row.position().map_or(0, |position| position.byte() as usize);
@@ -253,7 +272,8 @@ fn agreement(text: &str, separator: u8) -> (usize, usize) {
         sizes.for_each(|size| *counts.entry(size).or_insert(0) += 1);
         counts.into_iter().map(|(size, count)| (count, size)).max().unwrap_or((0, 1))
     }
-    let sizes: Vec<_> = rows(text, separator).take(SAMPLE_ROWS).map(|(_, row)| (row.len(), extent(&row))).collect();
+    let sizes: Vec<_> =
+        rows(text, separator, true).take(SAMPLE_ROWS).map(|(_, row)| (row.len(), extent(&row))).collect();
     let agreeing = commonest(sizes.iter().map(|size| size.0).filter(|&cells| cells > 1)).0;
     (agreeing, commonest(sizes.iter().map(|size| size.1)).1)
 }

@@ -225,6 +225,8 @@ fn prose_keeps_its_commas_and_lines_and_a_stray_quote_is_refused() -> Result<()>
     assert_eq!(texts("review,label\n\"a, \"\"b\"\"\nc, d\",good\naverage,bad\n")?, ["a, \"b\"\nc, d", "average"]);
     assert_eq!(texts("sentence\nso, so; so\nno, no; no\n")?, ["so, so; so", "no, no; no"]);
     assert_eq!(texts("one, two\t1\nthree, four\t0\n")?, ["one, two", "three, four"]);
+    assert_eq!(texts("text\tlabel\n\"open\t1\n\"so\" he said\t0\n")?, ["\"open", "\"so\" he said"]);
+    assert_eq!(texts("text\tlabel\n\"a \"\"b\"\"\nc\"\t1\nd \"e\t0\n")?, ["a \"b\"\nc", "d \"e"]);
     failure(texts("text,label\n\"open,1\nsaid \"so,0\n"), "close its quote");
     failure(texts("first,second\na,b\n"), "name the column");
     Ok(())
