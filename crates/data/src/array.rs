@@ -220,6 +220,12 @@ impl Array {
         Ok(values.widen(*divisor))
     }
 
+    /// If it is [`ragged`](Self::ragged), the greatest length among these samples.
+    pub(crate) fn longest(&self, samples: impl IntoIterator<Item = usize>) -> Option<usize> {
+        let Store::Stream(stream) = &self.0.view.store else { return None };
+        samples.into_iter().map_while(|sample| stream.length(self.0.view.rows.of(sample))).max()
+    }
+
     /// The shape of this many of the samples.
     pub(crate) fn shape_of(&self, samples: usize) -> Vec<usize> {
         [&[samples], &self.shape()[1..]].concat()

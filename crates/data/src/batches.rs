@@ -9,6 +9,7 @@ use tinsmith_tensor::watch::{self, Activity};
 use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
 
 use crate::prefetch::Prefetch;
+use crate::ragged::shuffled_order;
 use crate::values::Values;
 use crate::{Array, Dataset};
 
@@ -51,7 +52,7 @@ impl Batches {
 
     /// Takes the samples in the random order that this seed always gives. Use a new seed for each epoch.
     pub fn shuffle(mut self, seed: u64) -> Self {
-        self.picker.order = Some(permutation(self.picker.left.end, seed).into());
+        self.picker.order = Some(shuffled_order(&self.picker.arrays[0], self.picker.batch_size, seed).into());
         self.picker.feed = None;
         self
     }
@@ -181,7 +182,11 @@ impl Picker {
         let pick = |(array, copy): (&Array, &Option<Tensor>)| match (copy, &feed.order) {
             (Some(all), Some(order)) => all.gather(&order.slice(0, places.clone())?, 0),
             (Some(all), None) => all.slice(0, places.clone()),
-            (None, _) => hosted.remove(0).upload(&array.shape_of(places.len())),
+            (None, _) => {
+                let padded = hosted.remove(0).upload(&array.shape_of(places.len()))?;
+                let samples = places.clone().map(|place| self.order.as_ref().map_or(place, |order| order[place]));
+                if let Some(length) = array.longest(samples) { padded.slice(1, 0..length) } else { Ok(padded) }
+            }
         };
         self.arrays.iter().zip(&feed.resident).map(pick).collect()
     }

@@ -37,10 +37,12 @@ mod named;
 pub mod npy;
 pub mod npz;
 mod prefetch;
+mod ragged;
 mod reader;
 mod schema;
 mod table;
 mod values;
+mod vectorization;
 
 pub use array::Array;
 pub use arrays::{Arrays, IntoArrays};
@@ -53,3 +55,4 @@ pub use schema::Schema;
 pub use table::as_text;
 pub use table::{Predictions, TextTable};
 pub use tinsmith_tensor as tensor;
+pub use vectorization::{OutputMode, Split, Standardize, TextVectorization};

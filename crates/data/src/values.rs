@@ -13,6 +13,11 @@ pub enum Values {
 pub(crate) trait Stream: Send + Sync {
     /// The elements of these samples, in this order.
     fn read(&self, rows: &[usize]) -> Result<Values>;
+
+    /// If the samples are padded sequences, how much of this one is its own.
+    fn length(&self, _row: usize) -> Option<usize> {
+        None
+    }
 }
 
 impl Values {

@@ -6,6 +6,7 @@ mod files;
 mod images;
 mod numpy;
 mod tables;
+mod text;
 mod writing;
 
 use std::path::{Path, PathBuf};
