@@ -4,6 +4,7 @@ use tinsmith_layers::tensor::{Attention, DType, Error, ErrorKind, Result, Tensor
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer};
 
 use crate::Architecture;
+use crate::lora::{Adaptable, Site};
 use crate::transformer::{Block, Family, Norm, TransformerConfig, length_of, positions};
 
 /// Writes [`Layer`] for a model whose `$method` takes tokens, a mask and segments.
@@ -163,5 +164,17 @@ impl BertClassifier {
 impl Architecture for BertClassifier {
     fn set_recompute(&mut self, recompute: bool) {
         self.encoder.set_recompute(recompute);
+    }
+}
+
+impl Adaptable for Bert {
+    fn sites(&mut self) -> Vec<Site<'_>> {
+        self.blocks.iter_mut().flat_map(Block::sites).collect()
+    }
+}
+
+impl Adaptable for BertClassifier {
+    fn sites(&mut self) -> Vec<Site<'_>> {
+        self.encoder.sites()
     }
 }

@@ -4,6 +4,7 @@ use tinsmith_layers::tensor::{Attention, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Dropout, Embedding, Layer};
 
 use crate::Architecture;
+use crate::lora::{Adaptable, Site};
 use crate::transformer::{Block, Family, Norm, Past, Projection, Rotation, TransformerConfig, length_of, positions};
 
 /// GPT-2 or Llama: from `i32` tokens `[batch, length]` to each next token's logits, `[batch, length, vocabulary]`.
@@ -114,5 +115,11 @@ impl Layer for LanguageModel {
 impl Architecture for LanguageModel {
     fn set_recompute(&mut self, recompute: bool) {
         self.blocks.iter_mut().for_each(|block| block.recompute = recompute);
+    }
+}
+
+impl Adaptable for LanguageModel {
+    fn sites(&mut self) -> Vec<Site<'_>> {
+        self.blocks.iter_mut().flat_map(Block::sites).collect()
     }
 }

@@ -27,6 +27,7 @@ mod generate;
 #[cfg(feature = "hub")]
 mod hub;
 mod language;
+mod lora;
 mod pretrained;
 mod resnet;
 mod sentence;
@@ -34,7 +35,7 @@ mod sentence;
 mod text;
 mod transformer;
 
-use tinsmith_layers::tensor::{DType, Device};
+use tinsmith_layers::tensor::{DType, Device, Result};
 use tinsmith_layers::{Context, Layer, Precision};
 
 pub use bert::{Bert, BertClassifier};
@@ -49,11 +50,22 @@ pub use tinsmith_layers as layers;
 pub use transformer::TransformerConfig;
 
 /// A model that [`Pretrained`] loads and saves. Only this crate's models are.
-pub trait Architecture: Layer + pretrained::architectures::Loadable {
+pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adaptable {
     /// Whether each block runs again in the backward pass, so that only the blocks' inputs are kept until then.
     /// The results are the same, for about a third more time. Off by default.
     #[doc(alias = "gradient_checkpointing")]
     fn set_recompute(&mut self, recompute: bool);
+
+    /// Gives each of the blocks' products, or each convolution, a LoRA adapter of this rank with an `alpha` of twice that,
+    /// and freezes all else but a classifier's head and pooler. The outputs are the same until it is trained.
+    fn add_lora(&mut self, rank: usize) -> Result<()> {
+        lora::add(self, rank)
+    }
+
+    /// Adds any adapters into their kernels and thaws the model, which is then a plain one and can be saved.
+    fn merge_lora(&mut self) -> Result<()> {
+        lora::merge(self)
+    }
 }
 
 /// Where a model's weights are, and a context that computes in their type.

@@ -1,9 +1,10 @@
 //! ResNet (He and others, 2016) as version 1.5: the stride of a bottleneck is on its 3×3 convolution.
 
-use tinsmith_layers::tensor::{Padding, Result, Tensor, impl_module};
+use tinsmith_layers::tensor::{Padding, Result, Sliding, Tensor, impl_module};
 use tinsmith_layers::{BatchNormalization, Context, Conv2D, Dense, Initializer, Layer, recompute};
 
 use crate::Architecture;
+use crate::lora::{Adaptable, Adapter, Site};
 
 /// How much wider a bottleneck's output is than its middle.
 const EXPANSION: usize = 4;
@@ -86,6 +87,14 @@ impl Architecture for ResNet {
     }
 }
 
+impl Adaptable for ResNet {
+    fn sites(&mut self) -> Vec<Site<'_>> {
+        let blocks = self.stages.iter_mut().flatten();
+        let layers = blocks.flat_map(|block| block.branch.iter_mut().chain(&mut block.shortcut));
+        layers.chain([&mut self.stem]).map(|layer| Site::new(&layer.conv, &mut layer.lora)).collect()
+    }
+}
+
 /// The same on both sides, which `Padding::Same` is not when there is a stride.
 fn around(size: usize) -> Padding {
     Padding::Explicit(vec![(size / 2, size / 2); 2])
@@ -95,9 +104,11 @@ fn around(size: usize) -> Padding {
 struct ConvNorm {
     conv: Conv2D,
     norm: BatchNormalization,
+    sliding: Sliding,
+    lora: Option<Adapter>,
 }
 
-impl_module!(ConvNorm { conv, norm });
+impl_module!(ConvNorm { conv, norm, lora });
 
 impl ConvNorm {
     fn new(inputs: usize, outputs: usize, size: usize, stride: usize) -> Result<Self> {
@@ -105,11 +116,17 @@ impl ConvNorm {
         Ok(Self {
             conv: conv.kernel_initializer(Initializer::HeNormal).build_for([size, size, inputs])?,
             norm: BatchNormalization::new().momentum(0.9).epsilon(1e-5).build_for([1, 1, outputs])?,
+            sliding: Sliding::new().strides(stride).padding(around(size)),
+            lora: None,
         })
     }
 
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        self.norm.forward(&self.conv.forward(x, context)?, context)
+        let mut y = self.conv.forward(x, context)?;
+        if let Some(lora) = &self.lora {
+            y = lora.add_to(&y, context, |kernel| context.cast(x)?.conv(kernel, &self.sliding))?;
+        }
+        self.norm.forward(&y, context)
     }
 }
 

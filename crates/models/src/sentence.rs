@@ -4,6 +4,7 @@ use tinsmith_layers::tensor::{DType, Keep, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Layer};
 
 use crate::bert::takes_text;
+use crate::lora::{Adaptable, Site};
 use crate::{Architecture, Bert};
 
 /// How the tokens' vectors become one.
@@ -59,5 +60,11 @@ impl SentenceEncoder {
 impl Architecture for SentenceEncoder {
     fn set_recompute(&mut self, recompute: bool) {
         self.encoder.set_recompute(recompute);
+    }
+}
+
+impl Adaptable for SentenceEncoder {
+    fn sites(&mut self) -> Vec<Site<'_>> {
+        self.encoder.sites()
     }
 }

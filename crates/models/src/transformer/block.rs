@@ -4,26 +4,30 @@ use tinsmith_layers::tensor::{Attention, Module, Result, Tensor, Visitor, impl_m
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, LayerNormalization, RMSNormalization, recompute};
 
 use super::{Family, Rotation, TransformerConfig};
+use crate::lora::{Adapter, Site};
 
 /// One of a block's products, with no activation, so that a further term can be added to it.
 #[derive(Clone, Debug)]
 pub(crate) struct Projection {
     dense: Dense,
+    lora: Option<Adapter>,
 }
 
 impl Module for Projection {
     fn visit(&self, visitor: &mut Visitor) {
         self.dense.visit(visitor);
+        visitor.field("lora", &self.lora);
     }
 }
 
 impl Projection {
     pub fn new(config: &TransformerConfig, inputs: usize, units: usize, use_bias: bool) -> Result<Self> {
-        Ok(Self { dense: config.dense(units).use_bias(use_bias).build_for([inputs])? })
+        Ok(Self { dense: config.dense(units).use_bias(use_bias).build_for([inputs])?, lora: None })
     }
 
     pub fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        self.dense.forward(x, context)
+        let y = self.dense.forward(x, context)?;
+        self.lora.iter().try_fold(y, |y, lora| lora.add_to(&y, context, |kernel| context.cast(x)?.matmul(kernel)))
     }
 }
 
@@ -117,6 +121,11 @@ impl Block {
             })
         };
         (0..config.layers).map(block).collect()
+    }
+
+    pub fn sites(&mut self) -> impl Iterator<Item = Site<'_>> {
+        let all = [&mut self.projection, &mut self.mix, &mut self.up, &mut self.down].into_iter().chain(&mut self.gate);
+        all.map(|product| Site::new(&product.dense, &mut product.lora))
     }
 
     /// For whole sequences.

@@ -1,0 +1,91 @@
+//! LoRA (Hu and others, 2021): a frozen kernel gets a trainable term of low rank.
+
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, impl_module};
+use tinsmith_layers::{Context, next_seed};
+
+use crate::Architecture;
+
+/// The paper's `alpha / rank`.
+const SCALE: f32 = 2.0;
+
+/// It stands for the kernel `SCALE × down · up`.
+#[derive(Clone, Debug)]
+pub struct Adapter {
+    /// The kernel's shape, with the rank as its last axis.
+    down: Param,
+    up: Param,
+}
+
+impl_module!(Adapter { down, up });
+
+/// A layer's kernel, and the place for its adapter.
+pub struct Site<'a>(Param, &'a mut Option<Adapter>);
+
+impl<'a> Site<'a> {
+    pub(crate) fn new(layer: &dyn Module, adapter: &'a mut Option<Adapter>) -> Self {
+        Self(layer.params().swap_remove(0), adapter)
+    }
+}
+
+/// The private side of [`Architecture::add_lora`].
+pub trait Adaptable {
+    fn sites(&mut self) -> Vec<Site<'_>>;
+}
+
+impl Adapter {
+    /// Adds its term to the layer's output `y`. `apply` gives that output for another kernel.
+    pub(crate) fn add_to(
+        &self,
+        y: &Tensor,
+        context: &Context,
+        apply: impl FnOnce(&Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        y + (apply(&context.weight(&self.down)?)? * SCALE)?.matmul(&context.weight(&self.up)?)
+    }
+
+    /// As `peft` starts one: the term is zero.
+    fn new(kernel: &Tensor, rank: usize) -> Result<Self> {
+        let (outputs, mut shape) = (kernel.dim(-1)?, kernel.shape().to_vec());
+        shape[kernel.rank() - 1] = rank;
+        let bound = ((kernel.size() / outputs.max(1)) as f32).sqrt().recip();
+        let down = Param::new(Random::new(next_seed()).uniform(shape, -bound, bound)?)?;
+        Ok(Self { down, up: Param::new(Tensor::zeros([rank, outputs])?)? })
+    }
+}
+
+pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
+    let (weights, sites) = (model.named_params(), model.sites());
+    let kernels = Vec::from_iter(sites.iter().map(|site| site.0.value()));
+    let widest = kernels.iter().filter_map(|kernel| kernel.dim(-1).ok()).max().unwrap_or(0);
+    let reason = if !(1..=widest).contains(&rank) {
+        format!("the rank must be from 1 to the outputs of the widest layer, {widest}, not {rank}")
+    } else if sites.iter().any(|site| site.1.is_some()) {
+        "the model has adapters already".into()
+    } else if kernels.iter().any(|kernel| kernel.dtype() != DType::F32) {
+        "training needs the weights in f32".into()
+    } else {
+        let adapters = kernels.iter().map(|kernel| kernel.device().scope(|| Adapter::new(kernel, rank)));
+        let adapters = adapters.collect::<Result<Vec<_>>>()?;
+        kernels[0].device().flush()?;
+        sites.into_iter().zip(adapters).for_each(|(site, adapter)| *site.1 = Some(adapter));
+        let is_head = |path: &str| M::CLASSIFIES && (path.starts_with("head/") || path.starts_with("pooler/"));
+        weights.iter().for_each(|(path, weight)| weight.set_trainable(is_head(path)));
+        return Ok(());
+    };
+    Err(Error::new(ErrorKind::Argument, "LoRA", reason))
+}
+
+pub(crate) fn merge(model: &mut impl Architecture) -> Result<()> {
+    let mut has_merged = false;
+    for Site(kernel, adapter) in model.sites() {
+        let Some(Adapter { down, up }) = adapter else { continue };
+        kernel.assign(&(kernel.value() + (down.value().matmul(&up.value())? * SCALE)?)?)?;
+        // If this fails the kernel is as it was, and so must keep its adapter.
+        up.value().device().flush()?;
+        (*adapter, has_merged) = (None, true);
+    }
+    if has_merged {
+        model.set_trainable(true);
+    }
+    Ok(())
+}
