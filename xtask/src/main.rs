@@ -1,6 +1,7 @@
 //! Verification and benchmarks. The built program needs neither cargo nor the sources.
 
 mod bench;
+mod finetune;
 mod verify;
 
 use std::process::ExitCode;
@@ -15,12 +16,15 @@ enum Task {
     Verify(verify::Arguments),
     /// Times the benchmark workloads.
     Bench(bench::Arguments),
+    /// Times a fine-tuning step of BERT under a memory limit.
+    Finetune(finetune::Arguments),
 }
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Verify(arguments) => verify::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
+        Task::Finetune(arguments) => finetune::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

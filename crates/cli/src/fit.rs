@@ -70,7 +70,7 @@ pub struct Arguments {
     pub options: Options,
 }
 
-fn seconds(text: &str) -> Result<Duration, String> {
+pub fn seconds(text: &str) -> Result<Duration, String> {
     let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     seconds.ok_or_else(|| "it must be a number of seconds".into())
 }
@@ -124,7 +124,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 
 /// The history of a run that has left a model worth saving, which one that Ctrl-C ended has too.
 #[derive(Default)]
-struct Outcome(Option<History>);
+pub struct Outcome(pub Option<History>);
 
 impl Callback for Outcome {
     /// In mixed precision a loss may overflow and leave the weights sound.

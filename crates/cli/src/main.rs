@@ -7,6 +7,7 @@ mod doctor;
 mod embed;
 mod evaluate;
 mod export;
+mod finetune;
 mod fit;
 mod generate;
 mod options;
@@ -45,6 +46,8 @@ enum Command {
     Classify(classify::Arguments),
     /// Writes a Keras model or a pretrained one as an ONNX file.
     Export(export::Arguments),
+    /// Trains a pretrained model further on data of your own.
+    Finetune(Box<finetune::Arguments>),
     /// Lists the devices, checks their results and measures their speed.
     Doctor(doctor::Arguments),
 }
@@ -53,6 +56,7 @@ impl Command {
     fn run(&self, ranks: usize) -> Result<()> {
         match self {
             Self::Fit(arguments) => arguments.options.run(|| fit::run(arguments)),
+            Self::Finetune(arguments) => arguments.options.run(|| finetune::run(arguments)),
             _ if ranks > 1 => Err(Error::new(ErrorKind::Argument, "mpirun", "only training runs as several ranks")),
             Self::Summary(arguments) => summary::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),

@@ -41,6 +41,7 @@
 pub use tinsmith_autograd as autograd;
 pub use tinsmith_data as data;
 pub use tinsmith_distributed as distributed;
+pub use tinsmith_finetune as finetune;
 pub use tinsmith_layers as layers;
 pub use tinsmith_models as models;
 #[cfg(feature = "onnx")]
@@ -54,7 +55,7 @@ pub use tinsmith_train as train;
 /// What most programs need.
 pub mod prelude {
     pub use tinsmith_autograd::{grad, value_and_grad, value_and_grad_with};
-    pub use tinsmith_data::{Batch, Dataset, Purpose, Reader, datasets};
+    pub use tinsmith_data::{Batch, Dataset, Purpose, Reader, TextVectorization, datasets};
     pub use tinsmith_layers::Activation::{Gelu, LeakyRelu, Relu, Sigmoid, Silu, Softmax, Tanh};
     pub use tinsmith_layers::{
         ANY, Activation, ActivityRegularization, AdaptiveAveragePooling1D, AdaptiveAveragePooling2D,

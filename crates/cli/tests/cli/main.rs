@@ -2,6 +2,7 @@
 
 mod doctor;
 mod export;
+mod finetune;
 mod keras;
 #[cfg(feature = "mpi")]
 mod mpi;

@@ -1,0 +1,35 @@
+//! Fine-tuning of pretrained models, in full or with LoRA, in as little memory as the device's limit allows.
+//!
+//! ```
+//! use tinsmith_finetune::FineTuner;
+//! use tinsmith_finetune::models::{BertClassifier, Pretrained};
+//! use tinsmith_finetune::train::data::{Array, Dataset};
+//!
+//! # let name = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/tests/models/fixtures/bert-base");
+//! # let temporary = tempfile::tempdir()?;
+//! # let folder = temporary.path().join("reviews");
+//! let source = Pretrained::open(name)?.with_labels(["bad", "good"])?;
+//! let data = Dataset::new(Array::from_vec(vec![2, 6, 3, 2, 7, 3], [2, 3])?, vec![0, 1])?;
+//! let mut tuner = FineTuner::new(source.load::<BertClassifier>()?.model).lora(4).epochs(20);
+//! let losses = tuner.fit(&data)?.run()?.get("loss")?;
+//! assert_eq!(losses.len(), 20);
+//! source.save(&tuner.finish()?, folder)?;
+//! # Ok::<(), tinsmith_finetune::train::tensor::Error>(())
+//! ```
+//!
+//! # Features
+//!
+//! `text`, which is off by default, makes data sets with a checkpoint's tokenizer.
+
+mod split;
+mod step;
+#[cfg(feature = "text")]
+mod text;
+mod tuner;
+
+pub use split::Split;
+#[cfg(feature = "text")]
+pub use text::{labelled_texts, running_text};
+pub use tinsmith_models as models;
+pub use tinsmith_train as train;
+pub use tuner::FineTuner;

@@ -1,0 +1,55 @@
+//! Data sets of tokens.
+
+use std::iter::repeat;
+
+use tinsmith_models::{Tokenizer, Tokens};
+use tinsmith_train::data::{Array, Dataset};
+use tinsmith_train::tensor::{Error, ErrorKind, Result};
+
+/// A long text is tokenized in pieces of about so many bytes, since the tokenizer needs a hundred times their memory.
+const PIECE: usize = 1 << 18;
+
+/// Texts with their class numbers, for a [`BertClassifier`](tinsmith_models::BertClassifier).
+///
+/// A batch is [padded](Tokenizer::padded_length) only as far as its own texts need, and a shuffled pass puts texts of
+/// like lengths together.
+#[track_caller]
+pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]) -> Result<Dataset> {
+    // The mask hides the padding, so any token will do for it.
+    let input = |value: fn(&Tokens, usize) -> u32| {
+        let rows = texts.iter().map(|text| {
+            let values = (0..text.ids.len()).map(move |at| value(text, at) as i32);
+            values.chain(repeat(0)).take(tokenizer.padded_length(text.ids.len()))
+        });
+        Array::ragged(rows, 0)
+    };
+    let inputs = [
+        ("input_ids", input(|text, at| text.ids[at])),
+        ("attention_mask", input(|_, _| 1)),
+        ("token_type_ids", input(|text, at| text.segments.get(at).copied().unwrap_or(0))),
+    ];
+    Dataset::new(inputs, classes.to_vec())
+}
+
+/// A text in blocks of the tokenizer's [maximum length](Tokenizer::with_max_length), for a
+/// [`LanguageModel`](tinsmith_models::LanguageModel). Each token but the first is a target once.
+#[track_caller]
+pub fn running_text(tokenizer: &Tokenizer, text: &str) -> Result<Dataset> {
+    let (mut tokens, mut rest) = (Vec::new(), text);
+    while !rest.is_empty() {
+        let line_end = rest.bytes().skip(PIECE).position(|byte| byte == b'\n');
+        let piece;
+        (piece, rest) = rest.split_at(line_end.map_or(rest.len(), |at| PIECE + at + 1));
+        tokens.extend(tokenizer.encode_whole(piece)?.into_iter().map(|token| token as i32));
+    }
+    if tokens.len() < 2 {
+        return Err(Error::new(ErrorKind::Data, "the text", "it must have at least two tokens"));
+    }
+    // The last block is padded to the others' length, which saves a plan.
+    let length = tokenizer.max_length().min(tokens.len() - 1);
+    let blocks = |tokens: &[i32], padding| {
+        let rows = tokens.chunks(length).map(|block| block.iter().copied().chain(repeat(padding)).take(length));
+        Array::ragged(rows, padding)
+    };
+    Dataset::new(blocks(&tokens[..tokens.len() - 1], 0), blocks(&tokens[1..], -1))
+}
