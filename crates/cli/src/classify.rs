@@ -46,7 +46,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 impl Arguments {
     fn texts(&self, source: &Pretrained, logits: &mut Vec<f32>) -> Result<()> {
         let tokenizer = source.tokenizer()?;
-        let texts = self.read_texts(&tokenizer)?;
+        let texts = tinsmith::profile::waiting_for_input(|| self.read_texts(&tokenizer))?;
         let (model, total) = (self.model.load::<BertClassifier>(source)?, Some(texts.len()));
         with_outputs((&tokenizer, &model), texts.into_iter().map(Ok), total, |rows| {
             for row in rows {

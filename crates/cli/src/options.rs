@@ -32,6 +32,9 @@ impl Options {
             choice.open()?.make_current();
         }
         let checked = || if self.debug_nan { debug_nan(work) } else { work() };
+        if self.debug_nan && self.profile.is_some() {
+            output::tell("note: the profile counts the checks of --debug-nan as the host's time");
+        }
         match self.profile.as_ref().filter(|_| ranks::is_first()) {
             Some(folder) => profiled(folder, checked),
             None => checked(),
@@ -57,7 +60,10 @@ fn profiled(folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
         if outcome.is_err() && report.kernels.is_empty() {
             return Ok(());
         }
-        output::tell(format_args!("\n{report}\n"));
+        // The verdict on work that failed would be about its start alone.
+        if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Interrupted) {
+            output::tell(format_args!("\n{report}\n"));
+        }
         report.write(folder).map(|()| output::tell(format_args!("wrote {}", folder.join("report.html").display())))
     });
     outcome.and(written)

@@ -207,10 +207,10 @@ pub struct MemorySample {
 
 impl Profile {
     pub(crate) fn from_log(log: Log) -> Self {
-        let (kernels, all_steps, busy) = (kernels(&log), steps::cut(&log), Busy::new(&log));
+        let (kernels, all_steps) = (kernels(&log), steps::cut(&log));
         let device = |(index, known): (usize, &crate::log::DeviceLog)| {
             let steady = steps::steady(&all_steps, index);
-            let step = steps::mean(&log, &busy, &steady);
+            let step = steps::mean(&log, &Busy::new(&log, index), &steady);
             let memory = Memory {
                 limit_bytes: known.limit,
                 peak_bytes: known.peak,

@@ -1,6 +1,7 @@
 //! Says in plain words what holds a device's steps back.
 
 use tinsmith_graph::timing::Clock;
+use tinsmith_tensor::watch::Activity;
 
 use crate::log::{Log, milliseconds, ratio};
 use crate::steps::Step;
@@ -13,6 +14,8 @@ const INPUT_SHARE: f64 = 0.25;
 const BUSY_SHARE: f64 = 0.6;
 /// On a GPU, a kernel that is shorter than this spends most of its time starting and ending, and being timed.
 const SHORT_NANOSECONDS: u64 = 20_000;
+/// Steady steps that take less of the profile than this may not be where its time went.
+const MOST_OF_IT: f64 = 0.5;
 /// A part of a step that is worth a piece of advice.
 const NOTABLE_SHARE: f64 = 0.1;
 
@@ -26,7 +29,8 @@ pub(crate) fn judge(log: &Log, device: usize, steps: &[&Step], time: &StepTime, 
     }
     let mut is_steady = vec![false; log.runs.len()];
     steps.iter().for_each(|step| is_steady[step.runs.clone()].fill(true));
-    let lengths = || log.laps.iter().filter(|lap| is_steady[lap.run as usize]).map(|lap| lap.time.end - lap.time.start);
+    let counts = |run: usize| is_steady[run] && log.runs[run].device == device;
+    let lengths = || log.laps.iter().filter(|lap| counts(lap.run as usize)).map(|lap| lap.time.end - lap.time.start);
     let short = lengths().filter(|&length| is_gpu && length < SHORT_NANOSECONDS).sum::<u64>();
     let (count, total) = (lengths().count() as f64, lengths().sum::<u64>());
     let are_short = 2 * short > total;
@@ -82,5 +86,15 @@ pub(crate) fn judge(log: &Log, device: usize, steps: &[&Step], time: &StepTime, 
         });
         (Bound::Compute, format!("kernels run for {} of each {step} step.", percent(busy)))
     };
+    let covered = ratio(steps.iter().map(|step| step.time.end - step.time.start).sum::<u64>() as f64, log.end as f64);
+    if covered < MOST_OF_IT {
+        let waits = log.spans.iter().filter(|(activity, _)| *activity == Activity::Input);
+        let waited = ratio(waits.map(|(_, span)| span.end - span.start).sum::<u64>() as f64, log.end as f64);
+        advice.push(format!(
+            "These steps are only {} of the whole profile, of which {} is waiting for input. The trace shows the rest.",
+            percent(covered),
+            percent(waited)
+        ));
+    }
     Verdict { bound, reason, advice }
 }

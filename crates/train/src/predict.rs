@@ -119,8 +119,10 @@ impl<'a> Pass for Prediction<'a> {
 
     fn after_step(&mut self, _: usize, _: &Placement, _: &Progress) -> Result<bool> {
         let waiting = |output: &Output| output.waiting.iter().map(Tensor::size).sum::<usize>();
+        // They and their joined copy may take an eighth of the memory limit.
+        let most = MAX_WAITING_ELEMENTS.min(Device::current().memory_limit().0 / (16 * size_of::<f32>()));
         for output in &mut self.outputs {
-            if output.waiting.len() >= MAX_WAITING_BATCHES || waiting(output) >= MAX_WAITING_ELEMENTS {
+            if output.waiting.len() >= MAX_WAITING_BATCHES || waiting(output) >= most {
                 output.read()?;
             }
         }

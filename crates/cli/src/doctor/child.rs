@@ -52,6 +52,7 @@ pub fn examine_apart(
     hear(Part::failure("failure", "process", &why))
 }
 
+/// For `auto`, it only loads the drivers, and says nothing unless that fails.
 pub fn examine_here(device: DeviceChoice, arguments: &Arguments) -> Result<()> {
     if arguments.plant_crash == Some(device.to_string()) {
         std::process::exit(70);
@@ -60,6 +61,7 @@ pub fn examine_here(device: DeviceChoice, arguments: &Arguments) -> Result<()> {
     let last_start = Instant::now() + Duration::from_secs(arguments.time_limit.unwrap_or(15).into()) * 3 / 5;
     let outcome = match device {
         DeviceChoice::Gpu(number) => gpu(number, arguments, last_start),
+        DeviceChoice::Auto => adapters().map(drop),
         _ => cpu(arguments, last_start),
     };
     outcome.or_else(|error| send(Part::failure("failure", "device", error.message())))

@@ -95,12 +95,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     tell(&text)?;
 
     let is_wanted = |device| wanted == DeviceChoice::Auto || wanted == device;
-    let found = if wanted == DeviceChoice::Cpu { &[] } else { adapters()? };
-    if matches!(wanted, DeviceChoice::Gpu(number) if number >= found.len()) {
+    let (mut unwell, mut unfinished) = (Vec::new(), Vec::new());
+    if wanted != DeviceChoice::Cpu {
+        // Loading the drivers can crash too, so another process tries it first.
+        child::examine_apart(DeviceChoice::Auto, 15, arguments, &mut |part| {
+            unwell.push("the GPUs' drivers could not be loaded".to_owned());
+            report["drivers"] = part.value;
+            tell(&format!("\ndrivers\n{}", part.text))
+        })?;
+    }
+    let has_drivers = wanted != DeviceChoice::Cpu && unwell.is_empty();
+    let found = if has_drivers { adapters()? } else { &[] };
+    if has_drivers && matches!(wanted, DeviceChoice::Gpu(number) if number >= found.len()) {
         return wanted.open().map(drop);
     }
     let has_real_gpu = found.iter().any(|adapter| !adapter.is_software());
-    let mut unwell = Vec::new();
     let mut examine = |device: DeviceChoice, adapter: Option<&Adapter>| {
         tell(&format!("\n{}", adapter.map_or(device.to_string(), Adapter::to_string)))?;
         let (mut fields, mut status) = (Map::new(), Status::Ok);
@@ -121,7 +130,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         match status {
             Status::Wrong => unwell.push(format!("{device} gave wrong results")),
             Status::Failed => unwell.push(format!("{device} failed")),
-            Status::Ok | Status::NotTested | Status::Incomplete => {}
+            Status::Incomplete => unfinished.push(device.to_string()),
+            Status::Ok | Status::NotTested => {}
         }
         fields.extend([("device".to_owned(), device.to_string().into()), ("status".to_owned(), json!(status))]);
         Result::<Value>::Ok(fields.into())
@@ -132,17 +142,21 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let gpus = (0..).map(DeviceChoice::Gpu).zip(found).filter(|&(device, _)| is_wanted(device));
     report["adapters"] = gpus.map(|(device, adapter)| examine(device, Some(adapter))).collect::<Result<_>>()?;
 
-    if !has_real_gpu && wanted != DeviceChoice::Cpu {
+    if !has_real_gpu && has_drivers {
         let advice = format!("No real GPU was found, so models run on the CPU. {WHAT_TO_INSTALL}.");
         tell(&format!("\n{advice}"))?;
         report["advice"] = advice.into();
     }
     report["ok"] = unwell.is_empty().into();
+    report["complete"] = unfinished.is_empty().into();
     if arguments.json {
         say(format!("{report:#}"))?;
     }
     if unwell.is_empty() {
-        return tell("\nNo fault was found.");
+        return tell(&match unfinished.join(" and ") {
+            none if none.is_empty() => "\nNo fault was found.".into(),
+            some => format!("\nNo fault so far, but there was no time for some checks of {some}: raise --time-limit."),
+        });
     }
     Err(Error::new(ErrorKind::Device, "doctor", unwell.join("; ")))
 }

@@ -43,6 +43,13 @@ fn a_device_that_crashes_does_not_hide_the_next() {
 }
 
 #[test]
+fn drivers_that_crash_as_they_load_do_not_hide_the_rest() {
+    let (code, report) = doctor("--only bad --plant-crash auto", &[]);
+    assert_eq!((code, &report["cpu"]["status"], &report["complete"]), (Some(1), &"ok".into(), &true.into()));
+    assert!(report["drivers"]["error"].is_string(), "{report}");
+}
+
+#[test]
 #[cfg(target_os = "linux")]
 fn having_no_gpu_is_no_fault_and_gets_advice() {
     let (code, report) = doctor("--only dispatch", &[("VK_ICD_FILENAMES", "none"), ("VK_DRIVER_FILES", "none")]);

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use tinsmith_layers::Layer;
+use tinsmith_layers::tensor::watch::{self, Activity};
 use tinsmith_layers::tensor::{Error, ErrorKind, Random, Result, Tensor};
 
 use super::{Tokenizer, Tokens};
@@ -65,7 +66,9 @@ impl Tokenizer {
         let mut budget = if inference_for(model).0.is_gpu() { GPU_TOKENS } else { CPU_TOKENS };
         std::iter::from_fn(move || {
             if ready.len() == 0 {
+                let waiting = watch::span(Activity::Input);
                 let window = texts.as_mut()?.take(WINDOW).collect::<Result<Vec<_>>>();
+                drop(waiting);
                 match window.and_then(|window| self.predict_window(model, &window, &mut budget)) {
                     Ok(rows) => ready = rows.into_iter(),
                     Err(error) => return texts.take().map(|_| Err(error)),
