@@ -70,7 +70,18 @@ impl Command {
     }
 }
 
+/// With no desktop session, Mesa's Vulkan layer that orders adapters by display prints lines that start `error:`.
+#[allow(unsafe_code)]
+fn quieten_mesa() {
+    let settings = ["XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"];
+    if cfg!(target_os = "linux") && settings.iter().all(|name| std::env::var_os(name).is_none()) {
+        // SAFETY: no other thread has been started.
+        unsafe { std::env::set_var("NODEVICE_SELECT", "1") };
+    }
+}
+
 fn main() -> ExitCode {
+    quieten_mesa();
     let command = Command::parse();
     let (error, rank) = match distributed::init() {
         Ok(world) => match (command.run(world.size()), world.rank()) {

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::Desk;
 
 /// It has a checkpoint as `base`, and a table in which an animal decides the label.
-fn desk_with(checkpoint: &str) -> Desk {
+pub fn desk_with(checkpoint: &str) -> Desk {
     let (desk, fixtures) = (Desk::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../models/tests/models/fixtures"));
     fs::create_dir(desk.path("base")).unwrap();
     for file in fs::read_dir(fixtures.join(checkpoint)).unwrap().map(Result::unwrap) {
@@ -20,7 +20,7 @@ fn desk_with(checkpoint: &str) -> Desk {
     desk
 }
 
-fn score(scores: &str, name: &str) -> f64 {
+pub fn score(scores: &str, name: &str) -> f64 {
     scores.split(" - ").find_map(|score| score.trim().strip_prefix(name)?.strip_prefix(": ")?.parse().ok()).unwrap()
 }
 

@@ -11,6 +11,7 @@ use tinsmith::ndarray::{ArrayD, IxDyn};
 use tinsmith::prelude::*;
 
 use crate::Desk;
+use crate::finetune::{desk_with, score};
 
 /// With batches of 10 and 12 rows held back, the last batch has one row, so that some ranks have none.
 const ROWS: usize = 53;
@@ -146,6 +147,22 @@ fn an_error_is_printed_once_and_leaves_no_rank_waiting() -> Result<()> {
         let stderr = String::from_utf8_lossy(&output.stderr);
         let errors: Vec<_> = stderr.lines().filter(|line| line.starts_with("error: ")).collect();
         assert!(!output.status.success() && matches!(errors[..], [error] if error.contains(words)), "{stderr}");
+    }
+    Ok(())
+}
+
+#[test]
+fn fine_tuning_on_three_ranks_follows_one() -> Result<()> {
+    for (checkpoint, data) in [("bert", "pets.tsv"), ("gpt2", "pets.tsv --text text --max-length 8")] {
+        let desk = desk_with(checkpoint);
+        let config = String::from_utf8(desk.read("base/config.json")).unwrap();
+        fs::write(desk.path("base/config.json"), config.replace(": 0.1,", ": 0.0,"))?;
+        let line = format!("finetune base --data {data} --seed 1 --epochs 3 --batch-size 7 --learning-rate 0.01 --out");
+        let alone = score(&desk.run(&format!("{line} alone")).0, "loss");
+        let output = mpirun(&desk, 3, &format!("{line} shared --micro-batch-size 2")).output()?;
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let shared = score(&String::from_utf8_lossy(&output.stdout), "loss");
+        assert!((shared - alone).abs() < 3e-4 && desk.path("shared/model.safetensors").exists(), "{shared} {alone}");
     }
     Ok(())
 }
