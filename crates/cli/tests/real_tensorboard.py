@@ -51,7 +51,8 @@ def check(folder: Path) -> None:
     scalars = read(provider.read_scalars, "scalars")
     for name, values in history.items():
         points = scalars["validation" if name.startswith("val_") else "train"][f"epoch_{name.removeprefix('val_')}"]
-        np.testing.assert_equal([(point.step, point.value) for point in points], list(enumerate(np.float32(values))))
+        expected = list(enumerate(np.array(values, np.float32)))
+        np.testing.assert_equal([(point.step, point.value) for point in points], expected)
 
     kernel = keras.saving.load_model(folder / "trained.keras").get_weights()[0]
     buckets = read(provider.read_tensors, "histograms")["train"]["last/kernel/histogram"][EPOCHS - 1].numpy
