@@ -77,7 +77,8 @@ def cases() -> dict[tuple[str, str], list[Any]]:
 
 
 def case(given: Any, predictions: Any, targets: Any) -> dict[str, Any]:
-    metric, scores = keras.metrics.get(given), {}
+    metric = keras.metrics.get(given)
+    scores: dict[str, float] = {}
     for key, weights in ("score", None), ("weighted", (np.arange(40) % 5 / 2).astype("f4")):
         if scores:
             metric.reset_state()
