@@ -83,20 +83,27 @@ fn quieten_mesa() {
 fn main() -> ExitCode {
     quieten_mesa();
     let command = Command::parse();
-    let (error, rank) = match distributed::init() {
-        Ok(world) => match (command.run(world.size()), world.rank()) {
-            (Ok(()), _) => return ExitCode::SUCCESS,
-            (Err(error), rank) => (error, world.fail().then_some(rank)),
-        },
-        Err(error) => (error, Some(0)),
+    let error = match distributed::init() {
+        Ok(world) => {
+            let (Err(error), rank) = (command.run(world.size()), world.rank()) else { return ExitCode::SUCCESS };
+            world.fail(|| report(&error, rank));
+            error
+        }
+        Err(error) => {
+            report(&error, 0);
+            error
+        }
     };
-    // The line of our source that met it means nothing to someone at a terminal.
-    let (message, is_interrupted) = (error.message(), error.kind() == ErrorKind::Interrupted);
-    _ = match rank {
-        None => Ok(()),
-        Some(0) if is_interrupted => writeln!(stderr(), "{message}"),
-        Some(0) => writeln!(stderr(), "error: {message}"),
-        Some(rank) => writeln!(stderr(), "error: rank {rank}: {message}"),
+    if error.kind() == ErrorKind::Interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
+}
+
+/// In one write, so that `mpirun`'s own words cannot split it. The line of our source that met the error means nothing
+/// to someone at a terminal.
+fn report(error: &Error, rank: usize) {
+    let line = match (rank, error.message()) {
+        (0, message) if error.kind() == ErrorKind::Interrupted => format!("{message}\n"),
+        (0, message) => format!("error: {message}\n"),
+        (rank, message) => format!("error: rank {rank}: {message}\n"),
     };
-    if is_interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
+    _ = stderr().write_all(line.as_bytes());
 }

@@ -53,28 +53,35 @@ impl Connection {
         Ok(connection)
     }
 
-    pub fn fail(mut self) -> bool {
-        let first_has_failed = self.leave(true);
-        ranks::is_first() || !first_has_failed
+    /// `mpirun` ends every rank once one has exited with an error, so the report comes before any can.
+    pub fn fail(mut self, report: impl FnOnce()) {
+        if ranks::is_first() {
+            report();
+            self.leave(true, || {});
+        } else {
+            self.leave(true, report);
+        }
     }
 
-    /// Says whether the first rank has an error to print, as it has if the others have left it.
-    fn leave(&mut self, has_failed: bool) -> bool {
-        let Some(universe) = self.universe.take() else { return false };
+    /// `report` is called unless the first rank has an error to print, as it has if the others have left it.
+    fn leave(&mut self, has_failed: bool, report: impl FnOnce()) {
+        let Some(universe) = self.universe.take() else { return };
         let mut is_sound = IS_SOUND.lock().unwrap_or_else(PoisonError::into_inner);
         let was_sound = std::mem::replace(&mut *is_sound, false);
         let answer = (was_sound && !std::thread::panicking()).then(|| compare(Intent::Leave, has_failed));
+        if answer.is_some_and(|(_, first_has_failed)| !first_has_failed) {
+            report();
+        }
         // Ending MPI waits for every rank. A process that exits without doing so has `mpirun` end the rest.
         if !answer.is_some_and(|(agree, _)| agree) {
             std::mem::forget(universe);
         }
-        answer.is_none_or(|(_, first_has_failed)| first_has_failed)
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.leave(false);
+        self.leave(false, || {});
     }
 }
 

@@ -48,13 +48,13 @@ impl World {
         ranks::member().map_or(1, |member| member.ranks)
     }
 
-    /// Internal: leaves the job after an error, and says whether to print that, which one rank does if all have it.
+    /// Internal: leaves the job after an error, which `report` prints. If all ranks have one, only the first prints.
     #[doc(hidden)]
-    pub fn fail(self) -> bool {
+    pub fn fail(self, report: impl FnOnce()) {
         #[cfg(feature = "mpi")]
         if let Some(connection) = self.connection {
-            return connection.fail();
+            return connection.fail(report);
         }
-        true
+        report();
     }
 }
