@@ -44,7 +44,7 @@ pub(crate) fn tokens_among(inputs: &[Tensor]) -> Result<&Tensor> {
 #[derive(Clone, Debug)]
 pub struct Bert {
     config: TransformerConfig,
-    tokens: Embedding,
+    pub(crate) tokens: Embedding,
     positions: Embedding,
     segments: Option<Embedding>,
     norm: Norm,

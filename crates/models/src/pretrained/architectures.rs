@@ -7,7 +7,7 @@ use super::Pretrained;
 use super::names::Names;
 use super::options::{Design, harmless, tokens};
 use crate::sentence::Pooling;
-use crate::{Bert, BertClassifier, LanguageModel, ResNet, ResNetConfig, SentenceEncoder, TransformerConfig};
+use crate::{Bert, BertClassifier, LanguageModel, MaskedLanguageModel, ResNet, ResNetConfig, SentenceEncoder, TransformerConfig};
 
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_SETTINGS: &str = "config_sentence_transformers.json";
@@ -122,6 +122,16 @@ impl Loadable for BertClassifier {
 
     fn names(&self) -> Names {
         Names::of_transformer(self.encoder().config(), true)
+    }
+}
+
+impl Loadable for MaskedLanguageModel {
+    fn build(source: &Pretrained, _: &mut Vec<String>) -> Result<Self> {
+        Self::new(&source.transformer()?)
+    }
+
+    fn names(&self) -> Names {
+        Names::of_masked_words(self.encoder().config())
     }
 }
 

@@ -30,8 +30,8 @@ pub(crate) const CONFIG: &str = "config.json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelKind {
-    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier) or a
-    /// [`SentenceEncoder`](crate::SentenceEncoder).
+    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
+    /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
     TextEncoder,
     /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).
     LanguageModel,

@@ -30,6 +30,13 @@ const BERT: Table = &[
 ];
 const BERT_HEAD: Table = &[("head", &["classifier"])];
 const ROBERTA_HEAD: Table = &[("pooler", &["classifier.dense"]), ("head", &["classifier.out_proj"])];
+const BERT_WORDS: Table = &[
+    ("words/dense", &["cls.predictions.transform.dense"]),
+    ("words/norm", &["cls.predictions.transform.LayerNorm"]),
+    ("words", &["cls.predictions"]),
+];
+const ROBERTA_WORDS: Table =
+    &[("words/dense", &["lm_head.dense"]), ("words/norm", &["lm_head.layer_norm"]), ("words", &["lm_head"])];
 
 const DISTILBERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -50,6 +57,8 @@ const DISTILBERT: Table = &[
     ("blocks/#/feed_forward_norm", &["transformer.layer.#.output_layer_norm"]),
 ];
 const DISTILBERT_HEAD: Table = &[("pooler", &["pre_classifier"]), ("head", &["classifier"])];
+const DISTILBERT_WORDS: Table =
+    &[("words/dense", &["vocab_transform"]), ("words/norm", &["vocab_layer_norm"]), ("words", &["vocab_projector"])];
 
 const GPT2: Table = &[
     ("tokens", &["wte"]),
@@ -164,6 +173,16 @@ impl Names {
         let (task, head) = if with_head { (task, head) } else { ("Model", &[][..]) };
         let joined = config.head_counts().map(|heads| heads * config.head_size()).into();
         Self { class: format!("{name}{task}"), prefix, base, head, joined, outputs_last: config.family == Family::Gpt2 }
+    }
+
+    pub(super) fn of_masked_words(config: &TransformerConfig) -> Self {
+        let encoder = Self::of_transformer(config, false);
+        let head = match config.family {
+            Family::DistilBert => DISTILBERT_WORDS,
+            family if family.is_roberta() => ROBERTA_WORDS,
+            _ => BERT_WORDS,
+        };
+        Self { class: encoder.class.replace("Model", "ForMaskedLM"), head, ..encoder }
     }
 
     pub(super) fn of_resnet() -> Self {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tinsmith_models::layers::tensor::{Module, Result, Tensor};
 use tinsmith_models::layers::{Context, Layer, next_seed, set_seed};
-use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, Pretrained, ResNet, SentenceEncoder};
+use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, SentenceEncoder};
 
 use crate::{fixture, own_device};
 
@@ -61,6 +61,7 @@ fn a_head_is_new_unless_the_checkpoint_has_one_for_the_labels() -> Result<()> {
     assert_eq!(relabelled.unused_weights.len(), 2);
     assert!(load("bert", &["same", "same"]).is_err());
     assert_refused::<BertClassifier>(fixture("bert-base"), "BertForPreTraining");
+    assert_refused::<MaskedLanguageModel>(fixture("bert"), "missing: cls.predictions.transform.dense.weight");
 
     let bare = changed("bert-base", &json!({}), |weights| weights.retain(|name, _| !name.contains("pooler")));
     let source = Pretrained::open(&bare)?.with_labels(["no", "yes"])?;
@@ -116,6 +117,8 @@ fn unsupported_options_are_named() {
     for (name, options, words) in cases {
         assert_refused::<Bert>(changed(name, &options, |_| {}), words);
     }
+    let untied = changed("bert-base", &json!({ "tie_word_embeddings": false }), |_| {});
+    assert_refused::<MaskedLanguageModel>(untied, "tie_word_embeddings");
     let folder = changed("bert", &json!({}), |_| {});
     let modules = json!([{ "type": "Transformer", "path": "" }, { "type": "models.Dense", "path": "2_Dense" }]);
     fs::write(folder.path().join("modules.json"), modules.to_string()).unwrap();
@@ -161,6 +164,8 @@ fn saved_weights_are_those_that_transformers_wrote() -> Result<()> {
     }
     check::<BertClassifier>("bert")?;
     check::<BertClassifier>("xlm-roberta")?;
+    check::<MaskedLanguageModel>("distilbert-base")?;
+    check::<MaskedLanguageModel>("xlm-roberta-base")?;
     check::<ResNet>("resnet")
 }
 

@@ -1,7 +1,7 @@
 """Compares real checkpoints with `transformers`: tokens, outputs within 1e-4, 50 greedy tokens, and saved folders.
 
-The six that are the default take 3 GB of downloads. A checkpoint for masked words is compared by its last hidden
-states, and then as a classifier with a new head, which Tinsmith saves and `transformers` loads.
+The six that are the default take 3 GB of downloads. An encoder with no head that Tinsmith has is compared by its last
+hidden states, and then as a classifier with a new head, which Tinsmith saves and `transformers` loads.
 """
 
 import argparse
@@ -24,7 +24,12 @@ MODELS = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "microsoft/resnet-50",
 ]
-KINDS = {"LMHeadModel": "language", "CausalLM": "language", "SequenceClassification": "classifier"}
+KINDS = {
+    "LMHeadModel": "language",
+    "CausalLM": "language",
+    "MaskedLM": "masked",
+    "SequenceClassification": "classifier",
+}
 
 
 def case_of(source: str) -> Case:

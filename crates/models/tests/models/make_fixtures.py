@@ -118,12 +118,26 @@ def resnets() -> None:
         hf.ConvNextImageProcessorPil(**settings).save_pretrained(folder)
 
 
+def masked_word_models() -> None:
+    """With an activation that DistilBERT's head follows, and RoBERTa's does not."""
+    distilled = hf.DistilBertConfig(vocab_size=len(PIECES), max_position_embeddings=40, hidden_dim=12)
+    distilled.update({"dim": 8, "n_heads": 2, "n_layers": 1, "activation": "relu"})
+    folder = save("distilbert-base", hf.DistilBertForMaskedLM(distilled))
+    shutil.copy(FIXTURES / "distilbert/vocab.txt", folder)
+
+    roberta: Any = hf.AutoConfig.from_pretrained(FIXTURES / "xlm-roberta", num_hidden_layers=1, hidden_act="relu")
+    folder = save("xlm-roberta-base", hf.XLMRobertaForMaskedLM(roberta))
+    for name in ["tokenizer.json", "tokenizer_config.json"]:
+        shutil.copy(FIXTURES / "xlm-roberta" / name, folder)
+
+
 if __name__ == "__main__":
     torch.manual_seed(0)
     shutil.rmtree(FIXTURES, ignore_errors=True)
     encoders()
     language_models()
     resnets()
+    masked_word_models()
     kinds = dict.fromkeys(["bert", "distilbert", "xlm-roberta"], "classifier") | {
         "gpt2": "language",
         "llama": "language",
@@ -133,5 +147,7 @@ if __name__ == "__main__":
         cases[name] = image_case(str(FIXTURES / name), [(37, 53), (61, 41), (9, 11)], gradient=True)
     cases["bert-base"] = sentence_case(str(FIXTURES / "bert-base"), 14, every_pooling=True)
     write(FIXTURES / "expected.json", cases)
+    masked = ["bert-base", "distilbert-base", "xlm-roberta-base"]
+    write(FIXTURES / "masked.json", {name: text_case(str(FIXTURES / name), "masked", gradient=True) for name in masked})
     real = "sentence-transformers/all-MiniLM-L6-v2"
     write(FIXTURES / "real.json", {real: sentence_case(real, 256, every_pooling=False)})

@@ -8,7 +8,7 @@ use tinsmith_autograd::value_and_grad_with;
 use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
-    Architecture, Bert, BertClassifier, LanguageModel, Pretrained, ResNet, Sampling, SentenceEncoder, Stop,
+    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling, SentenceEncoder, Stop,
 };
 
 use crate::fixture;
@@ -17,6 +17,10 @@ const TOLERANCE: f32 = 1e-4;
 
 fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn tiny_cases() -> impl Iterator<Item = (String, Value)> {
+    ["expected.json", "masked.json"].into_iter().flat_map(|file| cases(fixture(file)))
 }
 
 /// The largest difference, as a share of the largest expected number.
@@ -93,6 +97,7 @@ fn check(source: &Pretrained, case: &Value, half: bool) -> Result<f32> {
     Ok(match case["kind"].as_str().unwrap() {
         "encoder" => check_model::<Bert>(source, case, half)?.1,
         "classifier" => check_model::<BertClassifier>(source, case, half)?.1,
+        "masked" => check_model::<MaskedLanguageModel>(source, case, half)?.1,
         "sentence" => check_model::<SentenceEncoder>(source, case, half)?.1,
         "image" => check_model::<ResNet>(source, case, half)?.1,
         _ => {
@@ -112,6 +117,7 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
     match case["kind"].as_str().unwrap() {
         "encoder" => save_as::<BertClassifier>(&source.clone().with_labels(["a", "b", "c"])?, folder),
         "classifier" => save_as::<BertClassifier>(source, folder),
+        "masked" => save_as::<MaskedLanguageModel>(source, folder),
         "sentence" => save_as::<SentenceEncoder>(source, folder),
         "image" => save_as::<ResNet>(source, folder),
         _ => save_as::<LanguageModel>(source, folder),
@@ -121,8 +127,8 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
 #[test]
 fn tiny_models_as_loaded_and_as_saved() -> Result<()> {
     let temporary = tempfile::tempdir()?;
-    for (name, case) in cases(fixture("expected.json")) {
-        let (source, saved) = (Pretrained::open(fixture(&name))?, temporary.path().join(&name));
+    for (at, (name, case)) in tiny_cases().enumerate() {
+        let (source, saved) = (Pretrained::open(fixture(&name))?, temporary.path().join(at.to_string()));
         save(&source, &case, &saved)?;
         for source in [source, Pretrained::open(saved)?] {
             let worst = check(&source, &case, false)?;
@@ -134,7 +140,7 @@ fn tiny_models_as_loaded_and_as_saved() -> Result<()> {
 
 #[test]
 fn tiny_models_in_f16() -> Result<()> {
-    for (name, case) in cases(fixture("expected.json")) {
+    for (name, case) in tiny_cases() {
         let worst = check(&Pretrained::open(fixture(&name))?, &case, true)?;
         assert!(worst <= 0.02, "{name}: {worst}");
     }
