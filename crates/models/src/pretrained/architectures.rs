@@ -7,7 +7,9 @@ use super::Pretrained;
 use super::names::Names;
 use super::options::{Design, harmless, tokens};
 use crate::sentence::Pooling;
-use crate::{Bert, BertClassifier, LanguageModel, MaskedLanguageModel, ResNet, ResNetConfig, SentenceEncoder, TransformerConfig};
+use crate::{
+    Bert, BertClassifier, LanguageModel, MaskedLanguageModel, ResNet, ResNetConfig, SentenceEncoder, TransformerConfig,
+};
 
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_SETTINGS: &str = "config_sentence_transformers.json";

@@ -25,6 +25,9 @@ const CARRIED: [&str; 7] = [
     "preprocessor_config.json",
 ];
 
+/// What macOS leaves in any folder that it has shown.
+const FINDER: &str = ".DS_Store";
+
 /// A folder that is being made beside its destination, and vanishes unless it is finished.
 pub(super) struct Draft {
     temporary: TempDir,
@@ -38,8 +41,14 @@ impl Draft {
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
         let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
         if destination.exists() {
-            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, ".DS_Store"]));
+            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, FINDER]));
             require_only(&destination, Path::new(""), &ours)?;
+            // Without weights beside it, a `config.json` or a `vocab.txt` is someone's own.
+            let stray = ours.iter().find(|&&name| name != FINDER && destination.join(name).exists());
+            if let Some(name) = stray.filter(|_| ![CONFIG, WEIGHTS].iter().all(|name| destination.join(name).exists()))
+            {
+                return Err(would_lose(Path::new(name)));
+            }
         }
         let parent = destination.parent().unwrap_or(&destination);
         fs::create_dir_all(parent)?;
@@ -95,11 +104,15 @@ fn require_only(top: &Path, within: &Path, ours: &[&str]) -> Result<()> {
         if top.join(&name).is_dir() && ours.iter().any(|file| Path::new(file).parent() == Some(&name)) {
             require_only(top, &name, ours)?;
         } else if top.join(&name).is_dir() || !ours.iter().any(|file| Path::new(file) == name) {
-            let reason = format!("it holds {}, which would be lost; name a new or empty folder", name.display());
-            return Err(Error::new(ErrorKind::Io, "cannot save there", reason));
+            return Err(would_lose(&name));
         }
     }
     Ok(())
+}
+
+fn would_lose(name: &Path) -> Error {
+    let reason = format!("it holds {}, which would be lost; name a new or empty folder", name.display());
+    Error::new(ErrorKind::Io, "cannot save there", reason)
 }
 
 pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Result<()> {

@@ -10,7 +10,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tinsmith_models::layers::tensor::{Module, Result, Tensor};
 use tinsmith_models::layers::{Context, Layer, next_seed, set_seed};
-use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, SentenceEncoder};
+use tinsmith_models::{
+    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, SentenceEncoder,
+};
 
 use crate::{fixture, own_device};
 
@@ -192,5 +194,11 @@ fn saving_replaces_a_saved_model_and_nothing_else() -> Result<()> {
     fs::write(folder.join("notes.txt"), "mine")?;
     assert!(source.check_save::<BertClassifier>(&folder).unwrap_err().message().contains("notes.txt"));
     assert!(weights_in(&folder) == before && fs::read_dir(&parent)?.count() == 1);
+
+    for name in ["config.json", "vocab.txt", "model.safetensors"] {
+        let other = tempfile::tempdir()?;
+        fs::write(other.path().join(name), "mine")?;
+        assert!(source.check_save::<BertClassifier>(&other).unwrap_err().message().contains(name));
+    }
     Ok(())
 }

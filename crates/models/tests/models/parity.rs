@@ -8,7 +8,8 @@ use tinsmith_autograd::value_and_grad_with;
 use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
-    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling, SentenceEncoder, Stop,
+    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
+    SentenceEncoder, Stop,
 };
 
 use crate::fixture;
