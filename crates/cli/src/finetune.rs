@@ -2,7 +2,7 @@
 
 mod samples;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tinsmith::finetune::FineTuner;
@@ -14,7 +14,7 @@ use self::samples::{Samples, Sources};
 use crate::data::blame;
 use crate::fit::{Outcome, seconds};
 use crate::options::{Options, at_least_one, precision};
-use crate::output::{say, tell};
+use crate::output::{resolved, say, tell};
 
 /// A language model's samples are long.
 const BLOCKS_A_BATCH: usize = 8;
@@ -67,7 +67,6 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
     if arguments.checkpoint.as_ref().is_some_and(|folder| resolved(folder).starts_with(resolved(&arguments.out))) {
         let reason = "it must not be within --out, which is replaced as a whole";
         return Err(Error::new(ErrorKind::Argument, "--checkpoint", reason));
@@ -112,9 +111,24 @@ impl Arguments {
         fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible();
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));
         if outcome.0.is_some() && ranks::is_first() {
-            source.save(&tuner.finish()?, &self.out)?;
-            tell(format_args!("saved {}", self.out.display()));
+            self.save(&source, &tuner.finish()?)?;
         }
         ended?.epochs().last().map_or(Ok(()), say)
+    }
+
+    /// The folder may have gained a file during the run, or be a mount point. That must not cost the training.
+    fn save(&self, source: &Pretrained, model: &impl Architecture) -> Result<()> {
+        let Err(error) = source.save(model, &self.out) else {
+            tell(format_args!("saved {}", self.out.display()));
+            return Ok(());
+        };
+        let out = resolved(&self.out);
+        let beside = |number| out.with_file_name(format!("{}-{number}", out.file_name().unwrap_or_default().display()));
+        match (2..100).map(beside).find(|folder| !folder.exists()) {
+            Some(folder) if source.save(model, &folder).is_ok() => {
+                Err(error.within(format_args!("the model was saved as {} instead", folder.display())))
+            }
+            _ => Err(error),
+        }
     }
 }

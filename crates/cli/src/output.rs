@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write, stderr, stdout};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tinsmith::tensor::{Error, ErrorKind, Result, ranks};
 use tinsmith_formats::check_writable;
@@ -25,9 +25,13 @@ pub fn tell(line: impl Display) {
     }
 }
 
+/// The one name of a file, whether it exists or not.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into())
+}
+
 /// Checks, before the work, that a result can be written and would not replace one of the `others`.
 pub fn check_destination<'a>(path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let resolved = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into());
     match others.into_iter().find(|other| resolved(other) == resolved(path)) {
         Some(_) => {
             Err(Error::new(ErrorKind::Argument, path.display(), "it would replace another file of this command"))

@@ -69,6 +69,25 @@ fn bad_input_is_refused_and_the_old_folder_stays() {
     desk.refuses("finetune base --data pets.tsv --out .", "would be lost");
 }
 
+#[test]
+fn a_folder_that_gains_a_file_during_the_run_costs_neither_that_nor_the_training() {
+    use std::io::{BufRead, BufReader};
+
+    let desk = desk_with("bert");
+    // Its lines fill the pipe, so it cannot end before they are read.
+    let line = "finetune base --data two.csv --device cpu --out tuned --epochs 1100";
+    fs::write(desk.path("two.csv"), "text,label\ncat,a\ndog,b\n").unwrap();
+    let mut child = desk.command(line).stderr(std::process::Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::with_capacity(1, child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("Training")));
+    fs::create_dir(desk.path("tuned")).unwrap();
+    fs::write(desk.path("tuned/notes.txt"), "mine").unwrap();
+    let error = lines.last().unwrap();
+    assert!(error.contains("tuned-2 instead") && error.contains("notes.txt"), "{error}");
+    assert!(!child.wait().unwrap().success() && desk.read("tuned/notes.txt") == b"mine");
+    desk.run("classify tuned-2 --data two.csv --out labels.csv --device cpu");
+}
+
 #[cfg(unix)]
 #[test]
 fn a_run_that_ctrl_c_stopped_resumes_to_the_same_bits() {
