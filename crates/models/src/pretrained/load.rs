@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use half::f16;
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Random, Result, Tensor};
+use tinsmith_layers::tensor::{Bytes, DType, Device, Error, ErrorKind, Random, Result, Tensor};
 use tinsmith_layers::{Initializer, next_seed, with_blank_weights};
 
 use super::Pretrained;
@@ -56,24 +56,9 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
 
     // While the largest is held twice, little else is held yet.
     found.sort_by_key(|(link, _)| Reverse(link.shape.iter().product::<usize>()));
-    let dtype_of = |link: &Link| if source.half && !link.is_norm { DType::F16 } else { DType::F32 };
-    let (device, mut in_flight) = (Device::current(), 0);
-    for (link, parts) in &found {
-        let read = if dtype_of(link) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
-        let value = read(link, &Vec::from_iter(parts))?;
-        link.param.replace(&value)?;
-        in_flight += value.size();
-        if in_flight >= IN_FLIGHT {
-            in_flight = 0;
-            device.wait()?;
-        }
-    }
-    let kernels = source.transformer().unwrap_or_else(|_| TransformerConfig::bert_base()).initializer();
-    for link in &new {
-        let initializer = if link.shape.len() > 1 { kernels } else { Initializer::Zeros };
-        link.param.replace(&initializer.sample(&link.shape, &mut Random::new(next_seed()))?.cast(dtype_of(link))?)?;
-    }
-    device.wait()?;
+    let weights = found.iter().map(|(link, _)| link).chain(&new).map(|link| link.shape.iter().product::<usize>());
+    let weights = weights.sum();
+    fill(source, &found, &new).map_err(|error| no_room(error, weights, source.half))?;
 
     let new_weights = Vec::from_iter(new.into_iter().flat_map(|link| link.parts).map(|part| part.0));
     let unused_weights = Vec::from_iter(stored.into_values().map(|tensor| tensor.name));
@@ -84,6 +69,43 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
         notes.push(format!("weights that are new, and need training: {}", some_of(&new_weights)));
     }
     Ok(Loaded { model, new_weights, unused_weights, notes })
+}
+
+/// Gives each weight its stored value, or for a new one a draw.
+fn fill(source: &Pretrained, found: &[(Link, Vec<Stored>)], new: &[Link]) -> Result<()> {
+    let dtype_of = |link: &Link| if source.half && !link.is_norm { DType::F16 } else { DType::F32 };
+    let (device, mut in_flight) = (Device::current(), 0);
+    for (link, parts) in found {
+        let read = if dtype_of(link) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
+        let value = read(link, &Vec::from_iter(parts))?;
+        link.param.replace(&value)?;
+        in_flight += value.size();
+        if in_flight >= IN_FLIGHT {
+            in_flight = 0;
+            device.wait()?;
+        }
+    }
+    let kernels = source.transformer().unwrap_or_else(|_| TransformerConfig::bert_base()).initializer();
+    for link in new {
+        let initializer = if link.shape.len() > 1 { kernels } else { Initializer::Zeros };
+        link.param.replace(&initializer.sample(&link.shape, &mut Random::new(next_seed()))?.cast(dtype_of(link))?)?;
+    }
+    device.wait()
+}
+
+/// The device's own advice is about batches, and there is none yet.
+fn no_room(error: Error, weights: usize, half: bool) -> Error {
+    let Some(shortage) = error.shortage() else { return error };
+    let [halves, singles, limit] = [2 * weights, 4 * weights, shortage.limit].map(Bytes);
+    let (size, remedy) = match half {
+        true => (format!("{halves} in f16"), String::new()),
+        false => (format!("{singles} in f32"), format!("f16, for inference (`--precision f16`, {halves}), or ")),
+    };
+    let reason = format!(
+        "the weights take at least {size}, and there is no room for them under the limit of {limit}. \
+         Try {remedy}a smaller model, or a higher limit (`--memory-limit`)"
+    );
+    Error::new(ErrorKind::Memory, "out of memory", reason).with_shortage(shortage)
 }
 
 fn by_plain_name(tensors: Vec<Stored>, names: &Names) -> Result<BTreeMap<String, Stored>> {

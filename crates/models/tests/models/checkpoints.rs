@@ -143,6 +143,19 @@ fn a_large_table_is_held_once() -> Result<()> {
 }
 
 #[test]
+fn weights_that_do_not_fit_are_the_ones_blamed() -> Result<()> {
+    let folder = changed("gpt2", &json!({ "vocab_size": 1 << 17 }), |weights| {
+        weights.insert("wte.weight".into(), (Dtype::F32, vec![1 << 17, 8], vec![0; 4 << 20]));
+    });
+    let (device, source) = (own_device(), Pretrained::open(&folder)?);
+    device.set_memory_limit(Some("3MiB".parse()?));
+    let error = device.scope(|| source.load::<LanguageModel>()).unwrap_err();
+    let has = |words| error.message().contains(words);
+    assert!(has("4.02 MiB in f32") && has("limit of 3.00 MiB") && has("--precision f16") && !has("batch"), "{error}");
+    device.scope(|| source.with_f16(true).load::<LanguageModel>()).map(drop)
+}
+
+#[test]
 fn dropout_can_be_set_and_is_the_same_when_recomputed() -> Result<()> {
     set_seed(0);
     let (source, tokens, seed) = (Pretrained::open(fixture("bert"))?, Tensor::full([2, 6], 5)?, next_seed());
