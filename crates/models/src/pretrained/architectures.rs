@@ -60,6 +60,11 @@ impl Pretrained {
         self.transformer().is_ok_and(|config| config.segments > 1)
     }
 
+    #[cfg(feature = "text")]
+    pub(crate) fn tokenizer_class(&self) -> Option<&str> {
+        self.json.get("tokenizer_class")?.as_str()
+    }
+
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
             Design::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),

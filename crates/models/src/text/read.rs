@@ -5,7 +5,7 @@ use std::path::Path;
 
 use tinsmith_formats::{Config, Map, Value, json};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
-use tokenizers::TruncationDirection;
+use tokenizers::{NormalizerWrapper, TruncationDirection};
 
 use super::{Tokenizer, failure};
 use crate::Pretrained;
@@ -14,6 +14,9 @@ use crate::pretrained::files::unreadable;
 
 const TOKENIZER: &str = "tokenizer.json";
 const VOCABULARY: &str = "vocab.txt";
+const SETTINGS: &str = "tokenizer_config.json";
+/// The classes of tokenizer that split words as BERT does. Others have a `vocab.txt` too, and their own rules.
+const LIKE_BERT: [&str; 4] = ["Bert", "DistilBert", "Electra", "MobileBert"];
 
 impl Pretrained {
     /// The tokenizer, from `tokenizer.json`, or else from BERT's older `vocab.txt`.
@@ -25,12 +28,18 @@ impl Pretrained {
 
 fn read(source: &Pretrained) -> Result<Tokenizer> {
     let (config, files) = (source.transformer()?, &source.files);
-    let settings = files.json("tokenizer_config.json")?.unwrap_or_default();
+    let settings = files.json(SETTINGS)?.unwrap_or_default();
+    let class = settings.get("tokenizer_class").and_then(Value::as_str).or(source.tokenizer_class());
+    let other_class = class.filter(|class| !LIKE_BERT.contains(&class.split("Tokenizer").next().unwrap_or(class)));
     let (name, json) = match files.find(TOKENIZER)? {
         Some(path) => (TOKENIZER, fs::read(path).map_err(unreadable)),
         None => {
             let path = files.find(VOCABULARY)?.ok_or_else(|| files.missing(TOKENIZER, ""))?;
-            (VOCABULARY, word_pieces(&path, &settings).map(|json| json.to_string().into_bytes()))
+            if let Some(class) = other_class {
+                return Err(files.missing(TOKENIZER, &format!(", and the {VOCABULARY} of a {class} is not supported")));
+            }
+            let added = files.json("added_tokens.json")?.unwrap_or_default();
+            (VOCABULARY, word_pieces(&path, &settings, &added).map(|json| json.to_string().into_bytes()))
         }
     };
     let parse = |json| tokenizers::Tokenizer::from_bytes(json).map_err(failure);
@@ -38,6 +47,13 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
     inner.with_padding(None).with_truncation(None).map_err(failure)?;
 
     let setting = |name: &str| settings.get(name).unwrap_or(&Value::Null);
+    // Where the two files differ, `transformers` follows the settings.
+    if let (Some(&NormalizerWrapper::BertNormalizer(mut bert)), None) = (inner.get_normalizer(), other_class) {
+        bert.lowercase = setting("do_lower_case").as_bool().unwrap_or(bert.lowercase);
+        bert.handle_chinese_chars = setting("tokenize_chinese_chars").as_bool().unwrap_or(bert.handle_chinese_chars);
+        bert.strip_accents = settings.get("strip_accents").map_or(bert.strip_accents, Value::as_bool);
+        inner.with_normalizer(Some(bert)).map_err(failure)?;
+    }
     let is_left = setting("truncation_side") == "left";
     let mut tokenizer = Tokenizer {
         inner: inner.into(),
@@ -61,9 +77,15 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
 }
 
 /// The `tokenizer.json` that BERT's list of word pieces stands for.
-fn word_pieces(path: &Path, settings: &Map<String, Value>) -> Result<Value> {
+fn word_pieces(path: &Path, settings: &Map<String, Value>, added: &Map<String, Value>) -> Result<Value> {
     let text = fs::read_to_string(path).map_err(unreadable)?;
     let vocabulary = Map::from_iter(text.lines().zip(0u32..).map(|(piece, id)| (piece.to_owned(), json!(id))));
+    let listed = settings.get("added_tokens_decoder").and_then(Value::as_object).into_iter().flat_map(Map::values);
+    let mut added = added.keys().map(String::as_str).chain(listed.filter_map(|token| token["content"].as_str()));
+    if let Some(token) = added.find(|&token| !vocabulary.contains_key(token)) {
+        let reason = format!("it is supported only in a {TOKENIZER}, which `transformers` writes when it saves");
+        return Err(Error::new(ErrorKind::Data, format!("the added token {token}"), reason));
+    }
     let special = |kind: &str| {
         let named = settings.get(&format!("{kind}_token")).map(|token| token.get("content").unwrap_or(token));
         let token = named.and_then(Value::as_str).map_or_else(|| format!("[{}]", kind.to_uppercase()), str::to_owned);
@@ -78,15 +100,11 @@ fn word_pieces(path: &Path, settings: &Map<String, Value>) -> Result<Value> {
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     });
-    let switch = |name: &str| settings.get(name).and_then(Value::as_bool);
     Ok(json!({
         "added_tokens": Vec::from_iter(added),
         "normalizer": {
             "type": "BertNormalizer",
-            "clean_text": true,
-            "handle_chinese_chars": switch("tokenize_chinese_chars").unwrap_or(true),
-            "strip_accents": switch("strip_accents"),
-            "lowercase": switch("do_lower_case").unwrap_or(true),
+            "clean_text": true, "handle_chinese_chars": true, "strip_accents": null, "lowercase": true,
         },
         "pre_tokenizer": { "type": "BertPreTokenizer" },
         "post_processor": { "type": "BertProcessing", "sep": special("sep")?, "cls": special("cls")? },

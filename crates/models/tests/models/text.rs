@@ -1,6 +1,7 @@
 //! Truncation, batches and streamed text.
 
 use std::collections::BTreeSet;
+use std::fs;
 
 use tinsmith_models::layers::tensor::{Error, ErrorKind, Result};
 use tinsmith_models::layers::{Context, Layer};
@@ -28,6 +29,33 @@ fn truncation_keeps_the_special_tokens_and_cuts_the_longer_text_first() -> Resul
     assert_eq!(tokenizer.encode(&long)?.ids, [2, 5, 7, 6, 15, 6, 3]);
     for too in [2, 41] {
         assert!(tokenizer.clone().with_max_length(too).unwrap_err().message().contains("from 3 to 40"));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_tokenizers_settings_are_followed_or_refused() -> Result<()> {
+    let with = |name: &str, file: &str, settings: &str| {
+        let folder = tempfile::tempdir()?;
+        for entry in fs::read_dir(fixture(name))?.flatten() {
+            fs::copy(entry.path(), folder.path().join(entry.file_name()))?;
+        }
+        fs::write(folder.path().join(file), settings)?;
+        Pretrained::open(&folder)?.tokenizer()?.encode_whole("The é")
+    };
+    // As `transformers` gives them, from a tokenizer.json that lowers the case and from a vocab.txt.
+    for name in ["bert", "distilbert"] {
+        assert_eq!(with(name, "tokenizer_config.json", "{}")?, [2, 5, 14, 3]);
+        assert_eq!(with(name, "tokenizer_config.json", r#"{"do_lower_case": false}"#)?, [2, 1, 1, 3]);
+        assert_eq!(with(name, "tokenizer_config.json", r#"{"strip_accents": false}"#)?, [2, 5, 1, 3]);
+    }
+    let refused = [
+        ("tokenizer_config.json", r#"{"tokenizer_class": "BertJapaneseTokenizer"}"#, "BertJapaneseTokenizer"),
+        ("tokenizer_config.json", r#"{"added_tokens_decoder": {"19": {"content": "[URL]"}}}"#, "[URL]"),
+        ("added_tokens.json", r#"{"[URL]": 19}"#, "[URL]"),
+    ];
+    for (file, settings, words) in refused {
+        assert!(with("distilbert", file, settings).unwrap_err().message().contains(words));
     }
     Ok(())
 }
