@@ -83,9 +83,12 @@ impl Tokenizer {
         let order = self.batches(texts, usize::MAX, None).concat();
         let (mut rest, mut outputs) = (&order[..], Vec::new());
         while let Some(&longest) = rest.first() {
-            let room = (*budget / self.padded_length(texts[longest].ids.len())).max(1);
-            let (batch, after) = rest.split_at(room.min(rest.len()));
-            // The last batch is filled up with repeats, to one of few sizes.
+            let length_of = |text: usize| self.padded_length(texts[text].ids.len());
+            let room = (*budget / length_of(longest)).max(1);
+            // One long text must not have a batch of short ones padded to its length.
+            let alike = rest.iter().take(room).take_while(|&&text| 2 * length_of(text) >= length_of(longest));
+            let (batch, after) = rest.split_at(alike.count());
+            // A batch that is not full is filled up with repeats, to one of few sizes.
             let filled = batch.iter().cycle().take(batch.len().next_power_of_two().min(room));
             let run = || {
                 let output = model.forward_all(&self.pad(filled.map(|&text| &texts[text]))?, &mut context)?.pop();

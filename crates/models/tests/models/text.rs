@@ -101,6 +101,20 @@ fn predictions_come_in_order_in_flat_memory_and_end_at_an_error() -> Result<()> 
 }
 
 #[test]
+fn short_texts_are_not_padded_to_the_length_of_a_long_one() -> Result<()> {
+    let source = Pretrained::open(fixture("bert"))?;
+    let peak = |shorts: usize| -> Result<usize> {
+        let (device, tokenizer) = (own_device(), source.tokenizer()?);
+        let model = device.scope(|| source.load::<BertClassifier>())?.model;
+        let texts = (0..=shorts).map(|at| tokenizer.encode(&"cat ".repeat(if at == 0 { 38 } else { 1 })));
+        tokenizer.predict(&model, texts).try_for_each(|row| row.map(drop))?;
+        Ok(device.usage().peak_bytes)
+    };
+    assert!(peak(8)? < peak(0)? * 3 / 2);
+    Ok(())
+}
+
+#[test]
 fn streamed_text_keeps_its_characters_whole_and_its_spaces() -> Result<()> {
     for (name, prompt, rest) in [("gpt2", "é", " 日本é🦀"), ("llama", "a café", " é a")] {
         let tokenizer = tokenizer(name)?;
