@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufRead, BufReader, IsTerminal, Write, stderr};
+use std::io::{self, BufRead, BufReader, IsTerminal, Write, stderr};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -58,13 +58,22 @@ impl Model {
 /// A text file's lines, empty ones too, read as they are asked for.
 pub fn lines(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
     let unreadable = move |error| Error::new(ErrorKind::Io, path.display(), format!("cannot read it: {error}"));
-    let lines = BufReader::new(File::open(path).map_err(unreadable)?).split(b'\n').zip(1u64..);
-    Ok(lines.map(move |(line, number)| match str::from_utf8(&line.map_err(unreadable)?) {
-        Ok(line) => {
-            let line = line.strip_prefix('\u{feff}').filter(|_| number == 1).unwrap_or(line);
-            Ok(line.strip_suffix('\r').unwrap_or(line).to_owned())
+    let mut lines = BufReader::new(File::open(path).map_err(unreadable)?).split(b'\n').zip(1u64..).peekable();
+    let text = move |line: io::Result<Vec<u8>>, number: u64, is_alone: bool| {
+        let bad = |reason: String| Error::new(ErrorKind::Data, path.display(), reason);
+        let line = String::from_utf8(line.map_err(unreadable)?);
+        let line = line.map_err(|_| bad(format!("line {number} is not text in UTF-8")))?;
+        let line = line.strip_prefix('\u{feff}').filter(|_| number == 1).unwrap_or(&line);
+        match line.strip_suffix('\r').unwrap_or(line) {
+            all if is_alone && all.contains('\r') => {
+                Err(bad("its lines end in carriage returns alone; save it with Unix or Windows line ends".into()))
+            }
+            line => Ok(line.to_owned()),
         }
-        Err(_) => Err(Error::new(ErrorKind::Data, path.display(), format!("line {number} is not text in UTF-8"))),
+    };
+    Ok(std::iter::from_fn(move || {
+        let (line, number) = lines.next()?;
+        Some(text(line, number, number == 1 && lines.peek().is_none()))
     }))
 }
 
