@@ -173,6 +173,7 @@ fn order_labels<'a>(cells: impl ExactSizeIterator<Item = &'a str>, known: &[Stri
             if labels.len() > (rows / 2).max(20) {
                 tell(format_args!("warning: {rows} texts have {} different labels; check --label", labels.len()));
             }
+            doubt_about(&labels).inspect(|doubt| tell(format_args!("warning: {doubt}")));
             if numbers.is_some() {
                 labels.sort_by(|a, b| number(a).partial_cmp(&number(b)).unwrap_or(a.cmp(b)));
             }
@@ -180,6 +181,21 @@ fn order_labels<'a>(cells: impl ExactSizeIterator<Item = &'a str>, known: &[Stri
         }
     };
     Err(Error::new(ErrorKind::Data, format!("the labels {}", some_of(&labels)), reason))
+}
+
+/// Each different cell is a class, though some are likely a slip or a missing value.
+fn doubt_about(labels: &[String]) -> Option<String> {
+    let number = |label: &str| label.parse::<f64>().ok().filter(|number| number.is_finite());
+    let mut seen = BTreeMap::new();
+    for label in labels {
+        let plain = number(label).map_or_else(|| label.trim().to_lowercase(), |number| number.to_string());
+        if let Some(twin) = seen.insert(plain, label) {
+            return Some(format!("the labels {twin:?} and {label:?} count as two classes"));
+        }
+    }
+    let word = labels.iter().find(|label| number(label).is_none())?;
+    let numbers = labels.iter().filter_map(|label| number(label)).count();
+    (numbers >= 2).then(|| format!("the label {word:?} is not a number as others are, and counts as a class"))
 }
 
 fn some_of(labels: &[String]) -> String {

@@ -70,6 +70,17 @@ fn bad_input_is_refused_and_the_old_folder_stays() {
 }
 
 #[test]
+fn labels_that_look_like_slips_are_pointed_out() {
+    let desk = desk_with("bert");
+    for (labels, words) in [(["0", "1", "NaN"], "\"NaN\" is not a number"), (["0", "1", "1.0"], "\"1\" and \"1.0\"")] {
+        let rows = labels.map(|label| format!("cat,{label}\n")).concat();
+        fs::write(desk.path("odd.csv"), format!("text,label\n{rows}")).unwrap();
+        let (_, remarks) = desk.run("finetune base --out tuned --device cpu --epochs 1 --data odd.csv");
+        assert!(remarks.contains(words), "{remarks}");
+    }
+}
+
+#[test]
 fn a_folder_that_gains_a_file_during_the_run_costs_neither_that_nor_the_training() {
     use std::io::{BufRead, BufReader};
 
