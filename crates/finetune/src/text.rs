@@ -37,9 +37,8 @@ pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]
 pub fn running_text(tokenizer: &Tokenizer, text: &str) -> Result<Dataset> {
     let (mut tokens, mut rest) = (Vec::new(), text);
     while !rest.is_empty() {
-        let line_end = rest.bytes().skip(PIECE).position(|byte| byte == b'\n');
         let piece;
-        (piece, rest) = rest.split_at(line_end.map_or(rest.len(), |at| PIECE + at + 1));
+        (piece, rest) = rest.split_at(first_piece(rest));
         tokens.extend(tokenizer.encode_whole(piece)?.into_iter().map(|token| token as i32));
     }
     if tokens.len() < 2 {
@@ -52,4 +51,26 @@ pub fn running_text(tokenizer: &Tokenizer, text: &str) -> Result<Dataset> {
         Array::ragged(rows, padding)
     };
     Dataset::new(blocks(&tokens[..tokens.len() - 1], 0), blocks(&tokens[1..], -1))
+}
+
+/// Its length. It ends with a line or, since some corpora are all one line, with a word.
+fn first_piece(text: &str) -> usize {
+    let next = |wanted: u8| text.bytes().skip(PIECE).take(PIECE).position(|byte| byte == wanted);
+    let end = next(b'\n').map(|at| at + 1).or_else(|| next(b' ').filter(|_| text.len() > 2 * PIECE));
+    end.map_or_else(|| text.floor_char_boundary(2 * PIECE), |at| PIECE + at)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_piece_is_bounded_however_long_the_line() {
+        for (unit, rest) in [("a b\n", "a b\n"), ("word ", " word"), ("日", "日")] {
+            let text = unit.repeat(PIECE);
+            let end = first_piece(&text);
+            assert!((PIECE..=2 * PIECE).contains(&end) && text[end..].starts_with(rest), "{unit}");
+            assert_eq!(first_piece(unit), unit.len());
+        }
+    }
 }
