@@ -14,7 +14,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     }
 
     /// Internal: replaces its parameters with those that it would have after steps on these weights, and has `fill`
-    /// set their values. After an error it is as it was.
+    /// set their values. After an error it is as it was, but for values that `fill` has set in slots that it had.
     #[doc(hidden)]
     pub fn rebuild(
         &mut self,
@@ -22,8 +22,10 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         has_scale: bool,
         fill: impl FnOnce(&[(String, Param)]) -> Result<()>,
     ) -> Result<()> {
-        let (slots, places) = (mem::take(&mut self.slots), mem::take(&mut self.places));
-        let before = (slots, places, self.iterations.take(), self.carried.take(), self.scaling.state.take());
+        // Slots for the same weights are filled in place: there may be no room for a second set.
+        let is_other = stepped.is_empty() || !self.stepped().eq(stepped);
+        let slots = is_other.then(|| (mem::take(&mut self.slots), mem::take(&mut self.places)));
+        let before = (self.iterations.take(), self.carried.take(), self.scaling.state.take());
         let device = stepped.first().map_or_else(Device::current, |weight| weight.value().device().clone());
         let outcome = device.scope(|| {
             if has_scale {
@@ -36,7 +38,10 @@ impl<R: Rule + ?Sized> Optimizer<R> {
             fill(&self.named_params())
         });
         if outcome.is_err() {
-            (self.slots, self.places, self.iterations, self.carried, self.scaling.state) = before;
+            (self.iterations, self.carried, self.scaling.state) = before;
+            if let Some(slots) = slots {
+                (self.slots, self.places) = slots;
+            }
         }
         outcome
     }

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_train::autograd::value_and_grad;
 use tinsmith_train::callbacks::{Callback, Run};
 use tinsmith_train::data::{Array, Batch, Dataset};
 use tinsmith_train::layers::*;
 use tinsmith_train::optim::schedules::CosineDecay;
 use tinsmith_train::optim::{Adam, Nadam, Optimizer, Sgd};
-use tinsmith_train::tensor::{DType, Error, ErrorKind, Module, Random, Result, Tensor, impl_module};
+use tinsmith_train::tensor::{DType, Device, Error, ErrorKind, Module, Random, Result, Tensor, impl_module};
 use tinsmith_train::{Fit, History, Tally, TrainStep, Trainer, metrics};
 
 const FILE: &str = "checkpoint.tinsmith";
@@ -188,6 +189,23 @@ fn a_resume_takes_a_new_learning_rate_and_no_other_change() -> Result<()> {
     attempt(&model, folder.path(), |fit| fit.resume(false).callback(Crash(0))).unwrap_err();
     assert!(!folder.path().join(FILE).exists());
     Ok(())
+}
+
+#[test]
+fn a_resume_does_not_hold_the_optimizers_state_twice() -> Result<()> {
+    let (folder, device) = (tempfile::tempdir()?, Device::from_backend(Cpu::new(&CpuOptions::default())));
+    device.scope(|| {
+        let model = (0..8).fold(Sequential::new([4]), |model, _| model.add(Dense::new(64))).add(Dense::new(1));
+        let (model, data) = (model.build()?, data()?);
+        let mut trainer = Trainer::new(Adam::new(0.01), MeanSquaredError::default());
+        resuming(trainer.fit(&model, &data), folder.path(), 99).run()?;
+        let (state, before) = (numbers(&trainer.optimizer()), device.usage().active_bytes);
+        device.reset_peak();
+        resuming(trainer.fit(&model, &data), folder.path(), 99).run()?;
+        assert!(device.usage().peak_bytes < before + 4 * state.len() / 2, "{before}, then {:?}", device.usage());
+        assert_eq!(numbers(&trainer.optimizer()), state);
+        Ok(())
+    })
 }
 
 #[test]
