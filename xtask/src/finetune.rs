@@ -63,10 +63,10 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
     let classifier = BertClassifier::new(&config, 2)?;
     let head = classifier.params().pop().ok_or("a model has weights")?;
     let initial = head.value().to_vec::<f32>()?;
-    let tuner = FineTuner::new(classifier).epochs(4).batch_size(batch_size).precision(precision);
+    let tuner = FineTuner::new(classifier).batch_size(batch_size).precision(precision);
     let (mut tuner, mut ends) = (lora.into_iter().fold(tuner, FineTuner::lora), Vec::new());
     let clock = |run: &mut callbacks::Run<'_>| run.device().wait().map(|()| ends.push(Instant::now()));
-    let losses = tuner.fit(&data)?.verbose(false).on_epoch_end(clock).run()?.get("loss")?;
+    let losses = tuner.fit(&data)?.epochs(4).verbose(false).on_epoch_end(clock).run()?.get("loss")?;
     if !losses.iter().all(|loss| loss.is_finite()) || head.value().to_vec::<f32>()? == initial {
         return Err(format!("the run does not count: the weights stayed, or a loss is not finite: {losses:?}").into());
     }

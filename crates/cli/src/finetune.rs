@@ -98,7 +98,7 @@ impl Arguments {
         let loaded = source.load::<M>()?;
         loaded.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", self.model.display())));
 
-        let mut tuner = FineTuner::new(loaded.model).epochs(self.epochs).precision(self.precision);
+        let mut tuner = FineTuner::new(loaded.model).precision(self.precision);
         tuner = self.batch_size.or(usual_batch_size).into_iter().fold(tuner, FineTuner::batch_size);
         tuner = self.learning_rate.into_iter().fold(tuner, FineTuner::learning_rate);
         tuner = self.lora.into_iter().fold(tuner, FineTuner::lora);
@@ -106,7 +106,7 @@ impl Arguments {
         tuner = self.recompute.then_some(true).into_iter().fold(tuner, FineTuner::recompute);
 
         let mut outcome = Outcome::default();
-        let mut fit = validation.iter().fold(tuner.fit(&training)?, Fit::validation_data);
+        let mut fit = validation.iter().fold(tuner.fit(&training)?.epochs(self.epochs), Fit::validation_data);
         fit = self.checkpoint.iter().fold(fit, Fit::checkpoint);
         fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible();
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));

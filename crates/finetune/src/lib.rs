@@ -10,8 +10,8 @@
 //! # let folder = temporary.path().join("reviews");
 //! let source = Pretrained::open(name)?.with_labels(["bad", "good"])?;
 //! let data = Dataset::new(Array::from_vec(vec![2, 6, 3, 2, 7, 3], [2, 3])?, vec![0, 1])?;
-//! let mut tuner = FineTuner::new(source.load::<BertClassifier>()?.model).lora(4).epochs(20);
-//! let losses = tuner.fit(&data)?.run()?.get("loss")?;
+//! let mut tuner = FineTuner::new(source.load::<BertClassifier>()?.model).lora(4);
+//! let losses = tuner.fit(&data)?.epochs(20).run()?.get("loss")?;
 //! assert_eq!(losses.len(), 20);
 //! source.save(&tuner.finish()?, folder)?;
 //! # Ok::<(), tinsmith_finetune::train::tensor::Error>(())
@@ -22,6 +22,7 @@
 //! `text`, which is off by default, makes data sets with a checkpoint's tokenizer.
 
 mod split;
+mod start;
 mod step;
 #[cfg(feature = "text")]
 mod text;

@@ -5,16 +5,16 @@ use std::panic::Location;
 
 use tinsmith_models::Architecture;
 use tinsmith_train::Fit;
-use tinsmith_train::callbacks::{Callback, Run};
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::Precision;
 use tinsmith_train::optim::AdamW;
-use tinsmith_train::optim::schedules::PolynomialDecay;
 use tinsmith_train::tensor::{Bytes, DType, Device, Error, ErrorKind, Module, Param, Result};
 
 use crate::Split;
+use crate::start::{Falling, Start};
 use crate::step::{Samples, Step};
 
+const EPOCHS: usize = 3;
 const FULL_RATE: f64 = 5e-5;
 const LORA_RATE: f64 = 5e-4;
 
@@ -25,7 +25,6 @@ const LORA_RATE: f64 = 5e-4;
 #[must_use]
 pub struct FineTuner<M> {
     step: Step<M>,
-    epochs: usize,
     batch_size: usize,
     learning_rate: Option<f64>,
     weight_decay: f64,
@@ -43,13 +42,8 @@ impl<M: Architecture> FineTuner<M> {
         let (optimizer, precision) = (AdamW::default(), Precision::F32);
         let step = Step { model, optimizer, precision, most_samples: usize::MAX, most_elements: usize::MAX };
         let (learning_rate, lora, recompute, split, has_adapters, statistics) = Default::default();
-        let (epochs, batch_size, weight_decay) = (3, 16, 0.01);
-        Self { step, epochs, batch_size, learning_rate, weight_decay, lora, recompute, split, has_adapters, statistics }
-    }
-
-    /// The number of passes through the data. By default, 3.
-    pub fn epochs(self, epochs: usize) -> Self {
-        Self { epochs, ..self }
+        let (batch_size, weight_decay) = (16, 0.01);
+        Self { step, batch_size, learning_rate, weight_decay, lora, recompute, split, has_adapters, statistics }
     }
 
     /// The number of samples in each update, however they are split. By default, 16.
@@ -94,7 +88,8 @@ impl<M: Architecture> FineTuner<M> {
     /// Sets up a run with a new optimizer, and finds the quickest [`Split`] that fits the device's memory limit.
     ///
     /// The data's targets are class numbers, one for each sample or each position; those below 0 do not count.
-    /// The run takes validation data, callbacks and checkpoints, but must keep its epochs and batch size.
+    /// The run has 3 epochs unless it is given another number, and the rate falls over however many it has. It takes
+    /// validation data, callbacks and checkpoints too, but no other batch size, since the split is for this one.
     #[track_caller]
     pub fn fit<'a>(&'a mut self, data: &'a Dataset) -> Result<Fit<'a>> {
         let (here, weight) = (Location::caller(), self.step.params().swap_remove(0).value());
@@ -103,14 +98,16 @@ impl<M: Architecture> FineTuner<M> {
             return Err(Error::new(ErrorKind::Argument, "the model", "training needs its weights in f32"));
         }
         drop(weight);
-        let split = device.scope(|| self.prepare(data, &device)).map_err(|error| error.at(here))?;
+        let schedule = Falling::default();
+        let split = device.scope(|| self.prepare(data, schedule.clone(), &device)).map_err(|error| error.at(here))?;
         self.split = Some(split);
         let count = |weights: Vec<Param>| weights.iter().map(|weight| weight.value().size()).sum::<usize>();
         let notes = vec![
             format!("Training {} of {} weights.", count(self.step.trainable()), count(self.step.params())),
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
-        Ok(Fit::new(&mut self.step, data).epochs(self.epochs).batch_size(self.batch_size).callback(Notes(notes)))
+        let start = Start { notes, schedule, batch_size: self.batch_size };
+        Ok(Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start))
     }
 
     /// What the last [`fit`](Self::fit) chose.
@@ -127,7 +124,7 @@ impl<M: Architecture> FineTuner<M> {
         model.merge_lora().map(|()| model)
     }
 
-    fn prepare(&mut self, data: &Dataset, device: &Device) -> Result<Split> {
+    fn prepare(&mut self, data: &Dataset, schedule: Falling, device: &Device) -> Result<Split> {
         let rate = self.learning_rate.unwrap_or(if self.lora.is_some() { LORA_RATE } else { FULL_RATE });
         self.check(data, rate)?;
         if let (Some(rank), false) = (self.lora, self.has_adapters) {
@@ -141,23 +138,22 @@ impl<M: Architecture> FineTuner<M> {
             self.statistics.push(state);
         }
 
-        let (weights, steps) = (self.step.trainable(), data.len().div_ceil(self.batch_size));
+        let weights = self.step.trainable();
         self.step.optimizer = AdamW::new(rate)
             .epsilon(1e-8)
             .weight_decay(self.weight_decay)
             .exclude_from_weight_decay(weights.iter().filter(|weight| weight.value().rank() < 2).cloned())
             .global_clipnorm(1.0)
-            .schedule(PolynomialDecay::new(steps.saturating_mul(self.epochs)).end_learning_rate(0.0))
+            .schedule(schedule)
             .loss_scaling(self.step.precision == Precision::Mixed);
-        // Its state takes its room while the ways are tried, and then goes: a resume would hold it beside its own.
+        // Its state takes its room while the ways are tried, and then goes, so that the run starts afresh.
         let chosen = self.step.optimizer.rebuild(&weights, false, |_| Ok(())).and_then(|()| self.choose(data, device));
         self.step.optimizer.rebuild(&[], false, |_| Ok(()))?;
         chosen.map_err(|error| if error.kind() == ErrorKind::Memory { self.no_room(device, &error) } else { error })
     }
 
     fn check(&self, data: &Dataset, rate: f64) -> Result<()> {
-        let counts =
-            [("epochs", self.epochs), ("batch_size", self.batch_size), ("micro_batch_size", self.step.most_samples)];
+        let counts = [("batch_size", self.batch_size), ("micro_batch_size", self.step.most_samples)];
         if let Some((name, _)) = counts.iter().find(|(_, count)| *count == 0) {
             return Err(Error::new(ErrorKind::Argument, name, "must be at least 1"));
         }
@@ -219,15 +215,5 @@ impl<M: Architecture> FineTuner<M> {
 impl<M> fmt::Debug for FineTuner<M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FineTuner").field("lora", &self.lora).field("split", &self.split).finish_non_exhaustive()
-    }
-}
-
-/// Says what was chosen, unless the run is quiet.
-struct Notes(Vec<String>);
-
-impl Callback for Notes {
-    fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
-        self.0.drain(..).for_each(|line| run.note(line));
-        Ok(())
     }
 }

@@ -34,9 +34,9 @@ fn check<M: Architecture>(name: &str, data: &Dataset, precision: Precision) {
     assert!(greatest_difference(&outputs(&merged, data), &adapted) < 1e-4, "{name}");
 
     let before = weights(&model);
-    let tuner = FineTuner::new(model).lora(2).epochs(12).learning_rate(0.02).micro_batch_size(5).recompute(true);
+    let tuner = FineTuner::new(model).lora(2).learning_rate(0.02).micro_batch_size(5).recompute(true);
     let mut tuner = tuner.precision(precision);
-    let losses = tuner.fit(data).unwrap().verbose(false).run().unwrap().get("loss").unwrap();
+    let losses = tuner.fit(data).unwrap().epochs(12).verbose(false).run().unwrap().get("loss").unwrap();
     assert!(losses[11] < 0.95 * losses[0], "{name}: {losses:?}");
     for (((path, _), before), after) in paths.iter().zip(before).zip(weights(&tuner.finish().unwrap())) {
         let is_head = name != "llama" && (path.starts_with("head") || path.starts_with("pooler"));

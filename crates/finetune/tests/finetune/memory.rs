@@ -28,12 +28,11 @@ fn train(limit: Option<usize>, dropout: f32, forced: Option<Split>) -> Result<Ou
     let device = Device::from_backend(Cpu::new(&CpuOptions::default()));
     device.set_memory_limit(limit.map(Bytes));
     device.scope(|| {
-        let (data, mut tuner) =
-            (tokens(7, 128), FineTuner::new(model(dropout)).batch_size(7).learning_rate(1e-3).epochs(2));
+        let (data, mut tuner) = (tokens(7, 128), FineTuner::new(model(dropout)).batch_size(7).learning_rate(1e-3));
         if let Some(split) = forced {
             tuner = tuner.micro_batch_size(split.micro_batch_size).recompute(split.recompute);
         }
-        let history = tuner.fit(&data)?.validation_data(&data).verbose(false).run()?;
+        let history = tuner.fit(&data)?.epochs(2).validation_data(&data).verbose(false).run()?;
         let losses = [history.get("loss")?, history.get("val_loss")?].concat().iter().map(|&x| x as f32).collect();
         let (split, weights) = (tuner.split().unwrap(), weights(&tuner.finish()?));
         Ok(Outcome { split, losses, weights, peak: device.usage().peak_held_bytes })
@@ -67,7 +66,8 @@ fn the_ways_that_were_tried_leave_no_trace() {
 
     let model = model(0.1);
     let (before, mut tuner) = (weights(&model), FineTuner::new(model).micro_batch_size(2));
-    drop(tuner.fit(&tokens(4, 8)).unwrap());
+    let error = tuner.fit(&tokens(4, 8)).unwrap().batch_size(3).verbose(false).run().unwrap_err();
+    assert!(error.message().contains("give it to the `FineTuner`"), "{error}");
     assert_eq!(weights(&tuner.finish().unwrap()), before);
 }
 

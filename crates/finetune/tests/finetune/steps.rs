@@ -26,11 +26,11 @@ impl Callback for Losses {
 
 fn train(model: impl Architecture, data: &Dataset, case: &Value, (size, recompute): Way) -> Vec<f32> {
     let number = |name: &str| case[name].as_f64().unwrap();
-    let tuner = FineTuner::new(model).epochs(1).batch_size(number("batch_size") as usize);
+    let tuner = FineTuner::new(model).batch_size(number("batch_size") as usize);
     let tuner = tuner.learning_rate(number("learning_rate")).weight_decay(number("weight_decay"));
     let mut tuner = tuner.micro_batch_size(size).recompute(recompute);
     let mut losses = Losses::default();
-    tuner.fit(data).unwrap().shuffle(false).verbose(false).callback(&mut losses).run().unwrap();
+    tuner.fit(data).unwrap().epochs(1).shuffle(false).verbose(false).callback(&mut losses).run().unwrap();
     assert_eq!(tuner.split().map(|split| (split.micro_batch_size, split.recompute)), Some((size, recompute)));
     losses.0
 }

@@ -75,6 +75,13 @@ impl<'a> Run<'a> {
         self.batch
     }
 
+    /// Internal: the samples in a batch, and the steps in all the epochs.
+    #[doc(hidden)]
+    pub fn batch_size_and_steps(&self) -> (usize, usize) {
+        let Settings { batch_size, epochs, .. } = *self.settings;
+        (batch_size, self.data.len().div_ceil(batch_size).saturating_mul(epochs))
+    }
+
     /// The epochs that have ended, those before a resume included. In `on_epoch_end`, the last is this one.
     pub fn history(&self) -> &History {
         &self.history
