@@ -11,7 +11,7 @@ const PIECE: usize = 1 << 18;
 
 /// Texts with their class numbers, for a [`BertClassifier`](tinsmith_models::BertClassifier).
 ///
-/// A batch is [padded](Tokenizer::padded_length) only as far as its own texts need, and a shuffled pass puts texts of
+/// A batch is [padded](Tokenizer::pad) only as far as its own texts need, and a shuffled pass puts texts of
 /// like lengths together.
 #[track_caller]
 pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]) -> Result<Dataset> {

@@ -144,8 +144,7 @@ impl BertClassifier {
         &self.encoder
     }
 
-    /// As `forward`, with the further inputs of [`Bert::encode`].
-    pub fn classify(
+    fn classify(
         &self,
         tokens: &Tensor,
         mask: Option<&Tensor>,

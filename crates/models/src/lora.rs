@@ -28,6 +28,7 @@ impl<'a> Site<'a> {
 }
 
 /// The private side of [`Architecture::add_lora`].
+#[doc(hidden)]
 pub trait Adaptable {
     fn sites(&mut self) -> Vec<Site<'_>>;
 }

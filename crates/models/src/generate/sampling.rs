@@ -39,7 +39,8 @@ impl Sampling {
         Self { seed: Some(seed), ..self }
     }
 
-    /// Refuses settings that make no sense, as `generate` does.
+    /// Internal: refuses settings that make no sense, as `generate` does, before a model is loaded.
+    #[doc(hidden)]
     #[track_caller]
     pub fn check(&self) -> Result<()> {
         let Self { temperature, top_p, .. } = *self;

@@ -16,6 +16,7 @@ pub(super) const SENTENCE_SETTINGS: &str = "config_sentence_transformers.json";
 pub(crate) const SENTENCE_TEXT_SETTINGS: &str = "sentence_bert_config.json";
 
 /// The private side of [`Architecture`](crate::Architecture), which keeps others from implementing it.
+#[doc(hidden)]
 pub trait Loadable: Sized {
     /// Whether its head has a logit for each label.
     const CLASSIFIES: bool = false;

@@ -16,15 +16,16 @@ const CPU_TOKENS: usize = 2048;
 const GPU_TOKENS: usize = 16_384;
 
 impl Tokenizer {
-    /// The length to which [`pad`](Self::pad) brings so many tokens: a multiple of 4, and above 32 one of four
-    /// lengths for each doubling.
+    /// Internal: the length to which [`pad`](Self::pad) brings so many tokens: a multiple of 4, and above 32 one of
+    /// four lengths for each doubling.
+    #[doc(hidden)]
     pub fn padded_length(&self, tokens: usize) -> usize {
         let step = (tokens.checked_next_power_of_two().unwrap_or(0) / 8).max(4);
         tokens.clamp(1, self.max_length).next_multiple_of(step).min(self.max_length).max(tokens)
     }
 
     /// A batch as a model's `input_ids`, `attention_mask` and `token_type_ids`: `i32`s `[texts, length]` on the current
-    /// device, padded at the end.
+    /// device, padded at the end to one of a few lengths.
     #[track_caller]
     pub fn pad<'a>(&self, texts: impl IntoIterator<Item = &'a Tokens>) -> Result<[Tensor; 3]> {
         let texts = Vec::from_iter(texts);

@@ -23,7 +23,8 @@ impl Family {
     }
 }
 
-/// The sizes of a transformer. Start from a known one and change its fields.
+/// The sizes of a transformer. Start from a known one, or from a loaded model's `config`, and change its fields.
+/// What else sets an architecture apart, such as Llama's rotary positions, stays as it was.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TransformerConfig {
