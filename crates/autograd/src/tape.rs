@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
 use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,8 +20,10 @@ pub(crate) type Flows = FxHashMap<u64, Tensor>;
 const MUCH_USED: usize = 4;
 /// Only if each is this short, though: a taller one is efficient alone, and costly to keep.
 const SHORT: usize = 1024;
+/// About what dense layers take.
+const STEPS_PER_SOURCE: usize = 3;
+const FEW_FLOWS: usize = 7;
 
-#[derive(Default)]
 struct Tape {
     /// The tensors that depend on a source.
     tracked: RefCell<FxHashSet<u64>>,
@@ -28,6 +31,12 @@ struct Tape {
 }
 
 type Shape = SmallVec<[usize; 4]>;
+
+fn shape_of(x: &Tensor) -> Shape {
+    let mut shape = Shape::new();
+    x.shape().iter().for_each(|&size| shape.push(size));
+    shape
+}
 
 struct Step {
     /// The id and shape of each input that is tracked.
@@ -45,13 +54,18 @@ impl Recorder for Tape {
             return;
         }
         let Some(rule) = rules::rule(call, inputs, outputs) else { return };
-        let inputs = inputs
-            .iter()
-            .map(|x| tracked.contains(&x.id()).then(|| (x.id(), x.shape().iter().copied().collect())))
-            .collect();
-        tracked.extend(outputs.iter().filter(|y| y.dtype().is_float()).map(Tensor::id));
-        let (outputs, origin) = (outputs.iter().map(Tensor::id).collect(), watch::gradient_origin(&call));
-        self.steps.borrow_mut().push(Step { inputs, outputs, rule, origin });
+        let mut steps = self.steps.borrow_mut();
+        let origin = watch::gradient_origin(&call);
+        let step = steps.push_mut(Step { inputs: SmallVec::new(), outputs: SmallVec::new(), rule, origin });
+        for x in inputs {
+            step.inputs.push(tracked.contains(&x.id()).then(|| (x.id(), shape_of(x))));
+        }
+        for y in outputs {
+            step.outputs.push(y.id());
+            if y.dtype().is_float() {
+                tracked.insert(y.id());
+            }
+        }
     }
 }
 
@@ -60,22 +74,30 @@ pub(crate) struct Trace(Vec<Step>);
 
 impl Trace {
     pub fn of<T>(sources: &[Tensor], work: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
-        let tape = Rc::new(Tape::default());
-        tape.tracked.borrow_mut().extend(sources.iter().map(Tensor::id));
+        // Room for a small model, whose step would otherwise spend much of its time growing these.
+        let room = STEPS_PER_SOURCE * (sources.len() + 1);
+        let mut tracked = FxHashSet::with_capacity_and_hasher(sources.len() + room, Default::default());
+        tracked.extend(sources.iter().map(Tensor::id));
+        let tape = Rc::new(Tape { tracked: tracked.into(), steps: Vec::with_capacity(room).into() });
         let result = recording(tape.clone(), work)?;
         Ok((result, Self(tape.steps.take())))
     }
 
     /// Carries the gradients of some results back to the sources. Each step's saved tensors go as it is passed.
     pub fn backward(mut self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<Flows> {
-        let mut flows = Flows::default();
+        let mut flows = Flows::with_capacity_and_hasher(self.0.len().min(FEW_FLOWS), Default::default());
         for (id, gradient) in seeds {
             accumulate(&mut flows, id, gradient)?;
         }
         let mut shared = SharedWeights::among(&self.0);
         while let Some(Step { inputs, outputs, rule, origin }) = self.0.pop() {
-            outputs.iter().try_for_each(|&id| shared.settle(id, &mut flows))?;
-            let gradients: SmallVec<[_; 1]> = outputs.iter().map(|id| flows.remove(id)).collect();
+            let mut gradients = SmallVec::<[_; 1]>::new();
+            for id in &outputs {
+                if !shared.0.is_empty() {
+                    shared.settle(*id, &mut flows)?;
+                }
+                gradients.push(flows.remove(id));
+            }
             if gradients.iter().all(Option::is_none) {
                 continue;
             }
@@ -86,7 +108,7 @@ impl Trace {
                 Rule::Each(rule) => {
                     let Some(gradient) = &gradients[0] else { continue };
                     for (index, (id, shape)) in wanted {
-                        accumulate(&mut flows, *id, rule(gradient, index)?.sum_to(shape)?)?;
+                        accumulate(&mut flows, *id, summed_to(rule(gradient, index)?, shape)?)?;
                     }
                 }
                 Rule::Dense(factors) => {
@@ -107,7 +129,7 @@ impl Trace {
                     let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
                     for (index, (id, shape)) in wanted {
                         if let Some(gradient) = results[index].take() {
-                            accumulate(&mut flows, *id, gradient.sum_to(shape)?)?;
+                            accumulate(&mut flows, *id, summed_to(gradient, shape)?)?;
                         }
                     }
                 }
@@ -150,11 +172,15 @@ impl SharedWeights {
     }
 }
 
+#[inline]
+fn summed_to(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
+    if gradient.shape().iter().eq(shape) { Ok(gradient) } else { gradient.sum_to(shape) }
+}
+
 fn accumulate(flows: &mut Flows, id: u64, gradient: Tensor) -> Result<()> {
-    let total = match flows.remove(&id) {
-        Some(earlier) => (earlier + gradient)?,
-        None => gradient,
-    };
-    flows.insert(id, total);
+    match flows.entry(id) {
+        Entry::Occupied(mut earlier) => *earlier.get_mut() = (earlier.get() + gradient)?,
+        Entry::Vacant(place) => _ = place.insert(gradient),
+    }
     Ok(())
 }

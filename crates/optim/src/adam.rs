@@ -1,7 +1,7 @@
 //! Adam and AdamW.
 
 use tinsmith_formats::{Configured, Spec, configured};
-use tinsmith_tensor::{DType, Result, Tensor};
+use tinsmith_tensor::{DType, Result, Tensor, Term, formula};
 
 use crate::rule::require_not_negative;
 use crate::stock::require_betas;
@@ -86,19 +86,36 @@ impl<const DECAYS: bool> Rule for AdamRule<DECAYS> {
     fn prepare(&self, step: &Step) -> Result<Vec<Tensor>> {
         require_betas(self.beta_1, self.beta_2)?;
         require_not_negative("epsilon", self.epsilon)?;
-        let number = step.number.cast(DType::F32)?;
-        // βⁿ - 1, for the `f32` β that Keras uses. A GPU's `pow` is too coarse this near to 1.
-        let power_less_one = |beta: f64| (&number * f64::from(beta as f32).ln().max(-100.0))?.expm1();
-        let correction = ((-power_less_one(self.beta_2)?)?.sqrt()? / power_less_one(self.beta_1))?;
-        Ok(vec![(correction * -&step.learning_rate)?])
+        let inputs = [&step.number.cast(DType::F32)?, &(-&step.learning_rate)?];
+        let rate = formula(inputs, |[number, descent]| {
+            // βⁿ - 1, for the `f32` β that Keras uses. A GPU's `pow` is too coarse this near to 1.
+            let power_less_one = |beta: f64| (number * f64::from(beta as f32).ln().max(-100.0)).expm1();
+            [(-power_less_one(self.beta_2)).sqrt() / power_less_one(self.beta_1) * descent]
+        });
+        Ok(rate?.into())
     }
 
     fn update(&self, step: &Step, weight: &Tensor, gradient: &Tensor, slots: &mut [Tensor]) -> Result<Tensor> {
-        slots[0] = (&slots[0] + (gradient - &slots[0])? * (1.0 - self.beta_1))?;
-        slots[1] = (&slots[1] + (gradient.square()? - &slots[1])? * (1.0 - self.beta_2))?;
-        if let [_, velocity, greatest] = slots {
-            *greatest = greatest.maximum(&*velocity)?;
+        let inputs = [weight, gradient, &step.shared[0], &slots[0], &slots[1], &slots[slots.len() - 1]];
+        let next;
+        if self.amsgrad {
+            [next, slots[0], slots[1], slots[2]] = formula(inputs, |terms| self.advance(terms))?;
+        } else {
+            [next, slots[0], slots[1]] = formula(inputs, |terms| {
+                let [weight, momentum, velocity, _] = self.advance(terms);
+                [weight, momentum, velocity]
+            })?;
         }
-        weight - (&slots[0] * &step.shared[0])? / (slots[slots.len() - 1].sqrt()? + self.epsilon)
+        Ok(next)
+    }
+}
+
+impl<const DECAYS: bool> AdamRule<DECAYS> {
+    /// The next weight, momentum, velocity and divisor's square.
+    fn advance<'a>(&self, [weight, gradient, rate, momentum, velocity, greatest]: [Term<'a>; 6]) -> [Term<'a>; 4] {
+        let momentum = momentum + (gradient - momentum) * (1.0 - self.beta_1);
+        let velocity = velocity + (gradient * gradient - velocity) * (1.0 - self.beta_2);
+        let square = if self.amsgrad { greatest.maximum(velocity) } else { velocity };
+        [weight - momentum * rate / (square.sqrt() + self.epsilon), momentum, velocity, square]
     }
 }

@@ -7,7 +7,9 @@ use std::{fmt, thread};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::ranks::Buckets;
-use tinsmith_tensor::{DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, watch};
+use tinsmith_tensor::{
+    DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, formula, watch,
+};
 
 use crate::options::{Options, is_multiple};
 use crate::rule::require_not_negative;
@@ -232,14 +234,19 @@ impl<R: Rule + ?Sized> Optimizer<R> {
 
     fn update(&self, step: &Step, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<()> {
         let _scope = watch::update_of(param);
-        let (stored, slots) = (param.value(), &self.slots[self.places[param]]);
-        let mut weight = stored.cast(DType::F32)?;
+        let (mut weight, slots) = (param.value(), &self.slots[self.places[param]]);
+        let dtype = weight.dtype();
+        if dtype != DType::F32 {
+            weight = weight.cast(DType::F32)?;
+        }
         if self.weight_decay != 0.0 && !self.undecayed.contains(param) {
-            weight = (&weight - &weight * (&step.learning_rate * self.weight_decay))?;
+            let share = (&step.learning_rate * self.weight_decay)?;
+            [weight] = formula([&weight, &share], |[weight, share]| [weight - weight * share])?;
         }
         let total = self.total(outlook, param, gradient)?;
         let gradient = self.options.clipped(self.mean(total.clone())?, outlook.global_factor.as_ref())?;
-        let mut values: SmallVec<[_; 3]> = slots.own.iter().map(|(_, slot)| slot.value()).collect();
+        let mut values = SmallVec::<[_; 3]>::new();
+        slots.own.iter().for_each(|(_, slot)| values.push(slot.value()));
         weight = self.rule.update(step, &weight, &gradient, &mut values)?;
         if let Some(slow) = &slots.slow {
             let next;
@@ -255,8 +262,15 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if let (Some(sum), Some(is_due)) = (&slots.accumulator, &outlook.is_due) {
             outlook.assign(sum, &is_due.select(0.0, total)?)?;
         }
-        outlook.assign(param, &param.constrained(weight)?.cast(stored.dtype())?)?;
-        slots.own.iter().zip(values).try_for_each(|((_, slot), new)| outlook.assign(slot, &outlook.if_due(new, slot)?))
+        weight = param.constrained(weight)?;
+        if weight.dtype() != dtype {
+            weight = weight.cast(dtype)?;
+        }
+        outlook.assign(param, &weight)?;
+        slots.own.iter().zip(&values).try_for_each(|((_, slot), new)| match outlook.is_due {
+            Some(_) => outlook.assign(slot, &outlook.if_due(new.clone(), slot)?),
+            None => outlook.assign(slot, new),
+        })
     }
 
     /// Creates or moves whatever state these gradients need, and returns the iteration count.

@@ -59,6 +59,8 @@ pub use ops::Squash;
 pub use ops::{Attention, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use param::Param;
 pub use random::Random;
+#[doc(hidden)]
+pub use runtime::{Term, formula};
 pub use tensor::Tensor;
 pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};
 #[doc(inline)]

@@ -52,7 +52,10 @@ pub struct Visitor {
 
 impl Visitor {
     fn new(path: Option<String>) -> Self {
-        Self { params: Vec::new(), seen: FxHashSet::default(), path, paths: Vec::new() }
+        // Every training step visits its model, and growing from nothing would be most of the cost.
+        const FEW: usize = 14;
+        let seen = FxHashSet::with_capacity_and_hasher(FEW, Default::default());
+        Self { params: Vec::with_capacity(FEW), seen, path, paths: Vec::new() }
     }
 
     /// Visits a parameter or a nested module, under a name.

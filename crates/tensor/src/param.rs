@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tinsmith_graph::func::Func;
+use tinsmith_graph::layout::same_shape;
 
 use crate::record::paused;
 use crate::tensor::Data;
@@ -62,8 +63,8 @@ impl Param {
     /// The tensor that it holds now. Later writes do not change that tensor.
     #[track_caller]
     pub fn value(&self) -> Tensor {
-        let latest = self.0.value.lock().clone();
-        let value = snapshot::seen(self, latest);
+        let mut value = self.0.value.lock().clone();
+        snapshot::see(self, &mut value);
         if watch::is_on() {
             watch::read_weight(self, &value, std::panic::Location::caller());
         }
@@ -85,7 +86,7 @@ impl Param {
     #[track_caller]
     pub fn assign(&self, new: &Tensor) -> Result<()> {
         let mut old = self.0.value.lock();
-        if (new.shape(), new.dtype) != (old.shape(), old.dtype) {
+        if new.dtype != old.dtype || !same_shape(new.shape(), old.shape()) {
             let kind = if new.dtype == old.dtype { ErrorKind::Shape } else { ErrorKind::DType };
             let reason = format!("{:?} {} cannot replace {:?} {}", new.shape(), new.dtype, old.shape(), old.dtype);
             return Err(Error::new(kind, "assign", reason));

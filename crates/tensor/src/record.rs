@@ -113,8 +113,14 @@ pub trait Recorder {
 
 thread_local! {
     static RECORDERS: RefCell<Vec<Rc<dyn Recorder>>> = const { RefCell::new(Vec::new()) };
-    /// How many of the outermost recorders are paused.
-    static PAUSED: Cell<usize> = const { Cell::new(0) };
+    /// How many of the innermost recorders are not paused.
+    static ACTIVE: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Whether any recorder sees what this thread does.
+#[inline(always)]
+pub(crate) fn is_on() -> bool {
+    ACTIVE.get() > 0
 }
 
 /// Runs its function when dropped, so that a panic in the user's closure leaves the thread as it was.
@@ -129,27 +135,39 @@ impl<F: FnMut()> Drop for Finally<F> {
 /// Shows `recorder` what `work` does on this thread. Recorders outside it see that too.
 pub fn recording<T>(recorder: Rc<dyn Recorder>, work: impl FnOnce() -> T) -> T {
     RECORDERS.with_borrow_mut(|recorders| recorders.push(recorder));
-    let _pop = Finally(|| drop(RECORDERS.with_borrow_mut(Vec::pop)));
+    let outer = ACTIVE.replace(ACTIVE.get() + 1);
+    let _pop = Finally(|| {
+        ACTIVE.set(outer);
+        drop(RECORDERS.with_borrow_mut(Vec::pop));
+    });
     work()
 }
 
 /// Hides what `work` does from the present recorders.
 pub fn paused<T>(work: impl FnOnce() -> T) -> T {
-    let before = PAUSED.replace(RECORDERS.with_borrow(Vec::len));
-    let _resume = Finally(|| PAUSED.set(before));
+    let active = ACTIVE.replace(0);
+    let _resume = Finally(|| ACTIVE.set(active));
     work()
 }
 
 /// Shows the recorders an operation whose outputs have new ids.
+#[inline(always)]
 #[track_caller]
 pub fn note(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+    if is_on() || trace::is_on() {
+        show(call, inputs, outputs);
+    }
+}
+
+#[track_caller]
+fn show(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
     trace::show(|| Event::Call(call), inputs, outputs);
     RECORDERS.with_borrow(|recorders| {
-        recorders[PAUSED.get()..].iter().for_each(|recorder| recorder.record(call, inputs, outputs));
+        recorders[recorders.len() - ACTIVE.get()..].iter().for_each(|recorder| recorder.record(call, inputs, outputs));
     });
 }
 
-#[inline]
+#[inline(always)]
 #[track_caller]
 pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tensor {
     note(call, inputs, std::slice::from_ref(&output));
@@ -161,8 +179,9 @@ pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tenso
 pub fn composite(call: Call<'_>, inputs: &[&Tensor], work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     let here = Location::caller();
     watch::composite(here);
-    let output = paused(work).map_err(|error| error.at(here))?;
-    Ok(noted(call, inputs, renewed(&output)))
+    let mut output = paused(work).map_err(|error| error.at(here))?;
+    renew(&mut output);
+    Ok(noted(call, inputs, output))
 }
 
 /// As [`composite`], for several outputs. Errors keep their lines, since `work` may be the user's.
@@ -173,15 +192,20 @@ pub fn composite_many(
     work: impl FnOnce() -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
     watch::composite(Location::caller());
-    let outputs: Vec<_> = paused(work)?.iter().map(renewed).collect();
+    let mut outputs = paused(work)?;
+    outputs.iter_mut().for_each(renew);
     note(call, inputs, &outputs);
     Ok(outputs)
 }
 
-/// A composite's result under an id that recorders have not seen.
+/// Gives a composite's result an id that recorders have not seen.
 #[inline]
-fn renewed(output: &Tensor) -> Tensor {
-    trace::same(output, output.view(output.layout.clone()))
+fn renew(output: &mut Tensor) {
+    if trace::is_on() {
+        *output = trace::same(output, output.view(output.layout.clone()));
+    } else {
+        output.make_new();
+    }
 }
 
 /// Runs `function`, and has a backward pass run it again rather than keep what it computed on the way.

@@ -28,9 +28,11 @@ impl Snapshot {
     }
 }
 
-/// What this thread should see of a parameter that now holds `latest`.
-pub(crate) fn seen(param: &Param, latest: Tensor) -> Tensor {
-    let through =
-        |value, Snapshot(values): &Snapshot| values.borrow_mut().entry(param.clone()).or_insert(value).clone();
-    OPEN.with_borrow(|open| open.iter().fold(latest, through))
+/// Replaces what a parameter holds now with what this thread should see of it.
+pub(crate) fn see(param: &Param, latest: &mut Tensor) {
+    OPEN.with_borrow(|open| {
+        for Snapshot(values) in open {
+            *latest = values.borrow_mut().entry(param.clone()).or_insert_with(|| latest.clone()).clone();
+        }
+    });
 }

@@ -40,10 +40,15 @@ pub(crate) enum Data {
 }
 
 impl Tensor {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(data: Data, layout: Layout, dtype: DType, device: Device) -> Self {
-        let [id @ .., _] = next_id().to_le_bytes();
-        Self { data, layout, dtype, device, id, notes: None }
+        Self { data, layout, dtype, device, id: next_id(), notes: None }
+    }
+
+    /// Makes it what a view of all of it would be.
+    #[inline]
+    pub(crate) fn make_new(&mut self) {
+        (self.id, self.notes) = (next_id(), None);
     }
 
     /// The same elements, seen another way.
@@ -53,26 +58,31 @@ impl Tensor {
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.layout.shape.len()
     }
 
     /// The number of elements.
+    #[inline]
     pub fn size(&self) -> usize {
         self.layout.elements()
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
     /// Where the elements are, and where operations on them run.
+    #[inline]
     pub fn device(&self) -> &Device {
         &self.device
     }
@@ -82,6 +92,7 @@ impl Tensor {
     ///
     /// As in Keras, a mask travels with the tensor. Layers that keep the steps pass it on; recurrent, attention and
     /// averaging layers and losses heed it. Tensor operations ignore it, and a new tensor has none.
+    #[inline]
     pub fn mask(&self) -> Option<&Self> {
         self.notes.as_ref()?.mask.as_ref()
     }
@@ -112,8 +123,8 @@ impl Tensor {
 }
 
 /// Threads take ids in blocks, so as not to contend for one counter.
-#[inline]
-fn next_id() -> u64 {
+#[inline(always)]
+fn next_id() -> [u8; 7] {
     const BLOCK: u64 = 1 << 20;
     static TAKEN: AtomicU64 = AtomicU64::new(0);
     thread_local!(static NEXT: Cell<u64> = const { Cell::new(0) });
@@ -122,5 +133,6 @@ fn next_id() -> u64 {
         id = TAKEN.fetch_add(BLOCK, Ordering::Relaxed);
     }
     NEXT.set(id + 1);
-    id
+    let [low @ .., _] = id.to_le_bytes();
+    low
 }

@@ -1,11 +1,12 @@
 //! The elementwise primitive, and the checks that all operations share.
 
+use std::borrow::Cow;
+
 use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::{Dims, copied, same_shape};
-use tinsmith_graph::op::Op;
 
 use crate::create::count;
-use crate::record::{Call, noted};
+use crate::record::{Call, note};
 use crate::runtime::{self, Input};
 use crate::tensor::Data;
 use crate::{DType, Error, ErrorKind, Result, Tensor};
@@ -37,6 +38,7 @@ fn broadcast(name: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
 
 impl Tensor {
     /// Applies a function to operands of the types that it takes, unseen by recorders.
+    #[inline]
     #[track_caller]
     pub(crate) fn apply<const N: usize>(name: &str, func: Func, operands: [&Self; N], dtype: DType) -> Result<Self> {
         let first = operands[0];
@@ -57,24 +59,32 @@ impl Tensor {
         if let Some(word) = fold(func, &operands, dtype) {
             return Ok(first.constant(word, dtype, shape));
         }
-        runtime::push(Op::Map(func), operands.map(|tensor| (tensor, &tensor.layout)), dtype, shape)
+        runtime::push_map(func, operands, dtype, shape)
     }
 
     /// As [`apply`](Self::apply), seen by recorders.
     #[track_caller]
     pub(crate) fn map<const N: usize>(name: &str, func: Func, operands: [&Self; N], dtype: DType) -> Result<Self> {
-        Ok(noted(Call::Map(func), &operands, Self::apply(name, func, operands, dtype)?))
+        // Not unwrapped, which would copy it twice.
+        let result = Self::apply(name, func, operands, dtype);
+        if let Ok(output) = &result {
+            note(Call::Map(func), &operands, std::slice::from_ref(output));
+        }
+        result
     }
 
     #[inline]
     #[track_caller]
     pub(crate) fn same_device(&self, name: &str, other: &Self) -> Result<()> {
-        if self.device == other.device {
-            return Ok(());
-        }
+        if self.device == other.device { Ok(()) } else { Err(self.misplaced(name, other)) }
+    }
+
+    #[cold]
+    #[track_caller]
+    fn misplaced(&self, name: &str, other: &Self) -> Error {
         let reason =
             format!("one operand is on the {} and another on the {}; use to_device", self.device, other.device);
-        Err(Error::new(ErrorKind::Device, name, reason))
+        Error::new(ErrorKind::Device, name, reason)
     }
 
     /// An error about this tensor's type.
@@ -84,7 +94,7 @@ impl Tensor {
     }
 
     pub(crate) fn input(&self) -> Input<'_> {
-        (self, self.layout.clone())
+        (self, &self.layout)
     }
 
     /// Whether it is all of a buffer, in order.
@@ -98,23 +108,25 @@ impl Tensor {
         if self.size() == 0 {
             return Ok(self.zeros_like());
         }
-        runtime::push(Op::Map(Func::Copy), [self.input()], self.dtype, self.shape())
+        runtime::push_map(Func::Copy, [self], self.dtype, self.shape())
     }
 
     /// A view of memory, as most kernels need.
+    #[inline]
     #[track_caller]
-    pub(crate) fn stored(&self) -> Result<Self> {
-        if matches!(self.data, Data::Stored(_)) { Ok(self.clone()) } else { self.copied() }
+    pub(crate) fn stored(&self) -> Result<Cow<'_, Self>> {
+        Ok(if matches!(self.data, Data::Stored(_)) { Cow::Borrowed(self) } else { Cow::Owned(self.copied()?) })
     }
 
     /// A row-major view of memory.
     #[track_caller]
-    pub(crate) fn packed(&self) -> Result<Self> {
-        if self.layout.is_packed() { self.stored() } else { self.copied() }
+    pub(crate) fn packed(&self) -> Result<Cow<'_, Self>> {
+        if self.layout.is_packed() { self.stored() } else { self.copied().map(Cow::Owned) }
     }
 }
 
 /// Arithmetic on constants is done here, so that a loss's scale or a gradient's seed costs no kernel.
+#[inline]
 fn fold(func: Func, operands: &[&Tensor], dtype: DType) -> Option<u32> {
     let mut words = [0; 3];
     for (word, operand) in words.iter_mut().zip(operands) {

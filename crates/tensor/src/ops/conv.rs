@@ -80,7 +80,7 @@ impl Tensor {
             self.constant(0, self.dtype, shape)
         } else {
             let op = Op::Product(Product::Conv(direction, Box::new(conv.clone())));
-            runtime::push(op, [self.packed()?.input(), other.packed()?.input()], self.dtype, shape)?
+            runtime::push(op, &[self.packed()?.input(), other.packed()?.input()], self.dtype, shape)?
         };
         Ok(noted(Call::Conv(direction, conv), &[self, other], result))
     }

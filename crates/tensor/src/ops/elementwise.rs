@@ -156,12 +156,18 @@ impl Tensor {
     #[track_caller]
     pub(super) fn unary(&self, name: &str, func: Func, domain: fn(DType) -> DType) -> Result<Self> {
         let dtype = domain(self.dtype);
-        Self::map(name, func, [&*self.as_type(dtype)?], result_type(func, dtype))
+        if self.dtype == dtype {
+            return Self::map(name, func, [self], result_type(func, dtype));
+        }
+        Self::map(name, func, [&self.cast(dtype)?], result_type(func, dtype))
     }
 
     #[track_caller]
     pub(super) fn binary(name: &str, func: Func, domain: fn(DType) -> DType, [a, b]: [&Self; 2]) -> Result<Self> {
         let dtype = domain(common_type(a.dtype, b.dtype));
+        if [a.dtype, b.dtype] == [dtype; 2] {
+            return Self::map(name, func, [a, b], result_type(func, dtype));
+        }
         Self::map(name, func, [&*a.as_type(dtype)?, &*b.as_type(dtype)?], result_type(func, dtype))
     }
 }

@@ -4,7 +4,7 @@
 //! parameter is written.
 
 use tinsmith_graph::func::Func;
-use tinsmith_graph::layout::Dims;
+use tinsmith_graph::layout::{Dims, copied};
 use tinsmith_graph::op::{Fixed, Op, Split};
 
 use super::operand::{common_type, number_type};
@@ -15,7 +15,9 @@ use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
 
 /// `shape`, with `sizes` in place of one axis.
 fn spliced(shape: &[usize], axis: usize, sizes: &[usize]) -> Dims {
-    shape[..axis].iter().chain(sizes).chain(&shape[axis + 1..]).copied().collect()
+    let mut joined = copied(&shape[..axis]);
+    sizes.iter().chain(&shape[axis + 1..]).for_each(|&size| joined.push(size));
+    joined
 }
 
 /// `[outer, size, inner]` around one axis.
@@ -88,7 +90,8 @@ impl Tensor {
     #[track_caller]
     pub(super) fn marks(&self, name: &'static str, noun: &'static str, depth: usize) -> Result<Self> {
         self.usable_as_indices(name, depth)?;
-        let shape: Dims = self.shape().iter().copied().chain([depth]).collect();
+        let mut shape = copied(self.shape());
+        shape.push(depth);
         let indices = self.expand_dims(-1)?.broadcast_to(shape)?;
         let indices = same(&indices, indices.checked(name, noun, depth)?);
         indices.equal(indices.positions_along(self.rank()))
@@ -109,7 +112,7 @@ impl Tensor {
             let table = self.stored()?;
             let first_row = table.narrowed(1, 0, 1).stretched(&shape);
             let op = Op::Gather { stride: table.layout.strides[1] };
-            runtime::push(op, [(&table, first_row), checked.input()], self.dtype, &shape)?
+            runtime::push(op, &[(&table, &first_row), checked.input()], self.dtype, &shape)?
         };
         Ok(noted(Call::TakeRows, &[self, indices], taken))
     }
@@ -125,8 +128,8 @@ impl Tensor {
             self.constant(0, self.dtype, &shape)
         } else {
             let (updates, checked) = (self.packed()?, indices.checked(name, "index", rows)?);
-            let inputs = [updates.input(), (&checked, checked.layout.stretched(self.shape()))];
-            runtime::push(Op::Fixed(Fixed::ScatterAdd { rows }), inputs, self.dtype, &shape)?
+            let inputs = [updates.input(), (&checked, &checked.layout.stretched(self.shape()))];
+            runtime::push(Op::Fixed(Fixed::ScatterAdd { rows }), &inputs, self.dtype, &shape)?
         };
         Ok(noted(Call::SumIntoRows, &[self, indices], sums))
     }

@@ -59,7 +59,9 @@ impl Tensor {
         let joined = match filled[..] {
             [] => first.constant(0, dtype, &shape),
             [only] => only.view(only.layout.clone()),
-            _ => runtime::push(Op::Concat { axis }, filled.into_iter().map(Self::input), dtype, &shape)?,
+            _ => {
+                runtime::push(Op::Concat { axis }, &Vec::from_iter(filled.into_iter().map(Self::input)), dtype, &shape)?
+            }
         };
         Ok(noted(Call::Concat(axis), &parts.iter().collect::<Vec<_>>(), joined))
     }
@@ -88,7 +90,7 @@ impl Tensor {
             let before = start * self.shape()[axis + 1..].iter().product::<usize>();
             let shift = self.constant((before - before % 4) as u32, DType::I32, &[]);
             let inputs = [&base, &part, &shift].map(Self::input);
-            runtime::push(Op::Update { offset: before % 4 }, inputs, dtype, self.shape())?
+            runtime::push(Op::Update { offset: before % 4 }, &inputs, dtype, self.shape())?
         };
         Ok(noted(Call::Update { axis, start }, &[&base, &part], updated))
     }

@@ -1,6 +1,6 @@
 //! Matrix products.
 
-use tinsmith_graph::layout::Dims;
+use tinsmith_graph::layout::{Dims, copied};
 use tinsmith_graph::op::{Op, Product};
 
 use super::apply::broadcast_shapes;
@@ -32,6 +32,7 @@ impl Tensor {
         let product = match (a.shape(), b.shape()) {
             (_, [_]) => return a.matmul(&b.expand_dims(1)?)?.squeeze(-1),
             ([_], _) => return a.expand_dims(0)?.matmul(&b)?.squeeze(-2),
+            ([_, _], [_, _]) => a.product(&b),
             // One tall product, so that the gradient for `b` is one product too, and not a sum of them.
             ([rows @ .., depth], &[_, columns]) if rows.len() > 1 => {
                 let tall = a.reshape([rows.iter().product(), *depth])?;
@@ -48,12 +49,13 @@ impl Tensor {
 
     #[track_caller]
     fn product(&self, other: &Self) -> Result<Self> {
-        let shape = with_matrix(&self.shape()[..self.rank() - 1], &other.shape()[other.rank() - 1..]);
+        let mut shape = copied(self.shape());
+        shape[self.rank() - 1] = other.shape()[other.rank() - 1];
         let result = if count("matmul", &shape)? == 0 || self.size() == 0 {
             self.constant(0, self.dtype, &shape)
         } else {
             let (a, b) = (self.stored()?, other.stored()?);
-            runtime::push(Op::Product(Product::Matmul), [a.input(), b.input()], self.dtype, &shape)?
+            runtime::push(Op::Product(Product::Matmul), &[a.input(), b.input()], self.dtype, &shape)?
         };
         Ok(noted(Call::Matmul, &[self, other], result))
     }

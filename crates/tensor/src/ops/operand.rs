@@ -20,6 +20,7 @@ pub trait Sealed {
 }
 
 impl Sealed for Tensor {
+    #[inline]
     fn beside(&self, _: &Tensor) -> Result<Cow<'_, Tensor>> {
         Ok(Cow::Borrowed(self))
     }
@@ -30,6 +31,7 @@ impl Sealed for Tensor {
 }
 
 impl<T: Sealed> Sealed for &T {
+    #[inline]
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
         (**self).beside(like)
     }
@@ -40,6 +42,7 @@ impl<T: Sealed> Sealed for &T {
 }
 
 impl Sealed for Result<Tensor> {
+    #[inline]
     fn beside(&self, _: &Tensor) -> Result<Cow<'_, Tensor>> {
         self.as_ref().map(Cow::Borrowed).map_err(Clone::clone)
     }
@@ -49,23 +52,27 @@ impl Sealed for Result<Tensor> {
     }
 }
 
+#[inline]
 fn float(value: f32, like: &Tensor) -> Result<Cow<'static, Tensor>> {
     Ok(Cow::Owned(like.constant(value.to_bits(), float_type(like.dtype), &[])))
 }
 
 impl Sealed for f32 {
+    #[inline]
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
         float(*self, like)
     }
 }
 
 impl Sealed for f64 {
+    #[inline]
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
         float(*self as f32, like)
     }
 }
 
 impl Sealed for i32 {
+    #[inline]
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
         if like.dtype.is_float() {
             return float(*self as f32, like);
@@ -75,23 +82,27 @@ impl Sealed for i32 {
 }
 
 impl Sealed for bool {
+    #[inline]
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>> {
         Ok(Cow::Owned(like.constant(u32::from(*self), DType::Bool, &[])))
     }
 }
 
 /// The more general of two types.
+#[inline]
 pub(super) fn common_type(a: DType, b: DType) -> DType {
     let generality = |dtype| [DType::Bool, DType::I32, DType::F16].iter().position(|&d| d == dtype).unwrap_or(3);
     if a == b || generality(a) >= generality(b) { a } else { b }
 }
 
 /// The type in which arithmetic is done: bools count as integers.
+#[inline]
 pub(super) fn number_type(dtype: DType) -> DType {
     common_type(dtype, DType::I32)
 }
 
 /// The type in which a function of real numbers is done.
+#[inline]
 pub(super) fn float_type(dtype: DType) -> DType {
     if dtype.is_float() { dtype } else { DType::F32 }
 }
@@ -101,5 +112,11 @@ impl Tensor {
     #[track_caller]
     pub(super) fn as_type(&self, dtype: DType) -> Result<Cow<'_, Self>> {
         Ok(if self.dtype == dtype { Cow::Borrowed(self) } else { Cow::Owned(self.cast(dtype)?) })
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn into_type(self, dtype: DType) -> Result<Self> {
+        if self.dtype == dtype { Ok(self) } else { self.cast(dtype) }
     }
 }

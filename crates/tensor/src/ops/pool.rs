@@ -23,7 +23,7 @@ impl Tensor {
             return self.reshape(shape);
         }
         let (op, results) = (Fixed::MaxPool(Box::new(pool.clone())), [(self.dtype, &shape[..]), (DType::I32, &shape)]);
-        let mut outputs = runtime::push_many(Op::Fixed(op), [self.packed()?.input()], &results)?;
+        let mut outputs = runtime::push_many(Op::Fixed(op), &[self.packed()?.input()], &results)?;
         note(Call::MaxPool(&pool), &[self], &outputs);
         Ok(shown(
             || Whole::Slide(Slide::MaxPool, Box::new(pool.window), sliding.padding),
@@ -68,7 +68,7 @@ impl Tensor {
     #[track_caller]
     pub fn unpool(&self, places: &Self, pool: &Pool, shape: &[usize]) -> Result<Self> {
         let op = Op::Fixed(Fixed::Unpool(Box::new(pool.clone())));
-        let image = runtime::push(op, [self.packed()?.input(), places.input()], self.dtype, shape)?;
+        let image = runtime::push(op, &[self.packed()?.input(), places.input()], self.dtype, shape)?;
         Ok(noted(Call::Unpool, &[self, places], image))
     }
 

@@ -1,8 +1,9 @@
 //! Reductions and running sums.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
-use tinsmith_graph::layout::{Dims, Layout};
+use tinsmith_graph::layout::{Dims, Layout, copied, same_shape};
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
 use super::operand::{float_type, number_type};
@@ -26,13 +27,13 @@ impl Tensor {
     /// The greatest element along some axes, or NaN if any is. Ties share the gradient.
     #[track_caller]
     pub fn max(&self, axes: impl Axes) -> Result<Self> {
-        self.reduce("max", Reducer::Max, axes)?.cast(self.dtype)
+        self.reduce("max", Reducer::Max, axes)?.into_type(self.dtype)
     }
 
     /// The least element along some axes, or NaN if any is. Ties share the gradient.
     #[track_caller]
     pub fn min(&self, axes: impl Axes) -> Result<Self> {
-        self.reduce("min", Reducer::Min, axes)?.cast(self.dtype)
+        self.reduce("min", Reducer::Min, axes)?.into_type(self.dtype)
     }
 
     /// The mean along some axes.
@@ -40,8 +41,8 @@ impl Tensor {
     pub fn mean(&self, axes: impl Axes) -> Result<Self> {
         let (axes, keep) = self.axes("mean", axes)?;
         let extent: usize = axes.iter().map(|&axis| self.shape()[axis]).product();
-        let sum = self.cast(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes.clone(), keep)?;
-        let mean = (sum / extent as f32)?.cast(float_type(self.dtype))?;
+        let sum = self.as_type(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes.clone(), keep)?;
+        let mean = (sum / extent as f32)?.into_type(float_type(self.dtype))?;
         Ok(shown(|| Whole::Mean { axes: axes.to_vec(), keep }, &[self], mean))
     }
 
@@ -95,7 +96,7 @@ impl Tensor {
         let Split { outer, extent, inner } = Split::around(self.shape(), axis..axis + 1);
         let (packed, cube) = (numbers.packed()?, [outer, extent, inner]);
         let layout = Layout { offset: packed.layout.offset, ..Layout::packed(&cube) };
-        let sums = runtime::push(Op::Fixed(Fixed::CumSum), [(&packed, layout)], packed.dtype, &cube)?;
+        let sums = runtime::push(Op::Fixed(Fixed::CumSum), &[(&packed, &layout)], packed.dtype, &cube)?;
         Ok(noted(Call::CumSum(axis), &[&numbers], sums.view(Layout::packed(self.shape()))))
     }
 
@@ -103,7 +104,7 @@ impl Tensor {
     #[doc(hidden)]
     #[track_caller]
     pub fn sum_to(&self, shape: &[usize]) -> Result<Self> {
-        if self.shape() == shape {
+        if same_shape(self.shape(), shape) {
             return Ok(self.clone());
         }
         let added = self.rank().saturating_sub(shape.len());
@@ -131,32 +132,33 @@ impl Tensor {
     #[track_caller]
     fn reduce_resolved(&self, name: &str, reducer: Reducer, mut axes: Dims, keep: bool) -> Result<Self> {
         axes.sort_unstable();
-        let runs: smallvec::SmallVec<[_; 2]> = axes.chunk_by(|a, b| a + 1 == *b).collect();
-        let dtype = number_type(self.dtype);
+        let (dtype, runs) = (number_type(self.dtype), axes.chunk_by(|a, b| a + 1 == *b));
         // Partial sums of halves would round, and could overflow.
-        let mut reduced = self.cast(if dtype == DType::F16 && runs.len() > 1 { DType::F32 } else { dtype })?;
-        for run in runs.iter().rev() {
-            reduced = reduced.reduce_run(name, reducer, run[0]..run[0] + run.len())?;
+        let mut reduced =
+            self.as_type(if dtype == DType::F16 && runs.clone().count() > 1 { DType::F32 } else { dtype })?;
+        for run in runs.rev() {
+            reduced = Cow::Owned(reduced.reduce_run(name, reducer, run[0]..run[0] + run.len())?);
         }
-        let reduced = reduced.cast(dtype)?;
+        let reduced = reduced.into_owned().into_type(dtype)?;
         if keep {
             return Ok(reduced);
         }
-        let kept = self.shape().iter().enumerate().filter(|(axis, _)| !axes.contains(axis));
-        reduced.reshape(kept.map(|(_, &size)| size).collect::<Dims>())
+        let mut kept = Dims::new();
+        (0..self.rank()).filter(|axis| !axes.contains(axis)).for_each(|axis| kept.push(self.shape()[axis]));
+        reduced.reshape(kept)
     }
 
     #[track_caller]
     fn reduce_run(&self, name: &str, reducer: Reducer, axes: Range<usize>) -> Result<Self> {
         let split = Split::around(self.shape(), axes.clone());
-        let mut shape = Dims::from_slice(self.shape());
+        let mut shape = copied(self.shape());
         shape[axes.clone()].fill(1);
         let reduced = match (split.extent, reducer) {
             (1, _) => return Ok(self.clone()),
             (0, Reducer::Max | Reducer::Min) => return Err(self.misfit(name, "an empty axis has no extreme")),
             (0, Reducer::Prod) => self.constant(0, self.dtype, &shape).ones_like(),
             _ if self.size() == 0 => self.constant(0, self.dtype, &shape),
-            _ => runtime::push(Op::Reduce { reducer, split }, [self.stored()?.input()], self.dtype, &shape)?,
+            _ => runtime::push(Op::Reduce { reducer, split }, &[self.stored()?.input()], self.dtype, &shape)?,
         };
         Ok(noted(Call::Reduce(reducer, &axes), &[self], reduced))
     }

@@ -13,7 +13,7 @@ impl Tensor {
         let axis = self.axis("softmax", axis)?;
         composite(Call::Softmax(axis), &[self], || {
             let powers = self.below_max(axis)?.exp()?;
-            (&powers / powers.sum(Keep(axis)))?.cast(float_type(self.dtype))
+            (&powers / powers.sum(Keep(axis)))?.into_type(float_type(self.dtype))
         })
     }
 
@@ -69,11 +69,11 @@ impl Tensor {
     #[doc(hidden)]
     #[track_caller]
     pub fn sparse_cross_entropy_slope(&self, labels: &Self) -> Result<Self> {
-        self.cast(DType::F32)?.softmax(-1)? - labels.marks("cross-entropy", "label", self.dim(-1)?)
+        self.as_type(DType::F32)?.softmax(-1)? - labels.marks("cross-entropy", "label", self.dim(-1)?)
     }
 
     fn below_max(&self, axis: usize) -> Result<Self> {
-        let wide = self.cast(DType::F32)?;
-        if self.size() == 0 { Ok(wide) } else { &wide - wide.max(Keep(axis)) }
+        let wide = self.as_type(DType::F32)?;
+        if self.size() == 0 { Ok(wide.into_owned()) } else { &*wide - wide.max(Keep(axis)) }
     }
 }

@@ -40,7 +40,8 @@ impl Tensor {
         let packed = rows.packed()?;
         let matrix = [self.size() / self.shape()[axis], self.shape()[axis]];
         let layout = Layout { offset: packed.layout.offset, ..Layout::packed(&matrix) };
-        let order = runtime::push(Op::Fixed(Fixed::ArgSort { descending }), [(&packed, layout)], DType::I32, &matrix)?;
+        let order =
+            runtime::push(Op::Fixed(Fixed::ArgSort { descending }), &[(&packed, &layout)], DType::I32, &matrix)?;
         shown(|| Whole::ArgSort { descending }, &[&rows], order.reshape(rows.shape())?).swap_axes(axis, -1)
     }
 }

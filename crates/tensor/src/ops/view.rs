@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, RangeBounds};
 
-use tinsmith_graph::layout::{Dims, Layout, checked_elements};
+use tinsmith_graph::layout::{Dims, Layout, checked_elements, copied, same_shape};
 
 use super::apply::broadcast_shapes;
 use crate::axes::{from_start, signed};
@@ -17,7 +17,12 @@ impl Tensor {
     /// The same elements in the same order under another shape. One size may be [`INFER`].
     #[track_caller]
     pub fn reshape(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
-        let mut shape = Dims::from_slice(shape.as_ref());
+        self.reshape_to(shape.as_ref())
+    }
+
+    #[track_caller]
+    fn reshape_to(&self, shape: &[usize]) -> Result<Self> {
+        let mut shape = copied(shape);
         if let Some(axis) = shape.iter().position(|&size| size == INFER) {
             shape[axis] = 1;
             match checked_elements(&shape) {
@@ -34,7 +39,7 @@ impl Tensor {
                 self.misfit("reshape", format!("{} elements cannot become {shape:?}, of {elements}", self.size()))
             );
         }
-        if self.shape() == &shape[..] {
+        if same_shape(self.shape(), &shape) {
             return Ok(self.clone());
         }
         let reshaped = match self.layout.reshaped(&shape) {
@@ -54,7 +59,7 @@ impl Tensor {
     #[doc(alias = "unsqueeze")]
     #[track_caller]
     pub fn expand_dims(&self, axis: impl Index) -> Result<Self> {
-        let mut shape = Dims::from_slice(self.shape());
+        let mut shape = copied(self.shape());
         shape.insert(self.axis_among("expand_dims", signed(axis), self.rank() + 1)?, 1);
         self.reshape(shape)
     }
@@ -63,7 +68,7 @@ impl Tensor {
     #[track_caller]
     pub fn squeeze(&self, axis: impl Index) -> Result<Self> {
         let axis = self.axis("squeeze", axis)?;
-        let mut shape = Dims::from_slice(self.shape());
+        let mut shape = copied(self.shape());
         if shape.remove(axis) != 1 {
             return Err(self.misfit("squeeze", format!("axis {axis} is not of size 1")));
         }
@@ -77,9 +82,16 @@ impl Tensor {
         if axes.len() != self.rank() {
             return Err(self.misfit("permute", format!("{axes:?} must name every axis")));
         }
-        let shape = axes.iter().map(|&axis| self.layout.shape[axis]).collect();
-        let strides = axes.iter().map(|&axis| self.layout.strides[axis]).collect();
-        Ok(noted(Call::Permute(&axes), &[self], self.view(Layout { shape, strides, offset: self.layout.offset })))
+        Ok(self.permuted(&axes))
+    }
+
+    #[track_caller]
+    fn permuted(&self, axes: &[usize]) -> Self {
+        let mut layout = self.layout.clone();
+        for (to, &from) in axes.iter().enumerate() {
+            (layout.shape[to], layout.strides[to]) = (self.layout.shape[from], self.layout.strides[from]);
+        }
+        noted(Call::Permute(axes), &[self], self.view(layout))
     }
 
     /// Exchanges two axes.
@@ -87,24 +99,24 @@ impl Tensor {
     pub fn swap_axes(&self, a: impl Index, b: impl Index) -> Result<Self> {
         let mut axes: Dims = (0..self.rank()).collect();
         axes.swap(self.axis("swap_axes", a)?, self.axis("swap_axes", b)?);
-        self.permute(&axes[..])
+        Ok(self.permuted(&axes))
     }
 
     /// Reverses the order of the axes, as NumPy's `.T` does.
     #[track_caller]
     pub fn transpose(&self) -> Result<Self> {
-        self.permute(&(0..self.rank()).rev().collect::<Dims>()[..])
+        Ok(self.permuted(&(0..self.rank()).rev().collect::<Dims>()))
     }
 
     /// Repeats the elements to a shape, by NumPy's rule.
     #[track_caller]
     pub fn broadcast_to(&self, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = shape.as_ref();
-        if shape == self.shape() {
+        if same_shape(shape, self.shape()) {
             return Ok(self.clone());
         }
         count("broadcast_to", shape)?;
-        if !broadcast_shapes(self.shape(), shape).is_ok_and(|wide| wide[..] == *shape) {
+        if !broadcast_shapes(self.shape(), shape).is_ok_and(|wide| same_shape(&wide, shape)) {
             return Err(self.misfit("broadcast_to", format!("it does not broadcast to {shape:?}")));
         }
         Ok(noted(Call::Identity, &[self], self.view(self.layout.stretched(shape))))

@@ -57,6 +57,10 @@ impl Watch {
         Ok(Arc::new(Self { record: self.record.clone(), owner: self.owner.clone(), verdict: OnceLock::new() }))
     }
 
+    pub fn is_open_in(&self, queue: &Queue) -> bool {
+        std::ptr::eq(self.owner.as_ptr(), queue) && self.verdict.get().is_none()
+    }
+
     /// `None` if it is still open and `asker`'s own, which will learn the verdict at its next read.
     pub fn verdict_for(&self, asker: &Arc<Queue>, device: &Device) -> Option<Result<()>> {
         self.verdict.get().cloned().or_else(|| {

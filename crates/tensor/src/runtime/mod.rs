@@ -2,13 +2,14 @@
 
 mod fault;
 mod finite;
+mod formula;
 mod plans;
 mod queue;
 mod room;
 mod sketch;
 mod value;
+mod writer;
 
-use std::borrow::Borrow;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::panic::Location;
@@ -16,12 +17,14 @@ use std::sync::{Arc, Weak};
 
 use smallvec::SmallVec;
 use tinsmith_graph::backend::{Download, HostData};
+use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
 pub(crate) use fault::site;
+pub use formula::{Term, formula};
 pub(crate) use plans::Plans;
-use queue::Queue;
+use queue::{Caller, Queue};
 pub(crate) use value::Value;
 
 use crate::device::Shared;
@@ -43,68 +46,101 @@ impl Drop for Owned {
     }
 }
 
-fn queue_of(device: &Device) -> Arc<Queue> {
-    QUEUES.with_borrow_mut(|queues| {
-        if let Some(owned) = queues.iter().find(|owned| owned.device.as_ptr() == Arc::as_ptr(&device.0)) {
-            return owned.queue.clone();
+/// Lends this thread's queue, which spares counting a reference to it.
+#[inline(always)]
+fn with_queue<T>(device: &Device, work: impl FnOnce(&Arc<Queue>) -> T) -> T {
+    QUEUES.with(|queues| {
+        loop {
+            if let Some(owned) = queues.borrow().iter().find(|owned| owned.device.as_ptr() == Arc::as_ptr(&device.0)) {
+                return work(&owned.queue);
+            }
+            add_queue(&mut queues.borrow_mut(), device);
         }
-        queues.retain(|owned| owned.device.strong_count() > 0);
-        let queue = Arc::<Queue>::default();
-        queues.push(Owned { device: Arc::downgrade(&device.0), queue: queue.clone() });
-        queue
     })
 }
 
-/// A tensor's data under the layout in which a node reads it. A map's operands broadcast to its shape.
-pub(crate) type Input<'a> = (&'a Tensor, Layout);
+#[cold]
+fn add_queue(queues: &mut Vec<Owned>, device: &Device) {
+    queues.retain(|owned| owned.device.strong_count() > 0);
+    queues.push(Owned { device: Arc::downgrade(&device.0), queue: Arc::default() });
+}
+
+fn queue_of(device: &Device) -> Arc<Queue> {
+    with_queue(device, Arc::clone)
+}
+
+/// A tensor's data under the layout in which a node reads it.
+pub(crate) type Input<'a> = (&'a Tensor, &'a Layout);
+
+/// Queues a function of operands that broadcast to `shape`. They are on one device, and the shape is not empty.
+#[inline(always)]
+#[track_caller]
+pub(crate) fn push_map<const N: usize>(
+    func: Func,
+    operands: [&Tensor; N],
+    dtype: DType,
+    shape: &[usize],
+) -> Result<Tensor> {
+    let value = record_map(func, &operands, dtype, shape, Location::caller())?;
+    Ok(Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, operands[0].device.clone()))
+}
+
+fn record_map(func: Func, operands: &[&Tensor], dtype: DType, shape: &[usize], caller: Caller) -> Result<Arc<Value>> {
+    let device = &operands[0].device;
+    with_queue(device, |queue| {
+        let mut ids = [0; 3];
+        let mut writer = queue.open(device, operands, &mut ids)?;
+        let (mut node, op) = (writer.begin(shape), Op::Map(func));
+        for (tensor, &id) in operands.iter().zip(&ids) {
+            writer.operand(&mut node, tensor, &tensor.layout, id);
+        }
+        let value = writer.result(&node, &op, dtype, shape.iter().product());
+        writer.end(node, op, caller);
+        writer.close(device, caller).map(|()| value)
+    })
+}
 
 /// Queues an operation with one result. The operands are on one device, and neither they nor the result are empty.
 #[inline]
 #[track_caller]
-pub(crate) fn push<'a>(
-    op: Op,
-    inputs: impl IntoIterator<Item = (&'a Tensor, impl Borrow<Layout>)>,
-    dtype: DType,
-    shape: &[usize],
-) -> Result<Tensor> {
-    let inputs: SmallVec<[_; 3]> = inputs.into_iter().collect();
-    let value = record(op, &borrowed(&inputs), &[(dtype, shape)])?.swap_remove(0);
-    Ok(Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, inputs[0].0.device.clone()))
+pub(crate) fn push(op: Op, inputs: &[Input<'_>], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+    let mut value = None;
+    record(op, inputs, &[(dtype, shape)], &mut |result| value = Some(result))?;
+    let data = Data::Stored(value.expect("there is one result"));
+    Ok(Tensor::new(data, Layout::packed(shape), dtype, inputs[0].0.device.clone()))
 }
 
 /// Queues an operation with several results.
 #[track_caller]
-pub(crate) fn push_many<'a>(
-    op: Op,
-    inputs: impl IntoIterator<Item = Input<'a>>,
-    results: &[(DType, &[usize])],
-) -> Result<SmallVec<[Tensor; 1]>> {
-    let inputs: Vec<_> = inputs.into_iter().collect();
-    let values = record(op, &borrowed(&inputs), results)?.into_iter().zip(results);
+pub(crate) fn push_many(op: Op, inputs: &[Input<'_>], results: &[(DType, &[usize])]) -> Result<Vec<Tensor>> {
+    let mut values = Vec::new();
+    record(op, inputs, results, &mut |result| values.push(result))?;
     let tensor = |(value, &(dtype, shape))| {
         Tensor::new(Data::Stored(value), Layout::packed(shape), dtype, inputs[0].0.device.clone())
     };
-    Ok(values.map(tensor).collect())
-}
-
-#[inline]
-fn borrowed<'a>(inputs: &'a [(&Tensor, impl Borrow<Layout>)]) -> SmallVec<[(&'a Tensor, &'a Layout); 3]> {
-    inputs.iter().map(|(tensor, layout)| (*tensor, layout.borrow())).collect()
+    Ok(values.into_iter().zip(results).map(tensor).collect())
 }
 
 #[track_caller]
-fn record(op: Op, inputs: &[(&Tensor, &Layout)], results: &[(DType, &[usize])]) -> Result<SmallVec<[Arc<Value>; 1]>> {
-    let device = &inputs[0].0.device;
-    let queue = queue_of(device);
-    // Before our own queue is locked, so that two threads that read each other's tensors cannot deadlock.
-    for (tensor, _) in inputs {
-        if let Data::Stored(value) = &tensor.data
-            && value.id_in(&queue).is_none()
-        {
-            value.settle(&queue, device)?;
-        }
+fn record(op: Op, inputs: &[Input<'_>], results: &[(DType, &[usize])], take: &mut dyn FnMut(Arc<Value>)) -> Result<()> {
+    let (device, caller) = (&inputs[0].0.device, Location::caller());
+    let (mut operands, mut ids) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
+    for &(tensor, _) in inputs {
+        operands.push(tensor);
+        ids.push(0);
     }
-    queue.push(device, op, inputs, results, Location::caller())
+    with_queue(device, |queue| {
+        let mut writer = queue.open(device, &operands, &mut ids)?;
+        let mut node = writer.begin(results[0].1);
+        for (&(tensor, layout), &id) in inputs.iter().zip(&ids) {
+            writer.operand(&mut node, tensor, layout, id);
+        }
+        for &(dtype, shape) in results {
+            take(writer.result(&node, &op, dtype, shape.iter().product()));
+        }
+        writer.end(node, op, caller);
+        writer.close(device, caller)
+    })
 }
 
 #[track_caller]

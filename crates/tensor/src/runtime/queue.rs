@@ -1,5 +1,7 @@
 //! One thread's operations on one device, recorded and not yet run.
 
+use std::borrow::Cow;
+use std::collections::hash_map;
 use std::panic::Location;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
@@ -10,7 +12,6 @@ use smallvec::SmallVec;
 use tinsmith_graph::backend::{Buffer, Download, HostData};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{self, ValueId};
-use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
 use super::fault::Watch;
@@ -18,97 +19,92 @@ use super::finite::Suspect;
 use super::room;
 use super::sketch::Sketch;
 use super::value::{State, Value};
+use super::writer::Writer;
 use crate::tensor::Data;
 use crate::watch::{self, Activity, Origin, Run};
 use crate::{DType, Device, Error, Result, Tensor};
 
-/// A queue runs by itself at this length, which a whole training step of a large transformer stays under.
-const MAX_NODES: usize = 1 << 14;
-/// It also runs once this many elements have been uploaded, since it keeps them alive until it does.
+/// A queue runs by itself once this many elements have been uploaded, since it keeps them alive until it does.
 const MAX_UPLOADED: usize = 1 << 26;
 /// However small, an upload holds a buffer and its bookkeeping, so it counts as this many.
 const LEAST_UPLOAD: usize = MAX_UPLOADED / 1024;
 
-type Caller = &'static Location<'static>;
+pub(super) type Caller = &'static Location<'static>;
 
 /// Only its own thread adds to it, but any thread that needs one of its results may run it.
 #[derive(Default)]
 pub(super) struct Queue(Mutex<Recording>);
 
 #[derive(Default)]
-struct Recording {
-    sketch: Sketch,
-    args: Vec<u32>,
+pub(super) struct Recording {
+    pub sketch: Sketch,
+    pub args: Vec<u32>,
     /// For each node, as far as the last that was recorded under a profile or the check for NaN.
-    origins: Vec<Option<Origin>>,
+    pub origins: Vec<Option<Origin>>,
     /// For each of the graph's values.
-    entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// The graph's inputs, by the address of their `Value`.
     input_ids: FxHashMap<usize, ValueId>,
     /// Results that nothing needed, to use again.
-    spares: Vec<Arc<Value>>,
+    pub spares: Vec<Arc<Value>>,
     uploaded: usize,
     watch: Option<Arc<Watch>>,
     /// Whether an index check has been recorded since the watch began.
-    checking: bool,
+    pub checking: bool,
     /// The failure of a run that another thread started.
     unreported: Option<Error>,
 }
 
-struct Entry {
-    handle: Handle,
+pub(super) struct Entry {
+    pub handle: Handle,
     /// Whether it depends on a checked index.
-    doubtful: bool,
+    pub doubtful: bool,
 }
 
-enum Handle {
+pub(super) enum Handle {
     Input(Arc<Value>),
     Result(Arc<Value>),
     /// A result whose thread has ended. It holds the queue, so the queue must not hold it.
     Orphan(Weak<Value>),
+    /// A result within a formula, which no tensor ever holds.
+    Inner,
 }
 
 impl Queue {
-    pub fn push(
-        self: &Arc<Self>,
+    /// Locks the queue to record what reads `operands`, and finds the id of each that is stored.
+    #[inline(always)]
+    pub fn open<'a>(
+        self: &'a Arc<Self>,
         device: &Device,
-        op: Op,
-        inputs: &[(&Tensor, &Layout)],
-        results: &[(DType, &[usize])],
-        caller: Caller,
-    ) -> Result<SmallVec<[Arc<Value>; 1]>> {
-        let recording = &mut *self.0.lock();
-        let (mark, args, shape) = (recording.sketch.mark(), recording.args.len(), results[0].1);
-        let checks = matches!(op, Op::Map(Func::Check));
-        let mut doubtful = checks;
-        recording.sketch.begin_node(shape);
-        for (tensor, layout) in inputs {
-            doubtful |= recording.operand(self, tensor, layout, shape).inspect_err(|_| {
-                recording.sketch.abandon(mark);
-                recording.args.truncate(args);
-            })?;
+        operands: &[&Tensor],
+        ids: &mut [ValueId],
+    ) -> Result<Writer<'a>> {
+        loop {
+            let mut recording = self.0.lock();
+            let mut is_settled = true;
+            for (tensor, id) in operands.iter().zip(&mut *ids) {
+                let Data::Stored(value) = &tensor.data else { continue };
+                let Some(found) = value.id_in(self).or_else(|| recording.input_id(self, value, tensor.dtype)) else {
+                    is_settled = false;
+                    break;
+                };
+                *id = found;
+            }
+            if is_settled {
+                return Ok(Writer { queue: self, recording });
+            }
+            // Unlocked, so that two threads that read each other's tensors cannot deadlock.
+            drop(recording);
+            self.settle(device, operands)?;
         }
-        recording.checking |= checks;
-        // A commit keeps the old value after a fault, so it is sound either way.
-        doubtful &= !matches!(op, Op::Map(Func::Commit));
+    }
 
-        let first_result = recording.entries.len();
-        let mut values = SmallVec::new();
-        for &(dtype, shape) in results {
-            let (id, elements) = (recording.entries.len(), shape.iter().product());
-            let value = Value::pending(self, id, elements, recording.spares.pop());
-            recording.sketch.values.push(graph::Value { dtype, elements, is_input: false, held: false });
-            recording.entries.push(Entry { handle: Handle::Result(value.clone()), doubtful });
-            values.push(value);
-        }
-        if watch::is_on() {
-            recording.note_origin(caller);
-        }
-        recording.sketch.end_node(op, first_result);
-        if recording.sketch.ops.len() >= MAX_NODES {
-            recording.run(self, device, caller)?;
-        }
-        Ok(values)
+    #[cold]
+    fn settle(self: &Arc<Self>, device: &Device, operands: &[&Tensor]) -> Result<()> {
+        operands.iter().try_for_each(|tensor| match &tensor.data {
+            Data::Stored(value) => value.settle(self, device),
+            Data::Constant(_) | Data::Position => Ok(()),
+        })
     }
 
     pub fn flush(self: &Arc<Self>, device: &Device, caller: Caller) -> Result<()> {
@@ -174,54 +170,20 @@ impl Queue {
 }
 
 impl Recording {
-    #[cold]
-    fn note_origin(&mut self, caller: Caller) {
-        self.origins.resize(self.sketch.ops.len(), None);
-        self.origins.push(Some(watch::of_operation(caller)));
-    }
-
-    /// Adds an operand to the node that is being recorded, and says whether it is doubtful.
-    #[inline]
-    fn operand(&mut self, queue: &Queue, tensor: &Tensor, layout: &Layout, node_shape: &[usize]) -> Result<bool> {
-        // Successive slices of a data set differ only in their offsets, which therefore stay out of the plan's key.
-        // The remainder stays in, to tell the back end whether vector loads are aligned.
-        let (id, shifted) = match &tensor.data {
-            &Data::Constant(word) => {
-                self.args.push(word);
-                self.sketch.arg(tensor.dtype, &layout.shape);
-                return Ok(false);
-            }
-            Data::Position => (None, layout.offset != 0),
-            Data::Stored(value) => {
-                let id = value.id_in(queue).map_or_else(|| self.input_id(value, tensor.dtype), Ok)?;
-                let axes = layout.shape.iter().zip(&layout.strides);
-                let distinct = axes.filter(|&(_, &stride)| stride != 0).map(|(size, _)| size);
-                let is_slice = || layout.offset != 0 || distinct.product::<usize>() < value.elements;
-                (Some(id), self.sketch.values[id].is_input && is_slice())
-            }
+    /// `None` if the value must be [settled](Value::settle) first.
+    fn input_id(&mut self, queue: &Queue, value: &Arc<Value>, dtype: DType) -> Option<ValueId> {
+        let place = match self.input_ids.entry(Arc::as_ptr(value) as usize) {
+            hash_map::Entry::Occupied(known) => return Some(*known.get()),
+            hash_map::Entry::Vacant(place) => place,
         };
-        if shifted {
-            self.args.push((layout.offset - layout.offset % 4) as u32);
-        }
-        self.sketch.view(id, layout, shifted, node_shape);
-        Ok(id.is_some_and(|id| self.entries[id].doubtful))
-    }
-
-    fn input_id(&mut self, value: &Arc<Value>, dtype: DType) -> Result<ValueId> {
-        let doubtful = match &*value.state.lock() {
-            State::Pending(_) => unreachable!("another queue's results are settled first"),
-            State::Ready { watch, .. } => watch.is_some(),
-            State::Failed(error) => return Err(error.clone()),
-        };
-        Ok(*self.input_ids.entry(Arc::as_ptr(value) as usize).or_insert_with(|| {
-            self.sketch.values.push(graph::Value { dtype, elements: value.elements, is_input: true, held: true });
-            self.entries.push(Entry { handle: Handle::Input(value.clone()), doubtful });
-            self.entries.len() - 1
-        }))
+        let doubtful = value.is_doubtful_to(queue)?;
+        self.sketch.values.push(graph::Value { dtype, elements: value.elements, is_input: true, held: true });
+        self.entries.push(Entry { handle: Handle::Input(value.clone()), doubtful });
+        Some(*place.insert(self.entries.len() - 1))
     }
 
     /// Runs what is recorded and starts afresh. A failure attaches to the results as well as being returned.
-    fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
+    pub fn run(&mut self, queue: &Arc<Queue>, device: &Device, caller: Caller) -> Result<()> {
         self.mark_held();
         let outcome = self.execute(queue, device, caller).map_err(|error| error.at(caller));
         if let Err(error) = &outcome {
@@ -237,6 +199,7 @@ impl Recording {
                 Handle::Result(result) => Arc::strong_count(result) > 1,
                 Handle::Orphan(result) => result.strong_count() > 0,
                 Handle::Input(input) => Arc::strong_count(input) > 1 || input.shares_its_buffer(),
+                Handle::Inner => false,
             };
         }
     }
@@ -267,11 +230,12 @@ impl Recording {
             self.watch = Some(Watch::new(queue, device)?);
         }
         let watch = self.watch.as_ref().expect("there is one now");
-        let inputs = self.entries.iter().filter_map(|entry| match &entry.handle {
-            Handle::Input(value) => Some(value.buffer()),
-            Handle::Result(_) | Handle::Orphan(_) => None,
-        });
-        let inputs: Vec<Buffer> = inputs.collect::<Result<_>>()?;
+        let mut inputs = Vec::with_capacity(self.input_ids.len());
+        for entry in &self.entries {
+            if let Handle::Input(value) = &entry.handle {
+                inputs.push(value.buffer()?);
+            }
+        }
         let run = || match is_watched {
             true => self.run_watched(device, &inputs, &watch.record, caller),
             false => {
@@ -281,8 +245,9 @@ impl Recording {
         let outputs = room::run(device, &self.sketch, run)?;
         for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
+            let state = State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false };
             if let Some(value) = entry.value() {
-                value.resolve(State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false });
+                value.resolve(state);
             }
         }
         Ok(())
@@ -293,7 +258,7 @@ impl Recording {
         let (backend, plans, args, origins) = (&*device.0.backend, &device.0.plans, &self.args, &self.origins);
         let plan = plans.get(&self.sketch, backend)?;
         let (graph, needs) = (plan.graph(&self.sketch), plan.executable.needs());
-        let name_of = &|id: ValueId| watch::weight_name(&self.entries[id].value()?);
+        let name_of = &|id: ValueId| watch::weight_name(&*self.entries[id].value()?);
         let timer = watch::observer().and_then(|observer| {
             observer.run(&Run { device, graph, outline: plan.outline(&self.sketch, backend)?, origins, needs, name_of })
         });
@@ -344,10 +309,11 @@ impl Recording {
 }
 
 impl Entry {
-    fn value(&self) -> Option<Arc<Value>> {
+    fn value(&self) -> Option<Cow<'_, Arc<Value>>> {
         match &self.handle {
-            Handle::Input(value) | Handle::Result(value) => Some(value.clone()),
-            Handle::Orphan(value) => value.upgrade(),
+            Handle::Input(value) | Handle::Result(value) => Some(Cow::Borrowed(value)),
+            Handle::Orphan(value) => value.upgrade().map(Cow::Owned),
+            Handle::Inner => None,
         }
     }
 }

@@ -1,18 +1,27 @@
 //! A queue's structure in a few words a node. It is written, hashed and compared at every step, and spelled out as a
 //! graph only when no plan matches it.
 
+use std::hash::{Hash, Hasher};
+
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value, ValueId};
 use tinsmith_graph::layout::{Dims, Layout, same_shape};
 use tinsmith_graph::op::Op;
 
 use crate::DType;
 
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq)]
 pub(super) struct Sketch {
     pub values: Vec<Value>,
     pub ops: Vec<Op>,
     /// For each node: its shape, its operands, `END`, and its range of results. Every size and stride fits a word.
     words: Vec<u32>,
+}
+
+/// The words alone tell most sketches apart, and are hashed many at a time.
+impl Hash for Sketch {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.words.hash(state);
+    }
 }
 
 // What an operand starts with. Arguments are numbered in the order in which they appear.
@@ -36,21 +45,12 @@ impl Sketch {
         self.words.clear();
     }
 
-    /// Where the next node will start, to [`abandon`](Self::abandon) it.
-    pub fn mark(&self) -> usize {
-        self.words.len()
-    }
-
-    pub fn abandon(&mut self, mark: usize) {
-        self.words.truncate(mark);
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn begin_node(&mut self, shape: &[usize]) {
         self.shape(shape);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn arg(&mut self, dtype: DType, shape: &[usize]) {
         let place = DTYPES.iter().position(|&other| other == dtype).expect("every type is listed");
         self.words.push(ARG + place as u32 * TYPE);
@@ -58,35 +58,44 @@ impl Sketch {
     }
 
     /// A view of a value, or of the positions if there is none. If `shifted`, the offset's multiple of 4 is an argument.
-    #[inline]
+    #[inline(always)]
     pub fn view(&mut self, value: Option<ValueId>, layout: &Layout, shifted: bool, node_shape: &[usize]) {
         let offset = if shifted { layout.offset % 4 } else { layout.offset };
         let plain = offset == 0 && same_shape(&layout.shape, node_shape) && layout.is_packed();
         let flags = u32::from(plain) * PLAIN + u32::from(shifted) * SHIFTED;
         match value {
-            Some(id) => self.words.extend([VALUE + flags, id as u32]),
+            Some(id) => self.words.extend_from_slice(&[VALUE + flags, id as u32]),
             None => self.words.push(POSITION + flags),
         }
         if !plain {
             self.shape(&layout.shape);
             // An axis of size 1 may have any stride, and it must not matter.
-            let axes = layout.strides.iter().zip(&layout.shape);
-            self.words.extend(axes.map(|(&stride, &size)| if size == 1 { 0 } else { stride as u32 }));
+            for (&stride, &size) in layout.strides.iter().zip(&layout.shape) {
+                self.words.push(if size == 1 { 0 } else { stride as u32 });
+            }
             self.words.push(offset as u32);
         }
     }
 
+    /// All of a value that has the node's shape.
+    #[inline(always)]
+    pub fn whole(&mut self, id: ValueId) {
+        self.words.extend_from_slice(&[VALUE + PLAIN, id as u32]);
+    }
+
     /// The node's results are the values from `first_result` on.
-    #[inline]
+    #[inline(always)]
     pub fn end_node(&mut self, op: Op, first_result: ValueId) {
-        self.words.extend([END, first_result as u32, self.values.len() as u32]);
+        self.words.extend_from_slice(&[END, first_result as u32, self.values.len() as u32]);
         self.ops.push(op);
     }
 
-    #[inline]
+    #[inline(always)]
     fn shape(&mut self, shape: &[usize]) {
         self.words.push(shape.len() as u32);
-        self.words.extend(shape.iter().map(|&size| size as u32));
+        for &size in shape {
+            self.words.push(size as u32);
+        }
     }
 
     /// The held results, in the order of [`Graph::outputs`].

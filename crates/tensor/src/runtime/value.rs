@@ -72,6 +72,15 @@ impl Value {
         self.pending_in.store(0, Ordering::Relaxed);
     }
 
+    /// Whether it depends on an index that `ours` has yet to check. `None` if it must be [settled](Self::settle).
+    pub(super) fn is_doubtful_to(&self, ours: &Queue) -> Option<bool> {
+        match &*self.state.lock() {
+            State::Ready { watch: None, .. } => Some(false),
+            State::Ready { watch: Some(watch), .. } if watch.is_open_in(ours) => Some(true),
+            State::Ready { .. } | State::Pending(_) | State::Failed(_) => None,
+        }
+    }
+
     /// Makes it usable from the queue `ours`: runs the other thread's work that makes it, and learns if it is spoiled.
     pub(super) fn settle(&self, ours: &Arc<Queue>, device: &Device) -> Result<()> {
         let mut state = self.state.lock();
@@ -114,6 +123,6 @@ impl Value {
     }
 
     pub(super) fn is_certain(&self) -> bool {
-        matches!(*self.state.lock(), State::Ready { watch: None, .. })
+        self.pending_in.load(Ordering::Relaxed) == 0 && matches!(*self.state.lock(), State::Ready { watch: None, .. })
     }
 }

@@ -1,6 +1,7 @@
 //! Tensors as a user meets them.
 
 mod errors;
+mod formula;
 mod host;
 mod numpy;
 mod params;

@@ -48,11 +48,13 @@ impl Attention {
         };
         let words = scalars.to_words().into_iter().zip(Scalars::TYPES);
         let scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
-        let mask = self.mask.as_ref().map(|mask| without_repeats(mask).stored()).transpose()?;
+        let mask = self.mask.as_ref().map(without_repeats);
+        let mask = mask.as_ref().map(Tensor::stored).transpose()?;
+        let mask = mask.as_deref().map(|mask| (mask, mask.layout.stretched(&sizes.scores())));
         let inputs = (operands.iter().map(|operand| operand.input()))
-            .chain(mask.iter().map(|mask| (mask, mask.layout.stretched(&sizes.scores()))))
+            .chain(mask.iter().map(|(mask, layout)| (*mask, layout)))
             .chain(scalars.iter().map(Tensor::input));
-        Ok(runtime::push_many(Op::Fixed(op), inputs, results)?.into_vec())
+        runtime::push_many(Op::Fixed(op), &Vec::from_iter(inputs), results)
     }
 }
 
