@@ -72,6 +72,24 @@ fn the_ways_that_were_tried_leave_no_trace() {
 }
 
 #[test]
+fn a_run_with_lora_resumes_under_a_limit_that_holds_the_frozen_table_once() -> Result<()> {
+    let (device, folder) = (Device::from_backend(Cpu::new(&CpuOptions::default())), tempfile::tempdir()?);
+    device.set_memory_limit(Some(Bytes(1536 << 10)));
+    let mut config = TransformerConfig::bert_base();
+    (config.vocabulary, config.max_length, config.width, config.inner_width) = (1 << 15, 8, 8, 8);
+    (config.heads, config.layers) = (2, 1);
+    device.scope(|| {
+        let (data, mut tuner) = (tokens(4, 8), FineTuner::new(BertClassifier::new(&config, 3)?).lora(2));
+        for epochs in [1, 2] {
+            let history =
+                tuner.fit(&data)?.epochs(epochs).verbose(false).checkpoint(folder.path()).resume(true).run()?;
+            assert_eq!(history.get("loss")?.len(), epochs);
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn batch_norms_keep_their_statistics_so_that_micro_batches_change_nothing() {
     let [whole, split] = [7, 4].map(|size| {
         let model: ResNet = load(&checkpoint("resnet-basic"));

@@ -266,8 +266,14 @@ fn check_fit(stored: &Stored, group: &str, names: &[String], params: &[(String, 
 }
 
 fn fill(stored: &mut Stored, names: &[String], params: &[(String, Param)]) -> Result<()> {
-    let mut pairs = names.iter().zip(params);
-    pairs.try_for_each(|(name, (_, param))| param.assign(&to_tensor(stored.read(name)?)?.cast(param.value().dtype())?))
+    for (name, (_, param)) in names.iter().zip(params) {
+        let array = stored.read(name)?;
+        // A trained weight's copy fits where its gradient will be. A frozen one's may not, and is seldom needed.
+        if !param.is_frozen() || to_array(&param.value())? != array {
+            param.assign(&to_tensor(array)?.cast(param.value().dtype())?)?;
+        }
+    }
+    Ok(())
 }
 
 /// State may hold minus infinity on purpose, as a mask does.
