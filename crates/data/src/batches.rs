@@ -199,7 +199,7 @@ impl Iterator for Picker {
         if self.left.is_empty() {
             return None;
         }
-        let _marks = (watch::span(Activity::Input), watch::layer("data", self.made_at));
+        let _marks = (watch::span(Activity::Input), watch::layer(watch::DATA, self.made_at));
         let places = self.left.start..self.left.start + self.batch_size.min(self.left.len());
         let batch = self.device.clone().scope(|| self.batch(self.part.of(places.clone())));
         self.left.start = if batch.is_ok() { places.end } else { self.left.end };

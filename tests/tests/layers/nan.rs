@@ -49,6 +49,10 @@ fn it_names_the_operation_its_layer_and_its_line() -> Result<()> {
 
     let (error, first) = step(|x| x * 2.0, Tensor::from_vec(vec![1.0, f32::NAN, 3.0, 4.0], [1, 4])?, 0.1)?;
     assert_found(&error, "`matmul` read a NaN in the forward pass of layer `dense`: its input", first);
+
+    let (error, first) = step(|x| x * 0.0, Tensor::from_vec(vec![1.0, f32::INFINITY, 3.0, 4.0], [1, 4])?, 0.1)?;
+    assert_found(&error, "`matmul` read an infinity in the forward pass of layer `dense`: its input", first);
+    assert!(error.message().contains("; from that, `mul` made a NaN in the forward pass of layer `odd`"), "{error}");
     Ok(())
 }
 

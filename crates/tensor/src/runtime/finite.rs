@@ -14,7 +14,7 @@ use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value, ValueId};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
-use crate::watch::Origin;
+use crate::watch::{Origin, Phase};
 use crate::{DType, Error, Result};
 
 const MAX_CHECKS: usize = 32;
@@ -134,7 +134,7 @@ impl Suspect<'_> {
             for id in checked_results(node).filter(|&id| worst[id] != FINITE) {
                 causes[id] = match self.origin(index) {
                     _ if inherited != Cause::None => inherited,
-                    _ if worst[id] == INFINITE && self.reads_infinity(node, worst) => Cause::None,
+                    _ if worst[id] == INFINITE && self.passes_infinity_on(index, worst) => Cause::None,
                     Some(origin) if origin.may_overflow => Cause::Overflow,
                     _ => Cause::Fault { node: index, input: None },
                 };
@@ -151,27 +151,63 @@ impl Suspect<'_> {
         })
     }
 
+    /// An infinity may go anywhere but into the update of a weight that did not have it.
+    fn passes_infinity_on(&self, index: usize, worst: &[i32]) -> bool {
+        let is_update = self.origin(index).is_some_and(|origin| origin.phase == Phase::Update);
+        let is_foreign = |(_, input)| (self.name_of)(input).is_none();
+        self.reads_infinity(&self.graph.nodes[index], worst)
+            && !(is_update && self.infinity_behind(index, worst).is_some_and(is_foreign))
+    }
+
+    /// The input that a node's infinite operand goes back to, with the node that read it.
+    fn infinity_behind(&self, mut index: usize, worst: &[i32]) -> Option<(usize, ValueId)> {
+        let graph = self.graph;
+        loop {
+            let mut operands = graph.operands_of(&graph.nodes[index]).iter().filter_map(Operand::value);
+            let id = operands.find(|&id| worst[id] == INFINITE)?;
+            if graph.values[id].is_input {
+                return Some((index, id));
+            }
+            index = graph.nodes[..index].iter().rposition(|node| node.results.contains(&id))?;
+        }
+    }
+
     fn origin(&self, node: usize) -> Option<&Origin> {
         self.origins.get(node)?.as_ref()
     }
 
     fn blame(&self, index: usize, input: Option<ValueId>, worst: &[i32]) -> Error {
-        let (node, origin) = (&self.graph.nodes[index], self.origin(index));
-        let place = origin.map_or_else(String::new, |origin| format!(" {origin}"));
+        let (node, line) = (&self.graph.nodes[index], |at| self.origin(at).map_or(self.caller, |origin| origin.line));
+        if let Some(input) = input {
+            return Error::not_finite(self.arrival(index, input, "a NaN"), line(index));
+        }
         let (name, result) = (node.op.name(), self.graph.values[node.results.start]);
-        let message = match input {
-            Some(input) => {
-                let what = (self.name_of)(input).map_or("its input".into(), |name| format!("the parameter `{name}`"));
-                format!("`{name}` read a NaN{place}: {what} held one already")
+        let made = if checked_results(node).any(|id| worst[id] == NAN) { "a NaN" } else { "an infinity" };
+        let deed =
+            format!("`{name}` made {made}{}, in a result of {:?} {}", self.place(index), node.shape, result.dtype);
+        match self.infinity_behind(index, worst) {
+            Some((reader, input)) if reader != index => {
+                let arrival = self.arrival(reader, input, "an infinity");
+                Error::not_finite(format!("{arrival}; from that, {deed}"), line(reader))
             }
-            None => {
-                let is_nan = checked_results(node).any(|id| worst[id] == NAN);
-                let made = if is_nan { "a NaN" } else { "an infinity" };
-                let from = if self.reads_infinity(node, worst) { ", from an operand that was infinite" } else { "" };
-                format!("`{name}` made {made}{place}, in a result of {:?} {}{from}", node.shape, result.dtype)
+            _ if self.reads_infinity(node, worst) => {
+                Error::not_finite(format!("{deed}, from an operand that was infinite"), line(index))
             }
-        };
-        Error::not_finite(message, origin.map_or(self.caller, |origin| origin.line))
+            _ => Error::not_finite(deed, line(index)),
+        }
+    }
+
+    /// Says that a node read `what` from an input.
+    fn arrival(&self, index: usize, input: ValueId, what: &str) -> String {
+        if self.origin(index).is_some_and(Origin::is_data) {
+            return format!("the data holds {what}");
+        }
+        let holder = (self.name_of)(input).map_or("its input".into(), |name| format!("the parameter `{name}`"));
+        format!("`{}` read {what}{}: {holder} held one already", self.graph.nodes[index].op.name(), self.place(index))
+    }
+
+    fn place(&self, index: usize) -> String {
+        self.origin(index).map_or_else(String::new, |origin| format!(" {origin}"))
     }
 }
 

@@ -14,7 +14,7 @@ use tinsmith_graph::plan::Outline;
 use tinsmith_graph::timing::Timer;
 
 pub use origin::{
-    Origin, Phase, Scope, gradient_origin, layer, loss_is_scaled, name_params, resume, update, update_of,
+    DATA, Origin, Phase, Scope, gradient_origin, layer, loss_is_scaled, name_params, resume, update, update_of,
 };
 pub(crate) use origin::{composite, of_operation, ran, read_weight, weight_name};
 
@@ -124,7 +124,8 @@ pub fn observing<T>(observer: Rc<dyn Observer>, work: impl FnOnce() -> Result<T>
 /// before the step. Steps take longer, and parameters twice their memory.
 ///
 /// A value counts once it reaches a tensor that is kept or a parameter, so one that a `select` discards does not.
-/// Nor does an infinity that was written as one, as in a mask, or an overflow that loss scaling will skip.
+/// Nor does an overflow that loss scaling will skip. An infinity that was given as one, in a mask or in the data,
+/// counts once it makes a NaN or reaches a weight.
 ///
 /// ```
 /// use tinsmith_tensor::{Tensor, debug_nan};

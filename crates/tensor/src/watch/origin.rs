@@ -18,6 +18,9 @@ use crate::runtime::Value;
 use crate::tensor::Data;
 use crate::{Module, Param, Tensor};
 
+/// What stands for the layer while a data set makes a batch.
+pub const DATA: &str = "(data)";
+
 type Line = &'static Location<'static>;
 /// A path that is not known yet.
 type Later = Arc<OnceLock<Arc<str>>>;
@@ -81,6 +84,10 @@ impl Origin {
     /// Such as `encoder/blocks/0/up`. Empty outside any layer.
     pub fn layer(&self) -> &Arc<str> {
         self.layer.later.as_ref().and_then(|later| later.get()).unwrap_or(&self.layer.known)
+    }
+
+    pub(crate) fn is_data(&self) -> bool {
+        self.scope.ends_with(DATA)
     }
 }
 
