@@ -92,7 +92,7 @@ impl Arguments {
             export = export.input(name, shape, dtype);
         }
         self.batch_size.into_iter().fold(export, Export::batch_size).write(&self.out).inspect_err(|error| {
-            if error.message().ends_with("a fixed size") {
+            if error.message().contains("a fixed size") {
                 tell("note: --shape and --batch-size fix the sizes of axes");
             }
         })?;

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Result, Tensor};
 
 use crate::program::{Program, bytes_of};
 use crate::proto::{self, Attribute, Graph, Initializer, Node, int, ints, signed, type_of};
@@ -46,16 +46,17 @@ pub struct Builder<'a> {
     /// The form in which each value was computed.
     made: HashMap<Id, Form>,
     forms: HashMap<(Id, Form), Name>,
+    /// A weight that many steps use is stored once.
+    orders: HashMap<(Id, Vec<usize>), Name>,
     literals: HashMap<Initializer, Name>,
     /// Each name that is taken, with the next number to try after it.
     taken: HashMap<Name, usize>,
-    bytes: usize,
 }
 
 impl<'a> Builder<'a> {
     pub fn new(program: &'a Program) -> Self {
-        let (graph, known, sizes, made, forms, literals, taken) = Default::default();
-        Self { program, graph, prefix: "", known, sizes, made, forms, literals, taken, bytes: 0 }
+        let (graph, known, sizes, made, forms, orders, literals, taken) = Default::default();
+        Self { program, graph, prefix: "", known, sizes, made, forms, orders, literals, taken }
     }
 
     /// `wanted`, with a number if it is taken.
@@ -137,10 +138,6 @@ impl<'a> Builder<'a> {
 
     /// Stores a tensor that is made from the constant `id`, under the name of its weight.
     pub fn initializer(&mut self, id: Id, tensor: &Tensor) -> Result<Name> {
-        self.bytes += tensor.size() * if tensor.dtype() == DType::Bool { 1 } else { 4 };
-        if self.bytes > proto::MAX_BYTES {
-            return Err(Error::new(ErrorKind::Memory, "the weights", "in f32 they are over ONNX's limit of 2 GiB"));
-        }
         let (shape, element, bytes) = (signed(tensor.shape()), type_of(tensor.dtype()), bytes_of(tensor)?);
         let name = match &self.program.instructions[id.0].weight {
             None if tensor.size() == 1 => return Ok(self.literal(shape, element, bytes)),
@@ -204,8 +201,13 @@ impl<'a> Builder<'a> {
     pub fn permuted(&mut self, id: Id, order: &[usize]) -> Result<Name> {
         let missing = order.len() - self.shape_of(id).len();
         if let Some(tensor) = self.constant(id) {
-            let widened = tensor.reshape([&vec![1; missing], tensor.shape()].concat())?;
-            return self.initializer(id, &widened.permute(order)?);
+            let key = (id, order.to_vec());
+            if !self.orders.contains_key(&key) {
+                let widened = tensor.reshape([&vec![1; missing], tensor.shape()].concat())?;
+                let name = self.initializer(id, &widened.permute(order)?)?;
+                self.orders.insert(key.clone(), name);
+            }
+            return Ok(self.orders[&key].clone());
         }
         let mut name = self.plain(id)?;
         if missing > 0 {

@@ -1,34 +1,22 @@
 //! The export's settings, and its stages in order.
 
-use std::array::from_fn;
+use std::fmt;
 use std::path::Path;
 
 use tinsmith_formats::write_atomically;
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
-use tinsmith_layers::{ANY, Layer};
+use tinsmith_layers::Layer;
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, ranks};
 
 use crate::builder::{Builder, Form};
 use crate::program::Program;
 use crate::proto::{self, Axis, Graph, Node, Port};
-use crate::recording::Recording;
-use crate::sizes::{RECORDINGS, Size};
-
-/// None is 1, at which broadcasting and reshaping would leave no trace.
-const BATCHES: [i64; RECORDINGS] = [3, 2, 7, 5];
-/// What stands for another open size: odd and even, and far apart. Short texts need the second row, and valid
-/// convolutions perhaps the third.
-const TRIALS: [[i64; RECORDINGS]; 3] = [[37, 66, 92, 131], [9, 14, 4, 11], [301, 386, 452, 527]];
-
-#[derive(Clone, Debug)]
-struct Input {
-    name: String,
-    shape: Vec<usize>,
-    dtype: DType,
-}
+use crate::sizes::Size;
+use crate::trials::{Input, Trials};
 
 /// Writes a model as an ONNX file for inference, in `f32`.
 ///
-/// The batch axis is dynamic, and so is each axis of size [`ANY`]. What cannot be expressed is an error that names it.
+/// The batch axis is dynamic, and so is each axis of size [`ANY`](tinsmith_layers::ANY).
+/// What cannot be expressed is an error that names it.
 ///
 /// ```
 /// use tinsmith_onnx::Export;
@@ -50,7 +38,7 @@ struct Input {
 /// Export::new(&model).input("features", [8], DType::F32).write(&path)?;
 /// # Ok::<(), tinsmith_onnx::layers::tensor::Error>(())
 /// ```
-#[must_use]
+#[must_use = "nothing is exported until `write` is called"]
 pub struct Export<'a> {
     model: &'a dyn Layer,
     inputs: Vec<Input>,
@@ -67,7 +55,7 @@ impl<'a> Export<'a> {
     }
 
     /// Sets the sample shape and the type of the input of this name, or adds it after the others.
-    /// A size may be [`ANY`].
+    /// A size may be [`ANY`](tinsmith_layers::ANY).
     pub fn input(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>, dtype: DType) -> Self {
         let input = Input { name: name.into(), shape: shape.as_ref().to_vec(), dtype };
         match self.inputs.iter_mut().find(|other| other.name == input.name) {
@@ -77,7 +65,8 @@ impl<'a> Export<'a> {
         self
     }
 
-    /// Names the outputs. By default they have the model's names for them.
+    /// Names the outputs, each differently from the others and from the inputs. By default they have the model's names
+    /// for them, with a number after one that is taken.
     pub fn output_names(self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { output_names: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
@@ -87,8 +76,11 @@ impl<'a> Export<'a> {
         Self { batch_size: Some(size), ..self }
     }
 
-    /// Writes the file, whole or not at all.
+    /// Writes the file, whole or not at all. Under MPI, only rank 0 writes.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        if !ranks::is_first() {
+            return Ok(());
+        }
         let device = self.model.params().first().map_or_else(Device::current, |param| param.value().device().clone());
         let graph = device.scope(|| self.graph()).map_err(|error| error.within("ONNX export"))?;
         Ok(write_atomically(path.as_ref(), |file| proto::write(graph, file))?)
@@ -103,52 +95,11 @@ impl<'a> Export<'a> {
         if self.batch_size == Some(0) || self.inputs.iter().any(is_bad) {
             return Err(Error::new(ErrorKind::Argument, "inputs", "each needs a name, and no size may be 0"));
         }
-        self.translate(&Program::of(&self.recordings()?)?)
-    }
-
-    /// Each open axis is free if the model allows that. Otherwise the inputs share theirs, as tokens and a mask do.
-    fn recordings(&self) -> Result<Vec<Recording>> {
-        let mut outcome = self.record(&self.shapes(&TRIALS[0], false));
-        if self.inputs.iter().any(|input| input.shape.contains(&ANY)) {
-            for (trial, tied) in TRIALS.iter().flat_map(|trial| [(trial, false), (trial, true)]).skip(1) {
-                let is_misfit = |outcome: &Result<_>| matches!(outcome, Err(error) if error.kind() == ErrorKind::Shape);
-                if is_misfit(&outcome) {
-                    let next = self.record(&self.shapes(trial, tied));
-                    outcome = if is_misfit(&next) { outcome } else { next };
-                }
-            }
-        }
-        outcome
-    }
-
-    fn shapes(&self, trial: &[i64; RECORDINGS], tied: bool) -> Vec<Vec<Size>> {
-        let batch = self.batch_size.map_or(Size(BATCHES), |size| Size::of(size as i64));
-        let (mut shapes, mut open) = (Vec::new(), 0);
-        for input in &self.inputs {
-            open = if tied { 0 } else { open };
-            let sizes = input.shape.iter().map(|&size| {
-                if size != ANY {
-                    return Size::of(size as i64);
-                }
-                // Each axis meets the sizes in another order. After every order has been used, they are bent.
-                let (turn, round) = (open % RECORDINGS, open / RECORDINGS);
-                open += 1;
-                Size(from_fn(|run| trial[(run + turn) % RECORDINGS] + (round * run * run) as i64))
-            });
-            shapes.push([batch].into_iter().chain(sizes).collect());
-        }
-        shapes
-    }
-
-    fn record(&self, shapes: &[Vec<Size>]) -> Result<Vec<Recording>> {
-        let record = |run: usize| {
-            // The values differ too, so that what another thread makes of them cannot pass for a constant.
-            let sample = |(input, shape): (&Input, &Vec<Size>)| {
-                Tensor::full(Vec::from_iter(shape.iter().map(|size| size.0[run] as usize)), run % 2)?.cast(input.dtype)
-            };
-            Recording::of(self.model, &self.inputs.iter().zip(shapes).map(sample).collect::<Result<Vec<_>>>()?)
-        };
-        (0..RECORDINGS).map(record).collect()
+        let trials = Trials { model: self.model, inputs: &self.inputs, batch_size: self.batch_size };
+        // The recordings go first, or each one's constants would be computed along with the program's.
+        let program = Program::of(&trials.recordings()?)?;
+        program.check_size()?;
+        self.translate(&program)
     }
 
     fn translate(&self, program: &Program) -> Result<Graph> {
@@ -179,13 +130,23 @@ impl<'a> Export<'a> {
 
     fn names_for(&self, count: usize) -> Result<Vec<String>> {
         let names = self.output_names.clone().unwrap_or_else(|| self.model.output_names());
-        if count > 0 && names.len() == count && names.iter().all(|name| !name.is_empty()) {
+        let is_taken = |(at, name)| names[..at].contains(name) || self.inputs.iter().any(|input| input.name == *name);
+        if self.output_names.is_some() && names.iter().enumerate().any(is_taken) {
+            let reason = format!("{names:?} must differ from each other and from the inputs' names");
+            Err(Error::new(ErrorKind::Argument, "outputs", reason))
+        } else if count > 0 && names.len() == count && names.iter().all(|name| !name.is_empty()) {
             Ok(names)
         } else if count > 0 && self.output_names.is_none() {
             Ok((0..count).map(|at| format!("output_{at}")).collect())
         } else {
             Err(Error::new(ErrorKind::Argument, "outputs", format!("{names:?} cannot name the model's {count}")))
         }
+    }
+}
+
+impl fmt::Debug for Export<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Export").field("inputs", &self.inputs).finish_non_exhaustive()
     }
 }
 

@@ -21,6 +21,7 @@ mod program;
 mod proto;
 mod recording;
 mod sizes;
+mod trials;
 
 pub use export::Export;
 pub use tinsmith_layers as layers;

@@ -1,9 +1,11 @@
 //! Recordings at several sizes, laid side by side as one program.
 
 use std::array::from_fn;
+use std::collections::HashSet;
 
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{Bytes, DType, Error, ErrorKind, Result, Tensor};
 
+use crate::proto::MAX_BYTES;
 use crate::recording::{Id, Op, Outcome, Place, Recording, Step};
 use crate::sizes::{RECORDINGS, Size, unfollowable};
 
@@ -45,6 +47,19 @@ impl Program {
         }
         first.outputs.iter().for_each(|&(step, at)| program.instructions[step].results[at].readers += 1);
         Ok(program)
+    }
+
+    /// From the shapes alone, before anything is computed or copied.
+    pub fn check_size(&self) -> Result<()> {
+        let nodes = self.instructions.iter().filter(|step| step.results.iter().any(|value| value.constant.is_none()));
+        let read: HashSet<_> = nodes.flat_map(|step| &step.inputs).chain(&self.outputs).collect();
+        let stored = read.into_iter().filter_map(|&id| self.value(id).constant.as_ref());
+        let bytes: usize = stored.map(|tensor| tensor.size() * if tensor.dtype() == DType::Bool { 1 } else { 4 }).sum();
+        if bytes <= MAX_BYTES {
+            return Ok(());
+        }
+        let reason = format!("in f32 they take {}, which is over ONNX's limit of 2 GiB", Bytes(bytes));
+        Err(Error::new(ErrorKind::Memory, "the weights", reason))
     }
 
     pub fn value(&self, (step, at): Id) -> &Value {

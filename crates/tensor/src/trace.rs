@@ -31,6 +31,14 @@ pub enum Whole {
     ArgSort {
         descending: bool,
     },
+    /// As in Python: a negative bound counts from the end, and one beyond the axis stops there.
+    Clamped {
+        axis: usize,
+        bounds: [Option<isize>; 2],
+        step: isize,
+    },
+    /// Resizing an image of two spatial axes.
+    Bilinear,
     /// The image, and for a convolution the kernel.
     Slide(Slide, Box<Window>, Padding),
     /// `(query, key, value)` and perhaps a mask. If it is causal, it has an offset.

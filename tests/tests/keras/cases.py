@@ -333,6 +333,28 @@ def contractions() -> Case:
     return side_by_side(((3, 4), each))
 
 
+def open_slices() -> Case:
+    x = keras.Input((None, 2))
+    parts = [x[:, :100], x[:, -100:], x[:, 1:-1:8], x[:, -5::-1], x[:, 60:1:-7], x[:, ::-2], ops.roll(x, 5, 1)]
+    return Case(keras.Model(x, ops.concatenate(parts, 1)), [floats(11, 2)], compile={})
+
+
+def truncation() -> Case:
+    x = keras.Input((None, 2))
+    outputs = [L.GlobalAveragePooling1D()(L.Conv1D(2, 3, 2, "same")(x[:, :30])), ops.var(x[:, -140:], 1)]
+    return Case(keras.Model(x, flat(outputs)), [floats(3, 2)], compile={})
+
+
+def long_slice() -> Case:
+    x = keras.Input((None, 2), name="x")
+    return Case(keras.Model(x, x[:, :100_000]), [floats(3, 2)], compile={})
+
+
+def whole_pixels() -> Case:
+    x = keras.Input((5, 5, 1), dtype="uint8")
+    return Case(keras.Model(x, L.Rescaling(0.01)(L.Resizing(3, 3)(x))), [ints(256, 5, 5, 1)], compile={})
+
+
 def masks() -> Case:
     x = keras.Input((None,), dtype="int32")
     a, b = (L.Embedding(6, 2, mask_zero=True)(words) for words in (x, ops.flip(x, 1)))
@@ -350,6 +372,20 @@ def masks() -> Case:
     outputs = [L.GlobalAveragePooling1D()(sequence) for sequence in sequences]
     outputs += [L.Bidirectional(L.LSTM(2))(a), L.GRU(2)(plain, mask=ops.not_equal(x, 1))]
     return Case(keras.Model(x, flat(outputs)), [tokens(6, 5)])
+
+
+def first_state_and_mask() -> Case:
+    """With a first state, Keras heeds only a mask that the call names."""
+    x = keras.Input((4,), dtype="int32")
+    words = L.Embedding(6, 2, mask_zero=True)(x)
+    state = L.GlobalAveragePooling1D()(words)
+    outputs = [
+        L.GRU(2, return_sequences=True)(words, initial_state=state),
+        L.GRU(2)(words, initial_state=state, mask=ops.not_equal(x, 0)),
+        L.Bidirectional(L.SimpleRNN(2))(words, initial_state=[state, state * 2]),
+        L.RNN(L.GRUCell(2))(words, initial_state=state),
+    ]
+    return Case(keras.Model(x, flat(outputs)), [tokens(6, 4)], compile={})
 
 
 def stacked_masked() -> Case:
@@ -472,7 +508,12 @@ MODELS = [
     merging,
     arithmetic,
     contractions,
+    open_slices,
+    truncation,
+    long_slice,
+    whole_pixels,
     masks,
+    first_state_and_mask,
     stacked_masked,
     more_core,
     preprocessing,

@@ -45,6 +45,8 @@ impl Builder<'_> {
                 builder.node("Gelu", &[x], [text("approximate", if tanh { "tanh" } else { "none" })])
             }),
             &Op::Slice { axis, step } => self.slice(inputs[0], axis, [*number, shape[axis]], step),
+            &Op::Whole(Whole::Clamped { axis, bounds, step }) => self.clamped(inputs[0], axis, bounds, step),
+            Op::Whole(Whole::Bilinear) => Ok((Form::ChannelsFirst, self.bilinear(inputs[0], shape)?)),
             &Op::Flip(axis) => {
                 let (x, axis) = self.any_form(inputs[0], axis)?;
                 Ok((self.form_of(inputs[0]), self.flip(&x, axis)))

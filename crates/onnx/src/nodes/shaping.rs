@@ -79,15 +79,14 @@ impl Builder<'_> {
 
     pub(super) fn slice(&mut self, input: Id, axis: usize, [start, count]: [Size; 2], step: usize) -> Result<Made> {
         let (length, step) = (self.shape_of(input)[axis], step as i64);
-        // The end was not recorded. Any will do that gives these counts, and one that is a fixed distance from either
-        // end of the axis needs no arithmetic.
-        let last = start.with(count, |start, count| start + (count - 1) * step + 1);
-        let gaps = length.with(last, |length, last| length - last).0;
-        let (least, most) = gaps.iter().fold((i64::MAX, 0), |(least, most), &gap| (least.min(gap), most.max(gap)));
-        let end = match least {
-            _ if last.fixed().is_some() || most - least >= step => last,
-            _ if most < step => Size::of(i64::MAX),
-            gap => Size::of(-gap),
+        // A slice with a step always runs to the end. A fixed distance from either end needs no arithmetic.
+        let last = start.with(count, |start, count| start + count);
+        let end = match length.with(last, |length, last| length - last).fixed() {
+            _ if step > 1 => Size::of(i64::MAX),
+            _ if last.fixed().is_some() => last,
+            Some(0) => Size::of(i64::MAX),
+            Some(gap) => Size::of(-gap),
+            None => last,
         };
         let from_end = start.with(length, |start, length| start - length);
         let is_from_end = start.fixed().is_none() && from_end.fixed().is_some_and(|offset| offset < 0);
@@ -95,6 +94,20 @@ impl Builder<'_> {
         let (start, end) = (self.size(if is_from_end { from_end } else { start })?, self.size(end)?);
         let (axis, step) = (self.ints(&[axis as i64]), self.ints(&[step]));
         Ok((self.form_of(input), self.op("Slice", &[&x, &start, &end, &axis, &step])))
+    }
+
+    /// ONNX's bounds stop at the ends too, but differ from Python's when the step is negative.
+    pub(super) fn clamped(&mut self, input: Id, axis: usize, bounds: [Option<isize>; 2], step: isize) -> Result<Made> {
+        let (mut x, axis) = self.any_form(input, axis)?;
+        if step < 0 {
+            x = self.flip(&x, axis);
+        }
+        let [start, end] = bounds.map(|bound| bound.map(|bound| if step < 0 { -1 - bound } else { bound } as i64));
+        if (start, end, step.unsigned_abs()) != (None, None, 1) {
+            let step = step.unsigned_abs().min(i32::MAX as usize) as i64;
+            x = self.slice_by(&x, [start.unwrap_or(0), end.unwrap_or(i64::MAX), axis as i64, step]);
+        }
+        Ok((self.form_of(input), x))
     }
 
     /// `[start, end, axis, step]`.

@@ -65,6 +65,12 @@ impl Builder<'_> {
         Ok(self.node(operator, &[&x, &kernel], attributes))
     }
 
+    pub(super) fn bilinear(&mut self, input: Id, shape: &[Size]) -> Result<Name> {
+        let x = self.get(input, Form::ChannelsFirst)?;
+        let (x, sizes) = (self.floats(input, &x), self.shape(&[0, 3, 1, 2].map(|axis| shape[axis]))?);
+        Ok(self.node("Resize", &[&x, "", "", &sizes], [text("mode", "linear")]))
+    }
+
     pub(super) fn batch_norm(&mut self, inputs: &[Id], axis: usize, epsilon: f32) -> Result<Made> {
         let rank = self.shape_of(inputs[0]).len();
         let form = if axis > 1 && axis + 1 == rank { Form::ChannelsFirst } else { Form::Plain };

@@ -20,7 +20,7 @@ TOLERANCE = 1e-4
 NODES = {
     "mlp": {"Gemm": 2, "Softmax": 1, "Add": 0},
     "cnn": {"Conv": 2, "MaxPool": 1, "AveragePool": 1, "BatchNormalization": 1, "Transpose": 2},
-    "any_image": {"ConvTranspose": 2},
+    "any_image": {"ConvTranspose": 2, "Resize": 1},
     "lstm": {"LSTM": 1, "GRU": 1},
     "gaps": {"LSTM": 10, "GRU": 8, "RNN": 8},
     "unrolled": {"LSTM": 0},

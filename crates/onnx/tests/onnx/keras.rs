@@ -5,14 +5,14 @@ use std::path::Path;
 
 use tinsmith_formats::files::{Values, read_safetensors};
 use tinsmith_layers::Layer;
-use tinsmith_layers::tensor::{Result, Tensor};
+use tinsmith_layers::tensor::{DType, Result, Tensor};
 use tinsmith_onnx::Export;
 use tinsmith_train::load_model;
 
-use crate::hand_over;
+use crate::{hand_over, noise};
 
 /// With words of the reason.
-const REFUSED: &[(&str, &str)] = &[("stateful", "stateful")];
+const REFUSED: &[(&str, &str)] = &[("stateful", "stateful"), ("long_slice", "a bound or a step of 100000")];
 
 #[test]
 fn every_fixture_is_exported_or_refused_clearly() -> Result<()> {
@@ -42,4 +42,20 @@ fn every_fixture_is_exported_or_refused_clearly() -> Result<()> {
     }
     assert!(count > 0 && failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
+}
+
+#[test]
+fn slices_stop_at_the_ends_of_an_open_axis() -> Result<()> {
+    let load =
+        |name| load_model(format!("{}/../../tests/tests/keras/fixtures/{name}.keras", env!("CARGO_MANIFEST_DIR")));
+    for name in ["open_slices", "truncation"] {
+        let model = load(name)?.model;
+        // Of 4 steps, and of 179.
+        hand_over(name, Export::new(&model), &model, |batch, open| {
+            Ok(vec![noise(&[batch, 4 + 25 * (open - 13), 2])?])
+        })?;
+    }
+    let model = load("long_slice")?.model;
+    let export = Export::new(&model).input("x", [250, 2], DType::F32);
+    hand_over("long_slice", export, &model, |batch, _| Ok(vec![noise(&[batch, 250, 2])?]))
 }

@@ -1,7 +1,8 @@
 //! Layers of the user's own, over an open batch and an open length.
 
-use tinsmith_layers::tensor::{Attention, DType, INFER, Keep, Result, Tensor};
-use tinsmith_layers::{ANY, Dense, Layer, recompute};
+use tinsmith_layers::tensor::ranks::{self, Group, Member};
+use tinsmith_layers::tensor::{Attention, DType, Device, INFER, Keep, Module, Result, Tensor};
+use tinsmith_layers::{ANY, Conv1D, Dense, LSTM, Layer, Sequential, recompute};
 use tinsmith_onnx::Export;
 use tinsmith_train::autograd::custom_gradient;
 
@@ -27,6 +28,8 @@ fn constants_follow_the_sizes() -> Result<()> {
             x.slice(1, 2..length - 3)?,
             x.slice_step(1, 1..length - 2, 2)?,
             x.slice_step(1, 1.., 3)?,
+            x.slice_step(1, 3..length - 1, 8)?,
+            x.slice_step(1, ..length - 2, 10)?,
             x.index(1, -1)?,
             x.slice_update(1, length - 2, &x.slice(1, ..2)?)?,
             x.pad([(0, 0), (0, 2), (1, 0)], 0.5)?,
@@ -66,4 +69,72 @@ fn operations_that_recorders_see_in_parts_or_not_at_all() -> Result<()> {
         ])
     });
     check("own_operations", &model)
+}
+
+/// Halves that hold small whole numbers, so that no rounding parts the file from the model.
+#[test]
+fn weights_and_arithmetic_in_f16() -> Result<()> {
+    let dense = Dense::new(4).build_for([4])?;
+    dense
+        .params()
+        .iter()
+        .try_for_each(|param| param.replace(&(noise(param.value().shape())? * 3.0)?.round()?.cast(DType::F16)?))?;
+    let model = own(move |x, context| {
+        let (x, kernel) = ((x * 4.0)?.round()?, dense.params()[0].value());
+        let halves = ((x.cast(DType::F16)?.matmul(&kernel)? * 1.5)? + x.dim(1)? as f32)?;
+        Ok(vec![dense.forward(&x, context)?, halves, kernel])
+    });
+    check("own_halves", &model)
+}
+
+#[test]
+fn a_model_on_the_gpu_gives_the_same_file() -> Result<()> {
+    let gpu = match Device::gpu() {
+        Err(error) if std::env::var_os("TINSMITH_REQUIRE_GPU").is_some_and(|value| value == "1") => return Err(error),
+        Err(_) => return Ok(()),
+        Ok(gpu) => gpu,
+    };
+    let model = Sequential::new([ANY, 2]).add(Conv1D::new(2, 2)).add(LSTM::new(2)).build()?;
+    let folder = tempfile::tempdir()?;
+    let file = || {
+        Export::new(&model).write(folder.path().join("model.onnx"))?;
+        Result::<_>::Ok(std::fs::read(folder.path().join("model.onnx"))?)
+    };
+    let on_cpu = file()?;
+    model.move_to(&gpu)?;
+    assert!(file()? == on_cpu);
+    Ok(())
+}
+
+#[derive(Debug)]
+struct Silent;
+
+impl Group for Silent {
+    fn sum(&self, _: &mut [f32]) -> Result<()> {
+        unreachable!()
+    }
+
+    fn sum_wide(&self, _: &mut [f64]) -> Result<()> {
+        unreachable!()
+    }
+
+    fn broadcast(&self, _: &mut Vec<u8>) -> Result<()> {
+        unreachable!()
+    }
+}
+
+/// In a process of its own, since one joins a job for good.
+#[test]
+fn only_rank_0_writes() -> Result<()> {
+    if std::env::var_os("AS_RANK_1").is_none() {
+        let mut command = std::process::Command::new(std::env::current_exe()?);
+        let output = command.args(["--exact", "own::only_rank_0_writes"]).env("AS_RANK_1", "1").output()?;
+        assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+        return Ok(());
+    }
+    ranks::join(Member { group: Box::new(Silent), rank: 1, ranks: 2, local_rank: 1, threads: 1 })?;
+    let folder = tempfile::tempdir()?;
+    Export::new(&Sequential::new([2]).add(Dense::new(1)).build()?).write(folder.path().join("model.onnx"))?;
+    assert_eq!(std::fs::read_dir(folder.path())?.count(), 0);
+    Ok(())
 }

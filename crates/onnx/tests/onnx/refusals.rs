@@ -69,10 +69,13 @@ fn bad_settings() {
     assert_refuses(Export::new(&model), &["Export::input"]);
     assert_refuses(Export::new(&model).input("x", [0], DType::F32), &["no size may be 0"]);
     assert_refuses(Export::new(&model).input("x", [1], DType::F32).output_names(["a", "b"]), &["cannot name"]);
+    assert_refuses(Export::new(&model).input("x", [1], DType::F32).output_names(["x"]), &["must differ"]);
+    let model = own(|x, _| Ok(vec![x.reshape([2, 8])?]));
+    assert_refuses(Export::new(&model).input("x", [4], DType::F32), &["inputs of [[3, 4]]", "a fixed size"]);
 }
 
 #[test]
 fn over_two_gibibytes() {
     let model = own(|x, _| Ok(vec![x.matmul(&Tensor::ones([1 << 15, 1 << 15])?)?]));
-    assert_refuses(Export::new(&model).input("x", [1 << 15], DType::F32), &["2 GiB"]);
+    assert_refuses(Export::new(&model).input("x", [1 << 15], DType::F32), &["take 4.00 GiB", "2 GiB"]);
 }

@@ -3,6 +3,7 @@
 use tinsmith_graph::layout::{Dims, checked_elements};
 
 use super::operand::float_type;
+use crate::trace::{self, Whole};
 use crate::{DType, Result, Tensor};
 
 /// How [`Tensor::resize`] fills in between pixels.
@@ -34,7 +35,12 @@ impl Tensor {
                 Interpolation::Bilinear => image.linear(axis, new)?,
             };
         }
-        if interpolation == Interpolation::Bilinear { image.cast(float_type(self.dtype)) } else { Ok(image) }
+        if interpolation == Interpolation::Nearest {
+            return Ok(image);
+        }
+        let image = image.cast(float_type(self.dtype))?;
+        let is_shown = trace::is_on() && sizes.len() == 2;
+        Ok(if is_shown { trace::shown(|| Whole::Bilinear, &[self], image.alias()) } else { image })
     }
 
     /// Where each new pixel's centre lies among the old, in whole steps so that it is exact, and the even number of

@@ -156,6 +156,10 @@ impl Tensor {
         if step == 0 {
             return Err(self.misfit("slice", "the step must be at least 1"));
         }
+        // An exporter could not tell the end from the number of elements.
+        if step > 1 && crate::trace::is_on() && (start > 0 || bounds[1] != Bound::Unbounded) {
+            return self.slice(axis, start..end)?.slice_step(axis, 0.., step);
+        }
         let step = step.min(size.max(1));
         let mut layout = self.narrowed(axis, start, (end - start).div_ceil(step));
         layout.strides[axis] *= step as isize;

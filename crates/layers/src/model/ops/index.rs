@@ -1,6 +1,7 @@
 //! Python's indexing and slicing.
 
 use tinsmith_formats::{FromValue, Value};
+use tinsmith_tensor::trace::{Whole, shown};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 /// `x[key]`, where the key holds integers, slices, `None` and `...`.
@@ -27,14 +28,15 @@ pub(super) fn get_item(x: &Tensor, key: &Value) -> Result<Tensor> {
 /// Bounds beyond the axis are moved to its ends.
 fn slice(x: &Tensor, axis: usize, bounds: [Option<isize>; 2], step: isize) -> Result<Tensor> {
     let size = x.dim(axis)? as isize;
-    let bounds = bounds.map(|bound| bound.map(|bound| if bound < 0 { bound + size } else { bound }));
-    let (x, [start, stop]) = match step {
+    let places = bounds.map(|bound| bound.map(|bound| if bound < 0 { bound + size } else { bound }));
+    let (ahead, [start, stop]) = match step {
         0 => return Err(Error::new(ErrorKind::Argument, "slice", "its step must not be 0")),
-        1.. => (x.clone(), bounds),
-        _ => (x.flip(axis)?, bounds.map(|bound| bound.map(|bound| (size - 1).saturating_sub(bound)))),
+        1.. => (x.clone(), places),
+        _ => (x.flip(axis)?, places.map(|bound| bound.map(|bound| (size - 1).saturating_sub(bound)))),
     };
     let start = start.unwrap_or(0).clamp(0, size);
-    x.slice_step(axis, start..stop.unwrap_or(size).clamp(start, size), step.unsigned_abs())
+    let y = ahead.slice_step(axis, start..stop.unwrap_or(size).clamp(start, size), step.unsigned_abs())?;
+    Ok(shown(|| Whole::Clamped { axis, bounds, step }, &[x], y))
 }
 
 /// Into equal parts, or at a list of positions.

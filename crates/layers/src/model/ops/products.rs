@@ -66,6 +66,12 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
             unary(move |x| {
                 axes.iter().zip(shifts.iter().cycle()).try_fold(x.clone(), |x, (&axis, shift)| {
                     let size = x.dim(axis)?;
+                    // An exported axis may turn out shorter than the shift.
+                    if tinsmith_tensor::trace::is_on() {
+                        let shift =
+                            i32::try_from(*shift).map_err(|error| Error::new(ErrorKind::Argument, "roll", error))?;
+                        return x.gather(&((Tensor::arange(size)? - shift)? % size as i32)?, axis);
+                    }
                     let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
                     Tensor::concat([x.slice(axis, cut..)?, x.slice(axis, ..cut)?], axis)
                 })
