@@ -168,7 +168,9 @@ impl Layer for Resizing {
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         require_image(sample_shape(x), 2)?;
-        Ok(context.cast(&x.resize(self.size, self.interpolation)?)?.with_mask(None))
+        let y = x.resize(self.size, self.interpolation)?;
+        // As in Keras, pixels that were whole numbers stay so.
+        Ok(context.cast(&if y.dtype() == x.dtype() { y } else { y.round()? })?.with_mask(None))
     }
 }
 

@@ -52,6 +52,21 @@ pub(super) fn bind(arguments: Arguments<'_>) -> Result<(Tensor, Vec<Tensor>)> {
     Ok((sequences.tensor()?, state.tensors()?))
 }
 
+/// Runs a graph's call. With a first state, Keras hands the layer no mask unless the call names one, but passes the
+/// input's on.
+pub(super) fn call(
+    arguments: Arguments<'_>,
+    forward: impl FnOnce(&Tensor, &[Tensor]) -> Result<(Tensor, Vec<Tensor>)>,
+) -> Result<(Tensor, Vec<Tensor>)> {
+    let (x, state) = bind(arguments)?;
+    let names_mask = |mask: &Argument| mask.leaves().first().is_some_and(Option::is_some);
+    if state.is_empty() || arguments.signature.keywords.get("mask").is_some_and(names_mask) {
+        return forward(&x, &state);
+    }
+    let (y, state) = forward(&x.clone().with_mask(None), &state)?;
+    Ok((if y.rank() == x.rank() { y.with_mask(x.mask()) } else { y }, state))
+}
+
 impl<C: Cell> Recurrent<C> {
     /// Keras does not save a stateful layer's state.
     pub(super) fn variables_in(&self, group: &str) -> Vec<(String, Param)> {
@@ -68,7 +83,9 @@ impl<C: Cell> Recurrent<C> {
 macro_rules! with_state {
     ($($outputs:ident)?) => {
         fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
-            self.call(crate::model::Arguments { signature: &self.signature(inputs.len()), tensors: inputs }, context)
+            let arguments = crate::model::Arguments { signature: &self.signature(inputs.len()), tensors: inputs };
+            let (x, state) = crate::recurrent::spec::bind(arguments)?;
+            Ok(self$(.$outputs)?.outputs(self.forward_from(&x, &state, context)?))
         }
 
         fn signature(&self, inputs: usize) -> crate::model::Signature {
@@ -81,8 +98,8 @@ macro_rules! with_state {
         }
 
         fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
-            let (x, state) = crate::recurrent::spec::bind(arguments)?;
-            Ok(self$(.$outputs)?.outputs(self.forward_from(&x, &state, context)?))
+            let results = crate::recurrent::spec::call(arguments, |x, state| self.forward_from(x, state, context))?;
+            Ok(self$(.$outputs)?.outputs(results))
         }
     };
 }

@@ -110,19 +110,21 @@ impl Layer for Rnn {
     }
 
     fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
-        let (x, state) = bind(arguments)?;
-        require(state.is_empty() || !self.is_stack, "initial_state", "it is not supported with stacked cells")?;
-        let mut tensors = vec![x.clone()];
-        if self.go_backwards {
-            tensors[0] = x.flip(1)?.with_mask(x.mask().map(|mask| mask.flip(1)).transpose()?.as_ref());
-        }
-        tensors.extend(state);
-        let mut outputs =
-            self.layers.iter().try_fold(tensors, |tensors, layer| layer.forward_all(&tensors, context))?;
-        if outputs[0].mask().is_some() {
-            outputs[0] = outputs[0].clone().with_mask(x.mask());
-        }
-        Ok(outputs)
+        let (y, state) = super::spec::call(arguments, |x, state| {
+            require(state.is_empty() || !self.is_stack, "initial_state", "it is not supported with stacked cells")?;
+            let mut tensors = vec![x.clone()];
+            if self.go_backwards {
+                tensors[0] = x.flip(1)?.with_mask(x.mask().map(|mask| mask.flip(1)).transpose()?.as_ref());
+            }
+            tensors.extend_from_slice(state);
+            let mut outputs =
+                self.layers.iter().try_fold(tensors, |tensors, layer| layer.forward_all(&tensors, context))?;
+            if outputs[0].mask().is_some() {
+                outputs[0] = outputs[0].clone().with_mask(x.mask());
+            }
+            Ok((outputs.remove(0), outputs))
+        })?;
+        Ok([vec![y], state].concat())
     }
 
     fn kind(&self) -> String {
