@@ -4,7 +4,7 @@
 //! let world = tinsmith_distributed::init()?;
 //! // Build the model and call `fit` as before. Without `mpirun`, this is the only rank.
 //! assert_eq!((world.rank(), world.size()), (0, 1));
-//! # Ok::<(), tinsmith_tensor::Error>(())
+//! # Ok::<(), tinsmith_distributed::tensor::Error>(())
 //! ```
 //!
 //! Under `mpirun`, each rank's `fit` then takes its part of every batch, and all end with the same weights.
@@ -14,15 +14,26 @@ mod connection;
 #[cfg(feature = "mpi")]
 mod machine;
 
+use std::marker::PhantomData;
+use std::sync::MutexGuard;
+
+pub use tinsmith_tensor as tensor;
 use tinsmith_tensor::{Result, ranks};
 
 /// This process's membership of a job. Keep it until the program's work is done: dropping it leaves the job.
+///
+/// MPI must end on the thread that started it, so another thread may borrow this but not take it:
+///
+/// ```compile_fail,E0277
+/// let world = tinsmith_distributed::init().unwrap();
+/// std::thread::spawn(move || drop(world));
+/// ```
 #[derive(Debug)]
 #[must_use = "dropping it leaves the job, so bind it: `let _world = …`"]
 pub struct World {
     #[cfg(feature = "mpi")]
     connection: Option<connection::Connection>,
-    _private: (),
+    _stays_on_its_thread: PhantomData<MutexGuard<'static, ()>>,
 }
 
 /// Joins the job that `mpirun` started, if it started one. Call it once, before any tensor is made.
@@ -32,7 +43,7 @@ pub fn init() -> Result<World> {
     let world = World {
         #[cfg(feature = "mpi")]
         connection: ranks::launched().filter(|&copies| copies > 1).map(connection::Connection::open).transpose()?,
-        _private: (),
+        _stays_on_its_thread: PhantomData,
     };
     ranks::check_joined().map(|()| world)
 }

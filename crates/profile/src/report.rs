@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, fs, io};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tinsmith_formats::write_atomically;
 use tinsmith_graph::timing;
 use tinsmith_tensor::watch::Phase;
@@ -18,12 +18,11 @@ use crate::{html, trace, verdict};
 const FORMAT_VERSION: u32 = 1;
 const MEMORY_SAMPLES: usize = 240;
 
-/// What [`profile`](crate::profile) found. It prints as a table.
-#[derive(Clone, Serialize, Deserialize)]
+/// What [`profile`](crate::profile) found. It prints as a table, and serializes as `profile.json`.
+#[derive(Clone, Serialize)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The version of `profile.json`'s format.
-    pub format_version: u32,
+    format_version: u32,
     /// The time that the profile covers.
     pub wall_ms: f64,
     /// Whether it covers only the start of the work, which had more than a million events.
@@ -39,7 +38,7 @@ pub struct Profile {
 }
 
 /// One device's part in a profile.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct DeviceProfile {
     /// Such as `GPU (Apple M1, Metal)`.
@@ -61,7 +60,7 @@ pub struct DeviceProfile {
 }
 
 /// What kernels are timed with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Clock {
@@ -76,7 +75,7 @@ pub enum Clock {
 }
 
 /// A step's time. The parts add up to `wall_ms`: what the thread does while a kernel runs counts for the device.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StepTime {
     /// The whole.
@@ -96,7 +95,7 @@ pub struct StepTime {
 }
 
 /// What holds the steps back, and what to try.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Verdict {
     /// In a word.
@@ -108,7 +107,7 @@ pub struct Verdict {
 }
 
 /// What holds the steps back.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub enum Bound {
     /// The device waits for batches.
@@ -123,7 +122,7 @@ pub enum Bound {
 }
 
 /// One kernel, for one layer and pass. A fused kernel belongs to the operation that does the most of its work.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Kernel {
     /// That operation, its sizes, and what is fused with it: `matmul 32×784×128 + add, maximum`.
@@ -151,7 +150,7 @@ pub struct Kernel {
 }
 
 /// A part of a training step.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Pass {
@@ -164,7 +163,7 @@ pub enum Pass {
 }
 
 /// A device's memory during a profile.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Memory {
     /// Its limit.
@@ -178,7 +177,7 @@ pub struct Memory {
 }
 
 /// Tensors of one shape, whose names differ at most in their numbers.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct LargeTensor {
     /// A parameter's path, or the layer and operation that made it.
@@ -194,7 +193,7 @@ pub struct LargeTensor {
 }
 
 /// Memory while some work ran.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
 pub struct MemorySample {
     /// Since the profile began.

@@ -175,10 +175,7 @@ fn the_files_keep_their_format_and_a_layers_name_stays_text() -> Result<()> {
     fields(&json(&read("profile.json")?), String::new(), &mut new);
     // Only a GPU has shaders.
     assert_eq!(Vec::from_iter(old.difference(&new).filter(|field| !field.contains(".shaders"))), [""; 0]);
-    assert_eq!(
-        serde_json::from_str::<Profile>(fixture).expect("it is a profile").format_version,
-        report.format_version
-    );
+    assert_eq!(json(fixture)["format_version"], json(&read("profile.json")?)["format_version"]);
 
     let trace = json(&read("trace.json")?);
     let slices = trace["traceEvents"].as_array().into_iter().flatten().filter(|event| event["ph"] == "X");
