@@ -28,7 +28,7 @@ pub fn run(Arguments { model, data, out, .. }: &Arguments) -> Result<()> {
     let format = ending(out, &["npy", "csv", "npz"])?;
     check_destination(out, [&*data.data, &model.path])?;
     let saved = model.load()?;
-    let names = saved.model.output_names();
+    let names = distinct(saved.model.output_names());
     if format == "npy" && names.len() > 1 {
         let reason = format!("an .npy file holds one array, but the model has the outputs {names:?}: use .npz or .csv");
         return Err(Error::new(ErrorKind::Argument, out.display(), reason));
@@ -46,4 +46,15 @@ pub fn run(Arguments { model, data, out, .. }: &Arguments) -> Result<()> {
             named.fold(table, |table, (name, values)| table.output(name, values)).write(out)
         }
     }
+}
+
+/// A layer's outputs all have its name, so the later ones get a number.
+fn distinct(mut names: Vec<String>) -> Vec<String> {
+    for at in 0..names.len() {
+        if names[..at].contains(&names[at]) {
+            let numbered = (1..).map(|number| format!("{}_{number}", names[at])).find(|name| !names.contains(name));
+            names[at] = numbered.unwrap_or_default();
+        }
+    }
+    names
 }

@@ -14,6 +14,7 @@ use crate::Array;
 use crate::bytes::unreadable;
 
 const UNKNOWN: &str = "[UNK]";
+const FORMAT_VERSION: u64 = 1;
 
 /// How [`TextVectorization`] cleans a text. As in Keras, only ASCII's capitals and punctuation are touched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -223,13 +224,14 @@ impl TextVectorization {
         })
     }
 
-    /// Writes the options and the vocabulary as JSON, under the names of Keras's arguments.
+    /// Writes the options and the vocabulary as JSON, under the names of Keras's arguments, with a `format_version`.
     #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         self.settings.check()?;
         Ok(write_atomically(path.as_ref(), |file| {
-            serde_json::to_writer(&mut *file, &self.settings)?;
-            writeln!(file)
+            let mut json = serde_json::to_value(&self.settings)?;
+            json["format_version"] = FORMAT_VERSION.into();
+            writeln!(file, "{json}")
         })?)
     }
 
@@ -237,9 +239,7 @@ impl TextVectorization {
     #[track_caller]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (path, here) = (path.as_ref(), Location::caller());
-        let misread = |error| Error::new(ErrorKind::Data, "not a saved TextVectorization", error);
-        let settings =
-            fs::read(path).map_err(unreadable).and_then(|json| serde_json::from_slice(&json).map_err(misread));
+        let settings = fs::read(path).map_err(unreadable).and_then(|json| Settings::from_json(&json));
         settings.and_then(Self::ready).map_err(|error| error.within(path.display()).at(here))
     }
 
@@ -255,6 +255,22 @@ impl TextVectorization {
 }
 
 impl Settings {
+    fn from_json(json: &[u8]) -> Result<Self> {
+        let misread = |reason: String| Error::new(ErrorKind::Data, "not a saved TextVectorization", reason);
+        let mut fields: serde_json::Map<_, _> =
+            serde_json::from_slice(json).map_err(|error| misread(error.to_string()))?;
+        match fields.remove("format_version") {
+            Some(version) if version == FORMAT_VERSION => {
+                serde_json::from_value(fields.into()).map_err(|error| misread(error.to_string()))
+            }
+            Some(version) => {
+                let reason = format!("it is {version}, and this Tinsmith reads {FORMAT_VERSION}; upgrade Tinsmith");
+                Err(Error::new(ErrorKind::Data, "format_version", reason))
+            }
+            None => Err(misread("it has no `format_version`".into())),
+        }
+    }
+
     fn specials(&self) -> &'static [&'static str] {
         if self.output_mode == OutputMode::Int { &["", UNKNOWN] } else { &[UNKNOWN] }
     }

@@ -1,5 +1,6 @@
 //! `tinsmith doctor`, on a few of its checks.
 
+use std::mem::discriminant;
 use std::process::Command;
 
 use serde_json::Value;
@@ -18,10 +19,37 @@ fn has_gpu(report: &Value) -> bool {
     found
 }
 
+/// That a report has each field of a fixture from `make_formats.py`, with the same kind of value.
+fn assert_keeps(old: &Value, new: &Value, path: &str) {
+    match (old, new) {
+        // Only a machine without a GPU gets advice.
+        (Value::Object(old), Value::Object(new)) => {
+            old.iter().filter(|field| field.0 != "advice").for_each(|(key, old)| {
+                assert_keeps(
+                    old,
+                    new.get(key).unwrap_or_else(|| panic!("{path} lacks {key}")),
+                    &format!("{path}.{key}"),
+                );
+            })
+        }
+        (Value::Array(old), Value::Array(new)) => {
+            old.iter().zip(new).for_each(|(old, new)| assert_keeps(old, new, path))
+        }
+        _ => assert!(old.is_null() || discriminant(old) == discriminant(new), "{path} was {old}, and is {new}"),
+    }
+}
+
+#[test]
+fn the_report_keeps_the_fields_of_version_1() {
+    let old = serde_json::from_str(include_str!("fixtures/doctor-1-cpu.json")).unwrap();
+    assert_keeps(&old, &doctor("--device cpu --time-limit 600", &[]).1, "");
+}
+
 #[test]
 fn a_wrong_kernel_fails_the_examination() {
     let (code, report) = doctor("--only row", &[]);
     assert_eq!((code, &report["ok"], &report["format_version"]), (Some(0), &true.into(), &1.into()), "{report}");
+    assert_keeps(&serde_json::from_str(include_str!("fixtures/doctor-1.json")).unwrap(), &report, "");
     if has_gpu(&report) {
         let gpu = &report["adapters"][0];
         assert_eq!(gpu["self_test"].as_array().unwrap().iter().filter(|check| check["status"] == "ok").count(), 2);

@@ -155,3 +155,42 @@ fn a_run_is_profiled_limited_and_checked_for_nan() -> Result<()> {
     desk.refuses(&diverging, "made an infinity in the ");
     Ok(())
 }
+
+#[test]
+fn the_outputs_of_one_layer_are_numbered() -> Result<()> {
+    let (desk, x) = (Desk::new(), Symbol::input("x", [2, 1]));
+    let y = x.apply(LSTM::new(2).return_state(true));
+    save_model(&Functional::new([x], [y.clone(), y.output(1), y.output(2)])?, desk.path("model.keras"))?;
+    npz::write(desk.path("x.npz"), [("x", &ArrayD::ones(IxDyn(&[3, 2, 1])))])?;
+    desk.run("predict model.keras --data x.npz --out y.npz");
+    let file = String::from_utf8_lossy(&desk.read("y.npz")).into_owned();
+    assert!(["lstm.npy", "lstm_1.npy", "lstm_2.npy"].iter().all(|name| file.contains(name)));
+    Ok(())
+}
+
+#[test]
+fn the_check_for_nan_blames_the_data() -> Result<()> {
+    let (desk, model) = (Desk::new(), Sequential::new([1]).add(Dense::new(1)).build()?);
+    Trainer::new(Sgd::default(), MeanSquaredError::default()).save(&model, desk.path("model.keras"))?;
+    let column = |last| ArrayD::from_shape_vec(IxDyn(&[3, 1]), vec![1.0, 2.0, last]).unwrap();
+    for (x, y, what) in
+        [(f32::INFINITY, 0.0, "an infinity; "), (1.0, f32::INFINITY, "an infinity; "), (f32::NAN, 0.0, "a NaN")]
+    {
+        npz::write(desk.path("data.npz"), [("x", &column(x)), ("y", &column(y))])?;
+        desk.refuses("fit model.keras --data data.npz --out a.keras --debug-nan", &format!("the data holds {what}"));
+    }
+    Ok(())
+}
+
+/// `make_formats.py` made the file, and printed what Keras predicts.
+#[test]
+fn notes_of_version_1_are_heeded() -> Result<()> {
+    let desk = Desk::new();
+    fs::write(desk.path("old.keras"), include_bytes!("fixtures/notes-1.keras"))?;
+    fs::write(desk.path("new.csv"), "colour,size\ngreen,2\n")?;
+    desk.run("predict old.keras --data new.csv --out answers.csv");
+    let answers = String::from_utf8(desk.read("answers.csv")).unwrap();
+    let row = answers.strip_prefix("\"go\",\"stop\",\"predicted\"\n").expect(&answers);
+    assert!((row.split(',').next().unwrap().parse::<f32>().unwrap() - 0.57036).abs() < 1e-5, "{answers}");
+    Ok(())
+}

@@ -40,6 +40,18 @@ fn vectorization_learns_and_gives_what_keras_does_also_once_saved() {
 }
 
 #[test]
+fn a_vocabulary_of_version_1_loads_and_a_later_one_does_not() {
+    let (stored, folder) = (crate::fixture("vocabulary-1.json"), tempfile::tempdir().unwrap());
+    let (vectorizer, path) = (TextVectorization::load(&stored).unwrap(), folder.path().join("vocabulary.json"));
+    assert_eq!(floats(&vectorizer.vectorize(["Foo bar, foo"]).unwrap()), [(0.25 + 0.5) / 2.0, 0.0, 2.0 * 0.5]);
+    vectorizer.save(&path).unwrap();
+    let [old, new] = [&stored, &path].map(|path| std::fs::read_to_string(path).unwrap());
+    assert_eq!(serde_json::from_str::<Value>(&old).unwrap(), serde_json::from_str::<Value>(&new).unwrap());
+    std::fs::write(&path, old.replace("\"format_version\": 1", "\"format_version\": 2")).unwrap();
+    failure(TextVectorization::load(&path), "it is 2, and this Tinsmith reads 1");
+}
+
+#[test]
 fn vectorization_refuses_what_makes_no_sense() {
     let new = TextVectorization::new;
     let given = new().split(None).with_vocabulary(["", "[UNK]", "new york", "paris"]).unwrap();
