@@ -23,7 +23,7 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def notes(tinsmith: str, folder: Path) -> None:
-    """A model with both notes, and what Keras predicts for a size of 2 and the colour green, whose last step is masked."""
+    """A model with both notes, and what Keras predicts for a green row of size 2, whose last step is masked."""
     keras.utils.set_random_seed(1)
     L = keras.layers
     steps = [keras.Input((3,)), L.Reshape((3, 1)), L.Masking(), L.GRU(2, return_sequences=True), L.GRU(2)]
