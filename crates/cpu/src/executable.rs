@@ -167,7 +167,7 @@ impl Compiled {
             // only to its own slots and to inputs that no tensor holds.
             unsafe { kernel.run(&frame) };
             if let Some((timer, start)) = timed {
-                timer.lap(Lap { step, variant: "", start, length: start.elapsed(), clock: Clock::Host });
+                timer.lap(Lap { step, variant: kernel.variant(), start, length: start.elapsed(), clock: Clock::Host });
             }
         }
         drop(flush);

@@ -14,6 +14,11 @@ use crate::threads::Threads;
 pub(crate) trait Runnable: Send + Sync {
     fn scratch(&self) -> Scratch;
 
+    /// What a profile calls the code, where that is not our own.
+    fn variant(&self) -> &'static str {
+        ""
+    }
+
     /// # Safety
     /// The frame's slots and arguments cover every address of the kernel, nothing else uses what it writes, and the
     /// frame has the scratch memory that it asked for.

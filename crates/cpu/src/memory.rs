@@ -25,6 +25,8 @@ const SLACK_BYTES: usize = 1 << 20;
 const MAX_AGE: u64 = 1 << 16;
 /// A block of this size is mapped by itself. The allocator would keep its pages when it is freed, beyond any limit.
 const MAPPED_BYTES: usize = 256 << 10;
+#[cfg(target_os = "linux")]
+const HUGE_BYTES: usize = 4 << 20;
 
 /// Memory from the system.
 struct Block {
@@ -49,6 +51,11 @@ impl Block {
     fn new(capacity: usize, budget: &Arc<Budget>) -> Option<Self> {
         let layout = Self::layout(capacity)?;
         let mut map = (capacity >= MAPPED_BYTES).then(|| MmapMut::map_anon(layout.size())).transpose().ok()?;
+        // Rows that are picked at random from a data set would each miss the cache of pages. It is only a hint.
+        #[cfg(target_os = "linux")]
+        if let Some(map) = map.as_ref().filter(|_| capacity >= HUGE_BYTES) {
+            _ = map.advise(memmap2::Advice::HugePage);
+        }
         // SAFETY: the size is not zero.
         let base = map.as_mut().map_or_else(|| unsafe { alloc::alloc_zeroed(layout) }, |map| map.as_mut_ptr());
         Some(Self { base: NonNull::new(base)?, capacity, map, _claim: budget.claim(capacity) })

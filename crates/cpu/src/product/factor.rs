@@ -91,6 +91,18 @@ impl Matrices {
         Self { view: view.clone(), simd, lines, depth, by_line: strides[line_axis], by_depth: strides[depth_axis] }
     }
 
+    #[cfg(any(target_os = "macos", feature = "openblas"))]
+    pub fn is_half(&self) -> bool {
+        self.view.dtype == tinsmith_graph::DType::F16
+    }
+
+    /// A part of the depth, as a factor of its own.
+    pub fn narrowed(&self, depth: Range<usize>) -> Self {
+        let mut view = self.view.clone();
+        view.layout.offset = view.layout.offset.wrapping_add_signed(depth.start as isize * self.by_depth);
+        Self { view, depth: depth.len(), ..*self }
+    }
+
     pub fn at(&self, frame: &Frame<'_>, batch: usize, line: usize, depth: usize) -> Elements {
         let (layout, axes) = (&self.view.layout, self.view.layout.shape.len() - 2);
         let matrix = displacement(batch, &layout.shape[..axes], &layout.strides[..axes]);

@@ -139,7 +139,7 @@ impl Gemm {
         let [a_size, b_size, _] = self.sizes();
         let [packed_a, packed_b, results] = [0, a_size, a_size + b_size].map(|offset| scratch.wrapping_add(offset));
         let (batch, columns, is_ragged) = (area.batch, area.columns, !area.columns.is_multiple_of(width));
-        let direct = epilogue.destination(area).filter(|_| !is_ragged);
+        let direct = epilogue.destination(area);
         let (results, out_by_row) = direct.unwrap_or((results, columns.next_multiple_of(width)));
         // Sums that are finished after one block of the depth need not be kept, so they reuse one hot place.
         let keeps_all = direct.is_some() || self.block < self.depth;
@@ -180,6 +180,7 @@ impl Gemm {
                             columns,
                             out: sums.wrapping_add(row * out_by_row),
                             out_by_row,
+                            is_padded: direct.is_none(),
                             accumulate: start > 0,
                         };
                         // SAFETY: the strip lies in the parts above, and its results in their scratch memory.

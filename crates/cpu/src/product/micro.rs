@@ -1,7 +1,7 @@
 //! The inner loop of the matrix product: a few rows by two vectors of results, held in registers.
 
 use super::factor::Strided;
-use crate::simd::{Routine, Target};
+use crate::simd::{MAX_WIDTH, Routine, Target};
 
 /// The rows in a register tile. With two vectors to a row, the sums and their operands fill 15 of AVX2's 16 registers.
 pub(super) const ROWS: usize = 6;
@@ -16,9 +16,10 @@ pub(super) struct Strip {
     pub b_by_depth: isize,
     pub b_by_panel: usize,
     pub columns: usize,
-    /// Each row has room for whole vectors.
     pub out: *mut f32,
     pub out_by_row: usize,
+    /// Whether each row of `out` has room for whole vectors.
+    pub is_padded: bool,
     /// Adds to what `out` holds.
     pub accumulate: bool,
 }
@@ -46,22 +47,31 @@ impl Routine for Multiply {
 
 #[inline(always)]
 unsafe fn panels<T: Target, const R: usize>(strip: &Strip) {
-    let vectors = strip.columns.div_ceil(T::WIDTH);
-    let (mut b, mut out) = (strip.b, strip.out);
+    let (mut b, mut out, mut left) = (strip.b, strip.out, strip.columns);
+    if strip.is_padded {
+        left = left.next_multiple_of(T::WIDTH);
+    }
     // SAFETY: the caller passes a strip of `R` rows, and these are its panels.
     unsafe {
-        for _ in 0..vectors / 2 {
-            tile::<T, R, 2>(strip, b, out);
+        while left > T::WIDTH {
+            tile::<T, R, 2>(strip, b, out, left);
             (b, out) = (b.wrapping_add(strip.b_by_panel), out.wrapping_add(2 * T::WIDTH));
+            left = left.saturating_sub(2 * T::WIDTH);
         }
-        if vectors % 2 == 1 {
-            tile::<T, R, 1>(strip, b, out);
+        if left > 0 {
+            tile::<T, R, 1>(strip, b, out, left);
         }
     }
 }
 
+/// `room` is the columns from `out` on that may be written.
 #[inline(always)]
-unsafe fn tile<T: Target, const R: usize, const V: usize>(strip: &Strip, mut b: *const f32, out: *mut f32) {
+unsafe fn tile<T: Target, const R: usize, const V: usize>(
+    strip: &Strip,
+    mut b: *const f32,
+    out: *mut f32,
+    room: usize,
+) {
     let Strided { start: mut a, by_line, by_depth } = strip.a;
     // SAFETY: the caller passes `R` rows, and `V` vectors of the panel and of the results.
     unsafe {
@@ -79,11 +89,33 @@ unsafe fn tile<T: Target, const R: usize, const V: usize>(strip: &Strip, mut b: 
             }
             (a, b) = (a.wrapping_offset(by_depth), b.wrapping_offset(strip.b_by_depth));
         }
+        if room < V * T::WIDTH {
+            let mut spill = [[0.0; 2 * MAX_WIDTH]; R];
+            for (spill, sums) in spill.iter_mut().zip(sums) {
+                for (vector, sum) in sums.into_iter().enumerate() {
+                    T::store(spill.as_mut_ptr().add(vector * T::WIDTH), sum);
+                }
+            }
+            return write_edge(strip, &spill, out, room);
+        }
         for (row, sums) in sums.iter().enumerate() {
             for (vector, &sum) in sums.iter().enumerate() {
                 let out = out.add(row * strip.out_by_row + vector * T::WIDTH);
                 T::store(out, if strip.accumulate { T::add(T::load(out), sum) } else { sum });
             }
+        }
+    }
+}
+
+/// Writes the first `columns` of each row of sums, where whole vectors would reach past the result's edge.
+#[inline(never)]
+unsafe fn write_edge(strip: &Strip, sums: &[[f32; 2 * MAX_WIDTH]], out: *mut f32, columns: usize) {
+    for (row, sums) in sums.iter().enumerate() {
+        // SAFETY: the caller passes these columns of the strip's results.
+        let out = unsafe { std::slice::from_raw_parts_mut(out.add(row * strip.out_by_row), columns) };
+        match strip.accumulate {
+            true => out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum),
+            false => out.copy_from_slice(&sums[..columns]),
         }
     }
 }

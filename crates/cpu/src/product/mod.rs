@@ -4,15 +4,20 @@
 //! needs only factors that know how to pack their elements.
 
 pub(crate) mod attention;
+#[cfg(any(target_os = "macos", feature = "openblas"))]
+mod blas;
 mod conv;
+mod deep;
 mod factor;
 mod gemm;
 mod gemv;
 mod micro;
+mod partials;
 
 use tinsmith_graph::kernel::{Program, View};
 use tinsmith_graph::op::Product;
 
+use self::deep::Deep;
 use self::factor::Matrices;
 use self::gemm::Gemm;
 use self::gemv::Gemv;
@@ -29,6 +34,13 @@ pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engin
             let grid = program.sizes();
             if Gemv::suits(&a, &b) {
                 return Box::new(Gemv::new(a, b, grid[0], epilogue, engine));
+            }
+            #[cfg(any(target_os = "macos", feature = "openblas"))]
+            if let Some(forms) = blas::Blas::forms(&a, &b, engine) {
+                return Box::new(blas::Blas::new(a, b, forms, grid[0], epilogue));
+            }
+            if let Some(shares) = Deep::shares(&b, grid) {
+                return Box::new(Deep::new(&a, &b, shares, epilogue, engine));
             }
             let gemm = Gemm::new(grid, a.depth, epilogue.cost(), engine.simd, engine.threads.count());
             Box::new(Blocked { a, b, gemm, epilogue })

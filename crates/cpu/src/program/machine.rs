@@ -4,6 +4,7 @@ use super::stage::{Action, Operation, Place, Stage, ValueId};
 use super::tile::{Tile, Varies};
 use crate::frame::Frame;
 use crate::simd::fold::Fold;
+use crate::simd::idioms::Chain;
 use crate::simd::lanes::{Apply, Block, LANES};
 use crate::simd::transfer;
 
@@ -60,14 +61,24 @@ impl<'a> Machine<'a> {
             // SAFETY: operands come before their users, and a register holds a tile and a group of lanes more.
             unsafe {
                 let out = self.scratch.add(operation.register);
-                let result = if let Action::Vector(apply) = operation.action {
+                let place = || {
                     let tile = tile.narrowed(operation.varies);
-                    let out = operation.stored_by.and_then(|store| self.destination(store, &tile)).unwrap_or(out);
-                    let [a, b, c] = operation.operands;
-                    apply(&Apply { out, operands: [self.value(a), self.value(b), self.value(c)], len: tile.len() });
-                    Block::dense(out)
-                } else {
-                    self.run_one(operation, tile, given, out).unwrap_or(Block::dense(out))
+                    (operation.stored_by.and_then(|store| self.destination(store, &tile)).unwrap_or(out), tile.len())
+                };
+                let [a, b, c, d, e] = operation.operands;
+                let result = match operation.action {
+                    Action::Vector(apply) => {
+                        let (out, len) = place();
+                        apply(&Apply { out, operands: [self.value(a), self.value(b), self.value(c)], len });
+                        Block::dense(out)
+                    }
+                    Action::Chain(apply) => {
+                        let (out, len) = place();
+                        let operands = [self.value(a), self.value(b), self.value(c), self.value(d), self.value(e)];
+                        apply(&Chain { out, operands, len });
+                        Block::dense(out)
+                    }
+                    _ => self.run_one(operation, tile, given, out).unwrap_or(Block::dense(out)),
                 };
                 *self.scratch.cast::<Block>().add(operation.value) = result;
             }
@@ -148,7 +159,7 @@ impl<'a> Machine<'a> {
                 }
                 Action::Total(number) => return Some(Block::dense(given.start.add(number * given.stride))),
                 Action::Expand(from) => return Some(expand(operand(0), *from, tile, out)),
-                Action::Vector(_) => {}
+                Action::Vector(_) | Action::Chain(_) => {}
                 Action::Scalar(func, class) => {
                     let operands = [0, 1, 2].map(operand);
                     for at in 0..len {

@@ -4,12 +4,21 @@ use tinsmith_graph::kernel::Program;
 
 use super::machine::{Given, Machine};
 use super::stage::{Lowering, Stage};
-use super::tile::{Order, Tasks, Tiling};
+use super::tile::{Order, TILE, Tasks, Tiling};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 
+/// Along one long row, as in an optimizer's update, longer tiles spare the interpreter's own work.
+const LONG_TILE: usize = 4 * TILE;
+/// There must still be enough of them to share out evenly.
+const MIN_LONG_TILES: usize = 16;
+
 pub(crate) fn map(program: &Program, engine: &Engine) -> Box<dyn Runnable> {
-    Box::new(Map::new(program, engine, [0, 1, 2], Tiling::new(program, [0, 1, 2]), false))
+    let tiling = match program.sizes() {
+        sizes @ [_, 1, columns] if columns >= MIN_LONG_TILES * LONG_TILE => Tiling::with_columns(sizes, LONG_TILE),
+        _ => Tiling::new(program, [0, 1, 2]),
+    };
+    Box::new(Map::new(program, engine, [0, 1, 2], tiling, false))
 }
 
 pub(super) struct Map {

@@ -4,6 +4,7 @@
 //! A [`machine::Machine`] runs a stage on one tile. The kernels decide which tiles, and on which threads.
 
 mod address;
+mod chains;
 mod epilogue;
 mod machine;
 mod map;
@@ -15,4 +16,6 @@ mod tile;
 pub(crate) use epilogue::{Epilogue, Started};
 pub(crate) use map::map;
 pub(crate) use reduce::reduce;
+#[cfg(any(target_os = "macos", feature = "openblas"))]
+pub(crate) use tile::Tasks;
 pub(crate) use tile::Tile;

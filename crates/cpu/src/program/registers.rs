@@ -6,7 +6,7 @@ use crate::simd::lanes::{Block, LANES};
 /// Gives each value a register for `tile` elements, and reuses those whose values are dead.
 /// Returns the offset of one more register, and the words of scratch memory in all.
 pub(super) fn assign(operations: &mut [Operation], constant: &[bool], kept: &[ValueId], tile: usize) -> (usize, usize) {
-    let count = operations.len();
+    let count = constant.len();
     let mut last_use: Vec<usize> = (0..count).collect();
     kept.iter().for_each(|&value| last_use[value] = count);
     for operation in operations.iter().rev() {
@@ -58,7 +58,10 @@ pub(super) fn skip_copies(body: &mut [Operation]) {
         while let Some(commit) = source.filter(|&index| matches!(body[index].action, Action::Commit)) {
             source = find(body[commit].operands[0]);
         }
-        let Some(source) = source.filter(|&index| matches!(body[index].action, Action::Vector(_))) else { continue };
+        let Some(source) = source.filter(|&index| matches!(body[index].action, Action::Vector(_) | Action::Chain(_)))
+        else {
+            continue;
+        };
 
         // The values that may be the buffer itself, and those that something reads after the source has run.
         let (mut views, mut is_read_later) = (Vec::new(), false);

@@ -6,11 +6,12 @@ use tinsmith_graph::kernel::{Access, Expr, Program, Reg, SlotId, Store, Walk};
 use tinsmith_graph::{Class, DType};
 
 use super::address::Address;
-use super::registers;
 use super::tile::{Order, Varies};
+use super::{chains, registers};
 use crate::backend::Engine;
 use crate::simd::Simd;
 use crate::simd::fold::{Fold, Folder};
+use crate::simd::idioms::{Chain, MAX_OPERANDS};
 use crate::simd::lanes::{self, Loop};
 
 /// An index into a stage's values. Each operation makes one.
@@ -47,6 +48,8 @@ pub(super) enum Action {
     /// Repeats a value along the axes where it does not vary. Holds the axes where it does.
     Expand(Varies),
     Vector(Loop),
+    /// Several functions in one loop.
+    Chain(unsafe fn(&Chain)),
     Scalar(Func, Class),
     Check,
     Commit,
@@ -61,7 +64,7 @@ pub(super) struct Operation {
     pub action: Action,
     pub varies: Varies,
     /// Those that the action does not use repeat the first, or name the operation itself.
-    pub operands: [ValueId; 3],
+    pub operands: [ValueId; MAX_OPERANDS],
     pub value: ValueId,
     /// The offset of its register in the scratch memory, in words.
     pub register: usize,
@@ -118,6 +121,7 @@ impl Lowering<'_> {
             reduced: Varies { rows: rows && self.each_row, columns: columns && !self.each_row },
             operations: Vec::new(),
             constant: Vec::new(),
+            funcs: Vec::new(),
             of_reg: vec![0; instrs.len()],
             cost: 1,
         };
@@ -129,7 +133,9 @@ impl Lowering<'_> {
         }
         let partials: Vec<_> = reductions.iter().map(|&reg| builder.lower(reg)).collect();
         stores.iter().for_each(|store| builder.store(store));
-        let Builder { mut operations, constant, cost, .. } = builder;
+        let Builder { mut operations, constant, funcs, cost, .. } = builder;
+        let is_joined = chains::join(&mut operations, &funcs, &partials, self.engine.simd);
+        operations.retain(|operation| !is_joined[operation.value]);
         let (spare, words) = registers::assign(&mut operations, &constant, &partials, self.tile);
         let (setup, mut body): (_, Vec<_>) = operations.into_iter().partition(|operation| constant[operation.value]);
         registers::skip_copies(&mut body);
@@ -145,6 +151,8 @@ struct Builder<'a> {
     operations: Vec<Operation>,
     /// For each operation, whether it gives the same for every tile.
     constant: Vec<bool>,
+    /// For each operation, its function, if it is one of floats that differs from tile to tile.
+    funcs: Vec<Option<Func>>,
     of_reg: Vec<ValueId>,
     cost: usize,
 }
@@ -204,6 +212,7 @@ impl Builder<'_> {
             _ => 0,
         };
         let value = self.elementwise(action, operands);
+        self.funcs[value] = (class == Class::Float && !self.constant[value]).then_some(func);
         self.cost += if self.operations[value].varies == self.whole { cost } else { 0 };
         value
     }
@@ -265,14 +274,15 @@ impl Builder<'_> {
         };
         if !constant && varies == self.whole {
             self.cost += match action {
-                Action::Gather { .. } => 10,
-                Action::Load { .. } | Action::GatherRows { .. } | Action::Store(_) => 3,
+                Action::Gather { .. } | Action::GatherRows { .. } => 10,
+                Action::Load { .. } | Action::Store(_) => 3,
                 _ => 1,
             };
         }
-        let operands = [0, 1, 2].map(|index| *operands.get(index).or(operands.first()).unwrap_or(&value));
+        let operands = std::array::from_fn(|index| *operands.get(index).or(operands.first()).unwrap_or(&value));
         self.operations.push(Operation { action, varies, operands, value, register: 0, stored_by: None });
         self.constant.push(constant);
+        self.funcs.push(None);
         value
     }
 }

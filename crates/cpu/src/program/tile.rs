@@ -107,15 +107,17 @@ impl Tiling {
 
 /// Units of work, grouped into tasks of about equal size.
 #[derive(Clone, Copy)]
-pub(super) struct Tasks {
+pub(crate) struct Tasks {
     pub count: usize,
     units: usize,
 }
 
 impl Tasks {
     pub fn new(units: usize, cost_of_each: usize, threads: usize) -> Self {
-        let most = if threads == 1 { 1 } else { units.min(16 * threads) };
-        Self { count: (units.saturating_mul(cost_of_each) / TASK_COST).clamp(1, most), units }
+        let most = if threads == 1 { 1 } else { units.min(8 * threads) };
+        let count = (units.saturating_mul(cost_of_each) / TASK_COST).clamp(1, most);
+        // With as many tasks each, threads take the same share of the data in kernel after kernel.
+        Self { count: if count > threads && count < units { count / threads * threads } else { count }, units }
     }
 
     pub fn units(&self, task: usize) -> Range<usize> {

@@ -4,6 +4,7 @@
 //! copy that this processor can run. Everything else is compiled once, which keeps the build short.
 
 pub(crate) mod fold;
+pub(crate) mod idioms;
 pub(crate) mod lanes;
 pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]

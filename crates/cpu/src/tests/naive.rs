@@ -109,6 +109,7 @@ fn apply(func: Func, [a, b, c]: [f64; 3]) -> f64 {
         Func::Div => a / b,
         Func::Min => a.min(b),
         Func::Max => a.max(b),
+        Func::Sqrt => a.sqrt(),
         Func::Exp => a.exp(),
         Func::Sin => a.sin(),
         Func::Tanh => a.tanh(),

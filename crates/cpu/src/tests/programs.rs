@@ -71,6 +71,43 @@ fn random_maps() {
     }
 }
 
+/// Adam's update in place, which is three idioms, and again with each value in between stored, so that it is none.
+#[test]
+fn idioms_change_no_bits() {
+    for size in [5, 1100, 33_001] {
+        let results = [false, true].map(|stores_all| {
+            let mut case = Case::new(size as u64, [&[1], &[1], &[size]]);
+            let places = [0; 4].map(|_| {
+                let view = case.packed(F32, &[1, 1, size]);
+                case.access_of(view)
+            });
+            case.slots[2].1.iter_mut().for_each(|square| *square = square.abs());
+            let [weight, mean, square, gradient] = places.each_ref().map(|place| case.load(place));
+            let [share, rate, epsilon] = [0.1f32, 0.01, 1e-3].map(|number| case.scalar(number.to_bits(), Float));
+            let first = case.program.instrs.len();
+            let mut apply = |func, operands: &[Reg]| case.apply(func, Float, operands);
+            let squared = apply(Func::Mul, &[gradient, gradient]);
+            let [mean, square] = [(mean, gradient), (square, squared)].map(|(old, new)| {
+                let gap = apply(Func::Sub, &[new, old]);
+                let part = apply(Func::Mul, &[share, gap]);
+                apply(Func::Add, &[old, part])
+            });
+            let (step, root) = (apply(Func::Mul, &[mean, rate]), apply(Func::Sqrt, &[square]));
+            let divisor = apply(Func::Add, &[root, epsilon]);
+            let step = apply(Func::Div, &[step, divisor]);
+            let weight = apply(Func::Sub, &[weight, step]);
+            for (value, to) in [weight, mean, square].into_iter().zip(places) {
+                case.program.stores.push(Store { value, to, per_row: false });
+            }
+            (first..weight).filter(|_| stores_all).for_each(|value| _ = case.store(value, F32, false));
+            let kernel = Kernel::Map(case.program.clone());
+            case.check(&kernel, 1e-5);
+            Vec::from_iter(case.results(&kernel).into_iter().map(|slots| slots[..3].to_vec()))
+        });
+        assert!(results[0] == results[1], "{size} elements");
+    }
+}
+
 #[test]
 fn random_reductions() {
     let domains: [[&[usize]; 3]; 14] = [

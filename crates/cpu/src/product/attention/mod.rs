@@ -220,6 +220,7 @@ impl Problem {
                 columns,
                 out: out.at(strip.start, 0),
                 out_by_row: out.stride,
+                is_padded: true,
                 accumulate,
             };
             // SAFETY: as the caller promises, and a matrix's rows have room for whole vectors.

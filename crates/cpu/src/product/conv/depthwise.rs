@@ -7,10 +7,10 @@ use tinsmith_graph::kernel::View;
 use tinsmith_graph::window::{Conv, Direction};
 
 use super::direct::{BLOCK, Block, OverPixels, OverTaps};
-use super::partials::Partials;
 use super::{Jobs, Results};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
+use crate::product::partials::Partials;
 use crate::program::{Epilogue, Tile};
 use crate::simd::Simd;
 use crate::simd::lanes::LANES;
@@ -154,7 +154,7 @@ impl Runnable for Filter {
             [&self.image, &self.response].into_iter().for_each(|operand| operand.prepare(frame));
             frame.each_task(self.partials.shares * across, &|task, scratch| {
                 let (share, column) = (task / across, task % across * MAX_CHANNELS);
-                let (rows, columns) = (self.partials.pixels(share), MAX_CHANNELS.min(channels - column));
+                let (rows, columns) = (self.partials.terms(share), MAX_CHANNELS.min(channels - column));
                 let (sums, stride) = (scratch.cast::<f32>(), columns.next_multiple_of(simd.width()));
                 let [source, other] = [&self.image, &self.response].map(|operand| operand.start(frame).add(column));
                 sums.write_bytes(0, self.taps.len() * stride);

@@ -5,12 +5,12 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::window::{Conv, Direction};
 
 use super::factors::{Patches, Weights};
-use super::partials::Partials;
 use super::{Jobs, Results};
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::product::factor::Matrices;
 use crate::product::gemm::Gemm;
+use crate::product::partials::Partials;
 use crate::program::{Epilogue, Tile};
 use crate::sweep::Sweep;
 use crate::widened::Widened;
@@ -117,7 +117,7 @@ impl Filter {
         let count = (PARTS / (rows * columns).div_ceil(PART_RESULTS)).min(pixels / PART_PIXELS).max(1);
         let partials = (count > 1).then(|| Partials::new(count, pixels, [rows, columns], &mut shared));
         let shares = Jobs::new((0..count).map(|share| {
-            let pixels = partials.as_ref().map_or(0..pixels, |partials| partials.pixels(share));
+            let pixels = partials.as_ref().map_or(0..pixels, |partials| partials.terms(share));
             let layout = Layout {
                 shape: [conv.groups, pixels.len(), group][..].into(),
                 strides: [group as isize, columns as isize, 1][..].into(),

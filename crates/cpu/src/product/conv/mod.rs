@@ -5,14 +5,13 @@ mod depthwise;
 mod direct;
 mod factors;
 mod implicit;
-mod partials;
 
 use std::ops::Range;
 
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::window::{Conv, Direction};
 
-use self::partials::Partials;
+use super::partials::Partials;
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable};
 use crate::program::{Epilogue, Started, Tile};

@@ -1,4 +1,5 @@
-//! A filter's gradient is small, and sums over every pixel. So threads share out the pixels, and add up afterwards.
+//! Where a result is small and its sums are long, as a filter's gradient is, threads share out the terms, and add up
+//! afterwards.
 //!
 //! The shares depend only on the shapes, so the bits do not depend on the number of threads.
 
@@ -8,12 +9,12 @@ use crate::frame::Frame;
 use crate::program::{Epilogue, Tile};
 
 /// The results that are added up at a time.
-const BLOCK: usize = 2048;
+const BLOCK: usize = 4096;
 
 /// A matrix of sums for each share, in shared scratch memory.
 pub(super) struct Partials {
     pub shares: usize,
-    pixels: usize,
+    terms: usize,
     rows: usize,
     columns: usize,
     start: usize,
@@ -21,17 +22,17 @@ pub(super) struct Partials {
 
 impl Partials {
     /// Adds what it needs to `shared`, a count of scratch words.
-    pub fn new(shares: usize, pixels: usize, [rows, columns]: [usize; 2], shared: &mut usize) -> Self {
+    pub fn new(shares: usize, terms: usize, [rows, columns]: [usize; 2], shared: &mut usize) -> Self {
         let start = *shared;
         *shared += shares * rows * columns;
-        Self { shares, pixels, rows, columns, start }
+        Self { shares, terms, rows, columns, start }
     }
 
-    pub fn pixels(&self, share: usize) -> Range<usize> {
-        share * self.pixels / self.shares..(share + 1) * self.pixels / self.shares
+    pub fn terms(&self, share: usize) -> Range<usize> {
+        share * self.terms / self.shares..(share + 1) * self.terms / self.shares
     }
 
-    fn at(&self, frame: &Frame<'_>, share: usize, row: usize, column: usize) -> *mut f32 {
+    pub fn at(&self, frame: &Frame<'_>, share: usize, row: usize, column: usize) -> *mut f32 {
         frame.shared.wrapping_add(self.start + (share * self.rows + row) * self.columns + column).cast()
     }
 
