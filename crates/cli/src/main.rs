@@ -3,6 +3,7 @@
 mod classify;
 mod compile;
 mod data;
+mod demo;
 mod doctor;
 mod embed;
 mod evaluate;
@@ -30,6 +31,8 @@ const INTERRUPTED: u8 = 130;
 #[derive(Parser)]
 #[command(name = "tinsmith", version)]
 enum Command {
+    /// Trains a small network on a bundled sample of MNIST.
+    Demo(demo::Arguments),
     /// Lists a model's layers.
     Summary(summary::Arguments),
     /// Trains a Keras model.
@@ -61,6 +64,7 @@ impl Command {
             Self::Summary(arguments) => summary::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
             Self::Export(arguments) => export::run(arguments),
+            Self::Demo(arguments) => arguments.options.run(|| demo::run(arguments)),
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
             Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
             Self::Generate(arguments) => arguments.model.options.run(|| generate::run(arguments)),

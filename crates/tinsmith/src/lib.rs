@@ -4,7 +4,7 @@
 //! use tinsmith::prelude::*;
 //!
 //! # fn main() -> Result<()> {
-//! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mnist-sample");
+//! # let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/mnist-sample");
 //! set_seed(1);
 //! let (train, test) = datasets::mnist(folder)?;
 //! let model = Sequential::new([28, 28])

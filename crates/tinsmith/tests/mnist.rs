@@ -20,7 +20,7 @@ fn devices() -> (MutexGuard<'static, ()>, Vec<Device>) {
 }
 
 fn sample() -> Result<(Dataset, Dataset)> {
-    datasets::mnist(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mnist-sample"))
+    datasets::mnist(concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/mnist-sample"))
 }
 
 fn first(samples: usize) -> Result<Dataset> {

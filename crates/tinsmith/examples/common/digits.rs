@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tinsmith::prelude::*;
 use tinsmith::train::History;
 
-const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/mnist-sample");
+const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/mnist-sample");
 
 #[derive(clap::Args)]
 pub struct Digits {
