@@ -1,5 +1,7 @@
 //! Tinsmith's WGSL shaders, as templates that `tinsmith-wgpu` fills in.
 //!
+//! **Every item here is internal**, and may change in any release.
+//!
 //! A template marks each hole as `{{name}}`. Sizes and strides arrive as fields of `params`, so a hole for one
 //! holds a name and not a number, and one shader serves many shapes.
 //!

@@ -104,7 +104,7 @@ fn bad_settings_are_errors_that_name_the_rule() -> Result<()> {
     refused(x.top_k(5), "fewer than 5");
     refused(x.sort(4), "axis");
     refused(Tensor::scalar(1.0)?.top_k(1), "top_k");
-    refused(x.norm(-1, &Tensor::zeros([5])?, &Tensor::zeros([4])?, 1e-3, true), "does not fit");
+    refused(x.normalized(-1, &Tensor::zeros([5])?, &Tensor::zeros([4])?, 1e-3, true), "does not fit");
     Ok(())
 }
 

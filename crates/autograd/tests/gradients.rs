@@ -176,3 +176,12 @@ fn a_stepped_slice_spreads_its_gradient() -> Result<()> {
     assert_eq!(values(&grad(&Tensor::ones([6])?, weighted)?), [0.0, 2.0, 0.0, 0.0, 3.0, 0.0]);
     Ok(())
 }
+
+#[test]
+fn a_norm_has_a_gradient_at_zero_and_does_not_overflow_halves() -> Result<()> {
+    let rows = Tensor::from_vec(vec![0.0, 0.0, 3.0, -4.0], [2, 2])?;
+    assert_eq!(values(&grad(&rows, |x| x.norm(-1)?.sum(..))?), [0.0, 0.0, 0.6, -0.8]);
+    let length = vector(&[3000.0, 4000.0])?.cast(DType::F16)?.norm(..)?;
+    assert_eq!((length.dtype(), values(&length)), (DType::F16, vec![5000.0]));
+    Ok(())
+}

@@ -4,7 +4,6 @@ use std::io;
 
 use tempfile::TempDir;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
 
 use crate::options::{Options, at_least_one};
 use crate::output::say;

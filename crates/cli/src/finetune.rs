@@ -108,7 +108,7 @@ impl Arguments {
         let mut outcome = Outcome::default();
         let mut fit = validation.iter().fold(tuner.fit(&training)?.epochs(self.epochs), Fit::validation_data);
         fit = self.checkpoint.iter().fold(fit, Fit::checkpoint);
-        fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible();
+        fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible(true);
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));
         if outcome.0.is_some() && ranks::is_first() {
             self.save(&source, &tuner.finish()?)?;

@@ -107,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if let Some(folder) = &arguments.tensorboard {
         fit = fit.callback(TensorBoard::new(folder).histogram_freq(1).write_images(true));
     }
-    fit = fit.checkpoint_every(arguments.checkpoint_every).resume(arguments.resume).interruptible();
+    fit = fit.checkpoint_every(arguments.checkpoint_every).resume(arguments.resume).interruptible(true);
     let ended = fit.callback(&mut outcome).run().map_err(|error| {
         let is_of_validation = error.message().contains("validation data: ");
         blame(error, arguments.validation_data.as_ref().filter(|_| is_of_validation).unwrap_or(&data.data))

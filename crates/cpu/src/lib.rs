@@ -1,7 +1,8 @@
 //! Tinsmith's CPU back end: fused kernels, SIMD chosen at run time, a packed matrix product, and threads where they pay.
 //!
-//! Most programs reach it through `Device::cpu()` in `tinsmith-tensor`. Results have the same bits whatever the number
-//! of threads. Denormal numbers count as zero while a kernel runs.
+//! **Every item here is internal**, and may change in any release. Programs use `Device::cpu()` in `tinsmith-tensor`.
+//!
+//! Results have the same bits whatever the number of threads. Denormal numbers count as zero while a kernel runs.
 //!
 //! ```
 //! use tinsmith_cpu::{Cpu, CpuOptions};

@@ -30,6 +30,13 @@ impl Dataset {
         Ok(data)
     }
 
+    /// Samples that are their own targets, for an autoencoder, or for a step of your own that needs none, as a GAN's.
+    #[track_caller]
+    pub fn from_inputs(x: impl IntoArrays) -> Result<Self> {
+        let x = x.into_arrays()?;
+        Self::new(&x, &x)
+    }
+
     /// The same samples, with each one's loss multiplied by its weight.
     #[track_caller]
     pub fn with_sample_weight(&self, weights: impl IntoArray) -> Result<Self> {

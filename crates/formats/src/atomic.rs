@@ -9,7 +9,8 @@ use crate::{Result, within};
 const SUFFIX: &str = ".partial";
 
 /// Replaces a file with what `write` gives, once all of it is on the disk. A failure leaves the old file as it was.
-pub fn write_atomically(path: &Path, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+pub fn write_atomically(path: impl AsRef<Path>, write: impl FnOnce(&mut BufWriter<&File>) -> Result<()>) -> Result<()> {
+    let path = path.as_ref();
     let attempt = || {
         let target = target(path);
         let folder = folder(&target);

@@ -3,6 +3,7 @@
 use crate::{Config, Result, Spec};
 
 /// A type that Keras has too. [`configured!`](crate::configured) writes both directions from one list of options.
+#[doc(hidden)]
 pub trait Configured: Sized {
     /// What Keras would save.
     fn to_spec(&self) -> Result<Spec>;
@@ -11,7 +12,28 @@ pub trait Configured: Sized {
     fn from_config(config: &mut Config<'_>) -> Result<Self>;
 }
 
-/// Implements [`Configured`]. The crate's page has an example.
+/// Internal: implements [`Configured`]. Reading accounts for every option, so none is ignored silently.
+///
+/// ```
+/// use tinsmith_formats::{Configured, configured, json};
+///
+/// #[derive(Debug, Default)]
+/// struct Dropout { rate: f32 }
+///
+/// configured! {
+///     Dropout as "keras.layers.Dropout", from Self::default();
+///     required { rate }
+///     only { noise_shape: null }
+///     harmless { seed }
+/// }
+///
+/// let spec = Dropout { rate: 0.25 }.to_spec()?.with("seed", &7)?;
+/// assert_eq!(spec.read(Dropout::from_config)?.rate, 0.25);
+///
+/// let error = spec.with("noise_shape", &json!([1, 4]))?.read(Dropout::from_config).unwrap_err();
+/// assert_eq!(error.to_string(), "Dropout: option `noise_shape`: [1,4] is not supported, only null");
+/// # Ok::<(), std::io::Error>(())
+/// ```
 ///
 /// After the class comes a value that has Keras's defaults, and then any of these lists, in this order:
 ///
@@ -21,6 +43,7 @@ pub trait Configured: Sized {
 /// - `harmless`: options that change no result.
 ///
 /// A generic type starts with its parameters: `impl[const N: usize] Conv<N> as format!("keras.layers.Conv{N}D"), …`.
+#[doc(hidden)]
 #[macro_export]
 macro_rules! configured {
     (

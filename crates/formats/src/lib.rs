@@ -1,26 +1,18 @@
-//! Keras's configurations and weight files, as plain specs and arrays. Nothing in a file is ever executed.
+//! Keras's model and weight files, as plain JSON and arrays. Nothing in a file is ever executed.
 //!
-//! A [`Spec`] is a Keras object as JSON. Reading one accounts for every option, so none is ignored silently.
-//! The feature `files` adds the module of that name, for `.keras`, HDF5 and safetensors files.
+//! The feature `files` adds the module of that name, for `.keras`, HDF5 and safetensors files. The hidden items, which
+//! turn layers and optimizers into Keras's JSON and back, only join Tinsmith's own crates and may change in any release.
 //!
 //! ```
-//! use tinsmith_formats::{Configured, configured, json};
+//! # #[cfg(feature = "files")] {
+//! use tinsmith_formats::files::{Array, Arrays, Values, read_safetensors, write_safetensors};
 //!
-//! #[derive(Debug, Default)]
-//! struct Dropout { rate: f32 }
-//!
-//! configured! {
-//!     Dropout as "keras.layers.Dropout", from Self::default();
-//!     required { rate }
-//!     only { noise_shape: null }
-//!     harmless { seed }
-//! }
-//!
-//! let spec = Dropout { rate: 0.25 }.to_spec()?.with("seed", &7)?;
-//! assert_eq!(spec.read(Dropout::from_config)?.rate, 0.25);
-//!
-//! let error = spec.with("noise_shape", &json!([1, 4]))?.read(Dropout::from_config).unwrap_err();
-//! assert_eq!(error.to_string(), "Dropout: option `noise_shape`: [1,4] is not supported, only null");
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("weights.safetensors");
+//! let arrays = Arrays::from([("bias".into(), Array { shape: vec![2], values: Values::F32(vec![0.5, -1.0]) })]);
+//! write_safetensors(&path, &arrays)?;
+//! assert_eq!(read_safetensors(&path)?, arrays);
+//! # }
 //! # Ok::<(), std::io::Error>(())
 //! ```
 
@@ -36,18 +28,22 @@ use std::fmt::Display;
 use std::io;
 
 pub use atomic::write_atomically;
+pub use serde_json::{Value, json};
 #[doc(hidden)]
-pub use atomic::{check_writable, remove_partial_files};
-pub use config::Config;
-pub use configured::Configured;
-pub use serde_json::{Map, Value, json};
-pub use spec::Spec;
-pub use value::{FromValue, ToValue, by_name, name_of, unexpected};
+pub use {
+    atomic::{check_writable, remove_partial_files},
+    config::Config,
+    configured::Configured,
+    serde_json::Map,
+    spec::Spec,
+    value::{FromValue, ToValue, by_name, name_of, unexpected},
+};
 
 /// The result of reading or writing. `?` turns its error into Tinsmith's.
 pub type Result<T, E = io::Error> = std::result::Result<T, E>;
 
-/// The error for contents that are not what they should be.
+/// Internal: the error for contents that are not what they should be.
+#[doc(hidden)]
 pub fn invalid(reason: impl Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, reason.to_string())
 }

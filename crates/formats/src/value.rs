@@ -9,12 +9,14 @@ use crate::{Result, Value, invalid, json};
 pub(crate) const NOT_FINITE: &str = "__float__";
 
 /// What an option can be read as.
+#[doc(hidden)]
 pub trait FromValue: Sized {
     /// The value, or why it makes no sense.
     fn from_value(value: &Value) -> Result<Self>;
 }
 
 /// What an option can be written from.
+#[doc(hidden)]
 pub trait ToValue {
     /// The JSON, or why Keras has none for it.
     fn to_value(&self) -> Result<Value>;

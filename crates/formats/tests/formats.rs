@@ -44,7 +44,7 @@ mod files {
     use std::io::{Error, Write};
 
     use tinsmith_formats::files::*;
-    use tinsmith_formats::json;
+    use tinsmith_formats::{json, write_atomically};
 
     #[test]
     fn arrays_come_back_from_every_format() -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! What Tinsmith's crates agree on: element types, errors, operations, the planner and the back-end interface.
 //!
-//! [`DType`], [`Bytes`] and [`Error`] are for users, who meet them through `tinsmith-tensor`. The hidden modules only join
-//! Tinsmith's own crates and may change in any release.
+//! [`DType`], [`Bytes`], [`Error`], [`ErrorKind`] and [`Result`] are for users, who meet them through `tinsmith-tensor`.
+//! **Everything else is internal**: the hidden modules only join Tinsmith's own crates, and may change in any release.
 //!
 //! ```
 //! use tinsmith_graph::{DType, Error, ErrorKind};

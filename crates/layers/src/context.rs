@@ -6,13 +6,14 @@ use tinsmith_tensor::record::paused;
 use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
 
 use crate::Precision;
+use crate::layer::built;
 
 /// The mode of a forward pass, its random stream, the type that it computes in, and where its state writes go.
 #[derive(Debug)]
 pub struct Context {
     training: bool,
     random: Random,
-    compute_type: DType,
+    compute_dtype: DType,
     writes: Writes,
     /// The sum of the losses that have been added and not taken. As a sum it cannot grow if nobody takes it.
     pub(crate) loss: Option<Tensor>,
@@ -35,7 +36,7 @@ impl Context {
         Self {
             training: true,
             random: Random::new(seed),
-            compute_type: DType::F32,
+            compute_dtype: DType::F32,
             writes: Writes::Immediate,
             loss: None,
             is_trial: false,
@@ -51,7 +52,7 @@ impl Context {
     /// Sets the type that layers compute in. By default, `f32`.
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
-        Self { compute_type: precision.compute_type(), ..self }
+        Self { compute_dtype: precision.compute_dtype(), ..self }
     }
 
     /// Whether this is a training pass.
@@ -64,9 +65,11 @@ impl Context {
         &mut self.random
     }
 
-    /// A weight's value, in the type that layers compute in.
+    /// A weight's value, in the type that layers compute in. It takes a `&Param`, or the `&Option<Param>` that
+    /// [`Layer::set_up`](crate::Layer::set_up) fills; `None` is the error for a layer that has not been built.
     #[track_caller]
-    pub fn weight(&self, weight: &Param) -> Result<Tensor> {
+    pub fn weight<'a>(&self, weight: impl Into<Option<&'a Param>>) -> Result<Tensor> {
+        let weight = built(weight, "weight")?;
         match &self.substitute {
             Some((param, value)) if param == weight => self.cast(value),
             _ => self.cast(&weight.value()),
@@ -77,7 +80,7 @@ impl Context {
     #[track_caller]
     pub fn cast(&self, input: &Tensor) -> Result<Tensor> {
         static SAID: Once = Once::new();
-        if self.compute_type == DType::F16 && !input.device().has_native_f16() {
+        if self.compute_dtype == DType::F16 && !input.device().has_native_f16() {
             SAID.call_once(|| {
                 eprintln!(
                     "note: the {} has no f16, so mixed precision rounds as f16 does but saves no memory or time",
@@ -85,7 +88,7 @@ impl Context {
                 );
             });
         }
-        input.cast(self.compute_type)
+        input.cast(self.compute_dtype)
     }
 
     /// Changes a layer's state, such as a moving mean, to what `update` makes of its latest value.
@@ -148,11 +151,11 @@ impl Context {
         precision: Option<Precision>,
         work: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        let before = (self.training, self.compute_type);
+        let before = (self.training, self.compute_dtype);
         self.training = training.unwrap_or(self.training);
-        self.compute_type = precision.map_or(self.compute_type, Precision::compute_type);
+        self.compute_dtype = precision.map_or(self.compute_dtype, Precision::compute_dtype);
         let result = work(self);
-        (self.training, self.compute_type) = before;
+        (self.training, self.compute_dtype) = before;
         result
     }
 

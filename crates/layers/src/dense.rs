@@ -4,6 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
+use crate::options::options;
 use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
 use crate::{Activation, Context, Initializer, Layer, Setup};
@@ -40,30 +41,16 @@ impl Dense {
         }
     }
 
-    /// What to apply to the output. By default, nothing.
-    #[must_use]
-    pub fn activation(self, activation: Activation) -> Self {
-        Self { activation, ..self }
+    options! {
+        /// What to apply to the output. By default, nothing.
+        activation: Activation => activation;
+        /// Whether to create a bias. On by default.
+        use_bias: bool => use_bias;
+        /// How the kernel, `[inputs, units]`, starts. By default, [`Initializer::GlorotUniform`].
+        kernel_initializer: Initializer => kernel_initializer;
+        /// How the bias starts. By default, as zeros.
+        bias_initializer: Initializer => bias_initializer;
     }
-
-    /// Whether to create a bias. On by default.
-    #[must_use]
-    pub fn use_bias(self, use_bias: bool) -> Self {
-        Self { use_bias, ..self }
-    }
-
-    /// How the kernel, `[inputs, units]`, starts. By default, [`Initializer::GlorotUniform`].
-    #[must_use]
-    pub fn kernel_initializer(self, kernel_initializer: Initializer) -> Self {
-        Self { kernel_initializer, ..self }
-    }
-
-    /// How the bias starts. By default, as zeros.
-    #[must_use]
-    pub fn bias_initializer(self, bias_initializer: Initializer) -> Self {
-        Self { bias_initializer, ..self }
-    }
-
     rules! {
         "the kernel": kernel_regularizer, kernel_constraint => kernel_rules;
         "the bias": bias_regularizer, bias_constraint => bias_rules;

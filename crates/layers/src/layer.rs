@@ -98,7 +98,8 @@ pub trait Layer: Module + Send + Sync {
     }
 
     /// Checks the settings and creates the weights, once the input's shape is known. Weights that exist already
-    /// must be kept: the layer may be shared or trained.
+    /// must be kept: the layer may be shared or trained. Hold each in an `Option<Param>`, and read it with
+    /// [`Context::weight`]. Build a layer inside this one by `self.inner = self.inner.clone().build_for(shape)?`.
     ///
     /// A layer need not work out its output's shape. Models learn that from a forward pass that is never run.
     fn set_up(&mut self, _setup: &mut Setup) -> Result<()> {
@@ -247,8 +248,8 @@ impl Setup {
 
 /// A layer's weight, or the error for using it before it is built.
 #[track_caller]
-pub(crate) fn built<'a>(weight: &'a Option<Param>, name: &str) -> Result<&'a Param> {
-    match weight {
+pub(crate) fn built<'a>(weight: impl Into<Option<&'a Param>>, name: &str) -> Result<&'a Param> {
+    match weight.into() {
         Some(weight) => Ok(weight),
         None => {
             let reason = "not created yet: call `build` on the model, or `build_for` on a layer that stands alone";

@@ -124,6 +124,6 @@ pub use seed::is_seeded;
 pub use seed::{next_seed, set_seed};
 pub use softmax::SoftmaxAlong;
 #[doc(hidden)]
-pub use spec::{layer_classes, layer_from_spec, loss_classes, loss_from_value, model_from_value, model_to_value};
+pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value};
 pub use tinsmith_tensor as tensor;
 pub use wrappers::{SpectralNormalization, TimeDistributed};

@@ -22,7 +22,7 @@ pub enum Precision {
 
 impl Precision {
     /// The type of the tensors that pass between layers.
-    pub fn compute_type(self) -> DType {
+    pub fn compute_dtype(self) -> DType {
         match self {
             Self::F32 => DType::F32,
             Self::Mixed => DType::F16,

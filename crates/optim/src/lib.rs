@@ -44,8 +44,8 @@ pub use optimizer::Optimizer;
 pub use rule::{Rule, Step};
 #[doc(hidden)]
 pub use saved::SavedState;
-pub use sgd::Sgd;
+pub use sgd::SGD;
 #[doc(hidden)]
 pub use spec::optimizer_from_value;
-pub use squares::{Adadelta, Adafactor, Ftrl, RmsProp};
+pub use squares::{Adadelta, Adafactor, Ftrl, RMSprop};
 pub use tinsmith_tensor as tensor;

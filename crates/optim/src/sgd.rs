@@ -7,14 +7,14 @@ use crate::rule::require;
 use crate::{Optimizer, Rule, Step};
 
 /// Gradient descent, with optional momentum. The default learning rate is 0.01.
-pub type Sgd = Optimizer<SgdRule>;
+pub type SGD = Optimizer<SgdRule>;
 
 pub struct SgdRule {
     momentum: f64,
     nesterov: bool,
 }
 
-impl Sgd {
+impl SGD {
     /// Plain gradient descent at this learning rate.
     pub fn new(learning_rate: f64) -> Self {
         Self::with_rule(SgdRule { momentum: 0.0, nesterov: false }, learning_rate)
@@ -35,14 +35,14 @@ impl Sgd {
     }
 }
 
-impl Default for Sgd {
+impl Default for SGD {
     fn default() -> Self {
         Self::new(0.01)
     }
 }
 
 configured! {
-    SgdRule as "keras.optimizers.SGD", from Sgd::default().rule;
+    SgdRule as "keras.optimizers.SGD", from SGD::default().rule;
     optional { momentum, nesterov }
 }
 

@@ -8,8 +8,7 @@ use crate::{Rule, Step};
 
 optimizer! {
     /// Steps divided by the root of a running mean of the squared gradient.
-    #[doc(alias = "RMSprop")]
-    RmsProp, RmsPropRule as "RMSprop" {
+    RMSprop, RmsPropRule as "RMSprop" {
         /// How much of the mean is kept at each step.
         rho: f64 = 0.9,
         /// The share of the last step that carries into the next.

@@ -242,7 +242,7 @@ impl Profile {
             return Err(Error::new(ErrorKind::Io, folder.display(), error));
         }
         let write = |name: &str, contents: &dyn Fn(&mut dyn io::Write) -> io::Result<()>| {
-            write_atomically(&folder.join(name), |file| contents(file))
+            write_atomically(folder.join(name), |file| contents(file))
         };
         let written = write("profile.json", &|file| Ok(serde_json::to_writer_pretty(file, self)?))
             .and_then(|()| write("trace.json", &|file| trace::write(&self.log, file)))

@@ -1,5 +1,7 @@
 //! Tinsmith's reference back end: the oracle that the fast back ends are checked against.
 //!
+//! **Every item here is internal**, and may change in any release.
+//!
 //! It runs one operation at a time, naively, and keeps every value as an `f64`, between runs too, so that finite
 //! differences are exact enough to check gradients. It shares neither the planner nor any kernel with them.
 //!

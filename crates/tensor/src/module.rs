@@ -42,6 +42,7 @@ pub trait Module {
 }
 
 /// Collects a module's parameters.
+#[derive(Debug)]
 pub struct Visitor {
     params: Vec<Param>,
     seen: FxHashSet<Param>,
@@ -70,7 +71,8 @@ impl Visitor {
     }
 }
 
-/// Implements [`Module`] for a struct, given the fields that hold parameters.
+/// Implements [`Module`] for a struct, given the fields that hold parameters. For a struct with type parameters, write
+/// [`Module::visit`] yourself, with a [`Visitor::field`] for each.
 ///
 /// ```
 /// use tinsmith_tensor::{Module, Param, Tensor, impl_module};

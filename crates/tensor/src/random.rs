@@ -43,11 +43,6 @@ impl Random {
         bits ^ (bits >> 31)
     }
 
-    /// A new stream, independent of what this one draws next.
-    pub fn fork(&mut self) -> Self {
-        Self::new(self.next_u64())
-    }
-
     /// `f32`s from `low` up to, but not including, `high`.
     #[track_caller]
     pub fn uniform(&mut self, shape: impl AsRef<[usize]>, low: f32, high: f32) -> Result<Tensor> {

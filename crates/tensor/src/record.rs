@@ -59,7 +59,7 @@ pub enum Call<'a> {
     MaxPool(&'a Pool),
     /// See [`Tensor::unpool`].
     Unpool,
-    /// See [`Tensor::norm`].
+    /// See [`Tensor::normalized`].
     Norm {
         axes: &'a [usize],
         epsilon: f32,

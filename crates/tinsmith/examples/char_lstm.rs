@@ -9,7 +9,6 @@ use std::process::ExitCode;
 use clap::Parser;
 use tinsmith::data::Array;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
 
 const WINDOW: usize = 100;
 /// The model knows nothing at the start of a window, so it is judged on longer ones.

@@ -6,11 +6,10 @@ mod digits;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::{fs, io};
 
 use clap::Parser;
+use tinsmith::formats::write_atomically;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
 
 const NOISE: usize = 100;
 /// The digits along each side of the picture.
@@ -62,7 +61,7 @@ impl TrainStep for Gan<'_> {
         // How far the discriminator is from calling these images real (1) or fake (0).
         let loss_for = |images: &Tensor, label: f32, context: &mut Context| {
             let logits = discriminator.forward(images, context)?;
-            BinaryCrossentropy::from_logits().mean(&logits, &Tensor::full(logits.shape(), label)?, None)
+            BinaryCrossentropy::from_logits().compute(&logits, &Tensor::full(logits.shape(), label)?, None)
         };
         let d_loss = descend(discriminator, &mut self.d_adam, || {
             let (real, fake) = ((x.expand_dims(-1)? * 2.0)? - 1.0, draw(context)?);
@@ -106,22 +105,15 @@ fn train(options: &Options, precision: Precision) -> Result<()> {
     Ok(())
 }
 
-/// Writes beside the file and then renames, so that the picture is never half written.
 fn save_grid(images: &Tensor, path: &Path) -> Result<()> {
     let grid = images.reshape([GRID, GRID, 28, 28])?.swap_axes(1, 2)?;
     let pixels: Vec<u8> = grid.to_vec::<f32>()?.iter().map(|pixel| ((pixel + 1.0) * 127.5).round() as u8).collect();
-    let partial = path.with_added_extension(format!("{}.partial", std::process::id()));
-    let write = || -> io::Result<()> {
+    Ok(write_atomically(path, |file| {
         let side = 28 * GRID as u32;
-        let mut writer = png::Encoder::new(fs::File::create_new(&partial)?, side, side).write_header()?;
+        let mut writer = png::Encoder::new(file, side, side).write_header()?;
         writer.write_image_data(&pixels)?;
-        writer.finish()?;
-        fs::rename(&partial, path)
-    };
-    write().map_err(|error| {
-        _ = fs::remove_file(&partial);
-        Error::new(ErrorKind::Io, path.display(), error)
-    })
+        Ok(writer.finish()?)
+    })?)
 }
 
 /// Trains a DCGAN on MNIST. With neither --data nor --download it uses a bundled sample, which needs more epochs.

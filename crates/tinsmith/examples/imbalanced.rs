@@ -10,7 +10,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
 
 fn compare(options: &Options, precision: Precision) -> Result<()> {
     let table = Reader::new().label(&options.label).open(&options.table, Purpose::Fit)?;
@@ -36,7 +35,7 @@ fn compare(options: &Options, precision: Precision) -> Result<()> {
         let mut trainer = Trainer::new(Adam::default(), BinaryCrossentropy::default())
             .metric(metrics::Recall::default())
             .metric(metrics::Precision::default())
-            .metric(metrics::Auc::default())
+            .metric(metrics::AUC::default())
             .batch_size(128)
             .precision(precision)
             .verbose(false);

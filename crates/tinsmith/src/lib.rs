@@ -51,6 +51,7 @@ pub use tinsmith_profile as profile;
 pub use tinsmith_tensor as tensor;
 pub use tinsmith_tensor::ndarray;
 pub use tinsmith_train as train;
+pub use tinsmith_train::formats;
 
 /// What most programs need.
 pub mod prelude {
@@ -71,18 +72,19 @@ pub mod prelude {
         MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Normalization, PReLU, Permute,
         Precision, RMSNormalization, RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation,
         RandomTranslation, RandomZoom, ReLU, Recomputed, Regularizer, RepeatVector, Rescaling, Reshape, Resizing,
-        SeparableConv1D, SeparableConv2D, Sequential, SharedLayer, SimpleRNN, SoftmaxAlong,
+        SeparableConv1D, SeparableConv2D, Sequential, Setup, SharedLayer, SimpleRNN, SoftmaxAlong,
         SparseCategoricalCrossentropy, SpatialDropout1D, SpatialDropout2D, SpatialDropout3D, SpectralNormalization,
         Subtract, Symbol, TimeDistributed, UnitNormalization, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding1D,
         ZeroPadding2D, ZeroPadding3D, cross_entropy, mean_squared_error, next_seed, recompute, set_seed,
     };
-    pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RmsProp, Sgd};
+    pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RMSprop, Rule, SGD, Step, schedules};
     pub use tinsmith_profile::profile;
     pub use tinsmith_tensor::{
-        DType, Device, Keep, Module, Padding, Param, Random, Result, Tensor, debug_nan, impl_module, set_memory_limit,
+        DType, Device, Error, ErrorKind, Gradients, INFER, Keep, Module, Padding, Param, Random, Result, Tensor,
+        debug_nan, impl_module, set_memory_limit,
     };
     pub use tinsmith_train::{
-        Accuracy, Fit, Head, Metric, Tally, TrainStep, Trainer, callbacks, load_model, load_weights, metrics, predict,
-        save_model, save_weights,
+        Accuracy, Fit, Head, History, Metric, Tally, TrainStep, Trainer, callbacks, load_model, load_weights, metrics,
+        predict, save_model, save_weights,
     };
 }

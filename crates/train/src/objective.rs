@@ -121,7 +121,7 @@ impl<'a> Objective<'a> {
                     let checked = data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?);
                     checked.map_err(|error| if at > 0 { error.within(VALIDATION) } else { error })?;
                 }
-                loss.mean(predictions, &batch.targets[pair.target], batch.sample_weight.as_ref())
+                loss.compute(predictions, &batch.targets[pair.target], batch.sample_weight.as_ref())
             };
             mean().map_err(|error: Error| if self.outputs > 1 { error.within(name) } else { error })
         };

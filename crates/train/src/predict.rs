@@ -1,5 +1,6 @@
 //! A model's outputs for many samples.
 
+use std::fmt;
 use std::panic::Location;
 
 use tinsmith_data::{Arrays, IntoArrays};
@@ -179,5 +180,11 @@ impl Output {
         self.read()?;
         let shape = [vec![self.rows], self.sample_shape.unwrap_or_default()].concat();
         ArrayD::from_shape_vec(shape, self.values).map_err(|error| Error::new(ErrorKind::Shape, "predict", error))
+    }
+}
+
+impl fmt::Debug for Predict<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Predict").field("inputs", &self.inputs).finish_non_exhaustive()
     }
 }

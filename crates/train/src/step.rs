@@ -20,11 +20,11 @@ use crate::{Save, Tally, save_weights};
 /// use tinsmith_train::autograd::value_and_grad;
 /// use tinsmith_train::data::{Batch, Dataset};
 /// use tinsmith_train::layers::{Context, Dense, Layer, mean_squared_error};
-/// use tinsmith_train::optim::{Optimizer, Sgd};
+/// use tinsmith_train::optim::{Optimizer, SGD};
 /// use tinsmith_train::tensor::{Result, Tensor, impl_module};
 /// use tinsmith_train::{Fit, Tally, TrainStep};
 ///
-/// struct Denoiser { model: Dense, sgd: Sgd }
+/// struct Denoiser { model: Dense, sgd: SGD }
 /// impl_module!(Denoiser { model });
 ///
 /// impl TrainStep for Denoiser {
@@ -42,7 +42,7 @@ use crate::{Save, Tally, save_weights};
 /// }
 ///
 /// let data = Dataset::new(Tensor::eye(3)?, Tensor::eye(3)?)?;
-/// let mut denoiser = Denoiser { model: Dense::new(3).build_for([3])?, sgd: Sgd::new(0.5) };
+/// let mut denoiser = Denoiser { model: Dense::new(3).build_for([3])?, sgd: SGD::new(0.5) };
 /// let losses = Fit::new(&mut denoiser, &data).epochs(40).run()?.get("loss")?;
 /// assert!(losses[39] < losses[0]);
 /// # Ok::<(), tinsmith_train::tensor::Error>(())
@@ -66,7 +66,7 @@ pub trait TrainStep: Module {
     }
 
     /// Writes the file of a [`ModelCheckpoint`](crate::callbacks::ModelCheckpoint). By default, all the weights as
-    /// safetensors.
+    /// safetensors, which [`load_weights`](crate::load_weights) reads back if the step is a `Layer` too.
     fn save(&self, path: &Path) -> Result<()> {
         save_safetensors(&self.named_params(), path)
     }

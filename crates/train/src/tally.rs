@@ -39,6 +39,19 @@ impl Tally {
         self.add(name, None, &(value.cast(DType::F32)? * self.batch_size as f32)?)
     }
 
+    /// Reports a metric, such as an accuracy, for this batch. An epoch's score is over all of its samples.
+    #[track_caller]
+    pub fn metric(
+        &mut self,
+        metric: impl Metric + 'static,
+        predictions: &Tensor,
+        targets: &Tensor,
+        sample_weight: Option<&Tensor>,
+    ) -> Result<()> {
+        let metric: Arc<dyn Metric> = Arc::new(metric);
+        self.add(metric.name(), Some(&metric), &metric.sums(predictions, targets, sample_weight)?)
+    }
+
     /// Queues the addition of a metric's sums for this batch.
     pub(crate) fn add(&mut self, name: &str, metric: Option<&Arc<dyn Metric>>, part: &Tensor) -> Result<()> {
         let at = self.sums.iter().position(|sum| sum.name == name).unwrap_or_else(|| {

@@ -1,6 +1,6 @@
 //! Tinsmith's GPU back end: Metal, Vulkan and DX12 through wgpu.
 //!
-//! Most programs reach it through `Device::gpu()` in `tinsmith-tensor`.
+//! **Every item here is internal**, and may change in any release. Programs use `Device::gpu()` in `tinsmith-tensor`.
 //!
 //! ```
 //! use tinsmith_graph::backend::Backend;

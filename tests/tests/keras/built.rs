@@ -4,7 +4,7 @@ use tinsmith_tensor::{DType, Module, Padding, Result, Tensor};
 use tinsmith_train::formats::files::Arrays;
 use tinsmith_train::layers::Activation::{Relu, Softmax, Tanh};
 use tinsmith_train::layers::*;
-use tinsmith_train::optim::{Adam, Sgd};
+use tinsmith_train::optim::{Adam, SGD};
 use tinsmith_train::{Accuracy, Trainer, save_weights};
 
 use crate::noise;
@@ -43,12 +43,12 @@ fn a_stack_with_its_trainer() -> Result<()> {
 fn a_stack_with_attention_and_sequences_of_any_length() -> Result<()> {
     set_seed(2);
     let model = Sequential::new([ANY])
-        .input_type(DType::I32)
+        .input_dtype(DType::I32)
         .add(Embedding::new(5, 4).mask_zero(true))
         .add(MultiHeadAttention::new(2, 2).use_causal_mask(true))
         .add(Bidirectional::new(GRU::new(2)))
         .build()?;
-    let trainer = Trainer::new(Sgd::new(0.1).momentum(0.9), MeanSquaredError::default()).verbose(false);
+    let trainer = Trainer::new(SGD::new(0.1).momentum(0.9), MeanSquaredError::default()).verbose(false);
     let data = data(&[("x/0", integers(5.0, &[8, 4])?), ("y/0", noise(&[8, 4])?)])?;
     hand_over("rust_attention", &model, Some(trainer), Precision::F32, &data)
 }
@@ -75,7 +75,7 @@ fn a_stack_with_preprocessing_wrappers_and_penalties() -> Result<()> {
         .add(Bidirectional::new(GRU::new(1).recurrent_regularizer(l2).activity_regularizer(Regularizer::l1(0.1))))
         .add(SpectralNormalization::new(Dense::new(2)))
         .build()?;
-    let trainer = Trainer::new(Sgd::new(0.1), MeanSquaredError::default()).verbose(false);
+    let trainer = Trainer::new(SGD::new(0.1), MeanSquaredError::default()).verbose(false);
     hand_over("rust_wrappers", &model, Some(trainer), Precision::F32, &data(&[("x/0", x), ("y/0", noise(&[8, 2])?)])?)
 }
 

@@ -60,7 +60,7 @@ fn the_docs_list_every_layer() {
 fn halves_give_nearly_what_keras_gives_in_floats_and_finite_gradients() -> Result<()> {
     for name in ["attention", "more_core", "noise", "padded_steps", "penalties", "preprocessing", "wrappers"] {
         let model = load_model(fixture(&format!("{name}.keras")))?.model;
-        let keras = read_safetensors(&fixture(&format!("{name}.safetensors")))?;
+        let keras = read_safetensors(fixture(&format!("{name}.safetensors")))?;
         let (x, want) = (Tensor::from_vec(floats(&keras["x/0"]), &keras["x/0"].shape)?, floats(&keras["prediction/0"]));
         let got = model.forward(&x, &mut Context::inference().precision(Precision::Mixed))?.to_vec::<f32>()?;
         let worst = got

@@ -41,9 +41,9 @@ fn damage(whole: &[u8], mut read: impl FnMut(&Path, bool)) -> Result<()> {
 
 #[test]
 fn an_archive_is_whole_or_an_error() -> Result<()> {
-    let (mut archive, folder) = (Archive::read(&fixture("adam.keras"))?, tempfile::tempdir()?);
+    let (mut archive, folder) = (Archive::read(fixture("adam.keras"))?, tempfile::tempdir()?);
     archive.extras.insert("note", 1, json!("kept"));
-    archive.write(&folder.path().join("ours.keras"))?;
+    archive.write(folder.path().join("ours.keras"))?;
     for file in [fixture("adam.keras"), folder.path().join("ours.keras")] {
         let whole = Archive::read(&file)?;
         // Some bytes, such as dates, mean nothing.
@@ -61,7 +61,7 @@ fn a_weights_file_never_panics() -> Result<()> {
     let (mut kerass, folder) = (Vec::new(), tempfile::tempdir()?);
     let mut zip = zip::ZipArchive::new(File::open(fixture("adam.keras"))?).unwrap();
     zip.by_name("model.weights.h5").unwrap().read_to_end(&mut kerass)?;
-    write_hdf5(&folder.path().join("ours.h5"), &Archive::read(&fixture("adam.keras"))?.weights)?;
+    write_hdf5(folder.path().join("ours.h5"), &Archive::read(fixture("adam.keras"))?.weights)?;
     for whole in [kerass, fs::read(folder.path().join("ours.h5"))?] {
         damage(&whole, |path, is_cut| match read_hdf5(path) {
             Ok(_) => assert!(!is_cut),

@@ -18,6 +18,7 @@ pub fn floats(array: &Array) -> Vec<f32> {
     match &array.values {
         Values::F32(values) => values.clone(),
         Values::I32(values) => values.iter().map(|&value| value as f32).collect(),
+        other => panic!("{other:?}"),
     }
 }
 
@@ -99,7 +100,7 @@ pub fn hand_over(
     model.reset_states()?;
     trainer.iter().fold(Save::new(model).precision(precision), Save::trainer).write(&path)?;
     let expected = results(model, trainer.as_mut(), precision, data)?;
-    write_safetensors(&path.with_extension("safetensors"), &expected)?;
+    write_safetensors(path.with_extension("safetensors"), &expected)?;
 
     let saved = load_model(&path)?;
     let mut trainer = saved.is_compiled().then(|| saved.trainer().map(|trainer| trainer.verbose(false))).transpose()?;
@@ -110,7 +111,7 @@ pub fn hand_over(
 
 fn compare(name: &str, hands_over: bool) -> Result<Vec<String>> {
     let file = fixture(&format!("{name}.keras"));
-    let (saved, theirs) = (load_model(&file)?, read_safetensors(&file.with_extension("safetensors"))?);
+    let (saved, theirs) = (load_model(&file)?, read_safetensors(file.with_extension("safetensors"))?);
     let mut trainer = saved.is_compiled().then(|| saved.trainer().map(|trainer| trainer.verbose(false))).transpose()?;
     let ours = results(&saved.model, trainer.as_mut(), saved.precision, &theirs)?;
     if hands_over {

@@ -11,7 +11,7 @@ use tinsmith_train::{Save, SavedModel, load_model, save_model};
 use crate::{assert_says, fixture};
 
 pub fn load_edited(name: &str, edit: impl FnOnce(&mut Archive)) -> Result<SavedModel> {
-    let (mut archive, folder) = (Archive::read(&fixture(name))?, tempfile::tempdir()?);
+    let (mut archive, folder) = (Archive::read(fixture(name))?, tempfile::tempdir()?);
     edit(&mut archive);
     let path = folder.path().join("edited.keras");
     archive.write(&path)?;

@@ -85,7 +85,7 @@ pub fn named(name: &str, sample: &[usize]) -> Result<Case> {
                 .add(GRU::new(2).return_sequences(true))
                 .add(Dense::new(3).activation(Softmax));
             called(tagger.build()?, |tagger, x, context| {
-                Ok(vec![SparseCategoricalCrossentropy::default().mean(
+                Ok(vec![SparseCategoricalCrossentropy::default().compute(
                     &tagger.forward(&x[0], context)?,
                     &x[1],
                     None,

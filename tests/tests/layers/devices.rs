@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::{Activation, Context, Dense, Layer, Precision, Sequential};
-use tinsmith_optim::{Adam, Sgd};
+use tinsmith_optim::{Adam, SGD};
 use tinsmith_tensor::{DType, Device, DeviceChoice, ErrorKind, Param, Result, Tensor};
 use tinsmith_tests::Processor;
 use tinsmith_train::{load_model, save_model};
@@ -98,7 +98,7 @@ fn train(model: &Sequential, rows: usize, precision: Precision) -> Result<Tensor
     let (loss, gradients) = value_and_grad(model, || {
         (model.forward(&x, &mut context)?.cast(DType::F32)? - x.sum(tinsmith_tensor::Keep(1)))?.square()?.mean(..)
     })?;
-    Sgd::new(0.05).step(gradients)?;
+    SGD::new(0.05).step(gradients)?;
     Ok(loss)
 }
 

@@ -2,7 +2,7 @@
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::*;
-use tinsmith_optim::{Adam, Sgd};
+use tinsmith_optim::{Adam, SGD};
 use tinsmith_tensor::{DType, Device, Gradients, Module, Param, Result, Tensor};
 use tinsmith_tests::assert_close;
 
@@ -81,7 +81,7 @@ fn scaling_keeps_a_gradient_that_halves_would_lose(_: &Device) -> Result<()> {
     for (scaling, wanted) in [(false, 0.0), (true, -1.0)] {
         let dense = Dense::new(1).use_bias(false).kernel_initializer(Initializer::Zeros).build_for([1])?;
         let (mut sgd, mut context) =
-            (Sgd::new(1e8).loss_scaling(scaling), Context::training(0).precision(Precision::Mixed));
+            (SGD::new(1e8).loss_scaling(scaling), Context::training(0).precision(Precision::Mixed));
         let (_, gradients) = value_and_grad(&dense, || {
             sgd.scale_loss(&(dense.forward(&Tensor::ones([1, 1])?, &mut context)?.cast(DType::F32)? * 1e-8)?)
         })?;
@@ -95,7 +95,7 @@ fn scaling_keeps_a_gradient_that_halves_would_lose(_: &Device) -> Result<()> {
 fn scaling_copies_no_gradient(device: &Device) -> Result<()> {
     let peak_with = |count: u64| {
         let weights = (0..count).map(|seed| Param::new(normal([128, 128], seed)?)).collect::<Result<Vec<_>>>()?;
-        let (x, mut sgd) = (normal([2, 128], 0)?, Sgd::new(0.1).loss_scaling(true));
+        let (x, mut sgd) = (normal([2, 128], 0)?, SGD::new(0.1).loss_scaling(true));
         let (_, gradients) = value_and_grad(&weights, || {
             let y = weights.iter().try_fold(x.clone(), |x, weight| x.matmul(&weight.value())?.tanh())?;
             sgd.scale_loss(&y.sum(..)?)
@@ -114,7 +114,7 @@ fn scaling_copies_no_gradient(device: &Device) -> Result<()> {
 fn an_unscaled_loss_is_an_error_and_not_a_tiny_step() -> Result<()> {
     let weight = Param::new(Tensor::scalar(1.0)?)?;
     let gradients = Gradients::from_iter([(weight.clone(), Tensor::scalar(1.0)?)]);
-    assert!(Sgd::new(0.1).loss_scaling(true).step(gradients).unwrap_err().message().contains("scale_loss"));
+    assert!(SGD::new(0.1).loss_scaling(true).step(gradients).unwrap_err().message().contains("scale_loss"));
     assert_eq!(weight.value().item::<f32>()?, 1.0);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::{Context, Dense, Layer, Precision, Sequential, SharedLayer, set_seed};
-use tinsmith_optim::{Adam, Sgd};
+use tinsmith_optim::{Adam, SGD};
 use tinsmith_tensor::{Attention, DType, Device, Error, ErrorKind, Param, Result, Tensor, debug_nan, impl_module};
 use tinsmith_tests::Processor;
 
@@ -30,7 +30,7 @@ fn it_names_the_operation_its_layer_and_its_line() -> Result<()> {
         let (odd, first) = (SharedLayer::new(Apply(function)).named("odd"), line!() + 1);
         let model = Sequential::new([4]).add(Dense::new(4)).add(odd).add(Dense::new(1)).build()?;
         let (before, loss) = (values(&model)?, || model.forward(&x, &mut Context::training(0))?.sum(..));
-        let error = debug_nan(|| Sgd::new(rate).step(value_and_grad(&model, loss)?.1)).unwrap_err();
+        let error = debug_nan(|| SGD::new(rate).step(value_and_grad(&model, loss)?.1)).unwrap_err();
         assert_eq!(values(&model)?, before);
         Result::<_>::Ok((error, first))
     };

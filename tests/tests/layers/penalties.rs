@@ -2,7 +2,7 @@
 
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::*;
-use tinsmith_optim::Sgd;
+use tinsmith_optim::SGD;
 use tinsmith_tensor::{Device, Module, Param, Result, Tensor};
 use tinsmith_tests::assert_close;
 
@@ -80,7 +80,7 @@ fn an_optimizer_keeps_a_weight_of_ones_own_within_its_constraint() -> Result<()>
     Constraint::max_norm(1.0).attach(&weight)?;
     let (_, gradients) =
         value_and_grad(&weight, || (weight.value() * Tensor::from_vec(vec![-2.0, 5.0], [2]))?.sum(..))?;
-    Sgd::new(1.0).step(gradients)?;
+    SGD::new(1.0).step(gradients)?;
     assert_close(&weight.value(), &[0.6, -0.8], 1e-6)
 }
 

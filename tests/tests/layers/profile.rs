@@ -7,7 +7,7 @@ use serde_json::Value;
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::{Activation, Context, Dense, Layer, Sequential, SharedLayer, mean_squared_error, set_seed};
 use tinsmith_models::{BertClassifier, TransformerConfig};
-use tinsmith_optim::Sgd;
+use tinsmith_optim::SGD;
 use tinsmith_profile::{Bound, Clock, Pass, Profile, profile, waiting_for_input};
 use tinsmith_tensor::{Device, Module, Result, Tensor};
 use tinsmith_tests::Processor;
@@ -25,7 +25,7 @@ fn model() -> Result<Sequential> {
 }
 
 fn train(model: &Sequential, mut load: impl FnMut()) -> Result<()> {
-    let (x, y, mut sgd) = (normal([32, 64], 1)?, normal([32, 8], 2)?, Sgd::new(0.1));
+    let (x, y, mut sgd) = (normal([32, 64], 1)?, normal([32, 8], 2)?, SGD::new(0.1));
     for _ in 0..STEPS {
         waiting_for_input(&mut load);
         sgd.step(value_and_grad(model, || mean_squared_error(&model.forward(&x, &mut Context::training(0))?, &y))?.1)?;
@@ -138,7 +138,7 @@ fn a_struct_of_layers_gets_paths_from_its_weights() -> Result<()> {
     (config.vocabulary, config.width, config.inner_width, config.heads, config.layers) = (50, 8, 24, 2, 2);
     let (model, tokens) = (BertClassifier::new(&config, 3)?, Tensor::from_vec(vec![1; 5 * 20], [5, 20])?);
     let loss = || model.forward(&tokens, &mut Context::training(0))?.square()?.sum(..);
-    let ((), report) = profile(|| Sgd::new(0.1).step(value_and_grad(&model, loss)?.1))?;
+    let ((), report) = profile(|| SGD::new(0.1).step(value_and_grad(&model, loss)?.1))?;
     let layers = |name: &str, pass: Pass| {
         let kernels = report.kernels.iter().filter(|kernel| kernel.name.starts_with(name) && kernel.pass == pass);
         Vec::from_iter(BTreeSet::from_iter(kernels.map(|kernel| kernel.layer.as_str())))

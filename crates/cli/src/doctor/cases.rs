@@ -48,7 +48,9 @@ pub const ALL: &[Case] = &[
     }),
     gradients("max pooling", &[&[2, 13, 13, 8]], |x| Ok(vec![x[0].max_pool(3, 2, Padding::Same)?])),
     gradients("cross-entropy", &[&[64, 1000]], |x| Ok(vec![x[0].sparse_cross_entropy(&indices(64, 1000)?)?])),
-    gradients("layer norm", &[&[70, 96], &[96], &[96]], |x| Ok(x[0].norm(-1, &x[1], &x[2], 1e-3, true)?[..1].into())),
+    gradients("layer norm", &[&[70, 96], &[96], &[96]], |x| {
+        Ok(x[0].normalized(-1, &x[1], &x[2], 1e-3, true)?[..1].into())
+    }),
     values("reductions", &[&[3000, 40]], |x| Ok(vec![x[0].sum(0)?, x[0].max(..)?, x[0].argmin(1)?])),
     gradients("gather and scatter", &[&[50, 36]], |x| Ok(vec![x[0].gather(&indices(300, 50)?, 0)?])),
     values("cumulative sum", &[&[3, 700]], |x| Ok(vec![x[0].abs()?.cumsum(1)?])),

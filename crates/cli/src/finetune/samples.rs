@@ -23,7 +23,7 @@ const IMAGE_BYTES: u64 = 256 << 20;
 pub struct Sources {
     /// For BERT and its kin, a CSV or TSV table of texts and labels; for a language model, a text file; for ResNet,
     /// a folder with a folder of images for each class
-    #[arg(long, value_name = "TRAIN")]
+    #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
     /// Data of the same kind to score after each epoch
     #[arg(long, value_name = "FILE")]

@@ -57,7 +57,7 @@ fn several_inputs_and_outputs_go_by_name() -> Result<()> {
     let outputs = [a.apply_named("left", Dense::new(1)), b.apply_named("right", Dense::new(3))];
     let model = Functional::new([a, b], outputs)?;
     let right = Head::new(MeanAbsoluteError::default()).loss_weight(0.5);
-    Trainer::new(Sgd::default(), MeanSquaredError::default())
+    Trainer::new(SGD::default(), MeanSquaredError::default())
         .output("right", right)
         .save(&model, desk.path("m.keras"))?;
     let arrays =
@@ -171,7 +171,7 @@ fn the_outputs_of_one_layer_are_numbered() -> Result<()> {
 #[test]
 fn the_check_for_nan_blames_the_data() -> Result<()> {
     let (desk, model) = (Desk::new(), Sequential::new([1]).add(Dense::new(1)).build()?);
-    Trainer::new(Sgd::default(), MeanSquaredError::default()).save(&model, desk.path("model.keras"))?;
+    Trainer::new(SGD::default(), MeanSquaredError::default()).save(&model, desk.path("model.keras"))?;
     let column = |last| ArrayD::from_shape_vec(IxDyn(&[3, 1]), vec![1.0, 2.0, last]).unwrap();
     for (x, y, what) in
         [(f32::INFINITY, 0.0, "an infinity; "), (1.0, f32::INFINITY, "an infinity; "), (f32::NAN, 0.0, "a NaN")]

@@ -48,7 +48,7 @@ fn classifier(dropout: f32) -> Result<Desk> {
     let first = Dense::new(6).use_bias(false).kernel_regularizer(Regularizer::l2(0.01));
     let model = Sequential::new([5]).add(first).add(BatchNormalization::new().momentum(0.8)).add(Dropout::new(dropout));
     let trainer = Trainer::new(Adam::new(0.01).global_clipnorm(0.5), BinaryCrossentropy::default());
-    let trainer = trainer.metric(metrics::Auc::default()).weighted_metric(Accuracy);
+    let trainer = trainer.metric(metrics::AUC::default()).weighted_metric(Accuracy);
     desk(model.add(Tanh).add(Dense::new(1).activation(Sigmoid)), trainer, 9, &[])
 }
 
@@ -81,7 +81,7 @@ fn one_two_and_three_ranks_give_the_same_weights_and_scores() -> Result<()> {
     };
     let labels = |reduction| {
         let loss = SparseCategoricalCrossentropy::from_logits().reduction(reduction);
-        Trainer::new(Sgd::new(0.02).momentum(0.9), loss).metric(Accuracy)
+        Trainer::new(SGD::new(0.02).momentum(0.9), loss).metric(Accuracy)
     };
     set_seed(1);
     let cases = [
@@ -110,7 +110,7 @@ fn dropout_differs_between_ranks() -> Result<()> {
     let desk = Desk::new();
     let last = Dense::new(1).use_bias(false).kernel_initializer(Initializer::Zeros);
     let model = Sequential::new([64]).add(Dropout::new(0.5)).add(last).build()?;
-    Trainer::new(Sgd::new(0.5), MeanSquaredError::default()).save(&model, desk.path("model.keras"))?;
+    Trainer::new(SGD::new(0.5), MeanSquaredError::default()).save(&model, desk.path("model.keras"))?;
     npz::write(desk.path("data.npz"), [("x", &ArrayD::ones(IxDyn(&[2, 64]))), ("y", &ArrayD::ones(IxDyn(&[2, 1])))])?;
     run(&desk, 2, "fit model.keras --data data.npz --seed 1 --out out.keras")?;
     let kept = load_model(desk.path("out.keras"))?.model.params()[0].value().to_vec::<f32>()?;

@@ -87,7 +87,8 @@ impl Archive {
     }
 
     /// Reads a file that Keras 3 wrote. An error names it.
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
         File::open(path).and_then(Self::decode).map_err(|error| within(path.display(), error))
     }
 
@@ -129,7 +130,8 @@ impl Archive {
     }
 
     /// Writes the file whole or not at all. It holds no date, so the same contents give the same bytes.
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
         write_atomically(path, |file| self.encode(file))
     }
 

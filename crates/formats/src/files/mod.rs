@@ -12,12 +12,12 @@ use std::path::Path;
 
 pub use archive::{Archive, Extras};
 
-pub use crate::write_atomically;
-use crate::{Result, invalid, within};
+use crate::{Result, invalid, within, write_atomically};
 
 /// The most bytes of weights that a file may hold: 32 GiB. Its arrays can never be larger than that part of the file.
-pub const MAX_WEIGHT_BYTES: u64 = 32 << 30;
-/// The most bytes of JSON in one entry of an archive: 64 MiB.
+const MAX_WEIGHT_BYTES: u64 = 32 << 30;
+/// Internal: the most bytes of JSON in one entry of an archive: 64 MiB.
+#[doc(hidden)]
 pub const MAX_JSON_BYTES: u64 = 64 << 20;
 
 /// Arrays by their paths.
@@ -34,11 +34,23 @@ pub struct Array {
 
 /// An array's numbers. Floats of any width are read as `f32`s, and integers that fit as `i32`s.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub enum Values {
     /// Floats.
     F32(Vec<f32>),
     /// Integers.
     I32(Vec<i32>),
+}
+
+impl Values {
+    /// Internal: the numbers as little-endian bytes.
+    #[doc(hidden)]
+    pub fn to_le_bytes(&self) -> Vec<u8> {
+        match self {
+            Self::F32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+            Self::I32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
+        }
+    }
 }
 
 impl Array {
@@ -59,22 +71,24 @@ impl Array {
 }
 
 /// Every array of an HDF5 file, such as a `.weights.h5`.
-pub fn read_hdf5(path: &Path) -> Result<Arrays> {
+pub fn read_hdf5(path: impl AsRef<Path>) -> Result<Arrays> {
+    let path = path.as_ref();
     read_whole(path).and_then(hdf5::decode).map_err(|error| within(path.display(), error))
 }
 
 /// Writes an HDF5 file, in which each `/` of a path starts a group.
-pub fn write_hdf5(path: &Path, arrays: &Arrays) -> Result<()> {
+pub fn write_hdf5(path: impl AsRef<Path>, arrays: &Arrays) -> Result<()> {
     write_atomically(path, |file| hdf5::encode(arrays, file))
 }
 
 /// Every array of a safetensors file.
-pub fn read_safetensors(path: &Path) -> Result<Arrays> {
+pub fn read_safetensors(path: impl AsRef<Path>) -> Result<Arrays> {
+    let path = path.as_ref();
     read_whole(path).and_then(|bytes| safe::decode(&bytes)).map_err(|error| within(path.display(), error))
 }
 
 /// Writes a safetensors file.
-pub fn write_safetensors(path: &Path, arrays: &Arrays) -> Result<()> {
+pub fn write_safetensors(path: impl AsRef<Path>, arrays: &Arrays) -> Result<()> {
     write_atomically(path, |file| file.write_all(&safe::encode(arrays)?))
 }
 

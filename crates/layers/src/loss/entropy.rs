@@ -14,7 +14,7 @@ use super::{EPSILON, Loss, Reduction, paired};
 /// For probabilities from anywhere else, use [`SparseCategoricalCrossentropy`].
 #[track_caller]
 pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
-    SparseCategoricalCrossentropy::from_logits().mean(logits, labels, None)
+    SparseCategoricalCrossentropy::from_logits().compute(logits, labels, None)
 }
 
 macro_rules! cross_entropies {

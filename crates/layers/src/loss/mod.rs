@@ -127,7 +127,7 @@ pub trait Loss: Send + Sync {
         false
     }
 
-    /// How [`mean`](Self::mean) makes one number of the losses.
+    /// How [`compute`](Self::compute) makes one number of the losses.
     fn reduced_by(&self) -> Reduction {
         Reduction::Mean
     }
@@ -149,7 +149,7 @@ pub trait Loss: Send + Sync {
     /// axes, the weighted sum is still divided by the number of losses, as in Keras. Steps that the predictions'
     /// [mask](Tensor::mask) marks as padding do not count.
     #[track_caller]
-    fn mean(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
+    fn compute(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
         let losses = self.per_sample(predictions, targets)?;
         let mut mask = mask::of_steps(predictions)?.cloned();
         if let Some(class) = self.ignored_class() {

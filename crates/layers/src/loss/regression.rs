@@ -10,7 +10,7 @@ use super::{EPSILON, Loss, paired};
 /// The mean of the squared differences.
 #[track_caller]
 pub fn mean_squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-    MeanSquaredError::default().mean(predictions, targets, None)
+    MeanSquaredError::default().compute(predictions, targets, None)
 }
 
 /// Each formula takes the predictions and the targets, as `f32`s of one shape.

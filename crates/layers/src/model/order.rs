@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
-use std::rc::Rc;
+use std::sync::Arc;
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
@@ -16,7 +16,7 @@ pub(super) fn graph_between(inputs: &[Symbol], outputs: &[Symbol], nesting: [Arg
     let refuse = |subject: &str, reason: &str| Error::new(ErrorKind::Argument, subject, reason);
     let described: Option<Vec<_>> = inputs.iter().map(|input| input.call.input.clone()).collect();
     let described = described.ok_or_else(|| refuse("inputs", "each must come from `Symbol::input`"))?;
-    let given: HashSet<_> = inputs.iter().map(|input| Rc::as_ptr(&input.call)).collect();
+    let given: HashSet<_> = inputs.iter().map(|input| Arc::as_ptr(&input.call)).collect();
     if given.len() != inputs.len() || inputs.is_empty() || outputs.is_empty() {
         return Err(refuse("model", "it needs at least one input and one output, and no input twice"));
     }
@@ -43,11 +43,11 @@ pub(super) fn graph_between(inputs: &[Symbol], outputs: &[Symbol], nesting: [Arg
     };
     let mut places: HashMap<*const Call, usize> = HashMap::new();
     for call in inputs.iter().map(|input| &*input.call).chain(calls.into_iter().filter(|call| call.input.is_none())) {
-        let sources = call.sources.iter().map(|source| (places[&Rc::as_ptr(&source.call)], source.index)).collect();
+        let sources = call.sources.iter().map(|source| (places[&Arc::as_ptr(&source.call)], source.index)).collect();
         places.insert(call, graph.nodes.len());
         graph.push(layer_places[&call.layer.id()], sources, call.signature.clone(), call.line);
     }
-    graph.outputs = outputs.iter().map(|output| (places[&Rc::as_ptr(&output.call)], output.index)).collect();
+    graph.outputs = outputs.iter().map(|output| (places[&Arc::as_ptr(&output.call)], output.index)).collect();
     Ok(graph)
 }
 
@@ -84,7 +84,7 @@ fn depths(calls: &[&Call]) -> (HashMap<usize, usize>, HashMap<*const Call, Turn>
         let depth = of_layers.entry(call.layer.id()).or_insert(0);
         *depth = deepen(call, *depth);
         for source in &call.sources {
-            deepen(Rc::as_ptr(&source.call), *depth + 1);
+            deepen(Arc::as_ptr(&source.call), *depth + 1);
         }
     }
     (of_layers, turns)

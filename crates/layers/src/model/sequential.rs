@@ -53,7 +53,7 @@ impl Sequential {
     /// The type to which the input is converted, such as integers for tokens. By default it is taken as it comes,
     /// and a saved model says `float32`.
     #[must_use]
-    pub fn input_type(mut self, dtype: DType) -> Self {
+    pub fn input_dtype(mut self, dtype: DType) -> Self {
         self.graph.inputs[0].dtype = Some(dtype);
         self.graph.layers[0].1 = SharedLayer::new(self.graph.inputs[0].clone());
         self

@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 use std::panic::Location;
-use std::rc::Rc;
+use std::sync::Arc;
 use std::{fmt, ops};
 
 use tinsmith_formats::{Spec, ToValue, Value};
@@ -19,7 +19,7 @@ use crate::Layer;
 #[derive(Clone)]
 #[doc(alias = "KerasTensor")]
 pub struct Symbol {
-    pub(super) call: Rc<Call>,
+    pub(super) call: Arc<Call>,
     pub(super) index: usize,
 }
 
@@ -48,7 +48,7 @@ impl Symbol {
     #[track_caller]
     pub(crate) fn from_input(layer: SharedLayer, input: InputLayer) -> Self {
         let (signature, line) = (Signature::positional([Argument::Tensor(0)]), Location::caller());
-        Self { call: Rc::new(Call { layer, input: Some(input), sources: Vec::new(), signature, line }), index: 0 }
+        Self { call: Arc::new(Call { layer, input: Some(input), sources: Vec::new(), signature, line }), index: 0 }
     }
 
     /// What a layer or a model makes of this. To apply one layer in several places, wrap it in a [`SharedLayer`].
@@ -76,7 +76,7 @@ impl Symbol {
 
     #[track_caller]
     pub(crate) fn call(layer: SharedLayer, sources: Vec<Self>, signature: Signature) -> Self {
-        Self { call: Rc::new(Call { layer, input: None, sources, signature, line: Location::caller() }), index: 0 }
+        Self { call: Arc::new(Call { layer, input: None, sources, signature, line: Location::caller() }), index: 0 }
     }
 
     /// Another output of the same layer, such as a recurrent layer's state. The first is number 0.
@@ -135,7 +135,7 @@ impl Drop for Call {
     fn drop(&mut self) {
         let mut pending = std::mem::take(&mut self.sources);
         while let Some(source) = pending.pop() {
-            if let Some(mut call) = Rc::into_inner(source.call) {
+            if let Some(mut call) = Arc::into_inner(source.call) {
                 pending.append(&mut call.sources);
             }
         }

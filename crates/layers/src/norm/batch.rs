@@ -116,7 +116,7 @@ impl Layer for BatchNormalization {
 
         let others: Vec<_> = (0..x.rank()).filter(|&other| other != axis[0]).collect();
         let [y, mean, variance] = match (along_features(x)?, ranks::share()) {
-            (None, None) => x.norm(&others[..], &gamma, &beta, epsilon, true)?,
+            (None, None) => x.normalized(&others[..], &gamma, &beta, epsilon, true)?,
             (mask, _) => {
                 let [mean, variance] = moments(&x.cast(DType::F32)?, mask.as_ref(), &others)?;
                 [normalize(&mean, &variance)?, mean, variance]

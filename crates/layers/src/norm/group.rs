@@ -95,8 +95,13 @@ impl Layer for GroupNormalization {
         };
         let [gamma, beta] = self.affine.factors(x, &[axis])?;
         let within: Vec<_> = (1..=x.rank()).filter(|&other| other != axis).collect();
-        let [y, ..] =
-            split(x, axis)?.norm(&within[..], &split(&gamma, 0)?, &split(&beta, 0)?, self.affine.epsilon, true)?;
+        let [y, ..] = split(x, axis)?.normalized(
+            &within[..],
+            &split(&gamma, 0)?,
+            &split(&beta, 0)?,
+            self.affine.epsilon,
+            true,
+        )?;
         Ok(context.cast(&y.reshape(x.shape())?)?.with_mask(x.mask()))
     }
 }

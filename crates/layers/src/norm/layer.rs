@@ -128,6 +128,6 @@ impl Layer for RMSNormalization {
 fn normalize(x: &Tensor, axes: &[isize], affine: &Affine, centered: bool) -> Result<Tensor> {
     let axes = resolve(axes, x.rank())?;
     let [gamma, beta] = affine.factors(x, &axes)?;
-    let [y, ..] = x.norm(&axes[..], &gamma, &beta, affine.epsilon, centered)?;
+    let [y, ..] = x.normalized(&axes[..], &gamma, &beta, affine.epsilon, centered)?;
     Ok(y)
 }

@@ -14,8 +14,8 @@ pub(crate) mod windows;
 mod write;
 
 pub use loss::{loss_classes, loss_from_value};
+pub use read::model_from_value;
 pub(crate) use read::read_wrapped;
-pub use read::{layer_from_spec, model_from_value};
 pub use registry::layer_classes;
 pub(crate) use registry::read_inner;
 pub use write::model_to_value;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tinsmith_formats::{Config, Configured, FromValue, Spec, ToValue, Value, by_name, invalid, unexpected};
+use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, by_name, invalid, unexpected};
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use super::{POLICIES, registry};
@@ -31,12 +31,6 @@ pub fn model_from_value(value: &Value, elements: usize) -> Result<(SharedLayer, 
         return Err(Error::new(ErrorKind::Data, "model", reason));
     }
     Ok((model, precision))
-}
-
-/// Internal: the layer or model that a spec describes, for a layer that wraps it.
-#[doc(hidden)]
-pub fn layer_from_spec(spec: &Spec) -> Result<Box<dyn Layer>> {
-    Ok(Box::new(Reader { precision: Precision::F32, shared: HashMap::new() }.layer(&spec.to_value()?)?))
 }
 
 /// The layer or model inside a wrapper.

@@ -86,8 +86,8 @@ fn losses_and_their_gradients_are_kerass() -> Result<()> {
     for (name, loss) in losses {
         let part = |part: &str| tensor(&fixture["losses"][name][part]);
         let (x, targets) = (part("x"), part("targets"));
-        assert_close(name, &loss.mean(&x, &targets, None)?, &part("mean"));
-        let (weighted, [gradient]) = value_and_grad_of([&x], |[x]| loss.mean(x, &targets, Some(&weights)))?;
+        assert_close(name, &loss.compute(&x, &targets, None)?, &part("mean"));
+        let (weighted, [gradient]) = value_and_grad_of([&x], |[x]| loss.compute(x, &targets, Some(&weights)))?;
         assert_close(name, &weighted, &part("weighted"));
         assert_close(name, &gradient, &part("gradient"));
     }
@@ -104,7 +104,7 @@ fn cross_entropies_recover_the_logits_of_saturated_activations() -> Result<()> {
         (Activation::Sigmoid, &BinaryCrossentropy::default(), label.one_hot(2)?, 50.346_573, [0.5, -0.25]),
     ];
     for (activation, loss, targets, expected, slopes) in cases {
-        let (value, [gradient]) = value_and_grad_of([&x], |[x]| loss.mean(&activation.apply(x)?, &targets, None))?;
+        let (value, [gradient]) = value_and_grad_of([&x], |[x]| loss.compute(&activation.apply(x)?, &targets, None))?;
         assert_close("loss", &value, &Tensor::scalar(expected)?);
         assert_close("gradient", &gradient, &Tensor::from_vec(slopes.to_vec(), [1, 2])?);
     }
@@ -117,9 +117,9 @@ fn losses_refuse_shapes_that_would_broadcast() -> Result<()> {
     let (x, column) = (Tensor::ones([4, 3])?, Tensor::ones([4, 1])?);
     let errors = [
         mean_squared_error(&x, &Tensor::ones([3])?),
-        BinaryCrossentropy::default().mean(&x, &column, None),
-        CategoricalCrossentropy::default().mean(&x, &column, None),
-        MeanSquaredError::default().mean(&x, &x, Some(&Tensor::ones([1])?)),
+        BinaryCrossentropy::default().compute(&x, &column, None),
+        CategoricalCrossentropy::default().compute(&x, &column, None),
+        MeanSquaredError::default().compute(&x, &x, Some(&Tensor::ones([1])?)),
         cross_entropy(&x, &x),
     ];
     assert_eq!(errors.map(|result| result.unwrap_err().kind()), [ErrorKind::Shape; 5]);

@@ -34,8 +34,8 @@ fn losses_and_gradients_are_kerass_before_and_after_saving() -> Result<()> {
             ["predictions", "targets"].map(|part| array(&fixture, case[part].as_str().unwrap()).unwrap());
         let read = loss_from_value(&case["spec"])?;
         for loss in [loss_from_value(&read.spec()?.to_value()?)?, read] {
-            assert_close(case, "mean", &loss.mean(&x, &targets, None)?);
-            let (weighted, [gradient]) = value_and_grad_of([&x], |[x]| loss.mean(x, &targets, Some(&weights)))?;
+            assert_close(case, "mean", &loss.compute(&x, &targets, None)?);
+            let (weighted, [gradient]) = value_and_grad_of([&x], |[x]| loss.compute(x, &targets, Some(&weights)))?;
             assert_close(case, "weighted", &weighted);
             assert_close(case, "gradient", &gradient);
         }
@@ -55,7 +55,7 @@ fn triplet_and_contrastive_losses_follow_their_definitions() -> Result<()> {
     let fixture = fixture();
     for (name, loss, arrays) in losses {
         let [x, targets] = arrays.map(|name| array(&fixture, name).unwrap());
-        let (mean, [gradient]) = value_and_grad_of([&x], |[x]| loss.mean(x, &targets, None))?;
+        let (mean, [gradient]) = value_and_grad_of([&x], |[x]| loss.compute(x, &targets, None))?;
         assert_close(&fixture["addons"][name], "mean", &mean);
         assert_close(&fixture["addons"][name], "gradient", &gradient);
     }
@@ -72,7 +72,7 @@ fn a_batch_with_nothing_to_learn_gives_no_nan() -> Result<()> {
         (&BinaryFocalCrossentropy::from_logits().gamma(0.5), x.ones_like(), 0.0),
     ];
     for (loss, targets, expected) in cases {
-        let (mean, [gradient]) = value_and_grad_of([&x], |[x]| loss.mean(x, &targets, None))?;
+        let (mean, [gradient]) = value_and_grad_of([&x], |[x]| loss.compute(x, &targets, None))?;
         assert_eq!((mean.item::<f32>()?, gradient.to_vec::<f32>()?), (expected, vec![0.0; 6]));
     }
     Ok(())
@@ -81,9 +81,9 @@ fn a_batch_with_nothing_to_learn_gives_no_nan() -> Result<()> {
 #[test]
 fn bad_shapes_and_options_are_errors() -> Result<()> {
     let x = Tensor::ones([3, 2])?;
-    assert_eq!(TripletHardLoss::default().mean(&x, &x, None).unwrap_err().kind(), ErrorKind::Shape);
+    assert_eq!(TripletHardLoss::default().compute(&x, &x, None).unwrap_err().kind(), ErrorKind::Shape);
     let too_smooth = BinaryCrossentropy::default().label_smoothing(1.5);
-    assert_eq!(too_smooth.mean(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
+    assert_eq!(too_smooth.compute(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     for (option, value) in [("reduction", json!("none")), ("axis", json!(0))] {
         let spec = json!({"module": "keras.losses", "class_name": "CosineSimilarity", "config": {option: value}});
         assert!(loss_from_value(&spec).is_err_and(|error| error.to_string().contains(option)));

@@ -20,7 +20,7 @@ fn every_fixture_is_exported_or_refused_clearly() -> Result<()> {
     for entry in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/tests/keras/fixtures"))? {
         let path = entry?.path();
         let Some(name) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".keras")) else { continue };
-        let (model, data) = (load_model(&path)?.model, read_safetensors(&path.with_extension("safetensors"))?);
+        let (model, data) = (load_model(&path)?.model, read_safetensors(path.with_extension("safetensors"))?);
         // The fixture's own samples, over again if there are too few.
         let inputs = |batch: usize, _| {
             let input = |(at, input): (usize, tinsmith_layers::Input)| {
@@ -28,6 +28,7 @@ fn every_fixture_is_exported_or_refused_clearly() -> Result<()> {
                 let all = match &array.values {
                     Values::F32(values) => Tensor::from_vec(values.clone(), &array.shape),
                     Values::I32(values) => Tensor::from_vec(values.clone(), &array.shape),
+                    other => panic!("{other:?}"),
                 };
                 all?.gather(&(Tensor::arange(batch)? % array.shape[0] as i32)?, 0)?.cast(input.dtype)
             };

@@ -38,7 +38,7 @@ fn hand_over(
             }
         }
     }
-    Ok(write_safetensors(&path.with_extension("safetensors"), &arrays)?)
+    Ok(write_safetensors(path.with_extension("safetensors"), &arrays)?)
 }
 
 /// For a model that declares its inputs.

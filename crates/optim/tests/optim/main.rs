@@ -5,7 +5,7 @@ mod options;
 use approx::{assert_relative_eq, relative_eq};
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_optim::tensor::{DType, Device, ErrorKind, Gradients, Module, Param, Result, Tensor};
-use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, Sgd};
+use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, SGD};
 
 fn one(weight: &Param, gradient: Tensor) -> Gradients {
     Gradients::from_iter([(weight.clone(), gradient)])
@@ -19,9 +19,9 @@ fn own_cpu() -> Device {
 #[test]
 fn every_step_is_kerass() -> Result<()> {
     let optimizers: [(_, Box<Optimizer>); _] = [
-        ("sgd", Box::new(Sgd::default())),
-        ("momentum", Box::new(Sgd::new(0.1).momentum(0.9).weight_decay(0.2))),
-        ("nesterov", Box::new(Sgd::new(0.1).momentum(0.9).nesterov(true))),
+        ("sgd", Box::new(SGD::default())),
+        ("momentum", Box::new(SGD::new(0.1).momentum(0.9).weight_decay(0.2))),
+        ("nesterov", Box::new(SGD::new(0.1).momentum(0.9).nesterov(true))),
         ("adam", Box::new(Adam::default())),
         ("amsgrad", Box::new(Adam::new(0.1).beta_1(0.0).beta_2(0.6).epsilon(1e-3).amsgrad(true))),
         ("adamw", Box::new(AdamW::default())),
@@ -71,7 +71,7 @@ fn a_new_learning_rate_makes_no_new_plan_and_takes_no_more_memory() -> Result<()
     (0..10_000).try_for_each(|at| step(f64::from(at) * 1e-7))?;
     assert_eq!((device.usage().plans, device.usage().active_bytes), (first.plans, first.active_bytes));
 
-    let (weight, mut sgd) = (Param::new(Tensor::scalar(0.0)?)?, Sgd::default());
+    let (weight, mut sgd) = (Param::new(Tensor::scalar(0.0)?)?, SGD::default());
     for rate in [1.0, 10.0, 100.0] {
         sgd.set_learning_rate(rate);
         sgd.step(one(&weight, Tensor::scalar(1.0)?))?;
@@ -123,9 +123,9 @@ fn excluded_weights_do_not_decay() -> Result<()> {
 fn bad_settings_and_gradients_are_errors_that_change_nothing() -> Result<()> {
     let (weight, ones) = (Param::new(Tensor::ones([2])?)?, Tensor::ones([2])?);
     let optimizers: [(_, Box<Optimizer>); _] = [
-        ("learning_rate", Box::new(Sgd::new(f64::NAN))),
+        ("learning_rate", Box::new(SGD::new(f64::NAN))),
         ("weight_decay", Box::new(AdamW::default().weight_decay(-1.0))),
-        ("momentum", Box::new(Sgd::default().momentum(1.5))),
+        ("momentum", Box::new(SGD::default().momentum(1.5))),
         ("beta_2", Box::new(Adam::default().beta_2(1.0))),
         ("initial_accumulator_value", Box::new(Adagrad::default().initial_accumulator_value(-1.0))),
     ];
@@ -135,7 +135,7 @@ fn bad_settings_and_gradients_are_errors_that_change_nothing() -> Result<()> {
     }
     let then = |gradient| Gradients::from_iter([(weight.clone(), ones.clone()), (weight.clone(), gradient)]);
     let gradients = [Gradients::default(), then(Tensor::ones([1])?), then(ones.to_device(&own_cpu())?)];
-    let kinds = gradients.map(|gradients| Sgd::default().step(&gradients).unwrap_err().kind());
+    let kinds = gradients.map(|gradients| SGD::default().step(&gradients).unwrap_err().kind());
     assert_eq!(kinds, [ErrorKind::Gradient, ErrorKind::Shape, ErrorKind::Device]);
     assert_eq!(weight.value().to_vec::<f32>()?, [1.0, 1.0]);
     Ok(())
@@ -143,7 +143,7 @@ fn bad_settings_and_gradients_are_errors_that_change_nothing() -> Result<()> {
 
 #[test]
 fn momentum_cannot_be_turned_on_after_the_first_step() -> Result<()> {
-    let (weight, mut sgd) = (Param::new(Tensor::ones([2])?)?, Sgd::new(0.1));
+    let (weight, mut sgd) = (Param::new(Tensor::ones([2])?)?, SGD::new(0.1));
     sgd.step(one(&weight, Tensor::ones([2])?))?;
     let error = sgd.momentum(0.9).step(one(&weight, Tensor::ones([2])?)).unwrap_err();
     assert!(error.message().contains("before the first step"), "{error}");

@@ -5,7 +5,7 @@ use serde_json::{Value, from_value, json};
 use tinsmith_formats::ToValue;
 use tinsmith_optim::schedules::{CosineDecay, PiecewiseConstantDecay};
 use tinsmith_optim::tensor::{DType, Gradients, Param, Result, Tensor};
-use tinsmith_optim::{Adafactor, Lion, Optimizer, RectifiedAdam, RmsProp, Sgd, optimizer_from_value};
+use tinsmith_optim::{Adafactor, Lion, Optimizer, RMSprop, RectifiedAdam, SGD, optimizer_from_value};
 
 use crate::{one, own_cpu};
 
@@ -135,7 +135,7 @@ fn rectified_adam_and_lookahead_are_as_published() -> Result<()> {
         let ours = [weights[0].value().to_vec::<f32>()?, weights[1].value().to_vec()?].concat();
         assert_relative_eq!(ours[..], floats(&fixture[name])[..], epsilon = 1e-5);
     }
-    assert!(radam().spec().is_err() && Sgd::default().lookahead(6, 0.5).spec().is_err());
+    assert!(radam().spec().is_err() && SGD::default().lookahead(6, 0.5).spec().is_err());
     Ok(())
 }
 
@@ -149,19 +149,19 @@ fn adafactor_leaves_a_dead_row_and_column_alone() -> Result<()> {
 
 #[test]
 fn bad_options_are_errors_that_change_nothing() -> Result<()> {
-    let (weight, mut used) = (Param::new(Tensor::ones([2])?)?, Sgd::new(0.0));
+    let (weight, mut used) = (Param::new(Tensor::ones([2])?)?, SGD::new(0.0));
     used.step(one(&weight, weight.value()))?;
     let optimizers: [(_, Box<Optimizer>); _] = [
-        ("rho", Box::new(RmsProp::default().rho(2.0))),
+        ("rho", Box::new(RMSprop::default().rho(2.0))),
         ("beta_1", Box::new(Lion::default().beta_1(-1.0))),
-        ("clipnorm", Box::new(Sgd::default().clipnorm(0.0))),
-        ("clipvalue", Box::new(Sgd::default().clipnorm(1.0).clipvalue(1.0))),
-        ("ema_momentum", Box::new(Sgd::default().ema(2.0))),
+        ("clipnorm", Box::new(SGD::default().clipnorm(0.0))),
+        ("clipvalue", Box::new(SGD::default().clipnorm(1.0).clipvalue(1.0))),
+        ("ema_momentum", Box::new(SGD::default().ema(2.0))),
         ("ema", Box::new(used.ema(0.9))),
-        ("gradient_accumulation_steps", Box::new(Sgd::default().gradient_accumulation_steps(0))),
-        ("sync_period", Box::new(Sgd::default().lookahead(0, 0.5))),
-        ("decay_steps", Box::new(Sgd::default().schedule(CosineDecay::new(0)))),
-        ("boundaries", Box::new(Sgd::default().schedule(PiecewiseConstantDecay::new([(5, 0.1), (2, 0.2)])))),
+        ("gradient_accumulation_steps", Box::new(SGD::default().gradient_accumulation_steps(0))),
+        ("sync_period", Box::new(SGD::default().lookahead(0, 0.5))),
+        ("decay_steps", Box::new(SGD::default().schedule(CosineDecay::new(0)))),
+        ("boundaries", Box::new(SGD::default().schedule(PiecewiseConstantDecay::new([(5, 0.1), (2, 0.2)])))),
     ];
     for (option, mut optimizer) in optimizers {
         let error = optimizer.step(one(&weight, weight.value())).unwrap_err();

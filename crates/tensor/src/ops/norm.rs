@@ -12,7 +12,14 @@ impl Tensor {
     /// The variance is of the differences from the mean, so a large mean costs no accuracy.
     #[doc(hidden)]
     #[track_caller]
-    pub fn norm(&self, axes: impl Axes, scale: &Self, shift: &Self, epsilon: f32, centered: bool) -> Result<[Self; 3]> {
+    pub fn normalized(
+        &self,
+        axes: impl Axes,
+        scale: &Self,
+        shift: &Self,
+        epsilon: f32,
+        centered: bool,
+    ) -> Result<[Self; 3]> {
         let (axes, _) = self.axes("norm", axes)?;
         for factor in [scale, shift] {
             self.same_device("norm", factor)?;

@@ -61,6 +61,15 @@ impl Tensor {
         self.var(axes)?.sqrt()
     }
 
+    /// The Euclidean length along some axes. Where that is 0 its gradient is 0, and not the NaN that a plain root gives.
+    #[track_caller]
+    pub fn norm(&self, axes: impl Axes) -> Result<Self> {
+        // In `f32`, since the squares of halves overflow long before their root does.
+        let squares = self.cast(DType::F32)?.square()?.reduce("norm", Reducer::Sum, axes)?;
+        let is_zero = squares.equal(0.0)?;
+        is_zero.select(0.0, is_zero.select(1.0, &squares)?.sqrt())?.cast(float_type(self.dtype))
+    }
+
     /// Whether any element along some axes is true, or not zero.
     #[track_caller]
     pub fn any(&self, axes: impl Axes) -> Result<Self> {

@@ -75,6 +75,7 @@ def results() -> dict[str, Any]:
         "mean of integers": n.mean(),
         "var": x.var((0, 2)),
         "std": x.std(-1, keepdims=True),
+        "norm": np.linalg.norm(x, axis=(0, 2)),
         "any": (x > 1.5).any(1),
         "all": n.all(-1),
         "argmax": x.argmax(1),

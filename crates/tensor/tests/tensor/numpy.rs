@@ -70,6 +70,7 @@ fn ours([x, w, v, n, at, labels, holes]: [&Tensor; 7]) -> Result<Vec<(&'static s
         ("mean of integers", n.mean(..)),
         ("var", x.var([2, 0])),
         ("std", x.std(Keep(-1))),
+        ("norm", x.norm([0, 2])),
         ("any", x.greater(1.5)?.any(1)),
         ("all", n.all(-1)),
         ("argmax", x.argmax(1)),

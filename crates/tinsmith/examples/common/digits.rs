@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use tinsmith::prelude::*;
-use tinsmith::train::History;
 
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../cli/mnist-sample");
 

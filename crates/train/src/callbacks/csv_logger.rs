@@ -13,15 +13,14 @@ use super::{Callback, Run};
 use crate::Scores;
 
 /// Writes a CSV file with a row for each epoch, counted from 0 as Keras does. After a resume it has the earlier rows too.
-#[doc(alias = "CSVLogger")]
 #[derive(Clone, Debug)]
-pub struct CsvLogger {
+pub struct CSVLogger {
     path: PathBuf,
     /// Those of the file as it is.
     columns: Vec<String>,
 }
 
-impl CsvLogger {
+impl CSVLogger {
     /// The file is replaced when the first epoch ends.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), columns: Vec::new() }
@@ -41,7 +40,7 @@ impl CsvLogger {
     }
 }
 
-impl Callback for CsvLogger {
+impl Callback for CSVLogger {
     fn on_train_begin(&mut self, _: &mut Run<'_>) -> Result<()> {
         self.columns.clear();
         if ranks::is_first() { Ok(check_writable(&self.path)?) } else { Ok(()) }

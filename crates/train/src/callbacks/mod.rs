@@ -2,9 +2,9 @@
 //!
 //! ```
 //! use tinsmith_train::callbacks::{EarlyStopping, ReduceLROnPlateau};
-//! # use tinsmith_train::{Trainer, data::Dataset, layers::*, optim::Sgd, tensor::Tensor};
+//! # use tinsmith_train::{Trainer, data::Dataset, layers::*, optim::SGD, tensor::Tensor};
 //! # let (data, model) = (Dataset::new(Tensor::ones([8, 1])?, Tensor::ones([8])?)?, Dense::new(1).build_for([1])?);
-//! # let mut trainer = Trainer::new(Sgd::new(0.1), MeanSquaredError::default());
+//! # let mut trainer = Trainer::new(SGD::new(0.1), MeanSquaredError::default());
 //!
 //! let history = (trainer.fit(&model, &data).epochs(500).validation_split(0.25))
 //!     .callback(ReduceLROnPlateau::default().patience(2))
@@ -21,7 +21,7 @@ mod monitor;
 mod plateau;
 mod tensorboard;
 
-pub use csv_logger::CsvLogger;
+pub use csv_logger::CSVLogger;
 pub use early_stopping::EarlyStopping;
 pub use model_checkpoint::ModelCheckpoint;
 pub use plateau::ReduceLROnPlateau;
@@ -94,6 +94,7 @@ impl<F: FnMut(&mut Run<'_>) -> Result<()>> Callback for OnEpochEnd<F> {
 /// Stops the run once a loss is NaN or infinite. It looks every 32 steps and after each epoch, since a look waits for
 /// the device.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct TerminateOnNaN;
 
 impl Callback for TerminateOnNaN {

@@ -45,7 +45,7 @@ pub(super) fn write(
         write!(file, "{FORMAT}{VERSION}")?;
         for array in arrays {
             let (name, Array { shape, values }) = array.map_err(|error| invalid(cause.insert(error).message()))?;
-            file.write_all(&to_bytes(&values))?;
+            file.write_all(&values.to_le_bytes())?;
             entries.push(Entry { name, shape, is_float: matches!(values, Values::F32(_)) });
         }
         let json = serde_json::to_vec(&Index { state, arrays: entries })?;
@@ -119,13 +119,6 @@ impl Stored {
         self.file.seek(SeekFrom::Start(start))?;
         self.file.read_exact(&mut bytes)?;
         Ok(Array { shape, values: from_bytes(&bytes, is_float) })
-    }
-}
-
-pub(super) fn to_bytes(values: &Values) -> Vec<u8> {
-    match values {
-        Values::F32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
-        Values::I32(values) => values.iter().flat_map(|value| value.to_le_bytes()).collect(),
     }
 }
 

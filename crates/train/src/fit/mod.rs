@@ -8,6 +8,7 @@ mod interrupt;
 mod run;
 mod team;
 
+use std::fmt;
 use std::panic::Location;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -45,6 +46,7 @@ enum Validation<'a> {
     Split(f64),
 }
 
+#[derive(Debug)]
 struct Settings {
     epochs: usize,
     batch_size: usize,
@@ -159,11 +161,11 @@ impl<'a> Fit<'a> {
         self
     }
 
-    /// Has Ctrl-C finish the step and end the run with an error of the kind
+    /// Whether Ctrl-C finishes the step and ends the run with an error of the kind
     /// [`Interrupted`](ErrorKind::Interrupted), after which the model can be saved. A run with a checkpoint does so
     /// anyway, unless the program handles the signal itself. A second Ctrl-C ends the process at once.
-    pub fn interruptible(mut self) -> Self {
-        self.settings.interruptible = true;
+    pub fn interruptible(mut self, interruptible: bool) -> Self {
+        self.settings.interruptible = interruptible;
         self
     }
 
@@ -207,5 +209,11 @@ impl<'a> Fit<'a> {
                 epochs::train(Run::new(step, streams, &sets, &settings, None), callbacks)
             }
         }
+    }
+}
+
+impl fmt::Debug for Fit<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fit").field("data", self.data).field("settings", &self.settings).finish_non_exhaustive()
     }
 }

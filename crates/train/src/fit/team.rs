@@ -12,7 +12,7 @@ use tinsmith_tensor::ranks::{self, member};
 use tinsmith_tensor::{Error, ErrorKind, Random, Result};
 
 use super::Run;
-use super::checkpoint_file::{from_bytes, to_bytes};
+use super::checkpoint_file::from_bytes;
 use super::course::course;
 use crate::Tally;
 use crate::saving::{to_array, to_tensor};
@@ -42,7 +42,7 @@ pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
     }
     params.iter().try_for_each(|param| {
         let (old, Array { shape, values }) = (param.value(), to_array(&param.value())?);
-        let mut bytes = to_bytes(&values);
+        let mut bytes = values.to_le_bytes();
         member.group.broadcast(&mut bytes)?;
         let array = Array { shape, values: from_bytes(&bytes, old.dtype().is_float()) };
         param.assign(&old.device().scope(|| to_tensor(array))?.cast(old.dtype())?)

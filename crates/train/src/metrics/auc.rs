@@ -10,9 +10,8 @@ use crate::Metric;
 const MOST_THRESHOLDS: usize = 1 << 22;
 
 /// The area under the ROC curve or the precision-recall curve, at Keras's evenly spaced thresholds.
-#[doc(alias = "AUC")]
 #[derive(Clone, Debug)]
-pub struct Auc {
+pub struct AUC {
     num_thresholds: usize,
     curve: Curve,
     summation_method: Summation,
@@ -23,7 +22,7 @@ pub struct Auc {
 choices!(Curve { Roc: "ROC", PrecisionRecall: "PR" });
 choices!(Summation { Interpolation: "interpolation", Minoring: "minoring", Majoring: "majoring" });
 
-impl Default for Auc {
+impl Default for AUC {
     /// For the ROC curve.
     fn default() -> Self {
         let (curve, summation_method) = (Curve::Roc, Summation::Interpolation);
@@ -31,10 +30,16 @@ impl Default for Auc {
     }
 }
 
-impl Auc {
-    /// For the precision-recall curve, which says more when positives are rare.
-    pub fn precision_recall() -> Self {
-        Self { curve: Curve::PrecisionRecall, ..Self::default() }
+impl AUC {
+    /// For outputs that are logits. The default is for probabilities.
+    pub fn from_logits() -> Self {
+        Self { from_logits: true, ..Self::default() }
+    }
+
+    /// Takes the precision-recall curve, which says more than the ROC curve when positives are rare.
+    #[must_use]
+    pub fn precision_recall(self) -> Self {
+        Self { curve: Curve::PrecisionRecall, ..self }
     }
 
     /// The number of points on the curve. By default, 200.
@@ -47,12 +52,6 @@ impl Auc {
     #[must_use]
     pub fn multi_label(self, multi_label: bool) -> Self {
         Self { multi_label, ..self }
-    }
-
-    /// Whether the outputs are logits. By default, they are probabilities.
-    #[must_use]
-    pub fn from_logits(self, from_logits: bool) -> Self {
-        Self { from_logits, ..self }
     }
 
     /// From each bin's negatives and positives.
@@ -83,13 +82,13 @@ impl Auc {
 }
 
 configured! {
-    Auc as "keras.metrics.AUC", from Self::default();
+    AUC as "keras.metrics.AUC", from Self::default();
     optional { num_thresholds, curve, summation_method, multi_label, from_logits }
     only { thresholds: null, label_weights: null }
     harmless { num_labels }
 }
 
-impl Metric for Auc {
+impl Metric for AUC {
     stock!("auc", Max);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {

@@ -2,13 +2,13 @@
 //!
 //! ```
 //! use tinsmith_train::layers::BinaryCrossentropy;
-//! use tinsmith_train::metrics::{Auc, Recall};
+//! use tinsmith_train::metrics::{AUC, Recall};
 //! use tinsmith_train::optim::Adam;
 //! use tinsmith_train::{Metric, Trainer};
 //!
 //! let trainer = Trainer::new(Adam::default(), BinaryCrossentropy::default())
-//!     .metric(Auc::default())
-//!     .metric(Auc::precision_recall().named("prc"))
+//!     .metric(AUC::default())
+//!     .metric(AUC::default().precision_recall().named("prc"))
 //!     .metric(Recall::default().threshold(0.3));
 //! ```
 
@@ -65,7 +65,7 @@ pub use accuracy::{
     BinaryAccuracy, CategoricalAccuracy, SparseCategoricalAccuracy, SparseTopKCategoricalAccuracy,
     TopKCategoricalAccuracy,
 };
-pub use auc::Auc;
+pub use auc::AUC;
 pub use confusion::{FalseNegatives, FalsePositives, Precision, Recall, TrueNegatives, TruePositives};
 pub use f_score::{Average, F1Score};
 pub use regression::{MeanAbsoluteError, MeanSquaredError, R2Score, RootMeanSquaredError};

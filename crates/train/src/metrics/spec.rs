@@ -13,7 +13,7 @@ type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Metric>>;
 
 /// Each class, and then the strings that stand for it with its defaults.
 const METRICS: &[(&[&str], Reader)] = &[
-    (&["AUC", "auc"], read::<Auc>),
+    (&["AUC", "auc"], read::<AUC>),
     (&["BinaryAccuracy", "binary_accuracy"], read::<BinaryAccuracy>),
     (&["CategoricalAccuracy", "categorical_accuracy"], read::<CategoricalAccuracy>),
     (&["F1Score", "f1_score"], read::<F1Score>),

@@ -1,5 +1,6 @@
 //! Writing a `.keras` file.
 
+use std::fmt;
 use std::panic::Location;
 use std::path::Path;
 
@@ -94,5 +95,11 @@ impl<'a> Save<'a> {
         archive.extras.extend(self.extras);
         versions::record(&mut archive.config, &mut archive.extras);
         Ok(archive)
+    }
+}
+
+impl fmt::Debug for Save<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Save").field("precision", &self.precision).field("extras", &self.extras).finish_non_exhaustive()
     }
 }

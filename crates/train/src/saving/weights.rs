@@ -85,6 +85,7 @@ pub(crate) fn to_tensor(Array { shape, values }: Array) -> Result<Tensor> {
     match values {
         Values::F32(values) => Tensor::from_vec(values, shape),
         Values::I32(values) => Tensor::from_vec(values, shape),
+        _ => Err(Error::new(ErrorKind::DType, "array", "no tensor holds its type")),
     }
 }
 

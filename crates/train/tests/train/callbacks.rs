@@ -8,7 +8,7 @@ use tinsmith_train::callbacks::*;
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::{Dense, Initializer, MeanSquaredError, Sequential};
 use tinsmith_train::metrics::MeanAbsoluteError;
-use tinsmith_train::optim::Sgd;
+use tinsmith_train::optim::SGD;
 use tinsmith_train::tensor::{Error, ErrorKind, Module, Result};
 use tinsmith_train::{Fit, History, Mode, Trainer, load_model};
 
@@ -25,7 +25,7 @@ fn fit(rate: f64, set_up: impl FnOnce(Fit<'_>) -> Fit<'_>) -> Result<(History, f
     let model =
         Sequential::new([1]).add(Dense::new(1).use_bias(false).kernel_initializer(Initializer::Zeros)).build()?;
     let mut trainer =
-        Trainer::new(Sgd::new(rate), MeanSquaredError::default()).metric(MeanAbsoluteError).verbose(false);
+        Trainer::new(SGD::new(rate), MeanSquaredError::default()).metric(MeanAbsoluteError).verbose(false);
     let (data, validation) = (line(2.0)?, line(1.0)?);
     let fit = trainer.fit(&model, &data).batch_size(2).epochs(16).shuffle(false).validation_data(&validation);
     Ok((set_up(fit).run()?, weight(&model)?))
@@ -80,7 +80,7 @@ fn the_best_model_and_the_table_are_right_after_a_resume() -> Result<()> {
                 })
                 .callback(ModelCheckpoint::new(&best).save_best_only(true))
                 .callback(ModelCheckpoint::new(&each))
-                .callback(CsvLogger::new(&table))
+                .callback(CSVLogger::new(&table))
         })
     };
     let history = run(7).and_then(|_| run(10))?.0;
@@ -103,7 +103,7 @@ fn the_best_model_and_the_table_are_right_after_a_resume() -> Result<()> {
 #[test]
 fn a_nan_stops_the_run_and_leaves_the_last_good_checkpoint() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (history, weight) = fit(1e4, |fit| fit.callback(TerminateOnNaN))?;
+    let (history, weight) = fit(1e4, |fit| fit.callback(TerminateOnNaN::default()))?;
     let losses = history.get("loss")?;
     assert!(
         losses.len() < 16 && losses.iter().position(|loss| !loss.is_finite()) == Some(losses.len() - 1),
@@ -146,7 +146,7 @@ fn hooks_come_in_order_and_an_error_ends_the_run() -> Result<()> {
         }
     }
     let (model, data, mut trace) = (Sequential::new([1]).add(Dense::new(1)).build()?, line(1.0)?, Trace::default());
-    let mut trainer = Trainer::new(Sgd::default(), MeanSquaredError::default()).batch_size(1).verbose(false);
+    let mut trainer = Trainer::new(SGD::default(), MeanSquaredError::default()).batch_size(1).verbose(false);
     trainer.fit(&model, &data).epochs(5).validation_split(0.4).callback(&mut trace).run()?;
     assert_eq!(trace.0, "[(0:123)(1:12)]");
 

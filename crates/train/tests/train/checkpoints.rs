@@ -10,7 +10,7 @@ use tinsmith_train::callbacks::{Callback, Run};
 use tinsmith_train::data::{Array, Batch, Dataset};
 use tinsmith_train::layers::*;
 use tinsmith_train::optim::schedules::CosineDecay;
-use tinsmith_train::optim::{Adam, Nadam, Optimizer, Sgd};
+use tinsmith_train::optim::{Adam, Nadam, Optimizer, SGD};
 use tinsmith_train::tensor::{DType, Device, Error, ErrorKind, Module, Random, Result, Tensor, impl_module};
 use tinsmith_train::{Fit, History, Tally, TrainStep, Trainer, metrics};
 
@@ -78,7 +78,7 @@ fn every_kind_of_state_is_resumed_bit_for_bit() -> Result<()> {
     ];
     for trainer in trainers {
         check_resumes(&|folder, steps| {
-            let (model, data, mut trainer) = (classifier(6)?, data()?, trainer().metric(metrics::Auc::default()));
+            let (model, data, mut trainer) = (classifier(6)?, data()?, trainer().metric(metrics::AUC::default()));
             let history = resuming(trainer.fit(&model, &data).validation_data(&data), folder, steps).run()?;
             Ok((history, [numbers(&model), numbers(&trainer.optimizer())].concat()))
         })?;
@@ -90,7 +90,7 @@ struct Gan {
     generator: Dense,
     discriminator: Sequential,
     adam: Adam,
-    sgd: Sgd,
+    sgd: SGD,
 }
 
 impl_module!(Gan { generator, discriminator });
@@ -117,7 +117,7 @@ impl TrainStep for Gan {
 fn a_step_of_ones_own_is_resumed_too() -> Result<()> {
     check_resumes(&|folder, steps| {
         let (generator, discriminator) = (Dense::new(4).build_for([2])?, classifier(3)?);
-        let mut gan = Gan { generator, discriminator, adam: Adam::new(0.01), sgd: Sgd::new(0.1).momentum(0.9) };
+        let mut gan = Gan { generator, discriminator, adam: Adam::new(0.01), sgd: SGD::new(0.1).momentum(0.9) };
         let history = resuming(Fit::new(&mut gan, &data()?), folder, steps).run()?;
         assert_eq!([history.get("d_loss")?.len(), history.get("g_loss")?.len(), gan.adam.iterations()?], [3, 3, 18]);
         Ok((history, numbers(&gan)))
@@ -169,9 +169,9 @@ fn a_resume_takes_a_new_learning_rate_and_no_other_change() -> Result<()> {
     fs::write(folder.path().join(FILE), include_bytes!("checkpoint-1.tinsmith"))?;
     let trainer = |adam: Adam| Trainer::new(adam, BinaryCrossentropy::default());
     let others = [
-        (trainer(Adam::new(0.01)).metric(metrics::Auc::default()), data()?, "metrics was [accuracy], and is now [auc]"),
+        (trainer(Adam::new(0.01)).metric(metrics::AUC::default()), data()?, "metrics was [accuracy], and is now [auc]"),
         (Trainer::new(Adam::new(0.01), MeanSquaredError::default()), data()?, "loss was BinaryCrossentropy"),
-        (Trainer::new(Sgd::new(0.01), BinaryCrossentropy::default()), data()?, "optimizer was Adam, and is now SGD"),
+        (Trainer::new(SGD::new(0.01), BinaryCrossentropy::default()), data()?, "optimizer was Adam, and is now SGD"),
         (trainer(Adam::new(0.01)).metric(metrics::Accuracy), data()?.shuffled(1), "data's checksum"),
         (trainer(Adam::new(0.01).ema(0.9)).metric(metrics::Accuracy), data()?, "optimizer: it has"),
     ];

@@ -1,7 +1,7 @@
 use approx::assert_relative_eq;
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::*;
-use tinsmith_train::optim::{Adam, Sgd};
+use tinsmith_train::optim::{Adam, SGD};
 use tinsmith_train::tensor::{ErrorKind, Keep, Module, Random, Result, Tensor, impl_module};
 use tinsmith_train::{Accuracy, Metric, Trainer, predict};
 
@@ -144,7 +144,7 @@ fn long_passes_lose_no_sample() -> Result<()> {
     let model = Sequential::new([]).add(Flatten::new());
     for count in [2048, 2052] {
         let x = Vec::from_iter((0..count).map(|at| (at % 4) as f32));
-        let trainer = Trainer::new(Sgd::default(), MeanSquaredError::default());
+        let trainer = Trainer::new(SGD::default(), MeanSquaredError::default());
         let data = Dataset::new(x.clone(), vec![0.0; count])?;
         let scores = trainer.metric(Spread).batch_size(1).verbose(false).evaluate(&model, &data)?;
         assert_relative_eq!([scores.get("loss")?, scores.get("variance")?][..], [3.5, 1.25][..]);
@@ -157,13 +157,13 @@ fn long_passes_lose_no_sample() -> Result<()> {
 #[test]
 fn fit_ends_with_the_moving_averages_in_the_weights() -> Result<()> {
     // With a momentum of 1, the averages stay at the weights after the first step.
-    let run = |optimizer: Sgd, epochs| -> Result<_> {
+    let run = |optimizer: SGD, epochs| -> Result<_> {
         let model = Sequential::new([4]).add(Dense::new(3).kernel_initializer(Initializer::Zeros)).build()?;
         let mut trainer = Trainer::new(optimizer, SparseCategoricalCrossentropy::from_logits()).verbose(false);
         trainer.fit(&model, &noise(8)?).epochs(epochs).shuffle(false).run()?;
         Ok(weights(&model).concat())
     };
-    assert_relative_eq!(run(Sgd::new(0.5).ema(1.0), 4)?[..], run(Sgd::new(0.5), 1)?[..], epsilon = 1e-6);
+    assert_relative_eq!(run(SGD::new(0.5).ema(1.0), 4)?[..], run(SGD::new(0.5), 1)?[..], epsilon = 1e-6);
     Ok(())
 }
 

@@ -4,8 +4,8 @@ use approx::relative_eq;
 use serde_json::{Value, from_value, json};
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::{BinaryCrossentropy, Flatten, Sequential};
-use tinsmith_train::metrics::{Auc, MeanAbsoluteError, Precision, Recall, SparseTopKCategoricalAccuracy};
-use tinsmith_train::optim::Sgd;
+use tinsmith_train::metrics::{AUC, MeanAbsoluteError, Precision, Recall, SparseTopKCategoricalAccuracy};
+use tinsmith_train::optim::SGD;
 use tinsmith_train::tensor::ndarray::array;
 use tinsmith_train::tensor::{ErrorKind, Result, Tensor};
 use tinsmith_train::{Metric, Trainer, metric_from_value};
@@ -46,9 +46,9 @@ fn scores_are_kerass_before_and_after_saving() -> Result<()> {
 fn evaluate_reports_each_metric_by_its_name() -> Result<()> {
     let data = Dataset::new(array![[0.1], [0.4], [0.35], [0.8]], vec![0, 0, 1, 1])?;
     let model = Sequential::new([1]).add(Flatten::new()).build()?;
-    let trainer = Trainer::new(Sgd::default(), BinaryCrossentropy::default()).verbose(false).batch_size(3);
+    let trainer = Trainer::new(SGD::default(), BinaryCrossentropy::default()).verbose(false).batch_size(3);
     let trainer =
-        trainer.metric(Auc::default()).metric(Recall::default()).metric(Recall::default().threshold(0.3).named("low"));
+        trainer.metric(AUC::default()).metric(Recall::default()).metric(Recall::default().threshold(0.3).named("low"));
     let scores = trainer.evaluate(&model, &data)?;
     assert_eq!([scores.get("auc")?, scores.get("recall")?, scores.get("low")?], [0.75, 0.5, 1.0]);
     Ok(())
@@ -61,7 +61,7 @@ fn padding_does_not_count_and_nan_is_wrong() -> Result<()> {
     assert_eq!(score(&MeanAbsoluteError, &steps, &Tensor::zeros([1, 3])?)?, 2.0);
 
     let (nan, targets) = (Tensor::full([2, 1], f32::NAN)?, Tensor::from_vec(vec![0, 1], [2])?);
-    assert_eq!(score(&Auc::default(), &nan, &targets)?, 0.5);
+    assert_eq!(score(&AUC::default(), &nan, &targets)?, 0.5);
     assert_eq!(score(&SparseTopKCategoricalAccuracy::default(), &nan, &targets)?, 0.0);
     Ok(())
 }
@@ -70,7 +70,7 @@ fn padding_does_not_count_and_nan_is_wrong() -> Result<()> {
 fn bad_shapes_and_options_are_errors() -> Result<()> {
     let x = Tensor::ones([4, 3])?;
     assert_eq!(Recall::default().sums(&x, &Tensor::ones([4])?, None).unwrap_err().kind(), ErrorKind::Shape);
-    assert_eq!(Auc::default().num_thresholds(1).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
+    assert_eq!(AUC::default().num_thresholds(1).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     assert_eq!(Precision::default().threshold(2.0).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     let several = json!({"module": "keras.metrics", "class_name": "Recall", "config": {"thresholds": [0.1, 0.2]}});
     for (value, named) in [(several, "`thresholds`"), (json!("MeanIoU"), "metric `MeanIoU`")] {

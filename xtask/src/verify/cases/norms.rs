@@ -15,7 +15,7 @@ const FORMS: [(&str, Form); 5] = [
 
 pub fn cases(cases: &mut Cases) {
     for (form, (shape, axes, factors, centered)) in FORMS {
-        let norm = move |[x, scale, shift]: [&Tensor; 3]| x.norm(axes, scale, shift, 1e-3, centered);
+        let norm = move |[x, scale, shift]: [&Tensor; 3]| x.normalized(axes, scale, shift, 1e-3, centered);
         let with = |x: Input| [x, normal(factors), normal(factors)];
         let name = |detail: &str| format!("norm: {form}{detail}");
         // A mean of normal values is far smaller than its terms.
@@ -35,10 +35,11 @@ pub fn cases(cases: &mut Cases) {
         let input = with(uniform(shape, 1e4 - 2.0, 1e4 + 2.0));
         cases.add(name(", a large mean"), input, moments).values_only().native_only();
     }
-    let channels_first =
-        |[x, scale, shift]: [&Tensor; 3]| x.permute([0, 2, 3, 1])?.norm([0, 1, 2], scale, shift, 1e-3, true)?[0].tanh();
+    let channels_first = |[x, scale, shift]: [&Tensor; 3]| {
+        x.permute([0, 2, 3, 1])?.normalized([0, 1, 2], scale, shift, 1e-3, true)?[0].tanh()
+    };
     let inputs = [normal([4, 3, 30, 30]), normal([3]), normal([3])];
     cases.add("norm: batch, channels first", inputs, channels_first).native_only();
-    let level = |[x, scale, shift]: [&Tensor; 3]| x.norm(-1, scale, shift, 1e-3, true);
+    let level = |[x, scale, shift]: [&Tensor; 3]| x.normalized(-1, scale, shift, 1e-3, true);
     cases.add("norm: nothing varies", [listed([3, 8], &[2.5]), normal([8]), normal([8])], level).native_only();
 }

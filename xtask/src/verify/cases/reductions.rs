@@ -45,6 +45,7 @@ fn plain(cases: &mut Cases) {
         cases.add("sum of views: all", [coarse([3, 5, 7]).seen(view)], |[x]| x.sum(..)).exact().values_only();
     }
     cases.add("sum: apart", [normal([3, 4, 5, 6])], |[x]| Ok([x.sum([0, 2])?, x.sum(Keep([1, 3]))?])).second_order();
+    cases.add("norm", [normal([5, 7])], |[x]| x.norm(-1)).second_order().native_only();
     cases.add("sum: empty", [normal([0, 3])], |[x]| Ok([x.sum(0)?, x.sum(1)?, x.prod(0)?, x.max(1)?]));
     cases.add("sum: rank 0", [normal([])], |[x]| Ok([x.sum(..)?, x.mean(..)?, x.max(..)?]));
 
