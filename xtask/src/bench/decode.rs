@@ -6,14 +6,16 @@ use tinsmith::models::{LanguageModel, Sampling, TransformerConfig};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use super::kernels::Profiling;
+use super::kernels::{Profiling, operations};
 use super::timing::{Figures, milliseconds_a_step};
+use super::workloads::Shapes;
 
 const PROMPT_TOKENS: usize = 16;
 const NEW_TOKENS: usize = 128;
 
-pub fn measure(profiling: &Profiling, start: Instant) -> Result<Figures> {
-    let (device, mut config, mut random) = (Device::current(), TransformerConfig::gpt2(), Random::new(0));
+pub fn measure(shapes: Shapes, profiling: &Profiling, start: Instant) -> Result<Figures> {
+    let (device, mut config, mut random) =
+        (Device::current(), shapes.transformer(TransformerConfig::gpt2()), Random::new(0));
     config.end_tokens.clear();
     let model = LanguageModel::new(&config)?;
     // As `Pretrained::with_f16` loads it.
@@ -34,6 +36,7 @@ pub fn measure(profiling: &Profiling, start: Instant) -> Result<Figures> {
     let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
     let whole = milliseconds_a_step(|runs| Ok(move || (0..runs).try_for_each(|_| generate())))?;
     profiling.run(whole, |_| Ok(generate))?;
+    let operations = operations(generate)? / NEW_TOKENS as f64;
     let (ms_per_step, dispatches) = (whole / NEW_TOKENS as f64, dispatches / NEW_TOKENS as u64);
-    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops: None })
+    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, operations })
 }

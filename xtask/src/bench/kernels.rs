@@ -29,3 +29,8 @@ impl Profiling {
         self.folder.as_ref().map_or(Ok(()), |folder| report.write(folder))
     }
 }
+
+/// The floating-point operations that `work` does.
+pub fn operations(work: impl FnOnce() -> Result<()>) -> Result<f64> {
+    Ok(profile(work)?.1.kernels.iter().map(|kernel| 1e6 * kernel.gflops * kernel.total_ms).sum())
+}

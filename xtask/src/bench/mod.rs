@@ -20,7 +20,7 @@ use tinsmith_wgpu::{Gpu, GpuOptions};
 
 use kernels::Profiling;
 use timing::{Figures, milliseconds_a_step};
-use workloads::Name;
+use workloads::{Name, Shapes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -33,6 +33,9 @@ pub struct Arguments {
     /// One or both, with a comma between.
     #[arg(long, value_enum, value_delimiter = ',', default_value = "f32")]
     precision: Vec<Floats>,
+    /// Makes the batch odd and the layers about a tenth wider, to show that no speed depends on round sizes.
+    #[arg(long)]
+    nearby: bool,
     /// Trains in a hand-written loop rather than through `fit`.
     #[arg(long = "loop")]
     by_hand: bool,
@@ -82,6 +85,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         (names, _) => names,
     };
     set_memory_limit(arguments.memory_limit);
+    let shapes = Shapes { nearby: arguments.nearby };
     for &name in names {
         for &floats in if name == Name::Decode { &[Floats::F16][..] } else { &arguments.precision } {
             let start = Instant::now();
@@ -92,17 +96,17 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
             };
             let precision = if floats == Floats::Mixed { Precision::Mixed } else { Precision::F32 };
             let is_alone = names.len() * arguments.precision.len() == 1;
-            let own = if is_alone { String::new() } else { format!("{}-{}", word(name), word(floats)) };
+            let label = if floats == Floats::F16 { "f16".into() } else { word(floats) };
+            let own = if is_alone { String::new() } else { format!("{}-{label}", word(name)) };
             let folder = arguments.profile.as_ref().map(|folder| folder.join(own));
             let profiling = Profiling { print: arguments.kernels, folder };
             set_seed(0);
-            let figures = device.scope(|| match name.workload()? {
+            let figures = device.scope(|| match name.workload(shapes)? {
                 Some(workload) => training::measure(&workload, precision, arguments, &profiling, start),
-                None if name == Name::Decode => decode::measure(&profiling, start),
-                None => matmul(floats, &profiling, start),
+                None if name == Name::Decode => decode::measure(shapes, &profiling, start),
+                None => matmul(shapes, floats, &profiling, start),
             })?;
-            let floats = if floats == Floats::F16 { "f16".into() } else { word(floats) };
-            print(arguments, [word(name), word(kind), floats], &device, &figures);
+            print(arguments, [word(name), word(kind), label], &device, &figures);
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -112,11 +116,12 @@ fn word(value: impl ValueEnum) -> String {
     value.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
 }
 
-fn matmul(floats: Floats, profiling: &Profiling, start: Instant) -> Result<Figures> {
+fn matmul(shapes: Shapes, floats: Floats, profiling: &Profiling, start: Instant) -> Result<Figures> {
     let (device, mut random) = (Device::current(), Random::new(0));
     let dtype = if floats == Floats::Mixed { DType::F16 } else { DType::F32 };
-    let mut draw = || random.normal([MATMUL_SIZE; 2], 0.0, 1.0)?.cast(dtype);
-    let (a, b) = (draw()?, draw()?);
+    let (rows, width) = (shapes.batch(MATMUL_SIZE), shapes.width(MATMUL_SIZE));
+    let mut draw = |rows| random.normal([rows, width], 0.0, 1.0)?.cast(dtype);
+    let (a, b) = (draw(rows)?, draw(width)?);
     let block = |steps: usize| {
         for _ in 0..steps {
             let _held = a.matmul(&b)?;
@@ -130,27 +135,24 @@ fn matmul(floats: Floats, profiling: &Profiling, start: Instant) -> Result<Figur
     let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
     let ms_per_step = milliseconds_a_step(|steps| Ok(move || block(steps)))?;
     profiling.run(ms_per_step, |steps| Ok(move || block(steps)))?;
-    let tflops = Some(2.0 * (MATMUL_SIZE as f64).powi(3) / ms_per_step / 1e9);
-    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops })
+    let operations = (2 * rows * width * width) as f64;
+    Ok(Figures { ms_per_step, first_step_s, peak_bytes, dispatches, operations })
 }
 
 fn print(arguments: &Arguments, [name, kind, precision]: [String; 3], device: &Device, figures: &Figures) {
-    let &Figures { ms_per_step, first_step_s, peak_bytes, dispatches, tflops } = figures;
+    let &Figures { ms_per_step, first_step_s, peak_bytes, dispatches, operations } = figures;
+    let tflops = operations / ms_per_step / 1e9;
     if arguments.json {
-        let mut line = json!({
+        let line = json!({
             "workload": name, "device": kind, "precision": precision, "ms_per_step": ms_per_step,
-            "first_step_s": first_step_s, "peak_bytes": peak_bytes, "dispatches": dispatches,
+            "first_step_s": first_step_s, "peak_bytes": peak_bytes, "dispatches": dispatches, "tflops": tflops,
             "loop": if arguments.by_hand { "hand-written" } else { "fit" }, "adapter": device.to_string(),
         });
-        if let Some(tflops) = tflops {
-            line["tflops"] = tflops.into();
-        }
         println!("{line}");
     } else {
-        let rate = tflops.map(|tflops| format!(", {tflops:.1} TFLOP/s")).unwrap_or_default();
         let (label, peak) = (format!("{name} {precision}"), peak_bytes as f64 / f64::from(1 << 20));
         println!(
-            "{label:<15}{ms_per_step:9.4} ms a step{rate}, {dispatches} dispatches, peak {peak:.0} MiB, \
+            "{label:<15}{ms_per_step:9.4} ms a step, {tflops:.4} TFLOP/s, {dispatches} dispatches, peak {peak:.0} MiB, \
              first step after {first_step_s:.2} s, on {device}"
         );
     }

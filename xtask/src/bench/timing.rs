@@ -17,7 +17,8 @@ pub struct Figures {
     pub peak_bytes: usize,
     /// In one step.
     pub dispatches: u64,
-    pub tflops: Option<f64>,
+    /// In one step, as the profiler counts them.
+    pub operations: f64,
 }
 
 /// `prepare` gives a function that runs a block of so many steps and waits for them.

@@ -8,7 +8,7 @@ use tinsmith::profile::waiting_for_input;
 use tinsmith::tensor::{Error, ErrorKind};
 
 use super::Arguments;
-use super::kernels::Profiling;
+use super::kernels::{Profiling, operations};
 use super::timing::{FEW_STEPS, Figures, milliseconds_a_step};
 use super::workloads::Workload;
 
@@ -35,12 +35,15 @@ pub fn measure(
     let last_weight = workload.model.params().into_iter().rfind(Param::is_trainable).expect("a model has weights");
     let initial = last_weight.value().to_vec::<f32>()?;
 
-    train(&workload.data(1)?)?;
+    let one = workload.data(1)?;
+    train(&one)?;
     let first_step_s = start.elapsed().as_secs_f64();
-    // Before the timed blocks, whose data would count towards the peak.
+    // Of a later step, with one batch on the device, as the peers have. More data would count towards it.
+    train(&one)?;
+    let peak_bytes = device.usage().peak_bytes;
     let (few, before) = (workload.data(FEW_STEPS)?, device.usage());
     train(&few)?;
-    let (peak_bytes, dispatches) = (device.usage().peak_bytes, device.usage().dispatches - before.dispatches);
+    let dispatches = device.usage().dispatches - before.dispatches;
 
     let prepare = |steps| workload.data(steps).map(|data| move || train(&data));
     let ms_per_step = milliseconds_a_step(prepare)?;
@@ -53,7 +56,7 @@ pub fn measure(
         first_step_s,
         peak_bytes,
         dispatches: dispatches.div_ceil(FEW_STEPS as u64),
-        tflops: None,
+        operations: operations(|| train(&few))? / FEW_STEPS as f64,
     })
 }
 

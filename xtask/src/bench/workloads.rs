@@ -29,18 +29,45 @@ pub struct Workload {
     decays: bool,
 }
 
+/// The listed shapes, or those beside them.
+#[derive(Clone, Copy)]
+pub struct Shapes {
+    pub nearby: bool,
+}
+
+impl Shapes {
+    /// Nearby, the next odd number.
+    pub fn batch(self, size: usize) -> usize {
+        size | usize::from(self.nearby)
+    }
+
+    /// Nearby, a tenth more.
+    pub fn width(self, size: usize) -> usize {
+        if self.nearby { (11 * size + 5) / 10 } else { size }
+    }
+
+    /// Nearby, with one more head of the same depth.
+    pub fn transformer(self, mut config: TransformerConfig) -> TransformerConfig {
+        let heads = self.width(config.heads);
+        [config.width, config.inner_width] = [config.width, config.inner_width].map(|size| size / config.heads * heads);
+        config.heads = heads;
+        config
+    }
+}
+
 impl Name {
     /// `None` for those that train nothing.
-    pub fn workload(self) -> Result<Option<Workload>> {
-        Ok(Some(match self {
+    pub fn workload(self, shapes: Shapes) -> Result<Option<Workload>> {
+        let width = |size| shapes.width(size);
+        let workload = match self {
             Self::Mlp => {
-                let model = Sequential::new([784]).add(Dense::new(128).activation(Relu)).add(Dropout::new(0.2));
+                let model = Sequential::new([784]).add(Dense::new(width(128)).activation(Relu)).add(Dropout::new(0.2));
                 Workload::classifier(model.add(Dense::new(10)).build()?, 32, &[784], 10)
             }
             Self::Sigmoid => {
                 let layer = |units| Dense::new(units).activation(Sigmoid);
                 let model =
-                    [256, 256, 256, 256, 256, 2].map(layer).into_iter().fold(Sequential::new([5]), Sequential::add);
+                    [width(256); 5].into_iter().chain([2]).map(layer).fold(Sequential::new([5]), Sequential::add);
                 Workload {
                     shapes: [vec![5], vec![2]],
                     classes: None,
@@ -49,27 +76,34 @@ impl Name {
             }
             Self::Cnn => {
                 let model = Sequential::new([28, 28, 1])
-                    .add(Conv2D::new(32, 3).activation(Relu))
-                    .add(Conv2D::new(64, 3).activation(Relu))
+                    .add(Conv2D::new(width(32), 3).activation(Relu))
+                    .add(Conv2D::new(width(64), 3).activation(Relu))
                     .add(MaxPooling2D::new(2))
                     .add(Flatten::new())
-                    .add(Dense::new(128).activation(Relu))
+                    .add(Dense::new(width(128)).activation(Relu))
                     .add(Dense::new(10));
                 Workload::classifier(model.build()?, 128, &[28, 28, 1], 10)
             }
             Self::Lstm => {
-                let model =
-                    Sequential::new([100]).add(Embedding::new(65, 256)).add(LSTM::new(256).return_sequences(true));
+                let model = Sequential::new([100])
+                    .add(Embedding::new(65, width(256)))
+                    .add(LSTM::new(width(256)).return_sequences(true));
                 Workload::language_model(model.add(Dense::new(65)).build()?, 64, 100, 65)
             }
-            Self::Resnet50 => Workload::classifier(ResNet::new(&ResNetConfig::resnet50())?, 32, &[224, 224, 3], 1000),
+            Self::Resnet50 => {
+                let mut config = ResNetConfig::resnet50();
+                config.stem_width = width(config.stem_width);
+                // A bottleneck is a quarter as wide.
+                config.stages.iter_mut().for_each(|(_, channels)| *channels = 4 * width(*channels / 4));
+                Workload::classifier(ResNet::new(&config)?, 32, &[224, 224, 3], 1000)
+            }
             Self::Bert => {
-                let config = TransformerConfig::bert_base();
+                let config = shapes.transformer(TransformerConfig::bert_base());
                 let classifier = Workload::classifier(BertClassifier::new(&config, 2)?, 32, &[128], 2);
                 Workload { vocabulary: Some(config.vocabulary), decays: true, ..classifier }
             }
             Self::Gpt2 => {
-                let mut config = TransformerConfig::gpt2();
+                let mut config = shapes.transformer(TransformerConfig::gpt2());
                 (config.dropout, config.attention_dropout) = (0.0, 0.0);
                 Workload {
                     decays: true,
@@ -77,7 +111,8 @@ impl Name {
                 }
             }
             Self::Decode | Self::Matmul => return Ok(None),
-        }))
+        };
+        Ok(Some(Workload { batch_size: shapes.batch(workload.batch_size), ..workload }))
     }
 }
 
