@@ -34,12 +34,13 @@ impl Tensor {
     /// GELU by its approximation with `tanh`, as GPT-2 has it.
     #[track_caller]
     pub fn gelu_tanh(&self) -> Result<Self> {
-        const SCALE: f32 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
+        const SCALE: f32 = 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
         let y = recomputed(&[self], |x| {
-            // tanh is exactly ±1 well inside these bounds, and beyond them the cube would overflow a half.
+            // (1 + tanh(y)) / 2 is sigmoid(2y), which is cheaper. It is 0 or 1 well inside these bounds, and beyond
+            // them the cube would overflow a half.
             let near = x[0].clip(-16.0, 16.0)?;
             let inner = (((near.square()? * (SCALE * 0.044715))? + SCALE) * &near)?;
-            (inner.tanh()? + 1.0)? * (&x[0] * 0.5)
+            inner.sigmoid()? * &x[0]
         })?;
         Ok(shown(|| Whole::Gelu { tanh: true }, &[self], y))
     }

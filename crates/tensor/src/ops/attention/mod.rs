@@ -50,7 +50,7 @@ impl Tensor {
         let dtype = common_type(self.dtype, common_type(key.dtype, value.dtype));
         let (query, key, value) = (self.as_type(dtype)?, key.as_type(dtype)?, value.as_type(dtype)?);
         let is_empty = [&query, &key, &value].iter().any(|operand| operand.size() == 0);
-        let result = if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype)) {
+        let result = if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype, options.rate > 0.0)) {
             options.tiled([&query, &key, &value])
         } else {
             options.unfused([&query, &key, &value])
@@ -66,10 +66,10 @@ impl Tensor {
 }
 
 /// The unfused form does less arithmetic and wastes none on a half-empty tile, but it stores the scores. So it is
-/// taken only where they are no larger than the query and the result together, which keeps memory linear. For halves
-/// they must be much smaller, since it works in `f32`. A few queries have a kernel of their own, which is quicker.
-fn tiles_pay(sizes: &Sizes, dtype: DType) -> bool {
-    let room = (sizes.depth + sizes.value_depth) / if dtype == DType::F16 { 4 } else { 1 };
+/// taken only where they are no larger than the query and the result together, which keeps memory linear. Dropout
+/// stores them three times, and for halves it works in `f32`. A few queries have a kernel of their own, which is quicker.
+fn tiles_pay(sizes: &Sizes, dtype: DType, drops: bool) -> bool {
+    let room = (sizes.depth + sizes.value_depth) / if dtype == DType::F16 { 4 } else { 1 + 2 * usize::from(drops) };
     sizes.keys > room || sizes.queries <= FEW_QUERIES || checked_elements(&sizes.scores()).is_none()
 }
 
