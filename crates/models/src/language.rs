@@ -57,9 +57,10 @@ impl LanguageModel {
     /// An empty cache with room for so many tokens, where the weights are and of their type.
     pub(crate) fn cache(&self, capacity: usize) -> Result<Cache> {
         let table = self.tokens.embeddings()?.value();
-        let shape = [1, capacity, self.config.head_counts()[1], self.config.head_size()];
+        let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
+        let shape = [1, capacity, heads, self.config.head_size()];
         let zeros = table.device().scope(|| Tensor::zeros(shape))?.cast(table.dtype())?;
-        let empty = |_| Past { keys: zeros.clone(), values: zeros.clone(), length: 0 };
+        let empty = |_| Past { heads: zeros.clone(), length: 0 };
         Ok(Cache { blocks: self.blocks.iter().map(empty).collect(), length: 0, rotation: self.rotation(capacity)? })
     }
 

@@ -17,9 +17,9 @@ use crate::{LanguageModel, inference_for};
 /// A long prompt is read in parts of this many tokens, which bounds its memory. A cache holds a multiple of it, so
 /// that prompts of like lengths share their plans.
 const PART: usize = 256;
-/// Greedy tokens are read from the device in runs, which grow while they take less than this.
-const UNNOTICED: Duration = Duration::from_millis(15);
-const LONGEST_RUN: usize = 32;
+/// Greedy tokens are read from the device in runs of about this long, since the device idles after each read.
+const UNNOTICED: Duration = Duration::from_millis(30);
+const LONGEST_RUN: usize = 64;
 /// A chosen token fills a row of this many, so that every row has the same alignment, and so the same plan.
 const ROW: usize = 4;
 
@@ -139,9 +139,8 @@ impl Generation<'_> {
         let rows = self.chosen.slice(0, first..self.made)?.to_vec::<i32>()?;
         self.ready.extend(rows.iter().step_by(ROW).map(|&token| u32::try_from(token).ok()));
         // Each step is a plan of its own, so the clock changes no result.
-        if start.elapsed() < UNNOTICED {
-            self.run = (2 * self.run).min(LONGEST_RUN);
-        }
+        let unnoticed = UNNOTICED.div_duration_f64(start.elapsed()) * (self.made - first) as f64;
+        self.run = (unnoticed as usize).clamp(1, LONGEST_RUN);
         Ok(())
     }
 

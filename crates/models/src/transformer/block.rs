@@ -63,11 +63,21 @@ impl Norm {
     }
 }
 
-/// A block's key-value cache: `[1, capacity, kv_heads, depth]` each, filled up to `length`.
+/// A block's key-value cache: `[1, capacity, heads, depth]`, filled up to `length`. The keys' and the values' heads
+/// come last. Where nothing rotates them the queries' are kept too, since the projection can then write straight into it.
 pub(crate) struct Past {
-    pub keys: Tensor,
-    pub values: Tensor,
+    pub heads: Tensor,
     pub length: usize,
+}
+
+impl Past {
+    /// Adds the next tokens' heads, and gives them back from their new place.
+    fn extend(&mut self, heads: &Tensor) -> Result<Tensor> {
+        let start = self.length;
+        self.heads = self.heads.slice_update(1, start, heads)?;
+        self.length += heads.dim(1)?;
+        self.heads.slice(1, start..self.length)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -187,17 +197,17 @@ impl Block {
         if let Some(rotation) = rotation {
             (parts[0], parts[1]) = (rotation.apply(&parts[0])?, rotation.apply(&parts[1])?);
         }
-        let (keys, values) = match past {
-            Some(past) => {
-                past.keys = past.keys.slice_update(1, past.length, &parts[1])?;
-                past.values = past.values.slice_update(1, past.length, &parts[2])?;
-                past.length += length;
-                (&past.keys, &past.values)
+        if let Some(past) = past {
+            match rotation {
+                Some(_) => _ = past.extend(&Tensor::concat(&parts[1..], 2)?)?,
+                None => parts[0] = past.extend(&heads)?.slice(2, ..self.head_counts[0])?,
             }
-            None => (&parts[1], &parts[2]),
-        };
+            let [_, kv_heads, _] = self.head_counts;
+            let all = past.heads.split_sizes([past.heads.dim(2)? - 2 * kv_heads, kv_heads, kv_heads], 2)?;
+            parts[1..].clone_from_slice(&all[1..]);
+        }
         let rate = if context.is_training() { self.attention_dropout } else { 0.0 };
-        let attended = parts[0].attention(keys, values, &attention.clone().dropout(rate, context.random()))?;
+        let attended = parts[0].attention(&parts[1], &parts[2], &attention.clone().dropout(rate, context.random()))?;
         let attended = attended.reshape([batch, length, self.head_counts[0] * self.depth])?;
         self.mix_dropout.forward(&self.mix.forward(&attended, context)?, context)
     }
