@@ -32,7 +32,7 @@ fn {{name}}(group: u32, thread: u32) {
     for (var first = 0u; first < end_of_keys(first_query); first += PANEL) {
         let keys = first + others(thread);
         var block = query_by_key(thread, job.head, key_head, vec2(first_query, first));
-        block[$b][$n] = hide(job.head, queries$b, keys[$n], block[$b][$n]);
+        block[$b][$n] = hide(job.head, queries$b, vec4(keys[$n]), block[$b][$n]);
         known[mine$b] = max(max(block[$b][0], block[$b][1]), max(block[$b][2], block[$b][3]));
         workgroupBarrier();
         let before$b = most$b;
@@ -40,7 +40,7 @@ fn {{name}}(group: u32, thread: u32) {
         let decay$b = powers(before$b, most$b);
         block[$b][$n] = powers(block[$b][$n], most$b);
         total$b = total$b * decay$b + ((block[$b][0] + block[$b][1]) + (block[$b][2] + block[$b][3]));
-        block[$b][$n] = drop_out(job.head, queries$b, keys[$n], block[$b][$n]);
+        block[$b][$n] = drop_out(job.head, queries$b, vec4(key_word(keys[$n])), block[$b][$n]);
 
         value_sums$p_clear();
         value_sums$p_add(thread, block, key_head, first, panel_of(job, $pu));

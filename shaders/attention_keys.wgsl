@@ -7,7 +7,7 @@ fn {{name}}(group: u32, thread: u32) {
     gradient_sums$p_clear();
     for (var member = 0u; member < group_size(); member++) {
         let head = Head(job.head.batch, job.head.index * group_size() + member);
-        for (var first = first_key - min(first_key, causal_offset()); first < query_count(); first += PANEL) {
+        for (var first = start_of_queries(first_key); first < query_count(); first += PANEL) {
             let queries = first + others(thread);
             let known = statistics_of(head, queries);
             let products = key_by_query(thread, job.head, head, vec2(first_key, first));

@@ -1,28 +1,30 @@
-var<private> {{sums}}_$i_$j: Sums;
+var<private> {{result}}_$i_$d: Sums;
 
-fn {{sums}}_clear() {
-    {{sums}}_$i_$j = Sums();
+fn {{result}}_clear() {
+    {{result}}_$i_$d = Sums();
 }
 
-fn {{sums}}_take(thread: u32) -> Blocks {
-    let part = corner();
-    workgroupBarrier();
-    coopStoreT({{sums}}_$i_$j, &drained[(part.x + SIZE * $iu) * PITCH + part.y + SIZE * $ju], PITCH);
-    return drained_blocks(thread);
+// Adds the other tokens that are staged at `start`, each times its weight.
+fn {{result}}_add(weights: Quads, start: u32) {
+    subgroupBarrier();
+    put_weights($qu, vec4<f16>(weights[$q]));
+    subgroupBarrier();
+    let pitch = WEIGHTS_PITCH / GROUP;
+    let left$i_$j = coopLoadT<Left>(&weighted[first_line($iu) * pitch + SIZE * $ju / GROUP], pitch);
+    let right$j_$d = coopLoadT<Right>(&staged[(start + SIZE * ($ju * PITCH + $du)) / GROUP], PITCH / GROUP);
+    {{result}}_$i_$d = coopMultiplyAdd(left$i_$j, right$j_$d, {{result}}_$i_$d);
 }
 
-// Adds the panel of PANEL tokens from `first` on, each times its weights.
-fn {{sums}}_add(thread: u32, weights: Blocks, head: Head, first: u32, panel: u32) {
-    let at = place(thread);
-    let part = corner();
-    let line$t = {{operand}}_load(head, first + at.y + DOWN * $tu, panel + 4u * at.x);
-    workgroupBarrier();
-    stage(spot(thread, 4u * $bu + $nu), vec4<f16>(transpose(weights[$b])[$n]));
-    stage(OTHERS + spot(thread, $tu), line$t);
-    workgroupBarrier();
-    for (var step = 0u; step < PANEL; step += SIZE) {
-        let left$i = coopLoadT<Left>(&staged[(part.x + SIZE * $iu) * PITCH + step], PITCH);
-        let right$j = coopLoadT<Right>(&staged[OTHERS + step * PITCH + part.y + SIZE * $ju], PITCH);
-        {{sums}}_$i_$j = coopMultiplyAdd(left$i, right$j, {{sums}}_$i_$j);
-    }
+fn {{result}}_drain(head: Head, first: u32, matrix: vec2<u32>, factor: f32) {
+    subgroupBarrier();
+    let four$r = drained(matrix.x, lane + WIDTH * $ru, factor);
+    if (four$r.inside) { {{result}}_store(head, first + four$r.line, SIZE * matrix.y + four$r.column, four$r.values); }
+    subgroupBarrier();
+}
+
+// Stores the sums, each times the factor of its token's threads.
+fn {{result}}_finish(head: Head, first: u32, factor: f32) {
+    let at = first_line(0u) * SCORES_PITCH;
+    subgroupBarrier();
+    coopStoreT({{result}}_$i_$d, &scores[at], SCORES_PITCH); {{result}}_drain(head, first, vec2($iu, $du), factor);
 }

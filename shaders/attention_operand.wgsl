@@ -1,10 +1,14 @@
 fn {{operand}}_depth() -> u32 { return {{depth}}; }
 
+fn {{operand}}_address(head: Head, token: u32, column: u32) -> u32 { return {{origin}} + token * {{stride}} + column; }
+
+fn {{operand}}_has(token: u32, column: u32) -> bool { return (token < {{tokens}}) & (column < {{depth}}); }
+
 // Four neighbouring columns of one token. Past the edges they are zeros.
 fn {{operand}}_load(head: Head, token: u32, column: u32) -> vec4<{{scalar}}> {
-    let address = {{origin}} + token * {{stride}} + column;
+    let address = {{operand}}_address(head, token, column);
     var values = vec4<{{scalar}}>();
-    if ((token < {{tokens}}) & (column < {{depth}})) {
+    if ({{operand}}_has(token, column)) {
         {{load}}
     }
     return values;

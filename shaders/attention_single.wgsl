@@ -1,13 +1,13 @@
 // The forward pass for a few queries, as in generation. A workgroup takes one query through one span of the keys.
 //
-// A round takes as many keys as there are threads. Four threads side by side multiply the query with each key. Then
-// each *way* of 16 threads sums the values of 16 keys, four columns to a thread, against a maximum of its own.
-// The ways are merged at the end.
+// Four threads side by side multiply the query with each of a round's keys. Then each *way* of 16 threads sums the
+// values of its share of them, four columns to a thread, against a maximum of its own. The ways are merged at the end.
 const WAYS = THREADS / 16u;
+const ROUND = {{round}}u;
 
 // The four threads' parts of each product, and their sums.
-var<workgroup> parts: array<f32, 4u * THREADS>;
-var<workgroup> products: array<f32, THREADS>;
+var<workgroup> parts: array<f32, 4u * ROUND>;
+var<workgroup> products: array<f32, ROUND>;
 var<workgroup> way_sums: array<vec4<f32>, THREADS>;
 // Each way's largest product, and the sum of its powers.
 var<workgroup> way_totals: array<vec2<f32>, WAYS>;
@@ -30,29 +30,31 @@ fn {{name}}(group: u32, thread: u32) {
     var most = HIDDEN;
     var total = 0.0;
     var sums = vec4<f32>();
-    for (var first = span * {{span}}; first < end; first += THREADS) {
-        let taken$a = first + WAYS * $au + way;
-        let value$a = value_load(key_head, unless_past(end, taken$a), column);
-        let key$m = unless_past(end, first + (THREADS * $mu + thread) / 4u);
-        var terms$m = vec4<f32>();
+    for (var first = span * {{span}}; first < end; first += ROUND) {
+        let taken$e = first + WAYS * $eu + way;
+        let value$e = value_load(key_head, unless_past(end, taken$e), column);
+        let key$k = unless_past(end, first + (THREADS * $ku + thread) / 4u);
+        var terms$k = vec4<f32>();
         for (var at = thread % 4u * 4u; at < query_depth(); at += 64u) {
-            terms$m = fma(query_load(head, query, at + 16u * $nu), key_load(key_head, key$m, at + 16u * $nu), terms$m);
+            terms$k = fma(query_load(head, query, at + 16u * $nu), key_load(key_head, key$k, at + 16u * $nu), terms$k);
         }
-        parts[THREADS * $mu + thread] = (terms$m.x + terms$m.y) + (terms$m.z + terms$m.w);
+        parts[THREADS * $ku + thread] = (terms$k.x + terms$k.y) + (terms$k.z + terms$k.w);
         workgroupBarrier();
-        var product = 0.0;
-        product += parts[4u * thread + $nu];
-        products[thread] = hide(head, vec4(query), unless_past(end, first + thread), vec4(product)).x;
+        if (thread < ROUND) {
+            var product = 0.0;
+            product += parts[4u * thread + $nu];
+            products[thread] = hide(head, vec4(query), vec4(unless_past(end, first + thread)), vec4(product)).x;
+        }
         workgroupBarrier();
 
         let before = most;
-        let product$a = products[WAYS * $au + way];
-        most = max(most, product$a);
+        let product$e = products[WAYS * $eu + way];
+        most = max(most, product$e);
         total *= power(before, most);
         sums *= power(before, most);
-        let power$a = power(product$a, most);
-        total += power$a;
-        sums += drop_out(head, vec4(query), taken$a, vec4(power$a)) * value$a;
+        let power$e = power(product$e, most);
+        total += power$e;
+        sums += drop_out(head, vec4(query), vec4(key_word(taken$e)), vec4(power$e)) * value$e;
     }
 
     way_sums[thread] = sums;

@@ -77,6 +77,13 @@ fn begin(batch: u32) {
 
 fn place(batch: u32, row: u32, column: u32) -> vec4<u32> {
     let channel = current.group * {{group_columns}} + column;
+    if ({{padded_rows}}) {
+        // A filter's gradient has no rows for channels of padding.
+        let tap = row / {{channels}};
+        let own = row - tap * {{channels}};
+        let channels = {{true_channels}};
+        return vec4(0u, tap * channels + min(own, channels - 1u), channel, u32(own < channels));
+    }
     if (!{{phased}}) { return vec4(0u, row, channel, 1u); }
     let pixel = pixel_of(digits(row, pixel_radix()));
     let at = pixel.xyz * {{stride}} + current.phase;

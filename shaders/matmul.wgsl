@@ -36,7 +36,9 @@ fn {{name}}(group: u32, thread: u32) {
     let band = tile / (BAND * tiles_across) * BAND;
     let in_band = tile - band * tiles_across;
     let band_rows = min(BAND, tiles_down - band);
-    let corner = vec2((band + in_band % band_rows) * TILE_ROWS, in_band / band_rows * TILE_COLUMNS);
+    let banded = vec2((band + in_band % band_rows) * TILE_ROWS, in_band / band_rows * TILE_COLUMNS);
+    // The divisions would take a good part of a short kernel's time.
+    let corner = select(banded, vec2(0u, tile * TILE_COLUMNS), {{one_row}});
 
     begin(batch);
     let first = split * {{split_depth}};

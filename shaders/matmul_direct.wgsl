@@ -14,10 +14,15 @@ fn multiply(thread: u32, batch: u32, layer: u32, corner: vec2<u32>, first: u32, 
     let down = block / THREADS_ACROSS;
     let across = block % THREADS_ACROSS;
 
+    // Brings what the epilogue reads into the cache now, or it would wait for memory at the very end.
+    let warm = sample_inputs(layer, corner.x + down * TILE_ROWS / THREADS_DOWN, corner.y + 4u * across);
+
     var depth = first;
     {{declare}}
     loop {
         {{rounds}}
     }
+    // The mask is zero, but the compiler cannot know that, and so keeps the loads.
+    sum0_0.x = with_sign(sum0_0.x, bitcast<u32>(warm) & params.infinity_bits & 1u);
     {{results}}
 }

@@ -1,7 +1,7 @@
 //! Times products with each tile and several numbers of splits, to fill in the tuning table for a GPU. It prints
 //! one line of CSV for each, with the result's distance from that of a plain tile.
 //!
-//! `cargo run --release -p tinsmith-wgpu --example tiles -- [part of a product's name]`
+//! `cargo run --release -p tinsmith-wgpu --example tiles -- [parts of products' names, with commas between]`
 
 #[allow(dead_code)]
 #[path = "../tests/gpu/build.rs"]
@@ -59,6 +59,7 @@ const MATMULS: &[([usize; 4], &str)] = &[
     ([1, 9, 86528, 32], "tn"),
     ([1, 1, 768, 2304], "nn"),
     ([1, 1, 3072, 768], "nn"),
+    ([1, 1, 768, 768], "nn"),
     ([1, 1, 768, 3072], "nt"),
     ([1, 1, 768, 50257], "nt"),
     ([1, 1, 8192, 8192], "nn"),
@@ -223,7 +224,7 @@ fn cases(gpu: &Gpu, filter: &str) -> Result<Vec<Case>> {
             }
         }
     }
-    let wanted: Vec<_> = wanted.iter().filter(|(name, ..)| name.contains(filter)).collect();
+    let wanted: Vec<_> = wanted.iter().filter(|(name, ..)| filter.split(',').any(|part| name.contains(part))).collect();
     in_parallel(&wanted, |(name, dtype, sizes, product)| Case::new(gpu, name.clone(), *dtype, *sizes, product))
 }
 

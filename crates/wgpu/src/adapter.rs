@@ -73,7 +73,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         memory_hints: crate::home::hints(adapter),
         ..Default::default()
     };
-    let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+    let (device, queue) = crate::queue::request(adapter, &descriptor)
         .map_err(|error| device_error(format!("{} could not be opened: {error}", info.name)))?;
     exit::go_first();
 
@@ -102,6 +102,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         max_bindings: bindings as usize,
         immediate_bytes: if features.contains(Features::IMMEDIATES) { limits.max_immediate_size as usize } else { 0 },
         workgroup_bytes: limits.max_compute_workgroup_storage_size as usize,
+        max_threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x) as usize,
         max_groups: limits.max_compute_workgroups_per_dimension as usize,
         max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
         matrix_units: Arc::new(MatrixUnits::new(tester.clone(), offered)),

@@ -25,6 +25,7 @@ mod options;
 mod patience;
 mod pipelines;
 mod pool;
+mod queue;
 mod rounding;
 mod stopwatch;
 mod stream;

@@ -16,6 +16,7 @@ use tinsmith_graph::{Error, ErrorKind, Result};
 use crate::health::{Fault, Health};
 
 const SMALLEST: usize = 256;
+const LARGE: usize = 1 << 20;
 /// Blocks in use and cached may together take one and a half times the peak, and this much more.
 const SPARE_BYTES: usize = 32 << 20;
 /// The bounds of the pieces in which transfers are staged. Running out of staging memory loses the device.
@@ -142,10 +143,11 @@ impl Pool {
         Err(Error::new(ErrorKind::Memory, "GPU", reason))
     }
 
-    /// Eight classes to each doubling, so at most an eighth is wasted.
+    /// Eight classes to each doubling, so at most an eighth is wasted; and 32 for large blocks, which make the peak.
     fn class(&self, bytes: usize) -> usize {
         let bytes = (bytes + self.padding).max(SMALLEST);
-        bytes.next_multiple_of(1 << (bytes.ilog2() - 3)).min(self.limit)
+        let classes = if bytes < LARGE { 8 } else { 32 };
+        bytes.next_multiple_of((1 << bytes.ilog2()) / classes).min(self.limit)
     }
 
     /// A cached block for `bytes`, if there is one.

@@ -15,6 +15,8 @@ pub struct Tile {
     pub depth: usize,
     pub(crate) threads: usize,
     pub(crate) inner: Inner,
+    /// Whether it stages the next round while it multiplies this one, in twice the memory.
+    pub(crate) ahead: bool,
 }
 
 /// The inner loop, with the `[rows, columns]` of the sums that a thread keeps.
@@ -30,7 +32,12 @@ impl Tile {
     /// Each sum is shared by `slices` threads, and the depth is a multiple of `4 * slices`.
     pub const fn new([rows, columns, depth]: [usize; 3], share: [usize; 2], slices: usize) -> Self {
         let threads = rows / share[0] * (columns / share[1]) * slices;
-        Self { rows, columns, depth, threads, inner: Inner::Registers(share) }
+        Self { rows, columns, depth, threads, inner: Inner::Registers(share), ahead: false }
+    }
+
+    /// The same tile on registers, staging a round ahead.
+    pub const fn ahead(self) -> Self {
+        Self { ahead: true, ..self }
     }
 
     /// A tile that stages nothing, for a few rows or columns. A thread makes four columns of one or four rows.
@@ -41,7 +48,7 @@ impl Tile {
 
     /// A tile on cooperative matrices.
     pub const fn matrices([rows, columns, depth]: [usize; 3], threads: usize) -> Self {
-        Self { rows, columns, depth, threads, inner: Inner::Matrices }
+        Self { rows, columns, depth, threads, inner: Inner::Matrices, ahead: false }
     }
 
     /// Whether it runs on cooperative matrices.
@@ -61,7 +68,7 @@ impl Tile {
     /// The workgroup memory that it needs at the least, for operands whose elements take `element_bytes`.
     pub(crate) fn workgroup_bytes(&self, element_bytes: usize, matrices: Option<Matrices>) -> Option<usize> {
         let sums = |[rows, columns]: [usize; 2]| 4 * self.threads * rows * columns;
-        let staged = (self.rows + self.columns) * self.depth;
+        let staged = (self.rows + self.columns) * self.depth * (1 + usize::from(self.ahead));
         Some(match self.inner {
             Inner::Registers(share) if sums(share) > 4 * self.rows * self.columns => sums(share).max(4 * staged),
             Inner::Registers(_) => 4 * staged,
@@ -87,6 +94,6 @@ impl fmt::Display for Tile {
             Inner::Direct(_) => write!(f, "direct")?,
             Inner::Matrices => write!(f, "matrices")?,
         }
-        write!(f, ".t{}", self.threads)
+        write!(f, "{}.t{}", if self.ahead { ".ahead" } else { "" }, self.threads)
     }
 }

@@ -30,6 +30,26 @@ impl fmt::Display for AttentionTile {
     }
 }
 
+/// How attention on cooperative matrices is cut up: see `attention_matrices.wgsl`.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AttentionShare {
+    /// The tokens that a workgroup owns, and that each of its subgroups does.
+    pub rows: usize,
+    pub lines: usize,
+    /// The other tokens in a round. No more than `rows`.
+    pub others: usize,
+}
+
+const fn share(rows: usize, lines: usize, others: usize) -> AttentionShare {
+    AttentionShare { rows, lines, others }
+}
+
+impl fmt::Display for AttentionShare {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}x{}.{}", self.rows, self.others, self.lines)
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Tuning {
     pub name: &'static str,
@@ -39,8 +59,10 @@ pub(crate) struct Tuning {
     pub submission_work: usize,
     /// The most buffers to bind at once, if the adapter allows as many.
     pub max_bindings: usize,
-    /// Attention takes the first of these that fits in workgroup memory.
+    /// Attention on registers takes the first of these that fits in workgroup memory.
     pub attention: &'static [AttentionTile],
+    /// The same for halves on matrices: for the forward pass, the queries' gradient and the keys'.
+    pub attention_shares: [&'static [AttentionShare]; 3],
     /// The tiles of products. Some fit in 16 KiB of workgroup memory, which every adapter has.
     pub tiles: &'static [(Tile, Cost)],
 }
@@ -63,29 +85,33 @@ const fn cost(round: usize, alone: usize, ends: usize, resident: usize) -> Cost 
 }
 
 /// Cards with memory of their own. Measured on an H100 and an H200, which have the same processor.
-/// Through Vulkan a core's workgroups behave as if they shared 48 KiB, so no tile takes more than half of that.
+/// Through Vulkan a core's workgroups share about 96 KiB, so no tile takes more than half of that.
 pub(crate) const DISCRETE: Tuning = Tuning {
     name: "discrete",
     cores: 132,
     submission_work: 400_000_000_000,
     max_bindings: 64,
     attention: &[
-        AttentionTile { rows: 64, threads: 256, chunk: 64 },
+        AttentionTile { rows: 64, threads: 128, chunk: 64 },
         AttentionTile { rows: 32, threads: 128, chunk: 32 },
     ],
+    attention_shares: [&[share(64, 16, 32), share(32, 16, 32)]; 3],
     tiles: &[
-        (Tile::new([128, 128, 16], [8, 8], 1), cost(3000, 3900, 8000, 2)),
-        (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 5)),
+        (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1430, 2400, 5500, 3)),
+        (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 6)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1250, 1900, 1500, 2)),
         (Tile::new([32, 32, 16], [4, 4], 2), cost(420, 1100, 450, 6)),
         (Tile::new([16, 16, 128], [4, 4], 16), cost(1000, 1650, 1050, 2)),
         (Tile::new([8, 8, 256], [4, 4], 64), cost(1200, 1800, 1200, 2)),
+        (Tile::direct([1, 8, 1024], 256), cost(900, 1900, 500, 4)),
+        (Tile::direct([1, 16, 1024], 128), cost(1000, 2100, 600, 4)),
         (Tile::direct([1, 16, 512], 64), cost(1200, 2000, 500, 4)),
         (Tile::direct([4, 16, 256], 64), cost(900, 1600, 800, 3)),
         (Tile::direct([16, 4, 256], 64), cost(900, 1600, 800, 3)),
-        (Tile::matrices([128, 128, 32], 128), cost(1000, 1750, 8000, 2)),
-        (Tile::matrices([128, 64, 32], 128), cost(800, 1550, 4000, 2)),
-        (Tile::matrices([64, 64, 64], 128), cost(820, 1600, 2500, 2)),
+        (Tile::matrices([128, 128, 64], 128), cost(2000, 2900, 7000, 2)),
+        (Tile::matrices([128, 128, 32], 128), cost(1150, 1750, 7800, 2)),
+        (Tile::matrices([128, 64, 64], 128), cost(1350, 2050, 3500, 2)),
+        (Tile::matrices([64, 64, 64], 128), cost(830, 1460, 1500, 3)),
         (Tile::matrices([32, 32, 64], 128), cost(420, 1200, 1200, 3)),
     ],
 };
@@ -98,6 +124,7 @@ pub(crate) const APPLE: Tuning = Tuning {
     submission_work: 60_000_000_000,
     max_bindings: 28,
     attention: &[AttentionTile { rows: 32, threads: 128, chunk: 32 }],
+    attention_shares: [&[share(64, 16, 32), share(32, 8, 32)], &[share(32, 8, 32)], &[share(32, 8, 32)]],
     tiles: &[
         (Tile::new([64, 64, 16], [8, 4], 1), cost(850, 1350, 850, 4)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1400, 1900, 1400, 2)),
@@ -137,6 +164,8 @@ pub(crate) struct Job {
     /// The terms in each sum.
     pub depth: usize,
     pub element_bytes: usize,
+    /// Whether both operands are loaded several elements at a time.
+    pub in_vectors: bool,
 }
 
 impl Tuning {
@@ -157,7 +186,10 @@ impl Tuning {
         let try_matrices = job.element_bytes == 2 || multiplications >= F32_MATRICES_FROM;
         let tiles = self.tiles.iter().filter(|(tile, _)| match tile.inner {
             Inner::Registers(_) => true,
-            Inner::Matrices => try_matrices,
+            // Single elements wait for their round in a register each.
+            Inner::Matrices => {
+                try_matrices && (job.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
+            }
             // Each of its workgroups reads the large operand for itself.
             Inner::Direct(_) if tile.rows < tile.columns => job.sizes[1] <= 2 * tile.rows,
             Inner::Direct(_) => job.sizes[2] <= 2 * tile.columns,
@@ -210,7 +242,7 @@ mod tests {
     fn a_small_result_of_long_sums_is_split_and_a_large_one_is_not() {
         for tuning in [&DISCRETE, &APPLE] {
             let splits = |[rows, columns, depth]: [usize; 3]| {
-                tuning.choose(&Job { sizes: [1, rows, columns], depth, element_bytes: 2 }, |_| true).1
+                tuning.choose(&Job { sizes: [1, rows, columns], depth, element_bytes: 2, in_vectors: true }, |_| true).1
             };
             assert!(splits([9, 32, 86_528]) > 1 && splits([576, 64, 100_352]) > 1);
             assert_eq!([splits([4096; 3]), splits([32, 128, 128])], [1, 1]);
@@ -219,7 +251,7 @@ mod tests {
 
     #[test]
     fn small_products_of_floats_never_ask_for_matrix_units() {
-        let job = Job { sizes: [1, 500, 256], depth: 256, element_bytes: 4 };
+        let job = Job { sizes: [1, 500, 256], depth: 256, element_bytes: 4, in_vectors: true };
         APPLE.choose(&job, |tile| if tile.uses_matrices() { panic!("asked about {tile}") } else { true });
     }
 }

@@ -19,6 +19,9 @@ pub(super) struct Binding {
     pub atomic: bool,
     /// Whether halves are loaded eight at a time. Such a buffer is never written.
     pub eights: bool,
+    /// The elements of a copy in workgroup memory, which takes all loads and stores. Those of the first workgroup
+    /// also go to the buffer.
+    pub mirror: Option<usize>,
 }
 
 impl Binding {
@@ -39,7 +42,7 @@ impl Binding {
             _ => (stored.to_owned(), 1),
         };
         let span = target.planner.binding_bytes / target.planner.bytes(self.dtype, width);
-        let array = Array { index, element, windows, span };
+        let array = Array { index, element, windows, span, mirror: self.mirror.map(|elements| elements / width) };
         let mut out = array.declare(first, self.is_written());
 
         let rounds = self.dtype == DType::F16 && !target.rounds_halves();
@@ -92,14 +95,16 @@ struct Array {
     windows: usize,
     /// The elements in a window.
     span: usize,
+    mirror: Option<usize>,
 }
 
 impl Array {
     fn declare(&self, first: usize, is_written: bool) -> String {
-        let Self { index, element, windows, span } = self;
+        let Self { index, element, windows, span, mirror } = self;
         let mode = if is_written { "read_write" } else { "read" };
         let name = |window| if *windows == 1 { format!("buffer{index}") } else { format!("buffer{index}_{window}") };
-        let mut out = String::new();
+        let copy = |length| format!("var<workgroup> mirror{index}: array<{element}, {length}>;\n");
+        let mut out = mirror.map(copy).unwrap_or_default();
         for window in 0..*windows {
             let (number, name) = (first + window, name(window));
             _ = writeln!(out, "@group(0) @binding({number}) var<storage, {mode}> {name}: array<{element}>;");
@@ -131,15 +136,22 @@ impl Array {
 
     fn get(&self, at: &str) -> String {
         let index = self.index;
-        if self.windows == 1 { format!("buffer{index}[{at}]") } else { format!("get{index}({at})") }
+        match self.windows {
+            _ if self.mirror.is_some() => format!("mirror{index}[{at}]"),
+            1 => format!("buffer{index}[{at}]"),
+            _ => format!("get{index}({at})"),
+        }
     }
 
     fn set(&self, at: &str, value: &str) -> String {
         let index = self.index;
-        if self.windows == 1 {
-            format!("buffer{index}[{at}] = {value};")
-        } else {
-            format!("set{index}({at}, {value});")
+        let store = match self.windows {
+            1 => format!("buffer{index}[{at}] = {value};"),
+            _ => format!("set{index}({at}, {value});"),
+        };
+        match self.mirror {
+            Some(_) => format!("mirror{index}[{at}] = {value}; if (is_first_group) {{ {store} }}"),
+            None => store,
         }
     }
 }

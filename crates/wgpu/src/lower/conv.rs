@@ -8,7 +8,7 @@ use tinsmith_shaders::{CONV, CONV_FILTER, CONV_OPERAND, fill};
 use super::Lowered;
 use super::address::address;
 use super::matmul::{self, Strided};
-use super::product::{self, Operand, Product};
+use super::product::{self, Operand, Product, pad};
 use super::shader::Shader;
 use super::window::greatest_common_divisor;
 
@@ -28,11 +28,40 @@ pub(super) fn lower(
             Direction::Image => [seen(a, &[pixels, outs], &[outs, 1]), seen(b, &[outs, ins], &[1, outs])],
             Direction::Filter => [seen(a, &[ins, pixels], &[1, ins]), seen(b, &[pixels, outs], &[outs, 1])],
         };
-        return matmul::lower(lowered, &a, &b, program);
+        return matmul::lower(lowered, &a, &b, program, None);
     }
+    let channels = [ins, outs].map(|channels| channels / groups);
+    let (conv, [a, b]) = &with_padding(lowered, direction, conv, [a, b]);
+    let (ins, outs) = (conv.in_channels, conv.out_channels);
     let lines = if direction == Direction::Filter { pixels } else { window.tap_count() * ins / groups };
     let b = seen(b, &[*groups, lines, outs / groups], &[outs / groups, outs, 1]);
-    product::lower(lowered, &Convolution { direction, conv, a, b: &b }, program);
+    product::lower(lowered, &Convolution { direction, conv, a, b: &b, channels }, program, None);
+}
+
+/// The same convolution with channels of zeros added, where that lets it load whole vectors, and pays.
+fn with_padding(lowered: &mut Lowered<'_>, direction: Direction, conv: &Conv, [a, b]: [&View; 2]) -> (Conv, [View; 2]) {
+    let (target, taps, given) = (lowered.target, conv.window.tap_count(), [conv.in_channels, conv.out_channels]);
+    let largest = a.layout.elements().max(b.layout.elements());
+    let pays = conv.groups == 1 && pad::pays(target, a.dtype, largest, 4 * taps * given[0].min(given[1]));
+    let [ins, outs] = given.map(|channels| match pays && channels >= pad::FROM_LENGTH && channels % 4 != 0 {
+        true => pad::padded(target, a.dtype, channels),
+        false => channels,
+    });
+    // Each operand's last two sizes, as they are and as they should be.
+    let (image, response, filter) = ([[1, given[0]], [1, ins]], [[1, given[1]], [1, outs]], [given, [ins, outs]]);
+    let sizes = match direction {
+        Direction::Response => [image, filter],
+        Direction::Image => [response, filter],
+        Direction::Filter => [image, response],
+    };
+    let views = [(a, sizes[0]), (b, sizes[1])].map(|(view, [[lines, length], wanted])| {
+        if [lines, length] == wanted {
+            return view.clone();
+        }
+        let outer = view.layout.elements() / (lines * length);
+        pad::copy(lowered, &seen(view, &[outer, lines, length], &[lines * length, length, 1]), wanted)
+    });
+    (Conv { in_channels: ins, out_channels: outs, ..conv.clone() }, views)
 }
 
 /// A packed view's elements in another layout.
@@ -47,6 +76,8 @@ struct Convolution<'v> {
     a: &'v View,
     /// As `[groups, lines, the response's channels in a group]`.
     b: &'v View,
+    /// A group's channels in the image and in the response, without the padding that `conv` may count.
+    channels: [usize; 2],
 }
 
 impl Convolution<'_> {
@@ -92,7 +123,7 @@ impl Convolution<'_> {
     /// A group's channels in the array that is gathered from, and in the result.
     fn channels(&self) -> [usize; 2] {
         let [ins, outs] = [self.conv.in_channels, self.conv.out_channels].map(|channels| channels / self.conv.groups);
-        if self.backward() { [outs, ins] } else { [ins, outs] }
+        if self.backward() { [outs, self.channels[0]] } else { [ins, self.channels[1]] }
     }
 
     /// What the first operand's side and its depth count.
@@ -153,6 +184,7 @@ impl Product for Convolution<'_> {
     fn define_batches(&self, shader: &mut Shader<'_>, round: usize) -> String {
         let window = &self.conv.window;
         let [gathered, columns] = self.channels();
+        let padded = self.direction == Direction::Filter && gathered != self.channels[0];
         fill(
             CONV,
             &[
@@ -168,6 +200,8 @@ impl Product for Convolution<'_> {
                 ("skip", &self.phase_vector(shader, self.tap_steps().0)),
                 ("result", &self.phase_vector(shader, window.input)),
                 ("channels", &shader.param(gathered)),
+                ("padded_rows", &padded),
+                ("true_channels", &shader.factor(if padded { self.channels[0] as isize } else { 1 })),
                 ("group_columns", &shader.param(columns)),
                 ("round", &format!("{round}u")),
                 ("depth_kind", &self.kinds()[1]),

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use tinsmith_graph::DType;
 use tinsmith_graph::graph::Arg;
-use tinsmith_graph::kernel::{Kernel, SlotId};
+use tinsmith_graph::kernel::{Kernel, Program, SlotId};
 use tinsmith_graph::op::{Fixed, Product};
 use tinsmith_graph::plan::{Options, Plan, Step};
 
@@ -46,6 +46,8 @@ pub(crate) struct Target {
     pub max_bindings: usize,
     pub immediate_bytes: usize,
     pub workgroup_bytes: usize,
+    /// The most threads in a workgroup.
+    pub max_threads: usize,
     /// The most workgroups in a dispatch.
     pub max_groups: usize,
     /// The most times that a thread may go round its main loops, if the driver has a limit.
@@ -142,23 +144,30 @@ impl<'a> Lowered<'a> {
         let (scratch, scratch_in_use, launches) = Default::default();
         let mut lowered =
             Self { target, slots: &plan.slots, fault: plan.slots.len(), scratch, scratch_in_use, launches };
+        let mut row = None;
         for (index, step) in plan.steps.iter().enumerate() {
-            let first = lowered.launches.len();
-            lowered.step(step);
+            let (first, prologue) = (lowered.launches.len(), row);
+            row = plan.steps.get(index + 1).and_then(|next| product::prologue::find(&lowered, step, next));
+            if row.is_none() {
+                lowered.step(step, prologue);
+            }
             lowered.launches[first..].iter_mut().for_each(|(_, launch)| launch.step = index);
         }
         lowered
     }
 
-    fn step(&mut self, step: &Step) {
+    fn step(&mut self, step: &Step, prologue: Option<&Program>) {
         self.scratch_in_use.clear();
         let mut shader = self.shader();
+        if let [Kernel::Reduce(program)] = &step.kernels[..] {
+            shader.threads = reduce::threads_alone(self.target, program);
+        }
         let mut splits = reduce::Splits::new(self.shader());
         for kernel in &step.kernels {
             match kernel {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
-                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(self, a, b, program),
+                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(self, a, b, program, prologue),
                 Kernel::Product { op: Product::Conv(direction, conv), a, b, program }
                     if conv.groups == conv.in_channels =>
                 {

@@ -11,11 +11,15 @@ use tinsmith_shaders::{FOLD, REDUCE, fill};
 use super::expr::{Indices, Writer, apply, work};
 use super::map::WIDE_FROM;
 use super::shader::{Shader, scalar_type};
-use super::{Lowered, THREADS};
+use super::{Lowered, THREADS, Target};
 use crate::tuning::Tuning;
 
-/// The most words that a thread puts in workgroup memory at once: 8 KiB in all.
-const FOLDED_AT_ONCE: usize = 8;
+/// The most words that the threads put in workgroup memory at once: 8 KiB.
+const FOLDED_AT_ONCE: usize = 2048;
+/// A row this long that is read several times gets the largest workgroup. Then fewer rows are under way at once, and
+/// they stay in the cache.
+const LONG_ROW: usize = 16_384;
+const MOST_THREADS: usize = 1024;
 /// A thread that would take more steps than this has its row split, if that fills the GPU better.
 const SPLIT_FROM_STEPS: usize = 32;
 /// And one that would take more than this always has, which also bounds the rounding error of a sum.
@@ -63,7 +67,7 @@ struct Geometry {
 }
 
 impl Geometry {
-    fn new(tuning: &Tuning, rows: usize, extent: usize, across: bool, wide: bool) -> Self {
+    fn new(tuning: &Tuning, threads: usize, rows: usize, extent: usize, across: bool, wide: bool) -> Self {
         let (thread_rows, steps) = match (wide, across) {
             (false, _) => (rows, extent),
             (true, true) => (rows / 4, extent),
@@ -72,13 +76,13 @@ impl Geometry {
         let to_fill_gpu = tuning.busy_threads().div_ceil(thread_rows).next_power_of_two();
         let lanes = if across {
             // Eight neighbouring rows, if there are that many, make a whole memory transaction.
-            to_fill_gpu.min(THREADS / thread_rows.next_power_of_two().min(8))
+            to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(8))
         } else {
             // Few steps a thread keep a row in the cache from one pass to the next.
             to_fill_gpu.max(steps.div_ceil(4).next_power_of_two())
         };
-        let lanes = lanes.min(steps.next_power_of_two()).min(THREADS);
-        Self { extent, across, wide, lanes, groups: thread_rows.div_ceil(THREADS / lanes), parts: 1 }
+        let lanes = lanes.min(steps.next_power_of_two()).min(threads);
+        Self { extent, across, wide, lanes, groups: thread_rows.div_ceil(threads / lanes), parts: 1 }
     }
 
     fn element_width(&self) -> usize {
@@ -109,15 +113,31 @@ impl Geometry {
     }
 }
 
-pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: &mut Splits<'_>, program: &Program) {
+/// The threads of a workgroup, for a kernel that has its dispatch to itself.
+pub(super) fn threads_alone(target: &Target, program: &Program) -> usize {
+    let is_long = program.revisits_rows() && program.sizes()[1] >= LONG_ROW;
+    if is_long { 1 << target.max_threads.min(MOST_THREADS).ilog2() } else { THREADS }
+}
+
+fn geometry_of(shader: &Shader<'_>, program: &Program) -> Geometry {
     let tuning = shader.target.tuning;
     let [outer, extent, inner] = program.sizes();
     let (rows, across) = (outer * inner, inner > 1);
     let wide = match across {
         true => inner.is_multiple_of(4) && rows * extent >= 2 * tuning.busy_threads(),
-        false => extent.is_multiple_of(4) && rows * extent >= WIDE_FROM,
+        false => extent.is_multiple_of(4) && (rows * extent >= WIDE_FROM || extent > THREADS),
     };
-    let mut geometry = Geometry::new(tuning, rows, extent, across, wide);
+    Geometry::new(tuning, shader.threads, rows, extent, across, wide)
+}
+
+/// Adds the kernel with no row split among workgroups.
+pub(super) fn whole(shader: &mut Shader<'_>, program: &Program) {
+    kernel(shader, program, &geometry_of(shader, program), Stage::Whole);
+}
+
+pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: &mut Splits<'_>, program: &Program) {
+    let (tuning, [outer, _, inner]) = (shader.target.tuning, program.sizes());
+    let (rows, mut geometry) = (outer * inner, geometry_of(shader, program));
     let reductions = reductions(program).count();
     if !program.revisits_rows() && reductions > 0 {
         geometry.split(tuning);
@@ -130,7 +150,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: 
     splits.words += geometry.parts * reductions * rows;
     lowered.grow_scratch(slot, splits.words);
     kernel(shader, program, &geometry, Stage::Partial(partials));
-    let geometry = Geometry::new(tuning, rows, geometry.parts, rows > 1, false);
+    let geometry = Geometry::new(tuning, THREADS, rows, geometry.parts, rows > 1, false);
     kernel(&mut splits.finals, program, &geometry, Stage::Final(partials));
 }
 
@@ -146,7 +166,7 @@ fn kernel(shader: &mut Shader<'_>, program: &Program, geometry: &Geometry, stage
     let [outer, _, inner] = program.sizes();
     let wide_group = geometry.wide.then_some(if geometry.across { 2 } else { 1 });
     let writer = Writer::new(program, Indices::Grouped(["outer", "at", "inner"]), wide_group);
-    let mut passes = Passes { shader, program, geometry, stage, writer, out: String::new() };
+    let mut passes = Passes { shader, program, geometry, stage, writer, held: Vec::new(), out: String::new() };
     passes.write();
     let passes = passes.out;
 
@@ -192,6 +212,8 @@ struct Passes<'s, 't, 'p> {
     geometry: &'p Geometry,
     stage: Stage,
     writer: Writer<'p>,
+    /// The values of its element that a thread keeps through all the passes.
+    held: Vec<Reg>,
     out: String,
 }
 
@@ -210,6 +232,9 @@ impl Passes<'_, '_, '_> {
         let copies = if steps > UNROLLED { UNROLLED } else { 1 };
         let copies = copies.max(self.shader.target.unrolling(steps * (folding_passes + 1)));
 
+        if steps == 1 && program.revisits_rows() {
+            self.hold_loads();
+        }
         for pass in 0..=folding_passes {
             if let (Stage::Partial(partials), 1) = (self.stage, pass) {
                 return self.store_partials(partials);
@@ -230,6 +255,19 @@ impl Passes<'_, '_, '_> {
         }
         let stores: String = row_stores.iter().map(|store| self.writer.store(self.shader, store)).collect();
         self.once_a_row(&stores);
+    }
+
+    /// Where a thread takes one step, it loads everything at the start, so that no later pass waits for memory.
+    fn hold_loads(&mut self) {
+        let mut loads = String::new();
+        for (reg, instr) in self.program.instrs.iter().enumerate() {
+            if !instr.per_row && matches!(instr.expr, Expr::Load(_)) {
+                _ = writeln!(loads, "r{reg} = {};", self.writer.value(self.shader, reg));
+                _ = writeln!(self.out, "var r{reg}: {};", self.writer.type_of(reg));
+                self.held.push(reg);
+            }
+        }
+        self.out += &fill("if (at < end) {\n    {{loads}}\n}\n", &[("loads", &loads)]);
     }
 
     fn once_a_row(&mut self, body: &str) {
@@ -265,7 +303,7 @@ impl Passes<'_, '_, '_> {
             let mut needed = vec![false; instrs.len()];
             folds.iter().map(|fold| fold.2).chain(stores.iter().map(|s| s.value)).for_each(|reg| needed[reg] = true);
             for reg in (0..instrs.len()).rev() {
-                needed[reg] &= !instrs[reg].per_row;
+                needed[reg] &= !instrs[reg].per_row && !self.held.contains(&reg);
                 if needed[reg] {
                     instrs[reg].expr.operands().iter().for_each(|&operand| needed[operand] = true);
                 }
@@ -291,24 +329,27 @@ impl Passes<'_, '_, '_> {
             let unrolled = "while (at + {{more}}u * step < end) {\n    {{steps}}\n}\n";
             self.out += &fill(unrolled, &[("more", &(copies - 1)), ("steps", &step.repeat(copies))]);
         }
-        _ = write!(self.out, "while (at < end) {step}");
+        _ = write!(self.out, "{} (at < end) {step}", if self.held.is_empty() { "while" } else { "if" });
     }
 
     fn fold_lanes(&mut self, folds: &[(Reg, Reducer, Reg)]) {
         let width = self.geometry.row_width();
         let words: Vec<_> = folds.iter().flat_map(|fold| (0..width).map(move |lane| (fold, lane))).collect();
-        for words in words.chunks(FOLDED_AT_ONCE) {
+        for words in words.chunks(FOLDED_AT_ONCE / self.shader.threads) {
             self.shader.partial_words = self.shader.partial_words.max(words.len());
-            let [mut publish, mut joined, mut collect] = [const { String::new() }; 3];
+            let [mut publish, mut second, mut rest, mut collect] = [const { String::new() }; 4];
             for (index, &(&(reg, reducer, _), lane)) in words.iter().enumerate() {
                 let class = self.program.instrs[reg].class;
                 let total = self.writer.lane(reg, lane);
                 let of = |thread| format!("bitcast<{}>(partials[{index}u * THREADS + {thread}])", scalar_type(class));
                 _ = writeln!(publish, "partials[{index}u * THREADS + thread] = bitcast<u32>({total});");
-                _ = writeln!(joined, "{total} = {};", combine(reducer, class, &total, &of("other")));
+                _ = writeln!(second, "{total} = {};", combine(reducer, class, &total, &of("thread + gap")));
+                let pair = combine(reducer, class, &of("thread + 2u * gap"), &of("thread + 3u * gap"));
+                _ = writeln!(rest, "{total} = {};", combine(reducer, class, &total, &pair));
                 _ = writeln!(collect, "{total} = {};", of("thread - lane * lane_gap"));
             }
-            self.out += &fill(FOLD, &[("publish", &publish), ("combine", &joined), ("collect", &collect)]);
+            self.out +=
+                &fill(FOLD, &[("publish", &publish), ("second", &second), ("rest", &rest), ("collect", &collect)]);
         }
     }
 

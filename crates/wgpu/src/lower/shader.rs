@@ -39,6 +39,8 @@ pub(super) struct Shader<'a> {
     args: FxHashMap<Arg, String>,
     /// Each kernel's variant and number of workgroups.
     kernels: Vec<(String, usize)>,
+    /// What the name says of a kernel that the others call.
+    prefix: String,
     text: String,
     work: usize,
     reads_fault: bool,
@@ -58,6 +60,7 @@ impl<'a> Shader<'a> {
             patches: Vec::new(),
             args: FxHashMap::default(),
             kernels: Vec::new(),
+            prefix: String::new(),
             text: String::new(),
             work: 0,
             reads_fault: false,
@@ -94,7 +97,8 @@ impl<'a> Shader<'a> {
 
     fn bind(&mut self, slot: SlotId, dtype: DType) -> usize {
         self.bindings.iter().position(|binding| binding.slot == slot).unwrap_or_else(|| {
-            self.bindings.push(Binding { slot, dtype, used: Default::default(), atomic: false, eights: false });
+            let used = Default::default();
+            self.bindings.push(Binding { slot, dtype, used, atomic: false, eights: false, mirror: None });
             self.bindings.len() - 1
         })
     }
@@ -153,7 +157,8 @@ impl<'a> Shader<'a> {
         self.bindings[index].atomic = true;
     }
 
-    /// Enables cooperative matrices and `f16`, and declares `subgroup`, the index of a thread's subgroup.
+    /// Enables cooperative matrices and `f16`, and declares `subgroup`, the index of a thread's subgroup, and `lane`,
+    /// its place there.
     /// The kernel must itself keep every matrix operation in control flow that is uniform over the subgroup.
     pub fn use_matrices(&mut self) {
         self.matrices = true;
@@ -180,6 +185,18 @@ impl<'a> Shader<'a> {
         self.kernels.push((variant.to_owned(), groups));
         self.work = self.work.saturating_add(work);
         self.memo = Memo::default();
+    }
+
+    /// Takes the kernel that was added last out of the dispatch, and names it `prologue`, for another to call.
+    pub fn make_prologue(&mut self) {
+        let (variant, _) = self.kernels.pop().expect("a kernel was added");
+        self.text = self.text.replace(&format!("fn kernel{}(", self.kernels.len()), "fn prologue(");
+        self.prefix = variant + " into ";
+    }
+
+    /// Gives each workgroup its own copy of a bound buffer's first `elements`: see [`Binding::mirror`].
+    pub fn mirror(&mut self, slot: SlotId, elements: usize) {
+        self.bindings.iter_mut().filter(|binding| binding.slot == slot).for_each(|it| it.mirror = Some(elements));
     }
 
     /// `None` if it has no kernel. `bytes` gives each slot's size.
@@ -211,9 +228,13 @@ impl<'a> Shader<'a> {
         let mut builtins = "";
         if self.matrices {
             enables = "enable f16;\nenable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);";
-            builtins = ", @builtin(subgroup_id) subgroup_id: u32";
-            buffers += "var<private> subgroup: u32;\n";
-            calls.insert_str(0, "subgroup = subgroup_id;\n");
+            builtins = ", @builtin(subgroup_id) subgroup_id: u32, @builtin(subgroup_invocation_id) lane_id: u32";
+            buffers += "var<private> subgroup: u32;\nvar<private> lane: u32;\n";
+            calls.insert_str(0, "subgroup = subgroup_id;\nlane = lane_id;\n");
+        }
+        if self.bindings.iter().any(|binding| binding.mirror.is_some()) {
+            buffers += "var<private> is_first_group: bool;\n";
+            calls.insert_str(0, "is_first_group = group == 0u;\n");
         }
         let rounded = if halves && self.target.rounds_halves() { ROUND_TRIP } else { "round_bits_to_half(x)" };
         let wgsl = fill(
@@ -232,7 +253,7 @@ impl<'a> Shader<'a> {
             ],
         );
         let source = Source {
-            name: kernels.iter().map(|(variant, _)| variant.as_str()).collect::<Vec<_>>().join(" + "),
+            name: self.prefix + &kernels.iter().map(|(variant, _)| variant.as_str()).collect::<Vec<_>>().join(" + "),
             wgsl,
             writes: (self.bindings.iter().zip(&windows))
                 .flat_map(|(binding, windows)| windows.clone().map(|_| binding.is_written()))
@@ -293,6 +314,7 @@ mod tests {
             max_bindings: 9,
             immediate_bytes: 0,
             workgroup_bytes: 16 << 10,
+            max_threads: 256,
             max_groups: 65535,
             max_iterations: None,
             matrix_units: Default::default(),

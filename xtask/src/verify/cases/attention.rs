@@ -62,6 +62,12 @@ fn tiles(cases: &mut Cases) {
     }
     add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 132]).operands(F32), tiled()).native_only();
     add(cases, "deep", Shape([2, 70, 33], [3, 3], [136, 132]).operands(F16), tiled()).long();
+    // Later keys score far more than earlier ones, so the sums are rescaled again and again.
+    let rising =
+        |[query, key, value, growth]: [&Tensor; 4]| query.abs()?.attention(&(key.abs()? * growth)?, value, &tiled());
+    let [query, key, value] = Shape([1, 40, 160], [2, 2], [16, 16]).operands(F16);
+    let growth = listed([160, 1, 1], &[[0.25; 32], [1.0; 32], [4.0; 32], [1.0; 32], [8.0; 32]].concat()).of(F16);
+    cases.add("attention: rising scores", [query, key, value, growth], rising).measured(TERMS).values_only();
     let tall = Shape([2, 200, 9], [2, 2], [8, 8]);
     add(cases, "more queries than keys", tall.operands(F32), tiled().causal(true)).native_only();
     add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();

@@ -21,6 +21,8 @@ pub fn cases(cases: &mut Cases) {
         ("a few rows", [4, 515, 520], [Transposed, Packed], F16),
         ("one column", [520, 768, 1], [Packed, Packed], F32),
         ("a few columns", [521, 515, 3], [Transposed, Packed], F32),
+        ("padded", [643, 645, 651], [Packed, Transposed], F32),
+        ("padded", [701, 643, 603], [Transposed, Packed], F16),
         ("matrix units", [512, 256, 512], [Packed, Packed], F16),
         ("matrix units", [500, 264, 509], [Packed, Transposed], F16),
         ("matrix units", [509, 257, 500], [Transposed, Packed], F16),
@@ -38,12 +40,22 @@ pub fn cases(cases: &mut Cases) {
     // The epilogue reads an operand that the product loads eight halves at a time.
     let inputs = [normal([256, 256]).of(F16), normal([256, 256]).of(F16)];
     cases.add("product tiles: residual", inputs, |[x, weight]| x.matmul(weight)? + x).values_only();
+    // The product makes its own row, and a later kernel reads that too.
+    for (length, dtype) in [(768, F16), (1284, F32), (40, F32)] {
+        let inputs = [normal([1, length]), normal([length, 250]), normal([250])].map(|input| input.of(dtype));
+        let normed = |[x, weight, bias]: [&Tensor; 3]| {
+            let row = x.softmax(1)?;
+            Ok([layer([&row, weight, bias])?, row, x.clone()])
+        };
+        cases.add("product tiles: one row, made on the way", inputs, normed).values_only();
+    }
     let mut rare = vec![0.5; 1001];
     (rare[7], rare[1000]) = (INF, NAN);
     let inputs = [listed([250, 72], &rare).of(F16), coarse([72, 120]).of(F16)];
     cases.add("product tiles: special values", inputs, |[a, b]| a.matmul(b)).exact().values_only();
 
-    for (x, filter, stride) in [([4, 20, 20, 32], [3, 3, 32, 64], 2), ([4, 24, 24, 3], [5, 5, 3, 64], 1)] {
+    let padded = ([22, 30, 30, 35], [3, 3, 35, 45], 2);
+    for (x, filter, stride) in [([4, 20, 20, 32], [3, 3, 32, 64], 2), ([4, 24, 24, 3], [5, 5, 3, 64], 1), padded] {
         let sliding = Sliding::new().padding(Padding::Same).strides(stride);
         let inputs = [normal(x).of(F16), normal(filter).of(F16)];
         cases.add("product tiles: conv", inputs, move |[x, filter]| x.conv(filter, &sliding));

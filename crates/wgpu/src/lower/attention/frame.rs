@@ -2,22 +2,42 @@
 
 use tinsmith_graph::attention::{ROW_SPACING, Sizes};
 use tinsmith_graph::kernel::View;
-use tinsmith_shaders::{ATTENTION, ATTENTION_OPERAND, ATTENTION_RESULT, fill};
+use tinsmith_shaders::{ATTENTION, ATTENTION_MATRICES_PIECE, ATTENTION_OPERAND, ATTENTION_RESULT, fill};
 
 use super::Problem;
 use crate::lower::address::{Axes, address};
+use crate::lower::product::width;
 use crate::lower::shader::Shader;
 
-/// Defines `NAME_load`, which gives vectors of `scalar`, and `NAME_depth`.
-pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) -> String {
-    let layout = &view.layout;
-    let stride = |axis: usize| if layout.shape[axis] == 1 { 0 } else { layout.strides[axis] };
-    let vectors = (layout.shape[3] | layout.offset).is_multiple_of(4) && (0..3).all(|axis| stride(axis) % 4 == 0);
+fn stride(view: &View, axis: usize) -> usize {
+    if view.layout.shape[axis] == 1 { 0 } else { view.layout.strides[axis] as usize }
+}
+
+/// How many neighbouring columns can be loaded at once.
+fn load_width(view: &View) -> usize {
+    width(view, (0..3).map(|axis| stride(view, axis)).chain([view.layout.shape[3]]))
+}
+
+/// Defines `NAME_load`, which gives vectors of `f32`, and `NAME_depth`.
+pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View) -> String {
+    operand_as(shader, name, view, "f32")
+}
+
+/// Defines `NAME_piece`, for native halves.
+pub(super) fn in_pieces(shader: &mut Shader<'_>, name: &str, view: &View) -> String {
+    let aligned = load_width(view) == 8;
+    let words = if aligned { shader.load_stored(view.slot, view.dtype, 8, "address") } else { "words".into() };
+    operand_as(shader, name, view, "f16")
+        + &fill(ATTENTION_MATRICES_PIECE, &[("operand", &name), ("aligned", &aligned), ("words", &words)])
+}
+
+fn operand_as(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) -> String {
+    let (layout, vectors) = (&view.layout, load_width(view) > 1);
     let [tokens, depth] = [1, 3].map(|axis| shader.param(layout.shape[axis]));
     let load = if vectors {
-        format!("values = vec4<{scalar}>({});", shader.load4(view.slot, view.dtype, "address"))
+        format!("values = vec4<{scalar}>({});", shader.load_stored(view.slot, view.dtype, 4, "address"))
     } else {
-        let value = shader.load(view.slot, view.dtype, "address + $nu");
+        let value = shader.load_stored(view.slot, view.dtype, 1, "address + $nu");
         format!("if (column + $nu < {depth}) {{ values[$n] = {scalar}({value}); }}")
     };
     fill(
@@ -26,7 +46,7 @@ pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View, scalar: 
             ("operand", &name),
             ("scalar", &scalar),
             ("origin", &place(shader, view, &[(0, "head.batch"), (2, "head.index")])),
-            ("stride", &shader.param(stride(1) as usize)),
+            ("stride", &shader.param(stride(view, 1))),
             ("tokens", &tokens),
             ("depth", &depth),
             ("load", &load),

@@ -12,6 +12,8 @@ use crate::lower::{Lowered, THREADS};
 
 /// Up to this many keys, a second dispatch would cost more than spans save.
 const FEW_KEYS: usize = 512;
+/// The keys in a round. More make the shader longer, and it is fetched anew for every token.
+const ROUND: usize = 128;
 /// Bounds the loop that merges the spans.
 const MAX_SPANS: usize = 32;
 
@@ -30,20 +32,24 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
 
     let mut shader = lowered.shader();
     let names = ["query", "key", "value"].into_iter().zip(problem.inputs);
-    let mut operands: String = names.map(|(name, view)| operand(&mut shader, name, view, "f32")).collect();
+    let mut operands: String = names.map(|(name, view)| operand(&mut shader, name, view)).collect();
     let results = parts.as_ref().map_or(outputs, |parts| parts);
     operands += &forward_results(&mut shader, &sizes, sizes.queries * spans, results);
-    let template = unroll(&(frame(&mut shader, problem, &operands) + ATTENTION_SINGLE), &[]);
+    let template = unroll(
+        &(frame(&mut shader, problem, &operands) + ATTENTION_SINGLE),
+        &[('e', ROUND / 16), ('k', 4 * ROUND / THREADS)],
+    );
     let params = [spans, span, panels].map(|size| shader.param(size));
     let work = (rows * panels).saturating_mul(sizes.keys).saturating_mul(ACCESS_WORK * (sizes.depth + PANEL));
-    let holes = [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _)];
+    let holes =
+        [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _), ("round", &ROUND as _)];
     shader.kernel("attention.single", rows * spans * panels, work, &template, &holes);
     lowered.push(shader);
 
     let Some([part, known]) = &parts else { return };
     let mut shader = lowered.shader();
-    let operands = operand(&mut shader, "part", part, "f32")
-        + &operand(&mut shader, "known", known, "f32")
+    let operands = operand(&mut shader, "part", part)
+        + &operand(&mut shader, "known", known)
         + &forward_results(&mut shader, &sizes, sizes.queries, outputs);
     let plain = Problem { mask: None, dropout: false, ..problem };
     let template = unroll(&(frame(&mut shader, plain, &operands) + ATTENTION_MERGE), &[]);

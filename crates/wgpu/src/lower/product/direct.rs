@@ -8,10 +8,13 @@ use super::Loop;
 use super::fetch::Fetcher;
 use super::registers::Sums;
 
-pub(super) fn write(Loop { tile, operands: [mut a, mut b], unrolling, .. }: Loop<'_, '_>, share: [usize; 2]) -> String {
+pub(super) fn write(
+    Loop { tile, operands: [mut a, mut b], unrolling, prologue, .. }: Loop<'_, '_>,
+    share: [usize; 2],
+) -> String {
     let sums = Sums::new(tile, share);
     // All of a round's loads come before any use, so that they are in flight together.
-    let (mut loads, mut products) = (String::new(), String::new());
+    let [mut loads, mut row_loads, mut products] = [const { String::new() }; 3];
     for depth in (0..tile.depth).step_by(4 * sums.slices) {
         // Four vectors that run along the depth, or else across it.
         let mut block = |operand: &mut Fetcher, along_depth: bool| {
@@ -26,17 +29,21 @@ pub(super) fn write(Loop { tile, operands: [mut a, mut b], unrolling, .. }: Loop
         _ = writeln!(products, "let steps{depth} = {};", block(&mut b, false));
         if share[0] == 1 {
             let row = (depth..depth + 4).step_by(a.width).map(|depth| a.load([0, depth])).collect::<Vec<_>>();
-            _ = writeln!(loads, "let a{depth} = vec4({});", row.join(", "));
+            _ = writeln!(row_loads, "let a{depth} = vec4({});", row.join(", "));
             _ = writeln!(products, "sum0_0 += steps{depth} * vec4<f32>(a{depth});");
         } else {
             _ = writeln!(products, "let rows{depth} = {};", block(&mut a, true));
             products.extend((0..4).map(|row| format!("sum{row}_0 += steps{depth} * rows{depth}[{row}];\n")));
         }
     }
-    let advance = a.advance() + &b.advance();
+    if !prologue.is_empty() {
+        // Here, so that it runs while the large operand is on its way.
+        loads += &fill("if (depth == first) {\n    {{prologue}}\n}\n", &[("prologue", &prologue)]);
+    }
+    let advance = a.advance(false) + &b.advance(false);
     let round = fill(
         "{\n    {{body}}\n}\ndepth += TILE_DEPTH;\nif (depth >= end) { break; }\n{{advance}}\n",
-        &[("body", &(loads + &products)), ("advance", &advance)],
+        &[("body", &(loads + &row_loads + &products)), ("advance", &advance)],
     );
     let a_at = format!("vec2({}u * down, 4u * slice)", share[0]);
     fill(

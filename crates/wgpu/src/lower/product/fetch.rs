@@ -20,7 +20,7 @@ pub(super) struct Fetcher {
     pub scalar: &'static str,
     pub loaded: String,
     load: String,
-    /// The rows or columns that the operand has.
+    /// The rows or columns that the operand has, with any padding that a load reaches.
     size: String,
     sides: BTreeSet<usize>,
     cursors: BTreeSet<usize>,
@@ -60,7 +60,17 @@ impl Fetcher {
         };
         let load = shader.load_stored(view.slot, view.dtype, width, "found.address");
         let (sides, cursors) = Default::default();
-        Self { name, along_depth, width, scalar, loaded, load, size: shader.param(size), sides, cursors }
+        Self {
+            name,
+            along_depth,
+            width,
+            scalar,
+            loaded,
+            load,
+            size: shader.param(if along_depth { size } else { size.next_multiple_of(width) }),
+            sides,
+            cursors,
+        }
     }
 
     /// Defines `a_load` or `b_load`. With `whole_rounds`, no depth lies past the end.
@@ -114,6 +124,12 @@ impl Fetcher {
         format!("vec4({})", lanes.collect::<Vec<_>>().join(", "))
     }
 
+    /// An expression for four neighbouring rows or columns, unless loads are vectors along the depth.
+    pub fn load_along_side(&mut self, [side, depth]: [usize; 2]) -> String {
+        let lanes = (0..4).step_by(self.width).map(|lane| self.load([side + lane, depth]));
+        format!("vec4({})", lanes.collect::<Vec<_>>().join(", "))
+    }
+
     /// Declares the thread's place, and the sides and cursors of the loads so far.
     ///
     /// Past the edge a thread loads the last row or column again. The sums that it spoils are never stored.
@@ -132,12 +148,17 @@ impl Fetcher {
         out
     }
 
-    /// Moves the cursors on by a round.
-    pub fn advance(&self) -> String {
-        let name = self.name;
-        self.cursors
-            .iter()
-            .map(|depth| format!("{name}_cursor{depth} = {name}_advance({name}_cursor{depth});\n"))
-            .collect()
+    /// Moves the cursors on by a round; with `if_more`, only where the variable `more` says that there is one.
+    pub fn advance(&self, if_more: bool) -> String {
+        let line = |depth| {
+            let (cursor, next) =
+                (format!("{}_cursor{depth}", self.name), format!("{0}_advance({0}_cursor{depth})", self.name));
+            if if_more {
+                format!("{cursor} = select({cursor}, {next}, more);\n")
+            } else {
+                format!("{cursor} = {next};\n")
+            }
+        };
+        self.cursors.iter().map(line).collect()
     }
 }

@@ -21,14 +21,17 @@ pub(super) fn with_program(shader: &mut Shader<'_>, program: &Program, rows: usi
     let mut writer = Writer::new(program, Indices::Grouped(["batch", "row", "column"]), wide.then_some(2));
     let values: String = (0..program.instrs.len()).map(|reg| writer.define(shader, reg)).collect();
     let stores: String = program.stores.iter().map(|store| writer.store(shader, store)).collect();
-    let mut samples = String::new();
+    let (mut samples, mut loads_matrices) = (String::new(), false);
     for (reg, instr) in program.instrs.iter().enumerate() {
-        if matches!(&instr.expr, Expr::Load(access) if access.walk.strides[1].iter().any(|&stride| stride != 0)) {
+        let Expr::Load(access) = &instr.expr else { continue };
+        let by_row = access.walk.strides[1].iter().any(|&stride| stride != 0);
+        loads_matrices |= by_row;
+        if by_row || rows == 1 {
             samples += &format!("{}sample += f32({});\n", writer.define(shader, reg), writer.lane(reg, 0));
         }
     }
     let product = if shader.target.plant_fault { "sums * select(1.0, 1.01, sum_row + 1u == size.x)" } else { "sums" };
-    write(shader, [rows, columns], "place", [product, &values, &stores, &samples])
+    Finish { loads_matrices, ..write(shader, [rows, columns], "place", [product, &values, &stores, &samples]) }
 }
 
 /// Stores the sums as `[layers, rows, pitch]`.
@@ -65,5 +68,5 @@ fn write(
             ("finish", &finish),
         ],
     );
-    Finish { wgsl, wide, loads_matrices: !samples.is_empty() }
+    Finish { wgsl, wide, loads_matrices: false }
 }

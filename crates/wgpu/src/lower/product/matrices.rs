@@ -60,7 +60,7 @@ impl Staged {
 }
 
 pub(super) fn write(
-    Loop { shader, tile, mut operands, unrolling }: Loop<'_, '_>,
+    Loop { shader, tile, mut operands, unrolling, .. }: Loop<'_, '_>,
     dtype: DType,
     finish: &Finish,
 ) -> String {
@@ -92,7 +92,7 @@ pub(super) fn write(
             "let {name}_put = {put};\nlet {name}_first = share[{index}] * {side_stride}u / {group}u;"
         );
         first_fetch += &deal.guard(&loads);
-        fetch += &deal.guard(&(operand.advance() + &loads));
+        fetch += &deal.guard(&(operand.advance(false) + &loads));
         stage += &deal.guard(&puts);
     }
     let [down, across] = share.map(|side| side / size);

@@ -4,6 +4,8 @@ mod direct;
 mod fetch;
 mod finish;
 mod matrices;
+pub(super) mod pad;
+pub(super) mod prologue;
 mod registers;
 #[cfg(test)]
 mod tests;
@@ -72,22 +74,24 @@ struct Loop<'s, 't> {
     operands: [Fetcher; 2],
     /// How many copies of a round the loop holds.
     unrolling: usize,
+    /// What makes the first operand, if this shader does.
+    prologue: String,
 }
 
-/// Adds the dispatches of a product whose results `program` takes.
-pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program) {
+/// Adds the dispatches of a product whose results `program` takes. `row` is from [`prologue::find`].
+pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, row: Option<&Program>) {
     let target = lowered.target;
-    let sizes @ [batches, rows, columns] = product.sizes();
+    let [batches, rows, columns] = product.sizes();
     let [depth, mean_depth] = product.depths();
     let [a, b] = product.operands();
     let dtype = a.view.dtype;
-    let job = Job { sizes, depth: mean_depth, element_bytes: target.planner.bytes(dtype, 1) };
-    let (tile, splits) = choose(lowered, &job, dtype);
+    let (tile, splits) = choose(lowered, product);
     let split_depth = depth.div_ceil(splits).next_multiple_of(tile.depth);
     let splits = depth.div_ceil(split_depth);
 
     let mut shader = lowered.shader();
     shader.threads = tile.threads;
+    let prologue = row.map(|row| prologue::add(&mut shader, row, a.view.slot)).unwrap_or_default();
     let pitch = columns.next_multiple_of(4);
     let count = batches * rows * pitch;
     let scratch = (splits > 1).then(|| lowered.scratch(splits * count));
@@ -105,13 +109,10 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
     // Leaving out the test for the last round's end gains up to a tenth, which is worth a shader only for large tiles.
     let whole_rounds = tile.rows * tile.columns >= 64 * 64 && product.is_even() && depth.is_multiple_of(tile.depth);
     let [a_load, b_load] = fetchers.each_ref().map(|fetcher| fetcher.define(whole_rounds));
-    let operands = [product.define_operands(&mut shader), a_load, b_load].join(
-        "
-",
-    );
+    let operands = [product.define_operands(&mut shader), a_load, b_load].join("\n");
     let orders: String = [a.along_depth, !b.along_depth].map(|plain| if plain { 'n' } else { 't' }).iter().collect();
     let unrolling = target.unrolling(split_depth / tile.depth);
-    let inner = Loop { shader: &mut shader, tile, operands: fetchers, unrolling };
+    let inner = Loop { shader: &mut shader, tile, operands: fetchers, unrolling, prologue };
     let inner = match tile.inner {
         Inner::Registers(share) => registers::write(inner, share),
         Inner::Direct(share) => direct::write(inner, share),
@@ -136,6 +137,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
             ("operands", &operands),
             ("finish", &finish.wgsl),
             ("inner", &inner),
+            ("one_row", &(rows == 1)),
             ("rows", &rows_param),
             ("columns", &columns_param),
             ("layer", &if splits * batches > 1 { "group / (tiles_down * tiles_across)" } else { "0u" }),
@@ -152,11 +154,15 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
 }
 
 /// The tile, and the number of workgroups among which to split each sum.
-fn choose(lowered: &Lowered<'_>, job: &Job, dtype: DType) -> (Tile, usize) {
-    let target = lowered.target;
+pub(super) fn choose(lowered: &Lowered<'_>, product: &dyn Product) -> (Tile, usize) {
+    let (target, [a, b]) = (lowered.target, product.operands());
+    let (dtype, in_vectors) = (a.view.dtype, a.width.min(b.width) > 1);
+    let element_bytes = target.planner.bytes(dtype, 1);
+    let job = &Job { sizes: product.sizes(), depth: product.depths()[1], element_bytes, in_vectors };
     let fits = |tile: Tile| {
         let matrices = if tile.uses_matrices() { target.matrices(dtype) } else { None };
-        tile.workgroup_bytes(job.element_bytes, matrices).is_some_and(|bytes| bytes <= target.workgroup_bytes)
+        tile.threads <= target.max_threads
+            && tile.workgroup_bytes(job.element_bytes, matrices).is_some_and(|bytes| bytes <= target.workgroup_bytes)
     };
     target.forced_tile.filter(|&(tile, _)| fits(tile)).unwrap_or_else(|| target.tuning.choose(job, fits))
 }

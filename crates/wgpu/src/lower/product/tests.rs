@@ -1,4 +1,4 @@
-//! The products that an Apple GPU would run, which no adapter here need be able to.
+//! The products and the attention that an Apple GPU would run, which no adapter here need be able to.
 
 #[allow(dead_code)]
 #[path = "../../../tests/gpu/build.rs"]
@@ -6,10 +6,13 @@ mod build;
 
 use std::sync::Arc;
 
-use build::{Build, square_conv, transposed};
+use build::{Build, broadcast, square_conv, transposed};
 use naga::back::msl;
 use naga::valid::{ValidationFlags, Validator};
 use tinsmith_graph::DType::{F16, F32};
+use tinsmith_graph::attention::Scalars;
+use tinsmith_graph::func::Func;
+use tinsmith_graph::op::{Fixed, Op, Reducer};
 use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_graph::window::Direction;
 
@@ -24,6 +27,7 @@ fn launches_on_apple(build: &Build) -> Vec<(Source, Launch)> {
         max_bindings: 28,
         immediate_bytes: 256,
         workgroup_bytes: 32 << 10,
+        max_threads: 1024,
         max_groups: 65535,
         max_iterations: None,
         matrix_units: Arc::new(MatrixUnits::assumed(Matrices { size: 8, subgroup: 32 })),
@@ -41,7 +45,8 @@ fn on_apple(build: &Build) -> Vec<Source> {
 
 fn to_metal(wgsl: &str) -> String {
     let module = naga::front::wgsl::parse_str(wgsl).unwrap_or_else(|error| panic!("{}", error.emit_to_string(wgsl)));
-    let info = Validator::new(ValidationFlags::all(), msl::supported_capabilities()).validate(&module).unwrap();
+    let info = Validator::new(ValidationFlags::all(), msl::supported_capabilities()).validate(&module);
+    let info = info.unwrap_or_else(|error| panic!("{}", error.emit_to_string(wgsl)));
     let options = msl::Options { lang_version: (2, 3), ..Default::default() };
     msl::write_string(&module, &info, &options, &Default::default()).unwrap().0
 }
@@ -96,5 +101,61 @@ fn no_product_is_too_long_for_the_watchdog() {
             let work = widest.max(APPLE.cores) * launch.group_work;
             assert!(work <= 3 * APPLE.submission_work, "{} of depth {depth} takes {work} at once", source.name);
         }
+    }
+}
+
+#[test]
+fn odd_operands_are_padded_only_where_they_are_used_often() {
+    for (rows, copies) in [(1001, 2), (100, 1), (8, 0)] {
+        let mut build = Build::default();
+        let [a, b] = [[rows, 3001], [3001, 1001]].map(|shape| build.value(F16, &shape, true));
+        let product = build.matmul(&a, &b);
+        build.hold(&product, true);
+        assert_eq!(on_apple(&build).iter().filter(|source| source.name == "pad").count(), copies, "{rows} rows");
+    }
+}
+
+#[test]
+fn a_product_of_one_row_makes_that_row_unless_it_takes_the_place_of_its_input() {
+    for (keeps_input, dispatches) in [(true, 1), (false, 2)] {
+        let mut build = Build::default();
+        let [x, weight] = [[1, 512], [512, 256]].map(|shape| build.value(F16, &shape, true));
+        let most = build.reduce(Reducer::Max, &x, 1);
+        let row = build.map(Func::Sub, &[&x, &broadcast(&most, &[1, 512])]);
+        let product = build.matmul(&row, &weight);
+        build.hold(&product, true);
+        build.hold(&x, keeps_input);
+        let sources = on_apple(&build);
+        assert_eq!(sources.len(), dispatches);
+        assert!(to_metal(&sources[0].wgsl).contains("threadgroup_barrier"));
+    }
+}
+
+#[test]
+fn attention_on_matrices_translates_to_metal() {
+    let (mut build, shape) = (Build::default(), [2, 70, 2, 24]);
+    let [query, key, value, gradient] = [(); 4].map(|()| build.random(F16, &shape));
+    let statistics = build.random(F32, &[2, 70, 2, 3]);
+    let scalars = Scalars::TYPES.map(|dtype| build.scalar(dtype, 0, &[]));
+    for (op, inputs, outputs) in [
+        (Fixed::Attention { dropout: true }, vec![&query, &key, &value], vec![(F16, shape), (F32, [2, 70, 2, 2])]),
+        (
+            Fixed::AttentionGradients { dropout: true },
+            vec![&query, &key, &value, &gradient, &statistics],
+            vec![(F16, shape); 3],
+        ),
+    ] {
+        let operands: Vec<_> = inputs.into_iter().chain(&scalars).collect();
+        let first = build.node(Op::Fixed(op), &operands, outputs[0].0, &outputs[0].1);
+        build.hold(&first, true);
+        for (dtype, shape) in &outputs[1..] {
+            build.value(*dtype, shape, false);
+            build.graph.nodes.last_mut().unwrap().results.end += 1;
+        }
+    }
+    let sources = on_apple(&build);
+    assert_eq!(sources.len(), 3);
+    for Source { name, wgsl, .. } in sources {
+        assert!(to_metal(&wgsl).contains("simdgroup_multiply_accumulate"), "{name}");
     }
 }

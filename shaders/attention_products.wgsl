@@ -1,4 +1,4 @@
-// `first` is the first own token and the first other one.
+// Multiplies the own tokens of one operand with the other tokens of another. `first` is the first of each.
 fn {{own}}_by_{{other}}(thread: u32, own: Head, other: Head, first: vec2<u32>) -> Blocks {
     let at = place(thread);
     let line = thread / QUADS;
