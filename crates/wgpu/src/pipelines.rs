@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 use tinsmith_graph::Result;
 
 use crate::adapter::device_error;
+use crate::exit::InDriver;
 use crate::health::{Fault, Health, hang};
 use crate::lower::{Launch, Source};
 use crate::patience::in_driver;
@@ -116,6 +117,9 @@ impl Pipelines {
         let (compiler, missing) = (self.compiler.clone(), Arc::new(Mutex::new(missing)));
         let (done, finished) = mpsc::channel();
         let work = move || {
+            // These may be the last handles to the device, so they too are dropped while the process cannot exit.
+            let _in_driver = InDriver::enter();
+            let (compiler, missing) = (compiler, missing);
             for (source, entry) in std::iter::from_fn(|| missing.lock().pop()) {
                 entry.get_or_init(|| in_driver(|| compiler.compile(&source)));
                 _ = done.send(());
