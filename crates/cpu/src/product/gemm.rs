@@ -14,6 +14,9 @@ use crate::simd::lanes::LANES;
 /// The largest rectangle.
 const MAX_ROWS: usize = 86 * ROWS;
 const MAX_COLUMNS: usize = 128;
+/// Each band of rows packs the right factor again, which this many rows repay.
+const MIN_BAND_ROWS: usize = 20 * ROWS;
+const BANDS_PER_THREAD: usize = 4;
 /// The rows of the left factor that are packed at a time: whole cache lines, if it is transposed.
 const PACKED_ROWS: usize = 8 * ROWS;
 /// The multiply-adds that are worth a task: about five microseconds.
@@ -75,7 +78,9 @@ impl Gemm {
         let work = (batches * m * n.next_multiple_of(simd.width())).saturating_mul(depth + 2 * finish_cost);
         let worth = (work / TASK_WORK).max(1);
         let wanted = worth.min(threads);
-        let (mut down, mut across) = (m.div_ceil(MAX_ROWS), n.div_ceil(MAX_COLUMNS));
+        // Whole rows stay in one core's cache from layer to layer, and with several bands each, a slow thread is helped.
+        let bands = if wanted > 1 { (m / MIN_BAND_ROWS / wanted).min(BANDS_PER_THREAD) * wanted } else { 1 };
+        let (mut down, mut across) = (m.div_ceil(MAX_ROWS).max(bands), n.div_ceil(MAX_COLUMNS));
         loop {
             let (rows, columns) = (m.div_ceil(down).next_multiple_of(ROWS), n.div_ceil(across).next_multiple_of(panel));
             let rectangles = batches * m.div_ceil(rows) * n.div_ceil(columns);
