@@ -70,16 +70,6 @@ pub(crate) struct Past {
     pub length: usize,
 }
 
-impl Past {
-    /// Adds the next tokens' heads, and gives them back from their new place.
-    fn extend(&mut self, heads: &Tensor) -> Result<Tensor> {
-        let start = self.length;
-        self.heads = self.heads.slice_update(1, start, heads)?;
-        self.length += heads.dim(1)?;
-        self.heads.slice(1, start..self.length)
-    }
-}
-
 #[derive(Clone, Debug)]
 pub(crate) struct Block {
     /// Queries, keys and values, from one product.
@@ -198,10 +188,9 @@ impl Block {
             (parts[0], parts[1]) = (rotation.apply(&parts[0])?, rotation.apply(&parts[1])?);
         }
         if let Some(past) = past {
-            match rotation {
-                Some(_) => _ = past.extend(&Tensor::concat(&parts[1..], 2)?)?,
-                None => parts[0] = past.extend(&heads)?.slice(2, ..self.head_counts[0])?,
-            }
+            let kept = if rotation.is_some() { Tensor::concat(&parts[1..], 2)? } else { heads };
+            past.heads = past.heads.slice_update(1, past.length, &kept)?;
+            past.length += length;
             let [_, kv_heads, _] = self.head_counts;
             let all = past.heads.split_sizes([past.heads.dim(2)? - 2 * kv_heads, kv_heads, kv_heads], 2)?;
             parts[1..].clone_from_slice(&all[1..]);
