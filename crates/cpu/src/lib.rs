@@ -2,7 +2,8 @@
 //!
 //! **Every item here is internal**, and may change in any release. Programs use `Device::cpu()` in `tinsmith-tensor`.
 //!
-//! Results have the same bits whatever the number of threads. Denormal numbers count as zero while a kernel runs.
+//! Results have the same bits whatever the number of threads, though on macOS those of large products are
+//! Accelerate's to decide. Denormal numbers count as zero while a kernel runs.
 //!
 //! ```
 //! use tinsmith_cpu::{Cpu, CpuOptions};

@@ -10,15 +10,15 @@ pub(crate) fn request(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> R
     if adapter.get_info().device_type == wgpu::DeviceType::DiscreteGpu
         && let Some(opened) = compute_only(adapter, descriptor)
     {
-        return opened;
+        return Ok(opened);
     }
     pollster::block_on(adapter.request_device(descriptor)).map_err(|error| error.to_string())
 }
 
-/// `None` unless this is Vulkan, and it has a family of queues that computes but does not draw.
+/// `None` unless this is Vulkan, and it has a family of queues that computes but does not draw, and that opens.
 #[cfg(any(windows, target_os = "linux", target_os = "android", target_os = "freebsd"))]
 #[allow(unsafe_code)]
-fn compute_only(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> Option<Result<(Device, Queue), String>> {
+fn compute_only(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> Option<(Device, Queue)> {
     const GRAPHICS: u32 = 1;
     const COMPUTE: u32 = 2;
     // SAFETY: wgpu's guard keeps the handles alive. The features and limits are the adapter's own, the family takes
@@ -37,7 +37,6 @@ fn compute_only(adapter: &Adapter, descriptor: &DeviceDescriptor<'_>) -> Option<
             memory_hints,
             Some(Box::new(|args| args.queue_create_infos[0].queue_family_index = index as u32)),
         );
-        let opened = opened.map_err(|error| error.to_string());
-        Some(opened.and_then(|opened| adapter.create_device_from_hal(opened, descriptor).map_err(|e| e.to_string())))
+        adapter.create_device_from_hal(opened.ok()?, descriptor).ok()
     }
 }

@@ -26,7 +26,9 @@ pub(in crate::lower) fn pays(target: &Target, dtype: DType, elements: usize, use
     let bytes = |elements| target.planner.bytes(dtype, elements);
     uses >= bytes(128)
         && elements.saturating_mul(uses) >= FROM_MULTIPLICATIONS
-        && bytes(elements) <= MOST_BYTES.min(target.planner.binding_bytes)
+        && bytes(elements) <= MOST_BYTES
+        // Padding two axes at most doubles an operand, and the copy must take one binding.
+        && 2 * bytes(elements) <= target.planner.binding_bytes
 }
 
 /// A packed copy of `view`, whose last two axes are filled up with zeros to `[lines, length]`.
