@@ -60,7 +60,7 @@ impl Gpu {
 
     fn open_here(options: &GpuOptions) -> Result<Self> {
         let opened = adapter::open(options)?;
-        let pipelines = Pipelines::new(&opened.device, &opened.health, options.keep_shaders);
+        let pipelines = Pipelines::new(&opened.device, &opened.health, options);
         let padding = if options.poison { POISONED_BYTES } else { 0 };
         let pool = Arc::new(Pool::new(&opened.device, &opened.health, padding, opened.home));
         let stream = Stream::new(&opened, &pipelines, &pool, options)?;

@@ -23,6 +23,7 @@ pub struct GpuOptions {
     pub(crate) binding_bytes: u64,
     pub(crate) poison: bool,
     pub(crate) keep_shaders: bool,
+    pub(crate) rewrite: Option<fn(&str) -> String>,
     pub(crate) plant_fault: bool,
     pub(crate) zero_timestamps: bool,
 }
@@ -37,6 +38,7 @@ impl Default for GpuOptions {
             binding_bytes: u64::MAX,
             poison: false,
             keep_shaders: false,
+            rewrite: None,
             plant_fault: false,
             zero_timestamps: false,
         }
@@ -88,6 +90,13 @@ impl GpuOptions {
     #[must_use]
     pub fn keep_shaders(self, keep_shaders: bool) -> Self {
         Self { keep_shaders, ..self }
+    }
+
+    /// Internal: changes the WGSL of each shader just before it is compiled, to add checks to it.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn rewrite(self, rewrite: fn(&str) -> String) -> Self {
+        Self { rewrite: Some(rewrite), ..self }
     }
 
     /// Internal: makes every timestamp read as zero, as some drivers do.

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tinsmith_graph::Result;
 
+use crate::GpuOptions;
 use crate::adapter::device_error;
 use crate::exit::InDriver;
 use crate::health::{Fault, Health, hang};
@@ -57,17 +58,19 @@ struct Compiler {
     device: wgpu::Device,
     health: Health,
     params: wgpu::BindGroupLayout,
+    rewrite: Option<fn(&str) -> String>,
     compiled: AtomicU64,
     /// The time that all shaders took, and the slowest.
     times: Mutex<[Duration; 2]>,
 }
 
 impl Pipelines {
-    pub fn new(device: &wgpu::Device, health: &Health, keep_evicted: bool) -> Self {
+    pub fn new(device: &wgpu::Device, health: &Health, options: &GpuOptions) -> Self {
         let params = layout(device, [wgpu::BufferBindingType::Uniform].into_iter());
         let (compiled, times) = Default::default();
-        let compiler = Arc::new(Compiler { device: device.clone(), health: health.clone(), params, compiled, times });
-        Self { compiler, cache: Mutex::default(), keep_evicted }
+        let (device, health, rewrite) = (device.clone(), health.clone(), options.rewrite);
+        let compiler = Arc::new(Compiler { device, health, params, rewrite, compiled, times });
+        Self { compiler, cache: Mutex::default(), keep_evicted: options.keep_shaders }
     }
 
     /// The layout of group 1, for parameters that do not fit in immediates.
@@ -153,10 +156,11 @@ impl Pipelines {
 impl Compiler {
     fn compile(&self, source: &Source) -> Result<Arc<Pipeline>> {
         let (device, start) = (&self.device, Instant::now());
+        let rewritten = self.rewrite.map(|rewrite| rewrite(&source.wgsl));
         let wgsl = match self.health.injected() {
             Some(Fault::HungCompiler) => hang(),
             Some(Fault::BadShader) => "an injected mistake",
-            _ => &source.wgsl,
+            _ => rewritten.as_ref().unwrap_or(&source.wgsl),
         };
         let filters = [wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::OutOfMemory];
         let scopes = filters.map(|filter| device.push_error_scope(filter));

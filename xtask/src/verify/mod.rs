@@ -2,17 +2,21 @@
 //!
 //! To check a new operation, add a line to a file in `cases/`.
 
+mod bounds;
 mod case;
 mod cases;
 mod check;
 mod compare;
 mod faults;
 mod input;
+mod ir;
 mod memory;
+mod metal;
 mod report;
 mod targets;
 mod translate;
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -31,6 +35,9 @@ pub struct Arguments {
     /// Adds the largest shapes and the known faults, and runs more in each of the GPU's configurations.
     #[arg(long)]
     long: bool,
+    /// Leaves the check of every index out of the M1's shaders, for a driver that is slow to compile them.
+    #[arg(long)]
+    no_bounds: bool,
     /// Prints each case and its time as it ends.
     #[arg(long, short)]
     verbose: bool,
@@ -81,10 +88,14 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
         report.extend(targets.iter().filter_map(memory::check).collect::<Vec<_>>());
     }
 
-    let mut shaders: Vec<_> = targets.iter().flat_map(|target| &target.gpu).flat_map(|gpu| gpu.shaders()).collect();
-    shaders.sort();
-    shaders.dedup();
-    report.extend(in_parallel(&shaders, |(name, wgsl)| translate::shader(name, wgsl)));
+    // Each shader once, with whether an M1 would be given it.
+    let mut shaders = BTreeMap::<_, bool>::new();
+    for target in &targets {
+        for shader in target.gpu.iter().flat_map(|gpu| gpu.shaders()) {
+            *shaders.entry(shader).or_default() |= target.as_m1;
+        }
+    }
+    report.extend(in_parallel(&Vec::from_iter(shaders), |((name, wgsl), as_m1)| translate::shader(name, wgsl, *as_m1)));
 
     report.extend(in_parallel(&trials, |trial| vec![trial.run()]));
 

@@ -6,8 +6,8 @@ use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_tensor::{Device, Result};
 use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
 
-use super::Arguments;
 use super::case::{Case, Reach};
+use super::{Arguments, bounds};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Choice {
@@ -20,11 +20,14 @@ pub struct Target {
     pub name: &'static str,
     pub device: Device,
     pub gpu: Option<Arc<Gpu>>,
+    /// Whether it runs the shaders that an Apple GPU would.
+    pub as_m1: bool,
     /// Compiling shaders is most of the time, so a GPU takes only the cases that reach this far, and its extra
     /// configurations take only their values.
     from: Reach,
 }
 
+const M1: &str = "gpu as M1";
 /// The configuration that runs the cases marked [`Case::in_windows`], and only those.
 const WINDOWS: &str = "gpu windows";
 
@@ -49,6 +52,7 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
                 name,
                 device: Device::from_backend(Cpu::new(&options)),
                 gpu: None,
+                as_m1: false,
                 from: Reach::None,
             });
         }
@@ -56,12 +60,14 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
     if arguments.device != Some(Choice::Cpu) {
         let options = GpuOptions::default().allow_software(true).poison(true).keep_shaders(true);
         let options = || options.clone().plant_fault(arguments.plant_fault);
+        let rewrite = if arguments.no_bounds { str::to_owned } else { bounds::checked };
+        let m1 = || options().profile(Profile::M1).rewrite(rewrite);
         let configurations = [
             ("gpu", options(), Reach::Native),
             ("gpu unfused", options().fuse(false), Reach::Unfused),
-            ("gpu as M1", options().profile(Profile::M1), Reach::Profiles),
+            (M1, m1(), Reach::Profiles),
             ("gpu baseline", options().profile(Profile::Baseline), Reach::Profiles),
-            (WINDOWS, options().profile(Profile::M1).binding_bytes(16 << 10), Reach::None),
+            (WINDOWS, m1().binding_bytes(16 << 10), Reach::None),
         ];
         for (name, options, from) in configurations {
             let gpu = match Gpu::open(&options) {
@@ -79,7 +85,8 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
             } else {
                 from
             };
-            targets.push(Target { name, device: Device::from_backend(gpu.clone()), gpu: Some(gpu), from });
+            let as_m1 = [M1, WINDOWS].contains(&name);
+            targets.push(Target { name, device: Device::from_backend(gpu.clone()), gpu: Some(gpu), as_m1, from });
         }
     }
     Ok(targets)

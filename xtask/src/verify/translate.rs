@@ -5,25 +5,34 @@ use std::error::Error;
 
 use naga::back::{hlsl, msl};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
-use naga::{AddressSpace, Module, StorageAccess, TypeInner};
+use naga::{AddressSpace, Module, StorageAccess};
 
 use super::report::Finding;
+use super::{ir, metal};
 
 type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 
-pub fn shader(name: &str, wgsl: &str) -> Vec<Finding> {
-    let finding = |language, outcome: Outcome| {
-        let outcome = outcome.map(|()| 0.0).map_err(|error| format!("{error:?}"));
-        Finding::new("shaders translated", language, format!("shader {name}"), outcome)
+/// Also checks the shader against [Metal's rules](metal). `as_m1` says that an Apple GPU would be given it.
+pub fn shader(name: &str, wgsl: &str, as_m1: bool) -> Vec<Finding> {
+    let finding = |row, column, outcome: Result<(), String>| {
+        Finding::new(row, column, format!("shader {name}"), outcome.map(|()| 0.0))
     };
+    let translation =
+        |language, outcome: Outcome| finding("shaders translated", language, outcome.map_err(|e| format!("{e:?}")));
     let module = match naga::front::wgsl::parse_str(wgsl) {
         Ok(module) => module,
-        Err(error) => return vec![finding("from WGSL", Err(error.into()))],
+        Err(error) => return vec![translation("from WGSL", Err(error.into()))],
     };
-    let mut findings = vec![finding("to MSL", to_msl(&module))];
+    let mut findings = match validate(&module, msl::supported_capabilities()) {
+        Ok(info) => vec![
+            translation("to MSL", to_msl(&module, &info)),
+            finding("shaders within", "Metal's rules", metal::check(&module, &info, as_m1)),
+        ],
+        Err(error) => vec![translation("to MSL", Err(error))],
+    };
     // DX12 has no cooperative matrices, so it is never given a shader that uses them.
-    if !module.types.iter().any(|(_, ty)| matches!(ty.inner, TypeInner::CooperativeMatrix { .. })) {
-        findings.push(finding("to HLSL", to_hlsl(&module)));
+    if !ir::uses_matrices(&module) {
+        findings.push(translation("to HLSL", to_hlsl(&module)));
     }
     findings
 }
@@ -32,8 +41,7 @@ fn validate(module: &Module, capabilities: Capabilities) -> Outcome<ModuleInfo> 
     Ok(Validator::new(ValidationFlags::all(), capabilities).validate(module)?)
 }
 
-fn to_msl(module: &Module) -> Outcome {
-    let info = validate(module, msl::supported_capabilities())?;
+fn to_msl(module: &Module, info: &ModuleInfo) -> Outcome {
     let mut entry = msl::EntryPointResources::default();
     for (_, variable) in module.global_variables.iter() {
         let Some(binding) = variable.binding else { continue };
@@ -54,7 +62,7 @@ fn to_msl(module: &Module) -> Outcome {
         emit_int_div_checks: false,
         ..Default::default()
     };
-    let (_, translated) = msl::write_string(module, &info, &options, &Default::default())?;
+    let (_, translated) = msl::write_string(module, info, &options, &Default::default())?;
     Ok(translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
 }
 
@@ -79,9 +87,10 @@ mod tests {
         let passes = |threads: u32, body: &str| -> Vec<bool> {
             let buffer = "@group(0) @binding(0) var<storage, read_write> x: array<f32>;";
             let wgsl = format!("{buffer} @compute @workgroup_size({threads}) fn main() {{ {body} }}");
-            shader("test", &wgsl).iter().map(|finding| finding.outcome.is_ok()).collect()
+            shader("test", &wgsl, true).iter().map(|finding| finding.outcome.is_ok()).collect()
         };
-        assert_eq!(passes(1, "x[0] = x[1];"), [true, true]);
+        assert_eq!(passes(1, "x[0] = x[1];"), [true, true, true]);
+        assert_eq!(passes(1, "x[0] = tanh(x[1]);"), [true, false, true]);
         assert_eq!(passes(1 << 20, "x[0] = x[1];"), [false, false]);
         assert_eq!(passes(1, "x[0] = y;"), [false]);
     }
