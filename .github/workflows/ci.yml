@@ -1,0 +1,66 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_dispatch:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  # The oldest that the crates allow.
+  RUSTUP_TOOLCHAIN: 1.95.0
+
+defaults:
+  run:
+    shell: bash
+
+jobs:
+  linux:
+    name: Linux, ${{ matrix.script }}
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        script: [run, installs]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: mamba-org/setup-micromamba@v2
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
+      - run: .ci/${{ matrix.script }}
+
+  # These machines have a virtual or a software GPU at most, so they say little about a real one.
+  others:
+    name: ${{ matrix.os }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        os: [macos-15, windows-2025, ubuntu-24.04-arm]
+    env:
+      CARGO_INCREMENTAL: 0
+    steps:
+      - uses: actions/checkout@v5
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - id: build
+        run: cargo test --config .ci/quick.toml --workspace --locked --no-run
+      # Each of the rest runs even if one before it has failed.
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: target/debug/tinsmith doctor
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: target/debug/tinsmith demo
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: cargo test --config .ci/quick.toml --workspace --locked --no-fail-fast
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
+        run: target/debug/xtask verify
