@@ -2,8 +2,10 @@
 //
 // Each subgroup keeps LINES of the own tokens, and their sums, in matrices. The workgroup stages OTHERS of the other
 // tokens in a round, while the next round's are on their way into registers. A matrix's elements cannot be reached,
-// so scores go to the threads through workgroup memory, and come back as weights. Each subgroup has its own part of
-// that, but the barriers are the workgroup's: on Vulkan, `subgroupBarrier` does not order workgroup memory.
+// so scores go to the threads through workgroup memory, and come back as weights. Each subgroup has its own part of it.
+//
+// On Vulkan, naga's `subgroupBarrier` does not name workgroup memory, so this relies on the driver keeping a subgroup's
+// accesses in order, as NVIDIA's does. Keep each workgroup variable a multiple of 16 bytes: matrices must be aligned.
 
 const SIZE = {{size}}u;
 // The threads in a subgroup, as measured on this device.
@@ -62,14 +64,8 @@ fn stage(start: u32, tokens: u32, piece: u32, values: Eight) {
     staged[at + 4u / GROUP + $gu] = values.high{{part}};
 }
 
-fn put_quad(quad: u32, values: vec4<f16>) {
+fn put_weights(quad: u32, values: vec4<f16>) {
     weighted[(own_line() * WEIGHTS_PITCH + column_of(quad)) / GROUP + $gu] = values{{part}};
-}
-
-// A barrier must lie between the last use of the weights and this.
-fn put_weights(weights: Quads) {
-    put_quad($qu, vec4<f16>(weights[$q]));
-    workgroupBarrier();
 }
 
 // Four neighbours in the matrix of sums that lies at the start of the subgroup's scores, times their line's factor.
@@ -84,12 +80,12 @@ fn drained(matrix: u32, quad: u32, factor: f32) -> Drained {
 }
 
 fn rescaled(matrix: u32, factor: f32) -> Sums {
-    workgroupBarrier();
+    subgroupBarrier();
     let four$r = drained(matrix, lane + WIDTH * $ru, factor);
-    workgroupBarrier();
+    subgroupBarrier();
     if (four$r.inside) { scores[four$r.at + $nu] = four$r.values[$n]; }
-    workgroupBarrier();
+    subgroupBarrier();
     let sums = coopLoadT<Sums>(&scores[first_line(0u) * SCORES_PITCH], SCORES_PITCH);
-    workgroupBarrier();
+    subgroupBarrier();
     return sums;
 }

@@ -2,15 +2,12 @@
 // that has left it far behind: moving it means rescaling the sums, through workgroup memory.
 const MOST_WEIGHT = 256.0;
 
-// The first key of the last round in which some query moved its base.
-var<workgroup> last_move: atomic<u32>;
-
 fn power(product: f32, most: f32) -> f32 { return powers(vec4(product), vec4(most)).x; }
 
 fn rescale_sums(factor: f32) {
     let at = first_line(0u) * SCORES_PITCH;
     let old$i_$d = result_$i_$d;
-    workgroupBarrier();
+    subgroupBarrier();
     coopStoreT(old$i_$d, &scores[at], SCORES_PITCH); result_$i_$d = rescaled($iu, factor);
 }
 
@@ -23,7 +20,6 @@ fn {{name}}(group: u32, thread: u32) {
     let piece$t = thread + THREADS * $tu;
     var key$t = key_piece(key_head, 0u, place_of(piece$t));
     var value$t = value_piece(key_head, 0u, place_of(piece$t));
-    if (thread == 0u) { atomicStore(&last_move, end); }
     query_hold(thread, job.head, first_query);
     result_clear();
     var most = HIDDEN;
@@ -47,19 +43,16 @@ fn {{name}}(group: u32, thread: u32) {
         most = max(max(largest.x, largest.y), max(largest.z, largest.w));
         most = max(most, subgroupShuffleXor(most, 1u << $su));
         if (first == 0u) { base = most; }
-        var decay = 1.0;
-        if ((most - base) * scale() > log(MOST_WEIGHT)) {
-            decay = power(base, most);
+        if (subgroupAny((most - base) * scale() > log(MOST_WEIGHT))) {
+            let decay = power(base, most);
+            rescale_sums(decay);
+            totals *= decay;
             base = most;
-            atomicStore(&last_move, first);
         }
-        totals *= decay;
         quads[$q] = powers(quads[$q], vec4(base));
         totals += quads[$q];
         quads[$q] = drop_out(job.head, query, notes_of(0u, $qu), quads[$q]);
-        put_weights(quads);
-        if (atomicLoad(&last_move) == first) { rescale_sums(decay); }
-        result_add(SECOND);
+        result_add(quads, SECOND);
     }
     var total = (totals.x + totals.y) + (totals.z + totals.w);
     total += subgroupShuffleXor(total, 1u << $su);

@@ -33,12 +33,10 @@ fn {{name}}(group: u32, thread: u32) {
             shares[$q] = share_of(known$q, hide(head, others_of(first, $qu), vec4(key), shares[$q]));
             var weights: Quads;
             weights[$q] = drop_out(head, others_of(first, $qu), vec4(key_word(key)), shares[$q]);
-            put_weights(weights);
-            values_add(SECOND);
+            values_add(weights, SECOND);
             var slopes = value_products(SECOND);
             slopes[$q] = slope_of(noted(2u, $qu), shares[$q], weights[$q], slopes[$q]);
-            put_weights(slopes);
-            keys_add(FIRST);
+            keys_add(slopes, FIRST);
         }
     }
     keys_finish(job.head, first_key, scale());

@@ -26,12 +26,10 @@ fn {{name}}(group: u32, thread: u32) {
 
         var shares = query_products(FIRST);
         shares[$q] = share_of(known, hide(job.head, query, others_of(first, $qu), shares[$q]));
-        workgroupBarrier();
         var slopes = gradient_products(SECOND);
         let weights$q = drop_out(job.head, query, notes_of(0u, $qu), shares[$q]);
         slopes[$q] = slope_of(known.mean, shares[$q], weights$q, slopes[$q]);
-        put_weights(slopes);
-        result_add(FIRST);
+        result_add(slopes, FIRST);
     }
     result_finish(job.head, first_query, scale());
 }

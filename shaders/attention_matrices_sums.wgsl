@@ -4,8 +4,11 @@ fn {{result}}_clear() {
     {{result}}_$i_$d = Sums();
 }
 
-// Adds the other tokens that are staged at `start`, each times the weight that was put for it.
-fn {{result}}_add(start: u32) {
+// Adds the other tokens that are staged at `start`, each times its weight.
+fn {{result}}_add(weights: Quads, start: u32) {
+    subgroupBarrier();
+    put_weights($qu, vec4<f16>(weights[$q]));
+    subgroupBarrier();
     let pitch = WEIGHTS_PITCH / GROUP;
     let left$i_$j = coopLoadT<Left>(&weighted[first_line($iu) * pitch + SIZE * $ju / GROUP], pitch);
     let right$j_$d = coopLoadT<Right>(&staged[(start + SIZE * ($ju * PITCH + $du)) / GROUP], PITCH / GROUP);
@@ -13,15 +16,15 @@ fn {{result}}_add(start: u32) {
 }
 
 fn {{result}}_drain(head: Head, first: u32, matrix: vec2<u32>, factor: f32) {
-    workgroupBarrier();
+    subgroupBarrier();
     let four$r = drained(matrix.x, lane + WIDTH * $ru, factor);
     if (four$r.inside) { {{result}}_store(head, first + four$r.line, SIZE * matrix.y + four$r.column, four$r.values); }
-    workgroupBarrier();
+    subgroupBarrier();
 }
 
 // Stores the sums, each times the factor of its token's threads.
 fn {{result}}_finish(head: Head, first: u32, factor: f32) {
     let at = first_line(0u) * SCORES_PITCH;
-    workgroupBarrier();
+    subgroupBarrier();
     coopStoreT({{result}}_$i_$d, &scores[at], SCORES_PITCH); {{result}}_drain(head, first, vec2($iu, $du), factor);
 }

@@ -9,7 +9,8 @@ use wgpu::{CooperativeScalarType, Features};
 use crate::adapter::device_error;
 use crate::tester::Tester;
 
-pub(crate) const FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP);
+pub(crate) const FEATURES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SUBGROUP).union(Features::SUBGROUP_BARRIER);
 
 const TEST_THREADS: usize = 128;
 

@@ -41,7 +41,7 @@ impl Fitted {
 
     fn workgroup_bytes(&self) -> usize {
         let AttentionShare { rows, others, .. } = self.share;
-        2 * rows.max(2 * others) * (self.depth + 8) + (4 + 2) * rows * (others + 8) + 12 * others + 16
+        2 * rows.max(2 * others) * (self.depth + 8) + (4 + 2) * rows * (others + 8) + 12 * others
     }
 
     pub fn lower(self, lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &[View]) {
