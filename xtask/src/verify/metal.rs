@@ -15,17 +15,17 @@ const WORKGROUP_ROUNDING: u32 = 16;
 type Rule = fn(Body) -> bool;
 
 /// Each test says whether a function breaks the rule.
-const EVERYWHERE: [(Rule, &str); 6] = [
+const EVERYWHERE: [(Rule, &str); 5] = [
     (calls_a_narrow_builtin, "calls a built-in tanh, pow or trigonometric function, which fast math gets wrong"),
     (tests_for_nan_by_arithmetic, "tests for NaN or infinity in a way that fast math may fold: test the bits"),
     (spells_out_a_special_value, "makes NaN or infinity from a constant, which fast math may take as undefined"),
-    (stores_part_of_a_shared_vector, "stores part of a vector that threads share, which may undo another's store"),
     (assumes_a_subgroup, "uses subgroups without matrices, and so without a width that was measured"),
     (applies_an_operator_to_matrices, "applies an operator to a cooperative matrix, and Metal has none"),
 ];
 
 /// Other GPUs are given shaders that break these.
-const ON_M1: [(Rule, &str); 2] = [
+const ON_M1: [(Rule, &str); 3] = [
+    (stores_part_of_a_shared_vector, "stores part of a vector that threads share, which may undo another's store"),
     (has_large_matrices, "has 16×16 matrices, and Metal has only 8×8"),
     (points_matrices_at_vectors, "loads or stores a matrix through a pointer that is not to a scalar"),
 ];
