@@ -22,7 +22,6 @@ pub fn cases(cases: &mut Cases) {
         ("one column", [520, 768, 1], [Packed, Packed], F32),
         ("a few columns", [521, 515, 3], [Transposed, Packed], F32),
         ("padded", [643, 645, 651], [Packed, Transposed], F32),
-        ("padded", [701, 643, 603], [Transposed, Packed], F16),
         ("matrix units", [512, 256, 512], [Packed, Packed], F16),
         ("matrix units", [500, 264, 509], [Packed, Transposed], F16),
         ("matrix units", [509, 257, 500], [Transposed, Packed], F16),
@@ -35,6 +34,8 @@ pub fn cases(cases: &mut Cases) {
         cases.add(format!("product tiles: {detail}"), inputs, layer).values_only();
     }
 
+    let inputs = [normal([701, 643]).seen(Transposed), normal([643, 603]), normal([603])].map(|input| input.of(F16));
+    cases.add("product tiles: padded", inputs, layer).values_only().long();
     let inputs = [normal([3, 20, 4000]), normal([3, 4000, 12]), normal([3, 1, 12])];
     cases.add("product tiles: batches of long sums", inputs, layer).values_only();
     // The epilogue reads an operand that the product loads eight halves at a time.
@@ -54,10 +55,12 @@ pub fn cases(cases: &mut Cases) {
     let inputs = [listed([250, 72], &rare).of(F16), coarse([72, 120]).of(F16)];
     cases.add("product tiles: special values", inputs, |[a, b]| a.matmul(b)).exact().values_only();
 
-    let padded = ([22, 30, 30, 35], [3, 3, 35, 45], 2);
-    for (x, filter, stride) in [([4, 20, 20, 32], [3, 3, 32, 64], 2), ([4, 24, 24, 3], [5, 5, 3, 64], 1), padded] {
+    for (x, filter, stride) in [([4, 20, 20, 32], [3, 3, 32, 64], 2), ([4, 24, 24, 3], [5, 5, 3, 64], 1)] {
         let sliding = Sliding::new().padding(Padding::Same).strides(stride);
         let inputs = [normal(x).of(F16), normal(filter).of(F16)];
         cases.add("product tiles: conv", inputs, move |[x, filter]| x.conv(filter, &sliding));
     }
+    let sliding = Sliding::new().padding(Padding::Same).strides(2);
+    let inputs = [normal([22, 30, 30, 35]).of(F16), normal([3, 3, 35, 45]).of(F16)];
+    cases.add("product tiles: padded conv", inputs, move |[x, filter]| x.conv(filter, &sliding)).long();
 }
