@@ -3,9 +3,7 @@
 // Each subgroup keeps LINES of the own tokens, and their sums, in matrices. The workgroup stages OTHERS of the other
 // tokens in a round, while the next round's are on their way into registers. A matrix's elements cannot be reached,
 // so scores go to the threads through workgroup memory, and come back as weights. Each subgroup has its own part of it.
-//
-// On Vulkan, naga's `subgroupBarrier` does not name workgroup memory, so this relies on the driver keeping a subgroup's
-// accesses in order, as NVIDIA's does. Keep each workgroup variable a multiple of 16 bytes: matrices must be aligned.
+// Keep each workgroup variable a multiple of 16 bytes: matrices must be aligned.
 
 const SIZE = {{size}}u;
 // The threads in a subgroup, as measured on this device.
@@ -80,12 +78,12 @@ fn drained(matrix: u32, quad: u32, factor: f32) -> Drained {
 }
 
 fn rescaled(matrix: u32, factor: f32) -> Sums {
-    subgroupBarrier();
+    meet();
     let four$r = drained(matrix, lane + WIDTH * $ru, factor);
-    subgroupBarrier();
+    meet();
     if (four$r.inside) { scores[four$r.at + $nu] = four$r.values[$n]; }
-    subgroupBarrier();
+    meet();
     let sums = coopLoadT<Sums>(&scores[first_line(0u) * SCORES_PITCH], SCORES_PITCH);
-    subgroupBarrier();
+    meet();
     return sums;
 }

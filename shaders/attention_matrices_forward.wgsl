@@ -7,7 +7,7 @@ fn power(product: f32, most: f32) -> f32 { return powers(vec4(product), vec4(mos
 fn rescale_sums(factor: f32) {
     let at = first_line(0u) * SCORES_PITCH;
     let old$i_$d = result_$i_$d;
-    subgroupBarrier();
+    meet();
     coopStoreT(old$i_$d, &scores[at], SCORES_PITCH); result_$i_$d = rescaled($iu, factor);
 }
 
@@ -43,7 +43,7 @@ fn {{name}}(group: u32, thread: u32) {
         most = max(max(largest.x, largest.y), max(largest.z, largest.w));
         most = max(most, subgroupShuffleXor(most, 1u << $su));
         if (first == 0u) { base = most; }
-        if (subgroupAny((most - base) * scale() > log(MOST_WEIGHT))) {
+        if (vote(thread, (most - base) * scale() > log(MOST_WEIGHT))) {
             let decay = power(base, most);
             rescale_sums(decay);
             totals *= decay;

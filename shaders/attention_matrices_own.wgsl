@@ -14,9 +14,9 @@ fn {{operand}}_products(start: u32) -> Quads {
     var sum$i_$j = Sums();
     let right$k_$j = coopLoad<Right>(&staged[(start + SIZE * ($ju * PITCH + $ku)) / GROUP], PITCH / GROUP);
     sum$i_$j = coopMultiplyAdd({{operand}}_$i_$k, right$k_$j, sum$i_$j);
-    subgroupBarrier();
+    meet();
     coopStoreT(sum$i_$j, &scores[first_line($iu) * SCORES_PITCH + SIZE * $ju], SCORES_PITCH);
-    subgroupBarrier();
+    meet();
     var products: Quads;
     products[$q] = scores_at(own_line() * SCORES_PITCH + column_of($qu));
     return products;

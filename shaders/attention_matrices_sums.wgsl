@@ -6,9 +6,9 @@ fn {{result}}_clear() {
 
 // Adds the other tokens that are staged at `start`, each times its weight.
 fn {{result}}_add(weights: Quads, start: u32) {
-    subgroupBarrier();
+    meet();
     put_weights($qu, vec4<f16>(weights[$q]));
-    subgroupBarrier();
+    meet();
     let pitch = WEIGHTS_PITCH / GROUP;
     let left$i_$j = coopLoadT<Left>(&weighted[first_line($iu) * pitch + SIZE * $ju / GROUP], pitch);
     let right$j_$d = coopLoadT<Right>(&staged[(start + SIZE * ($ju * PITCH + $du)) / GROUP], PITCH / GROUP);
@@ -16,15 +16,15 @@ fn {{result}}_add(weights: Quads, start: u32) {
 }
 
 fn {{result}}_drain(head: Head, first: u32, matrix: vec2<u32>, factor: f32) {
-    subgroupBarrier();
+    meet();
     let four$r = drained(matrix.x, lane + WIDTH * $ru, factor);
     if (four$r.inside) { {{result}}_store(head, first + four$r.line, SIZE * matrix.y + four$r.column, four$r.values); }
-    subgroupBarrier();
+    meet();
 }
 
 // Stores the sums, each times the factor of its token's threads.
 fn {{result}}_finish(head: Head, first: u32, factor: f32) {
     let at = first_line(0u) * SCORES_PITCH;
-    subgroupBarrier();
+    meet();
     coopStoreT({{result}}_$i_$d, &scores[at], SCORES_PITCH); {{result}}_drain(head, first, vec2($iu, $du), factor);
 }

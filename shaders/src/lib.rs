@@ -32,6 +32,8 @@ templates! {
     ATTENTION_MATRICES_PIECE = "attention_matrices_piece.wgsl";
     ATTENTION_MATRICES_QUERIES = "attention_matrices_queries.wgsl";
     ATTENTION_MATRICES_SUMS = "attention_matrices_sums.wgsl";
+    ATTENTION_MEET_SUBGROUP = "attention_meet_subgroup.wgsl";
+    ATTENTION_MEET_WORKGROUP = "attention_meet_workgroup.wgsl";
     ATTENTION_MERGE = "attention_merge.wgsl";
     ATTENTION_OPERAND = "attention_operand.wgsl";
     ATTENTION_PRODUCTS = "attention_products.wgsl";

@@ -106,6 +106,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         max_groups: limits.max_compute_workgroups_per_dimension as usize,
         max_iterations: is_software.then_some(SOFTWARE_ITERATIONS),
         matrix_units: Arc::new(MatrixUnits::new(tester.clone(), offered)),
+        subgroup_barriers: matrices::has_subgroup_barriers(info.backend, &info.driver),
         rounding: Arc::new(Rounding::new(tester.clone())),
         vulkan: info.backend == wgpu::Backend::Vulkan && options.profile == Profile::Native,
         forced_tile: None,

@@ -57,6 +57,12 @@ fn is_eligible(backend: wgpu::Backend, name: &str, [narrowest, widest]: [u32; 2]
     }
 }
 
+/// On Metal naga's subgroup barrier names workgroup memory. On Vulkan it does not, so it is trusted only with NVIDIA's
+/// own driver, where it has been checked. Lavapipe gives wrong results if only some subgroups come to one.
+pub(crate) fn has_subgroup_barriers(backend: wgpu::Backend, driver: &str) -> bool {
+    backend == wgpu::Backend::Metal || driver == "NVIDIA"
+}
+
 impl MatrixUnits {
     pub fn new(tester: Tester, offered: [Option<usize>; 2]) -> Self {
         Self { tester, offered, tested: Default::default() }

@@ -53,6 +53,8 @@ pub(crate) struct Target {
     /// The most times that a thread may go round its main loops, if the driver has a limit.
     pub max_iterations: Option<usize>,
     pub matrix_units: Arc<MatrixUnits>,
+    /// Whether a subgroup's barrier orders its use of workgroup memory, and holds up no other subgroup.
+    pub subgroup_barriers: bool,
     pub rounding: Arc<Rounding>,
     /// Whether shaders need only suit Vulkan.
     pub vulkan: bool,

@@ -318,6 +318,7 @@ mod tests {
             max_groups: 65535,
             max_iterations: None,
             matrix_units: Default::default(),
+            subgroup_barriers: false,
             rounding: Default::default(),
             vulkan: false,
             forced_tile: None,

@@ -41,7 +41,7 @@ impl Fitted {
 
     fn workgroup_bytes(&self) -> usize {
         let AttentionShare { rows, others, .. } = self.share;
-        2 * rows.max(2 * others) * (self.depth + 8) + (4 + 2) * rows * (others + 8) + 12 * others
+        2 * rows.max(2 * others) * (self.depth + 8) + (4 + 2) * rows * (others + 8) + 12 * others + 16
     }
 
     pub fn lower(self, lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &[View]) {
@@ -65,6 +65,10 @@ impl Fitted {
         // Metal loads matrices only from scalars; NVIDIA's compiler is slow to store those.
         let (group, entry, part) = if lowered.target.vulkan { (4, "vec4<f16>", "") } else { (1, "f16", "[$g]") };
         let mut template = frame(&mut shader, problem, &functions) + shaders::ATTENTION_JOB;
+        template += match lowered.target.subgroup_barriers {
+            true => shaders::ATTENTION_MEET_SUBGROUP,
+            false => shaders::ATTENTION_MEET_WORKGROUP,
+        };
         template += &fill(
             shaders::ATTENTION_MATRICES,
             &[

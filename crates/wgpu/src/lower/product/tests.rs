@@ -31,6 +31,7 @@ fn launches_on_apple(build: &Build) -> Vec<(Source, Launch)> {
         max_groups: 65535,
         max_iterations: None,
         matrix_units: Arc::new(MatrixUnits::assumed(Matrices { size: 8, subgroup: 32 })),
+        subgroup_barriers: true,
         rounding: Arc::default(),
         vulkan: false,
         forced_tile: None,
@@ -156,6 +157,8 @@ fn attention_on_matrices_translates_to_metal() {
     let sources = on_apple(&build);
     assert_eq!(sources.len(), 3);
     for Source { name, wgsl, .. } in sources {
-        assert!(to_metal(&wgsl).contains("simdgroup_multiply_accumulate"), "{name}");
+        let metal = to_metal(&wgsl);
+        assert!(metal.contains("simdgroup_multiply_accumulate"), "{name}");
+        assert!(metal.contains("simdgroup_barrier(metal::mem_flags::mem_threadgroup)"), "{name}");
     }
 }
