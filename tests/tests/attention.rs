@@ -4,7 +4,7 @@ use serde_json::Value;
 use tinsmith_autograd::value_and_grad_of;
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_reference::Reference;
-use tinsmith_tensor::{Attention, DType, Device, ErrorKind, Random, Result, Tensor};
+use tinsmith_tensor::{AttentionOptions, DType, Device, ErrorKind, Random, Result, Tensor};
 use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
 
 /// New devices, whose counters no other test moves.
@@ -28,7 +28,7 @@ fn on_each(devices: impl IntoIterator<Item = Device>, test: impl Fn(&Device) -> 
 }
 
 /// The result, and the gradients of its weighted sum.
-fn with_gradients(operands: &[Tensor; 3], options: &Attention, weights: &Tensor) -> Result<Vec<Tensor>> {
+fn with_gradients(operands: &[Tensor; 3], options: &AttentionOptions, weights: &Tensor) -> Result<Vec<Tensor>> {
     let mut results = Vec::new();
     let (_, gradients) = value_and_grad_of(operands.each_ref(), |[query, key, value]| {
         results.push(query.attention(key, value, options)?);
@@ -65,7 +65,7 @@ fn values_and_gradients_are_pytorchs() {
         let wanted = |name: &str| !device.is_gpu() || name == "a query sees no key";
         for (name, case) in cases.as_object().unwrap().iter().filter(|(name, _)| wanted(name)) {
             let offset = case["offset"].as_u64().unwrap() as usize;
-            let mut options = Attention::new().causal(case["causal"] == true).offset(offset);
+            let mut options = AttentionOptions::new().causal(case["causal"] == true).offset(offset);
             if let Some(scale) = case["scale"].as_f64() {
                 options = options.scale(scale as f32);
             }
@@ -92,7 +92,7 @@ fn values_and_gradients_are_pytorchs() {
 #[test]
 fn both_forms_drop_the_same_probabilities() {
     on_each(devices_as(Profile::Baseline), |_| {
-        let (operands, options) = (normals([2, 70, 2, 4])?, Attention::new().dropout(0.4, &mut Random::new(2)));
+        let (operands, options) = (normals([2, 70, 2, 4])?, AttentionOptions::new().dropout(0.4, &mut Random::new(2)));
         let options = options.mask(&Tensor::arange(70)?.less(60)?);
         let form = |tiled| with_gradients(&operands, &options.clone().force_tiled(tiled), &operands[0]);
         form(true)?.iter().zip(&form(false)?).try_for_each(|(a, b)| assert_close(a, b, 1e-5, "dropout"))
@@ -105,7 +105,7 @@ fn dropout_has_its_rate_and_no_pattern() -> Result<()> {
     let (zeros, identity) = (Tensor::zeros([1, 256, 2, 1])?, Tensor::eye(256)?.reshape([1, 256, 1, 256])?);
     let mut random = Random::new(3);
     let mut kept = || {
-        let options = Attention::new().dropout(0.25, &mut random).force_tiled(true);
+        let options = AttentionOptions::new().dropout(0.25, &mut random).force_tiled(true);
         let weights = zeros.attention(&zeros.slice(2, ..1)?, &identity, &options)?;
         assert!((weights.max(..)?.item::<f32>()? * 256.0 * 0.75 - 1.0).abs() < 1e-6);
         weights.greater(0.0)?.cast(DType::F32)? - 0.75
@@ -130,7 +130,8 @@ fn a_new_offset_scale_or_draw_costs_no_plan() {
         device.wait()?;
         let mut plans = Vec::new();
         for offset in 0..40 {
-            let options = Attention::new().causal(true).offset(offset).scale(offset as f32).dropout(0.1, &mut random);
+            let options =
+                AttentionOptions::new().causal(true).offset(offset).scale(offset as f32).dropout(0.1, &mut random);
             query.attention(&key, &value, &options)?.to_vec::<f32>()?;
             plans.push(device.usage().plans);
         }
@@ -144,7 +145,7 @@ fn the_scores_are_never_stored() {
     on_each(devices(), |device| {
         let tokens = 1024;
         let (operands, padding) = (normals([1, tokens, 1, 4])?, Tensor::arange(tokens)?.less(1000)?);
-        let options = Attention::new().causal(true).mask(&padding).dropout(0.1, &mut Random::new(5));
+        let options = AttentionOptions::new().causal(true).mask(&padding).dropout(0.1, &mut Random::new(5));
         let results = with_gradients(&operands, &options, &operands[0])?;
         device.wait()?;
         assert!(results[1].abs()?.max(..)?.item::<f32>()? > 0.0);
@@ -158,7 +159,7 @@ fn the_number_of_threads_changes_no_bit() -> Result<()> {
     let run = |threads| {
         Device::from_backend(Cpu::new(&CpuOptions::default().threads(threads))).scope(|| {
             let operands = normals([2, 200, 3, 16])?;
-            let results = with_gradients(&operands, &Attention::new().causal(true), &operands[0])?;
+            let results = with_gradients(&operands, &AttentionOptions::new().causal(true), &operands[0])?;
             Tensor::concat(results, 0)?.to_vec::<f32>()
         })
     };
@@ -172,7 +173,7 @@ fn a_nan_reaches_the_queries_that_see_it() {
         for (queries, tiled) in [(3, true), (6, true), (6, false)] {
             let [query, key, value] = normals([1, queries, 1, 4])?;
             let key = Tensor::arange(queries)?.reshape([1, queries, 1, 1])?.equal(2)?.select(f32::NAN, &key)?;
-            let result = query.attention(&key, &value, &Attention::new().causal(true).force_tiled(tiled))?;
+            let result = query.attention(&key, &value, &AttentionOptions::new().causal(true).force_tiled(tiled))?;
             let spoiled: Vec<_> = result.index(3, 0)?.to_vec::<f32>()?.into_iter().map(f32::is_nan).collect();
             assert_eq!(spoiled, (0..queries).map(|query| query >= 2).collect::<Vec<_>>());
         }
@@ -182,12 +183,12 @@ fn a_nan_reaches_the_queries_that_see_it() {
 
 #[test]
 fn bad_operands_and_options_are_named() -> Result<()> {
-    let refused = |shapes: [&[usize]; 3], options: Attention, kind: ErrorKind, words: &str| {
+    let refused = |shapes: [&[usize]; 3], options: AttentionOptions, kind: ErrorKind, words: &str| {
         let [query, key, value] = shapes.map(|shape| Tensor::zeros(shape).unwrap());
         let error = query.attention(&key, &value, &options).unwrap_err();
         assert!(error.kind() == kind && error.to_string().contains(words), "{error}");
     };
-    let (good, new): (&[usize], _) = (&[2, 5, 4, 8], Attention::new);
+    let (good, new): (&[usize], _) = (&[2, 5, 4, 8], AttentionOptions::new);
     refused([&[2, 5, 8], good, good], new(), ErrorKind::Shape, "four axes");
     refused([good, good, &[2, 6, 4, 8]], new(), ErrorKind::Shape, "differ before their last axis");
     refused([&[3, 5, 4, 8], good, good], new(), ErrorKind::Shape, "batch sizes 3 and 2");

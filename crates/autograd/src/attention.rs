@@ -3,14 +3,14 @@
 use std::rc::Rc;
 
 use tinsmith_tensor::record::{Call, Pure, composite_many};
-use tinsmith_tensor::{Attention, Tensor};
+use tinsmith_tensor::{AttentionOptions, Tensor};
 
 use crate::rules::Rule;
 use crate::tape::Trace;
 
 /// The gradients come from kernels of their own. An outer tape sees them as the same function written through the
 /// unfused form, and differentiates that, so only higher orders store the scores.
-pub(crate) fn rule(options: &Attention, inputs: &[&Tensor], outputs: &[Tensor]) -> Rule {
+pub(crate) fn rule(options: &AttentionOptions, inputs: &[&Tensor], outputs: &[Tensor]) -> Rule {
     let [query, key, value, result, statistics] =
         [inputs[0], inputs[1], inputs[2], &outputs[0], &outputs[1]].map(Tensor::clone);
     let (options, unfused) = (options.clone(), unfused_gradients(options.clone()));
@@ -22,7 +22,7 @@ pub(crate) fn rule(options: &Attention, inputs: &[&Tensor], outputs: &[Tensor]) 
 }
 
 /// From the query, the key, the value and the result's gradient to the first three's gradients.
-fn unfused_gradients(options: Attention) -> Pure {
+fn unfused_gradients(options: AttentionOptions) -> Pure {
     Rc::new(move |inputs| {
         // New ids, since one tensor may play several parts.
         let operands = [0, 1, 2].map(|index| inputs[index].alias());

@@ -1,6 +1,7 @@
 //! Gradients of a closure, for a model's parameters or for inputs.
 
 use std::collections::BTreeSet;
+use std::io::{Write, stderr};
 use std::panic::Location;
 use std::sync::{Mutex, PoisonError};
 
@@ -98,7 +99,11 @@ fn report_missing<M: Module + ?Sized>(model: &M, gradients: &Gradients) -> Resul
     let mut warned = WARNED.lock().unwrap_or_else(PoisonError::into_inner);
     missing.retain(|(path, _)| warned.insert((here, path.clone())));
     if !missing.is_empty() {
-        eprintln!("warning: the loss does not depend on {}; freeze what is not to be trained ({here})", list(&missing));
+        _ = writeln!(
+            stderr(),
+            "warning: the loss does not depend on {}; freeze what is not to be trained ({here})",
+            list(&missing)
+        );
     }
     Ok(())
 }

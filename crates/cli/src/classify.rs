@@ -7,9 +7,10 @@ use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, Tokenizer,
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::data::open;
-use crate::output::{check_destination, ending, tell};
-use crate::pretrained::{Model, Progress, lines, with_outputs};
+use crate::data::{lines, open};
+use crate::output::{check_destination, ending, tell_notes};
+use crate::pretrained::{Model, with_outputs};
+use crate::progress::Progress;
 
 const IMAGES_A_BATCH: usize = 16;
 
@@ -61,7 +62,7 @@ impl Arguments {
             return lines(&self.data)?.map(|line| tokenizer.encode(&line?)).collect();
         }
         let table = TextTable::open(&self.data)?;
-        table.notes().iter().for_each(|note| tell(format_args!("note: {}: {note}", self.data.display())));
+        tell_notes(&self.data, table.notes());
         let column = match &self.text[..] {
             [] => table.text_column().map_err(|error| error.within("--text is needed"))?,
             [column] => column,

@@ -1,4 +1,4 @@
-//! The flags that stand for Keras's `compile`.
+//! The flags that name a Keras model, and those that stand for its `compile`.
 
 use std::path::{Path, PathBuf};
 

@@ -1,12 +1,14 @@
 //! The flags that say where the data is and how a table is read.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use tinsmith::data::Contents;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::output::tell;
+use crate::output::tell_notes;
 
 #[derive(clap::Args)]
 pub struct Data {
@@ -34,11 +36,33 @@ impl Data {
 /// Reads a file or folder, and tells the user what the reader noticed.
 pub fn open(reader: &Reader, path: &Path, purpose: Purpose) -> Result<Contents> {
     let contents = reader.open(path, purpose)?;
-    contents.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", path.display())));
+    tell_notes(path, &contents.notes);
     Ok(contents)
 }
 
 /// Names the file in an error that its samples caused once the model had met them, such as a label out of range.
 pub fn blame(error: Error, path: &Path) -> Error {
     if matches!(error.kind(), ErrorKind::Index | ErrorKind::Shape) { error.within(path.display()) } else { error }
+}
+
+/// A text file's lines, empty ones too, read as they are asked for.
+pub fn lines(path: &Path) -> Result<impl Iterator<Item = Result<String>>> {
+    let unreadable = move |error| Error::new(ErrorKind::Io, path.display(), format!("cannot read it: {error}"));
+    let mut lines = BufReader::new(File::open(path).map_err(unreadable)?).split(b'\n').zip(1u64..).peekable();
+    let text = move |line: io::Result<Vec<u8>>, number: u64, is_alone: bool| {
+        let bad = |reason: String| Error::new(ErrorKind::Data, path.display(), reason);
+        let line = String::from_utf8(line.map_err(unreadable)?);
+        let line = line.map_err(|_| bad(format!("line {number} is not text in UTF-8")))?;
+        let line = line.strip_prefix('\u{feff}').filter(|_| number == 1).unwrap_or(&line);
+        match line.strip_suffix('\r').unwrap_or(line) {
+            all if is_alone && all.contains('\r') => {
+                Err(bad("its lines end in carriage returns alone; save it with Unix or Windows line ends".into()))
+            }
+            line => Ok(line.to_owned()),
+        }
+    };
+    Ok(std::iter::from_fn(move || {
+        let (line, number) = lines.next()?;
+        Some(text(line, number, number == 1 && lines.peek().is_none()))
+    }))
 }

@@ -6,8 +6,9 @@ use tinsmith::data::npy;
 use tinsmith::models::SentenceEncoder;
 use tinsmith::prelude::*;
 
+use crate::data::lines;
 use crate::output::{check_destination, ending};
-use crate::pretrained::{Model, lines, with_outputs};
+use crate::pretrained::{Model, with_outputs};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -9,7 +9,7 @@ use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::output::{check_destination, ending, tell};
+use crate::output::{check_destination, ending, tell, tell_notes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -67,7 +67,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 impl Arguments {
     fn pretrained<M: Architecture>(&self, source: &Pretrained, output: &str) -> Result<()> {
         let loaded = source.load::<M>()?;
-        loaded.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", self.model.display())));
+        tell_notes(&self.model, &loaded.notes);
         let (shape, dtype) = match source.kind() {
             // The first weight is a kernel, `[height, width, channels, filters]`.
             ModelKind::ImageClassifier => (vec![ANY, ANY, loaded.model.params()[0].value().dim(2)?], DType::F32),

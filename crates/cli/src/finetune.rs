@@ -12,9 +12,9 @@ use tinsmith::tensor::{Error, ErrorKind, ranks};
 
 use self::samples::{Samples, Sources};
 use crate::data::blame;
-use crate::fit::{Outcome, seconds};
-use crate::options::{Options, at_least_one, precision};
-use crate::output::{resolved, say, tell};
+use crate::options::{Options, at_least_one, precision, seconds};
+use crate::outcome::Outcome;
+use crate::output::{resolved, say, tell, tell_notes};
 
 /// A language model's samples are long.
 const BLOCKS_A_BATCH: usize = 8;
@@ -96,7 +96,7 @@ impl Arguments {
         }
         self.options.device()?.make_current();
         let loaded = source.load::<M>()?;
-        loaded.notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", self.model.display())));
+        tell_notes(&self.model, &loaded.notes);
 
         let mut tuner = FineTuner::new(loaded.model).precision(self.precision);
         tuner = self.batch_size.or(usual_batch_size).into_iter().fold(tuner, FineTuner::batch_size);

@@ -7,13 +7,13 @@ use std::time::Duration;
 use tinsmith::data::Schema;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind, ranks};
-use tinsmith::train::History;
-use tinsmith::train::callbacks::{Callback, Run, TensorBoard};
+use tinsmith::train::callbacks::TensorBoard;
 use tinsmith_formats::write_atomically;
 
 use crate::compile::{Compile, Model};
 use crate::data::{Data, blame, open};
-use crate::options::{Options, at_least_one};
+use crate::options::{Options, at_least_one, seconds};
+use crate::outcome::Outcome;
 use crate::output::{check_destination, ending, say, tell};
 
 #[derive(clap::Args)]
@@ -70,11 +70,6 @@ pub struct Arguments {
     pub options: Options,
 }
 
-pub fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds.ok_or_else(|| "it must be a number of seconds".into())
-}
-
 pub fn run(arguments: &Arguments) -> Result<()> {
     let Arguments { model, data, out, .. } = arguments;
     let sources = || [&data.data].into_iter().chain(&arguments.validation_data).map(PathBuf::as_path);
@@ -120,40 +115,6 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         write_atomically(path, |file| writeln!(file, "{}", history.to_json()))?;
     }
     ended?.epochs().last().map_or(Ok(()), say)
-}
-
-/// The history of a run that has left a model worth saving, which one that Ctrl-C ended has too.
-#[derive(Default)]
-pub struct Outcome(pub Option<History>);
-
-impl Callback for Outcome {
-    /// In mixed precision a loss may overflow and leave the weights sound.
-    fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        if !run.scores()?.get("loss")?.is_finite() {
-            check_weights(run)?;
-            run.note(
-                "warning: the loss is not finite, so steps were skipped: check the data for NaN and for large values",
-            );
-        }
-        Ok(())
-    }
-
-    fn on_train_end(&mut self, run: &mut Run<'_>) -> Result<()> {
-        check_weights(run)?;
-        self.0 = Some(run.history().clone());
-        Ok(())
-    }
-}
-
-fn check_weights(run: &Run<'_>) -> Result<()> {
-    for (path, weight) in run.model().named_params() {
-        if !weight.value().cast(DType::F32)?.to_vec::<f32>()?.iter().all(|value| value.is_finite()) {
-            let reason = "training made it NaN or infinite, so nothing was saved. Check the data for NaN and for large \
-                values, or lower --learning-rate";
-            return Err(Error::new(ErrorKind::Data, path, reason));
-        }
-    }
-    Ok(())
 }
 
 /// Reads `balanced`, or pairs of a class and its weight. A class is its name, if the labels were text, or its number.

@@ -8,7 +8,8 @@ use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
 use crate::output::tell;
-use crate::pretrained::{Model, tell_rate};
+use crate::pretrained::Model;
+use crate::progress::tell_rate;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -12,9 +12,11 @@ mod finetune;
 mod fit;
 mod generate;
 mod options;
+mod outcome;
 mod output;
 mod predict;
 mod pretrained;
+mod progress;
 mod summary;
 
 use std::io::{Write, stderr};

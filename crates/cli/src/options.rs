@@ -1,6 +1,7 @@
 //! The flags of every command that runs a model.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind, ranks};
@@ -80,4 +81,9 @@ pub fn precision(name: &str) -> Result<Precision, String> {
 
 pub fn at_least_one(text: &str) -> Result<usize, String> {
     text.parse().ok().filter(|&count| count > 0).ok_or_else(|| "it must be a whole number, at least 1".into())
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds.ok_or_else(|| "it must be a number of seconds".into())
 }

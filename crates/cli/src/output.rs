@@ -25,6 +25,11 @@ pub fn tell(line: impl Display) {
     }
 }
 
+/// Passes on what a reader noticed about a file.
+pub fn tell_notes(path: &Path, notes: &[String]) {
+    notes.iter().for_each(|note| tell(format_args!("note: {}: {note}", path.display())));
+}
+
 /// The one name of a file, whether it exists or not.
 pub fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into())

@@ -4,7 +4,7 @@ use std::fs;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
 
-use tinsmith_tensor::{Error, ErrorKind, Result};
+use tinsmith_tensor::{ANY, Error, ErrorKind, Result};
 
 use crate::bytes::{open_maybe_gzipped, unreadable, up_to};
 use crate::{Array, Arrays, Dataset, Schema};
@@ -123,9 +123,10 @@ impl Reader {
         Self::default()
     }
 
-    /// Adds an input of the model, with the shape of one sample. A size of `None` fits any.
-    pub fn input(mut self, name: impl Into<String>, shape: impl IntoIterator<Item: Into<Option<usize>>>) -> Self {
-        self.inputs.push(Port { name: name.into(), shape: shape.into_iter().map(Into::into).collect(), classes: None });
+    /// Adds an input of the model, with the shape of one sample. A size of [`ANY`] fits any.
+    pub fn input(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
+        let shape = shape.as_ref().iter().map(|&size| (size != ANY).then_some(size)).collect();
+        self.inputs.push(Port { name: name.into(), shape, classes: None });
         self
     }
 

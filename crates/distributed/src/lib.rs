@@ -49,7 +49,8 @@ pub fn init() -> Result<World> {
 }
 
 impl World {
-    /// This process's number, from 0. Tinsmith prints and writes only on rank 0, and your code should too.
+    /// This process's number, from 0. Only rank 0 prints a run and saves models and checkpoints.
+    /// Write any other file on that rank alone.
     pub fn rank(&self) -> usize {
         ranks::member().map_or(0, |member| member.rank)
     }

@@ -1,6 +1,7 @@
 //! Sharing one machine among its ranks.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{Write, stderr};
 use std::num::NonZero;
 
 use mpi::topology::SimpleCommunicator;
@@ -15,7 +16,10 @@ pub(crate) fn share(world: &SimpleCommunicator) -> (usize, usize) {
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
     #[cfg(unix)]
     if world.rank() == 0 && cores <= 2 && own != cores_allowed(&std::os::unix::process::parent_id().to_string()) {
-        eprintln!("note: mpirun has bound each rank to one core; with `--bind-to none` they share all the cores");
+        _ = writeln!(
+            stderr(),
+            "note: mpirun has bound each rank to one core; with `--bind-to none` they share all the cores"
+        );
     }
     (machine.rank() as usize, (cores / all.iter().filter(|&&other| other == own).count()).max(1))
 }

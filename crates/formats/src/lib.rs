@@ -1,7 +1,7 @@
 //! Keras's model and weight files, as plain JSON and arrays. Nothing in a file is ever executed.
 //!
-//! The feature `files` adds the module of that name, for `.keras`, HDF5 and safetensors files. The hidden items, which
-//! turn layers and optimizers into Keras's JSON and back, only join Tinsmith's own crates and may change in any release.
+//! The feature `files` adds the module of that name, for HDF5 and safetensors files. The hidden items, which turn
+//! layers and optimizers into `.keras` files and back, only join Tinsmith's own crates and may change in any release.
 //!
 //! ```
 //! # #[cfg(feature = "files")] {
@@ -27,11 +27,10 @@ mod value;
 use std::fmt::Display;
 use std::io;
 
-pub use atomic::write_atomically;
 pub use serde_json::{Value, json};
 #[doc(hidden)]
 pub use {
-    atomic::{check_writable, remove_partial_files},
+    atomic::{check_writable, remove_partial_files, write_atomically},
     config::Config,
     configured::Configured,
     serde_json::Map,

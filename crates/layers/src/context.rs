@@ -1,5 +1,6 @@
 //! What a forward pass needs besides its input.
 
+use std::io::{Write, stderr};
 use std::sync::Once;
 
 use tinsmith_tensor::record::paused;
@@ -82,7 +83,8 @@ impl Context {
         static SAID: Once = Once::new();
         if self.compute_dtype == DType::F16 && !input.device().has_native_f16() {
             SAID.call_once(|| {
-                eprintln!(
+                _ = writeln!(
+                    stderr(),
                     "note: the {} has no f16, so mixed precision rounds as f16 does but saves no memory or time",
                     input.device()
                 );

@@ -32,7 +32,7 @@ impl Embedding {
             input_dim: vocabulary,
             output_dim: width,
             mask_zero: false,
-            embeddings_initializer: Initializer::RandomUniform { min: -0.05, max: 0.05 },
+            embeddings_initializer: Initializer::RandomUniform { minval: -0.05, maxval: 0.05 },
             embeddings_rules: Rules::default(),
             embeddings: None,
         }

@@ -45,9 +45,9 @@ pub enum Initializer {
     /// A uniform distribution.
     RandomUniform {
         /// The lower bound.
-        min: f32,
+        minval: f32,
         /// The upper bound.
-        max: f32,
+        maxval: f32,
     },
     /// A normal distribution.
     RandomNormal {
@@ -148,7 +148,7 @@ impl Initializer {
                 let on_diagonal = |at| at / shape[1] == at % shape[1];
                 return Tensor::from_vec((0..size).map(|at| if on_diagonal(at) { gain } else { 0.0 }).collect(), shape);
             }
-            Self::RandomUniform { min, max } => {
+            Self::RandomUniform { minval: min, maxval: max } => {
                 return draw(shape, random, |source| min + (max - min) * source.random::<f32>());
             }
             Self::RandomNormal { mean, stddev } => {
@@ -170,7 +170,7 @@ impl Initializer {
             Self::Identity { .. } if shape.len() != 2 => Err("it needs two axes"),
             Self::Orthogonal { .. } if shape.len() < 2 => Err("it needs at least two axes"),
             Self::Identity { gain } | Self::Orthogonal { gain } if !gain.is_finite() => Err("the gain must be finite"),
-            Self::RandomUniform { min, max } if !(min <= max && (max - min).is_finite()) => {
+            Self::RandomUniform { minval: min, maxval: max } if !(min <= max && (max - min).is_finite()) => {
                 Err("the bounds must be finite and in order")
             }
             Self::RandomNormal { mean, stddev } | Self::TruncatedNormal { mean, stddev }
@@ -206,7 +206,7 @@ impl Distribution {
     fn with_stddev(self, stddev: f32) -> Initializer {
         let limit = 3f32.sqrt() * stddev;
         match self {
-            Self::Uniform => Initializer::RandomUniform { min: -limit, max: limit },
+            Self::Uniform => Initializer::RandomUniform { minval: -limit, maxval: limit },
             Self::TruncatedNormal => Initializer::TruncatedNormal { mean: 0.0, stddev: stddev / TRUNCATED_STDDEV },
             Self::UntruncatedNormal => Initializer::RandomNormal { mean: 0.0, stddev },
         }

@@ -50,7 +50,8 @@ pub trait Layer: Module + Send + Sync {
     /// trainable weight that has a [`Regularizer`], and the losses that were [added](Context::add_loss) to the context
     /// since the last call, which it takes out.
     ///
-    /// `fit` and `evaluate` call it. In a loop of your own, call it inside `value_and_grad`.
+    /// `fit` and `evaluate` call it. In a loop of your own, call it inside `value_and_grad`. Only the whole model is
+    /// asked, so a layer adds a loss through the context, and not by overriding this.
     #[doc(alias = "losses")]
     #[track_caller]
     fn penalty(&self, context: &mut Context) -> Result<Option<Tensor>> {
@@ -70,7 +71,8 @@ pub trait Layer: Module + Send + Sync {
         SharedLayer::new(self).regularized(regularizer)
     }
 
-    /// Zeroes what each [stateful](crate::Recurrent::stateful) layer carries from batch to batch.
+    /// Zeroes what each [stateful](crate::Recurrent::stateful) layer carries from batch to batch. A model does that
+    /// itself, and does not call this on its layers.
     #[track_caller]
     fn reset_states(&self) -> Result<()> {
         let mut states = self.named_params().into_iter().filter(|(path, _)| path.rsplit('/').nth(1) == Some(STATES));

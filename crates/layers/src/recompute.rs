@@ -8,7 +8,8 @@ use std::sync::Arc;
 use tinsmith_tensor::record::{Call, Pure, Recorder, Snapshot, composite_many, paused, recording};
 use tinsmith_tensor::{Error, ErrorKind, Module, Result, Squash, Tensor, Visitor};
 
-use crate::{Context, Layer, Setup};
+use crate::model::{Arguments, Signature};
+use crate::{Context, Input, Layer, Setup};
 
 /// Runs `function`, keeping nothing that it computes on the way: a backward pass runs it again.
 ///
@@ -73,7 +74,8 @@ impl Recorder for Inputs {
     }
 }
 
-/// A layer or a block of them, run under [`recompute`]. Its weights keep their paths.
+/// A layer or a block of them, run under [`recompute`]. It may have several inputs, but only one output.
+/// Its weights keep their paths.
 #[derive(Debug)]
 #[doc(alias = "checkpoint", alias = "remat")]
 pub struct Recomputed<L>(Arc<L>);
@@ -82,6 +84,11 @@ impl<L: Layer + 'static> Recomputed<L> {
     /// Wraps a layer, built or not.
     pub fn new(layer: L) -> Self {
         Self(Arc::new(layer))
+    }
+
+    fn unshared(&mut self) -> Result<&mut L> {
+        let reason = "a backward pass is still waiting for this layer";
+        Arc::get_mut(&mut self.0).ok_or_else(|| Error::new(ErrorKind::Argument, "build", reason))
     }
 }
 
@@ -99,10 +106,7 @@ impl<L: Module> Module for Recomputed<L> {
 
 impl<L: Layer + 'static> Layer for Recomputed<L> {
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
-        match Arc::get_mut(&mut self.0) {
-            Some(layer) => layer.set_up(setup),
-            None => Err(Error::new(ErrorKind::Argument, "build", "a backward pass is still waiting for this layer")),
-        }
+        self.unshared()?.set_up(setup)
     }
 
     #[track_caller]
@@ -111,21 +115,43 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
         recompute(context, move |context| layer.forward(&x, context))
     }
 
+    #[track_caller]
+    fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
+        let (layer, inputs) = (self.0.clone(), inputs.to_vec());
+        Ok(vec![recompute(context, move |context| only_output(layer.forward_all(&inputs, context)?))?])
+    }
+
+    fn input_names(&self) -> Vec<String> {
+        self.0.input_names()
+    }
+
+    fn output_names(&self) -> Vec<String> {
+        self.0.output_names()
+    }
+
+    fn inputs(&self) -> Vec<Input> {
+        self.0.inputs()
+    }
+
     /// Keras gets the layer alone, which gives the same numbers.
     fn spec(&self) -> Result<tinsmith_formats::Spec> {
         self.0.spec()
     }
 
-    fn signature(&self, inputs: usize) -> crate::model::Signature {
+    fn signature(&self, inputs: usize) -> Signature {
         self.0.signature(inputs)
     }
 
-    fn set_up_for(&mut self, arguments: crate::model::Arguments<'_>) -> Result<()> {
-        self.set_up(&mut Setup::for_batch(only_input(arguments)?))
+    fn set_up_for(&mut self, arguments: Arguments<'_>) -> Result<()> {
+        self.unshared()?.set_up_for(arguments)
     }
 
-    fn call(&self, arguments: crate::model::Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
-        Ok(vec![self.forward(only_input(arguments)?, context)?])
+    fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
+        let (layer, signature, tensors) = (self.0.clone(), arguments.signature.clone(), arguments.tensors.to_vec());
+        let call = move |context: &mut Context| {
+            only_output(layer.call(Arguments { signature: &signature, tensors: &tensors }, context)?)
+        };
+        Ok(vec![recompute(context, call)?])
     }
 
     fn takes_masks_away(&self) -> bool {
@@ -145,9 +171,10 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
     }
 }
 
-fn only_input(arguments: crate::model::Arguments<'_>) -> Result<&Tensor> {
-    match arguments.tensors {
-        [x] => Ok(x),
-        all => Err(Error::new(ErrorKind::Argument, "inputs", format!("there must be one, not {}", all.len()))),
-    }
+fn only_output(outputs: Vec<Tensor>) -> Result<Tensor> {
+    let count = outputs.len();
+    let [y] = outputs.try_into().map_err(|_| {
+        Error::new(ErrorKind::Argument, "outputs", format!("a recomputed layer must have one, not {count}"))
+    })?;
+    Ok(y)
 }

@@ -1,6 +1,6 @@
 //! BERT (Devlin and others, 2019), and DistilBERT, RoBERTa and XLM-R, which differ from it in a few details.
 
-use tinsmith_layers::tensor::{Attention, DType, Error, ErrorKind, Result, Tensor, impl_module};
+use tinsmith_layers::tensor::{AttentionOptions, DType, Error, ErrorKind, Result, Tensor, impl_module};
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer};
 
 use crate::Architecture;
@@ -101,7 +101,7 @@ impl Bert {
             x + positions(&self.positions, 0, length, context)
         }?;
         x = self.dropout.forward(&self.norm.forward(&x, context)?, context)?;
-        let mut attention = Attention::new();
+        let mut attention = AttentionOptions::new();
         if let Some(mask) = mask {
             attention = attention.mask(&mask.cast(DType::Bool)?.expand_dims(1)?.expand_dims(1)?);
         }

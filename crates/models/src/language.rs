@@ -1,6 +1,6 @@
 //! GPT-2 (Radford and others, 2019) and Llama (Touvron and others, 2023).
 
-use tinsmith_layers::tensor::{Attention, Result, Tensor, impl_module};
+use tinsmith_layers::tensor::{AttentionOptions, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Dropout, Embedding, Layer};
 
 use crate::Architecture;
@@ -101,7 +101,7 @@ impl LanguageModel {
 impl Layer for LanguageModel {
     fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
         let rotation = self.rotation(length_of(tokens, self.config.max_length)?)?;
-        let (mut x, attention) = (self.embed(tokens, 0, context)?, Attention::new().causal(true));
+        let (mut x, attention) = (self.embed(tokens, 0, context)?, AttentionOptions::new().causal(true));
         for block in &self.blocks {
             x = block.forward(&x, &attention, rotation.as_ref(), context)?;
         }

@@ -1,6 +1,7 @@
 //! The names of devices, and opening what they name.
 
 use std::fmt;
+use std::io::{Write, stderr};
 
 use crate::{Device, Error, ErrorKind, Result, ranks};
 
@@ -92,7 +93,9 @@ impl fmt::Display for DeviceChoice {
 /// The CPU's threads, where 0 is one for each core.
 pub(crate) fn threads() -> usize {
     let given = std::env::var(THREADS).ok().filter(|text| !text.is_empty()).and_then(|text| {
-        text.parse().inspect_err(|_| eprintln!("warning: {THREADS}: `{text}` is not a number, so it is not used")).ok()
+        text.parse()
+            .inspect_err(|_| _ = writeln!(stderr(), "warning: {THREADS}: `{text}` is not a number, so it is not used"))
+            .ok()
     });
     given.or(ranks::member().map(|member| member.threads)).unwrap_or(0)
 }

@@ -47,7 +47,7 @@ pub use axes::{Axes, Index, Keep};
 pub use choice::DeviceChoice;
 pub use device::{Device, Usage};
 pub use gradients::Gradients;
-pub use half::f16;
+pub use half::{bf16, f16};
 pub use host::Element;
 #[doc(hidden)]
 pub use limit::Kept;
@@ -56,7 +56,7 @@ pub use module::{Module, Visitor};
 pub use ndarray;
 #[doc(hidden)]
 pub use ops::Squash;
-pub use ops::{Attention, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
+pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use param::Param;
 pub use random::Random;
 #[doc(hidden)]

@@ -66,7 +66,7 @@ pub enum Call<'a> {
         centered: bool,
     },
     /// `(query, key, value)` to the result and its statistics. Only the tiled form is one call.
-    Attention(&'a crate::Attention),
+    Attention(&'a crate::AttentionOptions),
     Relu,
     Softmax(usize),
     LogSoftmax(usize),

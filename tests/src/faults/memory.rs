@@ -7,7 +7,7 @@ use tinsmith_layers::{
     set_seed,
 };
 use tinsmith_optim::Adam;
-use tinsmith_tensor::{Attention, Device, Param, Random, Result, Tensor};
+use tinsmith_tensor::{AttentionOptions, Device, Param, Random, Result, Tensor};
 use tinsmith_train::Trainer;
 
 use crate::assert_close;
@@ -80,7 +80,7 @@ pub fn memory_is_flat_over_2000_sequence_lengths(device: &Device) -> Result<()> 
             // A software adapter would take an hour over this.
             if !device.is_software() {
                 let heads = x.expand_dims(2)?;
-                x = (heads.attention(&heads, &heads, &Attention::new().causal(true))?.reshape(x.shape())? + x)?;
+                x = (heads.attention(&heads, &heads, &AttentionOptions::new().causal(true))?.reshape(x.shape())? + x)?;
             }
             cross_entropy(&model.1.forward(&x, &mut context)?, &tokens)
         };

@@ -2,7 +2,7 @@
 
 use tinsmith_autograd::{grad, value_and_grad_of};
 use tinsmith_reference::Reference;
-use tinsmith_tensor::{Attention, Device, Random, Result, Tensor};
+use tinsmith_tensor::{AttentionOptions, Device, Random, Result, Tensor};
 
 use crate::assert_close;
 
@@ -47,7 +47,7 @@ pub fn a_query_that_sees_no_key_gives_zeros(_: &Device) -> Result<()> {
     let mut random = Random::new(0);
     let mut operand = || random.normal([1, 3, 1, 4], 0.0, 1.0);
     let (query, key, value) = (operand()?, operand()?, operand()?);
-    let options = Attention::new().mask(&Tensor::from_vec(vec![true, false, true], [1, 1, 3, 1])?);
+    let options = AttentionOptions::new().mask(&Tensor::from_vec(vec![true, false, true], [1, 1, 3, 1])?);
     let result = query.attention(&key, &value, &options)?;
     assert_close(&result.index(1, 1)?, &[0.0; 4], 0.0)?;
     assert!(result.index(1, 0)?.not_equal(0.0)?.all(..)?.item::<bool>()?);

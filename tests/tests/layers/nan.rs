@@ -3,7 +3,9 @@
 use tinsmith_autograd::value_and_grad;
 use tinsmith_layers::{Context, Dense, Layer, Precision, Sequential, SharedLayer, set_seed};
 use tinsmith_optim::{Adam, SGD};
-use tinsmith_tensor::{Attention, DType, Device, Error, ErrorKind, Param, Result, Tensor, debug_nan, impl_module};
+use tinsmith_tensor::{
+    AttentionOptions, DType, Device, Error, ErrorKind, Param, Result, Tensor, debug_nan, impl_module,
+};
 use tinsmith_tests::Processor;
 
 use crate::{normal, values};
@@ -63,7 +65,7 @@ fn deliberate_infinities_and_discarded_values_pass() -> Result<()> {
     // The first query sees no key at all.
     let mask = Tensor::from_vec(vec![false, true, true, true, true], [5])?;
     debug_nan(|| {
-        let (mut kept, options) = (Vec::new(), Attention::new().causal(true).mask(&mask));
+        let (mut kept, options) = (Vec::new(), AttentionOptions::new().causal(true).mask(&mask));
         let loss = || {
             let x = weight.value();
             kept = vec![(&x + &bias)?, x.greater(0.0)?.select(&x, f32::NEG_INFINITY)?];

@@ -91,3 +91,27 @@ fn a_loss_still_finds_the_logits() -> Result<()> {
     let shares = Recomputed::new(Activation::Softmax).forward(&logits, &mut Context::training(0))?;
     assert_close(&cross_entropy(&shares, &Tensor::zeros([1])?)?, &[200.0], 1e-3)
 }
+
+#[test]
+fn a_recomputed_layer_takes_several_inputs_and_gives_one_output() -> Result<()> {
+    let inputs = [normal([2, 3, 4], 1)?, normal([2, 5, 4], 2)?];
+    let gradients = |recomputed| {
+        set_seed(1);
+        let (query, value) = (Symbol::input("query", [3, 4]), Symbol::input("value", [5, 4]));
+        let (both, layer) = ([&query, &value], MultiHeadAttention::new(2, 2));
+        let y = if recomputed { Symbol::join(both, Recomputed::new(layer)) } else { Symbol::join(both, layer) };
+        let model = Functional::new(both, [y])?;
+        let loss = || model.forward_all(&inputs, &mut Context::training(0))?[0].square()?.sum(..);
+        let (_, gradients) = value_and_grad(&model, loss)?;
+        let all: Result<Vec<_>> = gradients.iter().map(|(_, gradient)| gradient.to_vec::<f32>()).collect();
+        Result::<_>::Ok(all?.concat())
+    };
+    let (got, want) = (gradients(true)?, gradients(false)?);
+    assert_eq!(want.len(), 4 * (16 + 4));
+    assert_close(&Tensor::from_vec(got, [want.len()])?, &want, 1e-4)?;
+
+    let x = Symbol::input("x", [3, 4]);
+    let error = Functional::new([&x], [x.apply(Recomputed::new(LSTM::new(2).return_state(true)))]).unwrap_err();
+    assert!(error.message().contains("a recomputed layer must have one, not 3"), "{error}");
+    Ok(())
+}

@@ -18,7 +18,7 @@ pub fn measure(shapes: Shapes, profiling: &Profiling, start: Instant) -> Result<
         (Device::current(), shapes.transformer(TransformerConfig::gpt2()), Random::new(0));
     config.end_tokens.clear();
     let model = LanguageModel::new(&config)?;
-    // As `Pretrained::with_f16` loads it.
+    // As `Pretrained::with_dtype` loads it.
     for (_, param) in model.named_params().iter().filter(|(path, _)| !path.contains("norm")) {
         param.replace(&param.value().cast(DType::F16)?)?;
     }

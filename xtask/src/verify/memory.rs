@@ -2,7 +2,7 @@
 
 use tinsmith_autograd::value_and_grad_of;
 use tinsmith_cpu::{Cpu, CpuOptions};
-use tinsmith_tensor::{Attention, Device, Random, Result, Tensor};
+use tinsmith_tensor::{AttentionOptions, Device, Random, Result, Tensor};
 use tinsmith_wgpu::{Gpu, GpuOptions};
 
 use super::report::Finding;
@@ -42,7 +42,7 @@ fn peaks(device: &Device, name: &str) -> Result<Vec<usize>> {
         let mut normal = || random.normal([1, tokens, heads, depth], 0.0, 1.0);
         let operands = [normal()?, normal()?, normal()?];
         let padding = Tensor::arange(tokens)?.less(tokens as i32 - 10)?;
-        let options = Attention::new().causal(true).mask(&padding).dropout(0.1, &mut random);
+        let options = AttentionOptions::new().causal(true).mask(&padding).dropout(0.1, &mut random);
         let _held = value_and_grad_of(operands.each_ref(), |[q, k, v]| q.attention(k, v, &options)?.square()?.sum(..))?;
         device.wait()?;
         let bytes = device.usage().peak_bytes;

@@ -1,6 +1,6 @@
 //! The self-test's cases: one for each family of kernels, at sizes that reach it.
 
-use tinsmith::tensor::{Attention, DType, Padding, Random, Result, Sliding, Tensor};
+use tinsmith::tensor::{AttentionOptions, DType, Padding, Random, Result, Sliding, Tensor};
 
 pub struct Case {
     pub name: &'static str,
@@ -24,7 +24,7 @@ const fn gradients(name: &'static str, shapes: &'static [&'static [usize]], func
 /// Those that take longest to compile are first.
 pub const ALL: &[Case] = &[
     gradients("attention", &[&[2, 100, 2, 64], &[2, 100, 2, 64], &[2, 100, 2, 64]], |x| {
-        Ok(vec![x[0].attention(&x[1], &x[2], &Attention::new().causal(true).force_tiled(true))?])
+        Ok(vec![x[0].attention(&x[1], &x[2], &AttentionOptions::new().causal(true).force_tiled(true))?])
     }),
     gradients("convolution", &[&[4, 14, 14, 32], &[3, 3, 32, 64]], |x| {
         Ok(vec![x[0].conv(&x[1], &Sliding::new().padding(Padding::Same))?])
@@ -35,7 +35,7 @@ pub const ALL: &[Case] = &[
     values("matmul, one row", &[&[1, 768], &[768, 512]], |x| Ok(vec![x[0].matmul(&x[1])?])),
     values("matmul, long sums", &[&[20_000, 16], &[20_000, 12]], |x| Ok(vec![x[0].transpose()?.matmul(&x[1])?])),
     values("attention, one query", &[&[1, 1, 4, 64], &[1, 700, 4, 64], &[1, 700, 4, 64]], |x| {
-        Ok(vec![x[0].attention(&x[1], &x[2], &Attention::new().force_tiled(true))?])
+        Ok(vec![x[0].attention(&x[1], &x[2], &AttentionOptions::new().force_tiled(true))?])
     }),
     values("special values", &[&[1]], special_values),
     gradients("elementwise", &[&[64, 128], &[128]], |x| {

@@ -9,10 +9,10 @@ use tinsmith::models::{Pretrained, Tokenizer, Tokens};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
+use crate::data::lines;
 use crate::data::open;
 use crate::options::at_least_one;
 use crate::output::{ending, tell};
-use crate::pretrained::lines;
 
 const BLOCK_LENGTH: usize = 256;
 const LABEL_NAMES: [&str; 4] = ["label", "labels", "target", "class"];

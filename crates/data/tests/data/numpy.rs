@@ -70,7 +70,7 @@ fn the_purpose_picks_the_part() -> Result<()> {
     assert_eq!((hot.y().shape(), floats(hot.y())), (&[3, 3][..], vec![0., 0., 1., 1., 0., 0., 0., 1., 0.]));
     let reader = Reader::new().one_hot_output("digit", 2);
     failure(reader.open(fixture("split.npz"), Purpose::Fit), "sample 0: label 2 is outside the range 0..2");
-    let misfit = Reader::new().input("image", [None, Some(3)]).open(fixture("split.npz"), Purpose::Fit);
+    let misfit = Reader::new().input("image", [tinsmith_data::tensor::ANY, 3]).open(fixture("split.npz"), Purpose::Fit);
     failure(misfit, "input \"image\": the model takes samples of shape [any, 3], but the data's are [2, 2]");
     Ok(())
 }

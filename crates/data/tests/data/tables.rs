@@ -128,7 +128,7 @@ fn a_bad_cell_is_given_with_its_row_column_and_fix() {
 
 #[test]
 fn the_inputs_width_chooses_how_categories_enter_or_explains_itself() -> Result<()> {
-    let with = |shape: &[usize]| open(&Reader::new().label("sold").input("in", shape.to_vec()), SHOP, Purpose::Fit);
+    let with = |shape: &[usize]| open(&Reader::new().label("sold").input("in", shape), SHOP, Purpose::Fit);
     assert_eq!(x(&with(&[4])?), SHOP_X);
     assert_eq!(with(&[2, 2])?.dataset()?.x().shape(), [3, 2, 2]);
     assert_eq!(x(&with(&[3])?), [1., 1234.5, 1., 0., -0.25, 0., 1., 7., 0.]);

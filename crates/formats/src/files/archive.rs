@@ -21,7 +21,8 @@ const WRITER: &str = "tinsmith_version";
 /// The version of Keras whose files these are.
 const KERAS_VERSION: [u32; 3] = [3, 16, 0];
 
-/// What a `.keras` file holds.
+/// Internal: what a `.keras` file holds.
+#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Archive {
@@ -42,7 +43,7 @@ pub struct Archive {
 pub struct Extras(BTreeMap<String, (u64, Value)>);
 
 impl Extras {
-    /// Sets a note. Raise its version whenever its meaning changes.
+    /// Sets a note. Raise its version whenever its meaning changes. Names that start with `tinsmith/` are reserved.
     pub fn insert(&mut self, name: impl Into<String>, version: u64, note: Value) {
         self.0.insert(name.into(), (version, note));
     }

@@ -10,7 +10,9 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-pub use archive::{Archive, Extras};
+#[doc(hidden)]
+pub use archive::Archive;
+pub use archive::Extras;
 
 use crate::{Result, invalid, within, write_atomically};
 

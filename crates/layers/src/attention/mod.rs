@@ -4,7 +4,7 @@ mod single;
 mod spec;
 
 use tinsmith_tensor::{
-    Attention as Options, DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module,
+    AttentionOptions, DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module,
 };
 
 pub use single::{AdditiveAttention, Attention};
@@ -192,7 +192,7 @@ impl Heads {
             let [queries, keys] = [query, key].map(|x| &x.shape()[1..x.rank() - 1]);
             (mixed, Some(scores.reshape([&scores.shape()[..2], queries, keys].concat())?))
         } else {
-            let mut options = seen.iter().fold(Options::new().causal(is_causal), Options::mask);
+            let mut options = seen.iter().fold(AttentionOptions::new().causal(is_causal), AttentionOptions::mask);
             if context.is_training() {
                 options = options.dropout(self.dropout, context.random());
             }

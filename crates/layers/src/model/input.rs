@@ -3,13 +3,10 @@
 use std::fmt;
 
 use tinsmith_formats::{Config, Configured, Spec, Value, by_name, json, name_of};
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, impl_module};
+use tinsmith_tensor::{ANY, DType, Error, ErrorKind, Result, Tensor, impl_module};
 
 use crate::spec::stock;
 use crate::{Context, Layer};
-
-/// In an input's shape, a size that may differ from one batch to the next: Keras's `None`.
-pub const ANY: usize = usize::MAX;
 
 /// The greatest size of an input's axis that a file may claim.
 const MAX_SIZE: usize = 1 << 24;

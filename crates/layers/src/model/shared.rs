@@ -12,7 +12,7 @@ use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Vi
 use super::{Arguments, Graph, Signature};
 use crate::options::require;
 use crate::regularizer::regularize;
-use crate::{Context, Layer, Precision, Regularizer, Setup};
+use crate::{Context, Input, Layer, Precision, Regularizer, Setup, Summary};
 
 /// Internal: an option that is not Keras's, for a loaded layer whose outputs are to have no mask.
 #[doc(hidden)]
@@ -183,6 +183,27 @@ impl Layer for SharedLayer {
 
     fn penalty(&self, context: &mut Context) -> Result<Option<Tensor>> {
         self.inner().penalty(context)
+    }
+
+    fn reset_states(&self) -> Result<()> {
+        self.inner().reset_states()
+    }
+
+    fn input_names(&self) -> Vec<String> {
+        self.inner().input_names()
+    }
+
+    fn output_names(&self) -> Vec<String> {
+        self.inner().output_names()
+    }
+
+    fn inputs(&self) -> Vec<Input> {
+        self.inner().inputs()
+    }
+
+    /// A graph's has the name that it was given here.
+    fn summary(&self) -> Summary {
+        if self.graph().is_some() { Summary::of(self) } else { self.inner().summary() }
     }
 
     fn takes_masks_away(&self) -> bool {

@@ -29,14 +29,20 @@ const MERGE_MODES: &[(&str, MergeMode)] =
 
 /// Runs one recurrent layer forwards and another backwards, and joins their outputs step for step.
 /// Masked steps of a returned sequence are zeros.
+///
+/// ```
+/// use tinsmith_layers::{Bidirectional, LSTM};
+///
+/// let both_ways: Bidirectional<LSTM> = Bidirectional::new(LSTM::new(16));
+/// ```
 #[derive(Clone, Debug)]
-pub struct Bidirectional<C> {
-    forward_layer: Recurrent<C>,
-    backward_layer: Recurrent<C>,
+pub struct Bidirectional<L> {
+    forward_layer: L,
+    backward_layer: L,
     merge_mode: MergeMode,
 }
 
-impl<C: Cell> Bidirectional<C> {
+impl<C: Cell> Bidirectional<Recurrent<C>> {
     /// This layer, and one with the same options and weights of its own that goes backwards.
     pub fn new(layer: Recurrent<C>) -> Self {
         let forward_layer = Recurrent { zero_output_for_mask: layer.return_sequences, ..layer };
@@ -77,7 +83,7 @@ impl<C: Cell> Bidirectional<C> {
     }
 }
 
-impl<C> Module for Bidirectional<C> {
+impl<C> Module for Bidirectional<Recurrent<C>> {
     fn visit(&self, visitor: &mut Visitor) {
         visitor.field("forward_layer", &self.forward_layer);
         visitor.field("backward_layer", &self.backward_layer);
@@ -89,7 +95,7 @@ where
     Recurrent<C>: Configured,
 {
     let is_trainable = config.peek("trainable").is_none_or(|trainable| trainable != false);
-    let mut layer = Bidirectional::<C>::new(read_inner(forward, is_trainable)?);
+    let mut layer = Bidirectional::<Recurrent<C>>::new(read_inner(forward, is_trainable)?);
     match config.optional::<Spec>("backward_layer")? {
         Some(backward) if backward.class_name() != forward.class_name() => {
             return Err(config.error("backward_layer", "it must be of the same class as the forward layer").into());
@@ -100,7 +106,7 @@ where
     Ok(Box::new(layer.merge_mode(take_choice(config, "merge_mode", MERGE_MODES)?)))
 }
 
-impl<C: Cell> Layer for Bidirectional<C> {
+impl<C: Cell> Layer for Bidirectional<Recurrent<C>> {
     super::spec::with_state!(forward_layer);
 
     fn spec(&self) -> Result<Spec> {

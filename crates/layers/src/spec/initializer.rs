@@ -12,7 +12,7 @@ const CLASSES: &[(&str, Initializer)] = &[
     ("Ones", Ones),
     ("Constant", Constant(0.0)),
     ("Identity", Identity { gain: 1.0 }),
-    ("RandomUniform", RandomUniform { min: -0.05, max: 0.05 }),
+    ("RandomUniform", RandomUniform { minval: -0.05, maxval: 0.05 }),
     ("RandomNormal", RandomNormal { mean: 0.0, stddev: 0.05 }),
     ("TruncatedNormal", TruncatedNormal { mean: 0.0, stddev: 0.05 }),
     ("VarianceScaling", VarianceScaling { scale: 1.0, mode: Fan::In, distribution: Distribution::TruncatedNormal }),
@@ -53,7 +53,7 @@ fn with_options(mut initializer: Initializer, config: &mut Config<'_>) -> Result
     match &mut initializer {
         Constant(value) => config.update("value", value)?,
         Identity { gain } | Orthogonal { gain } => config.update("gain", gain)?,
-        RandomUniform { min, max } => config.update("minval", min).and(config.update("maxval", max))?,
+        RandomUniform { minval, maxval } => config.update("minval", minval).and(config.update("maxval", maxval))?,
         RandomNormal { mean, stddev } | TruncatedNormal { mean, stddev } => {
             config.update("mean", mean).and(config.update("stddev", stddev))?;
         }
@@ -73,7 +73,9 @@ impl ToValue for Initializer {
             Constant(value) => class("Constant").with("value", value)?,
             Identity { gain } => class("Identity").with("gain", gain)?,
             Orthogonal { gain } => class("Orthogonal").with("gain", gain)?,
-            RandomUniform { min, max } => class("RandomUniform").with("minval", min)?.with("maxval", max)?,
+            RandomUniform { minval, maxval } => {
+                class("RandomUniform").with("minval", minval)?.with("maxval", maxval)?
+            }
             RandomNormal { mean, stddev } => class("RandomNormal").with("mean", mean)?.with("stddev", stddev)?,
             TruncatedNormal { mean, stddev } => class("TruncatedNormal").with("mean", mean)?.with("stddev", stddev)?,
             VarianceScaling { scale, mode, distribution } => {

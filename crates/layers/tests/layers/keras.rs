@@ -136,7 +136,7 @@ fn initializers_have_kerass_statistics() -> Result<()> {
         HeNormal,
         LecunUniform,
         LecunNormal,
-        RandomUniform { min: -1.0, max: 3.0 },
+        RandomUniform { minval: -1.0, maxval: 3.0 },
         RandomNormal { mean: 1.0, stddev: 2.0 },
         TruncatedNormal { mean: 1.0, stddev: 2.0 },
         VarianceScaling { scale: 3.0, mode: Fan::Out, distribution: Distribution::UntruncatedNormal },
@@ -177,7 +177,7 @@ fn initializers_refuse_nonsense_and_allow_empty_shapes() -> Result<()> {
     let nonsense = [
         Identity { gain: 1.0 },
         Orthogonal { gain: 1.0 },
-        RandomUniform { min: 1.0, max: 0.0 },
+        RandomUniform { minval: 1.0, maxval: 0.0 },
         TruncatedNormal { mean: 0.0, stddev: f32::NAN },
         VarianceScaling { scale: 0.0, mode: Fan::In, distribution: Distribution::Uniform },
     ];

@@ -114,3 +114,58 @@ fn dropout_draws_new_masks_which_the_gradient_shares_and_the_seed_replays() -> R
     assert_eq!(dropout.forward(&ones, &mut Context::inference())?.to_vec::<f32>()?, [1.0; 1000]);
     Ok(())
 }
+
+#[test]
+fn a_shared_model_keeps_its_names_and_counts() -> Result<()> {
+    let (left, right) = (Symbol::input("left", [2]), Symbol::input("right", [2]));
+    let sum = Symbol::join([&left, &right], Add::new()).apply(BatchNormalization::new());
+    let shared = SharedLayer::new(Functional::new([left, right], [sum.apply_named("score", Dense::new(1))])?);
+    assert_eq!([shared.input_names(), shared.output_names()], [&["left", "right"][..], &["score"]]);
+    assert_eq!([shared.summary().trainable_params(), shared.summary().total_params()], [4 + 3, 8 + 3]);
+    Ok(())
+}
+
+#[test]
+fn a_layer_with_several_inputs_is_told_each_shape() -> Result<()> {
+    struct Shapes(Vec<usize>);
+    impl_module!(Shapes {});
+    impl Layer for Shapes {
+        fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
+            self.0 = setup.input_shapes().flatten().copied().collect();
+            Ok(())
+        }
+        fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
+            Ok(x.clone())
+        }
+        fn forward_all(&self, _: &[Tensor], _: &mut Context) -> Result<Vec<Tensor>> {
+            Ok(vec![Tensor::zeros([&[1], &self.0[..]].concat())?])
+        }
+    }
+    let inputs = [Symbol::input("a", [2]), Symbol::input("b", [3, 4])];
+    let model = Functional::new(&inputs, [Symbol::join(&inputs, Shapes(Vec::new()))])?;
+    let outputs = model.forward_all(&[Tensor::ones([1, 2])?, Tensor::ones([1, 3, 4])?], &mut Context::inference())?;
+    assert_eq!(outputs[0].shape(), [1, 2, 3, 4]);
+    Ok(())
+}
+
+#[test]
+fn options_give_what_their_formulas_do() -> Result<()> {
+    let near = |got: Tensor, want: &[f32]| {
+        let got = got.to_vec::<f32>().unwrap();
+        assert!(got.len() == want.len() && got.iter().zip(want).all(|(a, b)| (a - b).abs() < 1e-5), "{got:?}");
+    };
+    let context = &mut Context::inference();
+    let given = Normalization::with_statistics([1.0, 2.0], [4.0, 16.0]).build_for([2])?;
+    near(given.forward(&Tensor::full([1, 2], 5.0)?, context)?, &[2.0, 0.75]);
+
+    // The columns are at right angles, and the rows are not.
+    let matrix = Tensor::from_vec(vec![1.0, 2.0, 1.0, -2.0], [2, 2])?;
+    near(Regularizer::orthogonal_columns(1.0).apply(&matrix)?, &[0.0]);
+    near(Regularizer::orthogonal_rows(1.0).apply(&matrix)?, &[0.6]);
+
+    // The steps are 0 and 1, so each result is the share of the second, whose score leads by a difference of tanhs.
+    let concat = Attention::new().concat_scores().build_for([2, 1])?;
+    let share = |query: f32| 1.0 / (1.0 + (query.tanh() - (query + 1.0).tanh()).exp());
+    near(concat.forward(&Tensor::from_vec(vec![0.0, 1.0], [1, 2, 1])?, context)?, &[share(0.0), share(1.0)]);
+    Ok(())
+}

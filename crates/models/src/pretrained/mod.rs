@@ -15,7 +15,7 @@ use std::path::Path;
 
 use tinsmith_formats::{Map, Value};
 use tinsmith_layers::Activation;
-use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 pub use images::ImageProcessor;
 pub use load::Loaded;
@@ -97,11 +97,14 @@ impl Pretrained {
         Self { dropout: Some(rate), ..self }
     }
 
-    /// Whether to hold the weights in `f16` alone, for inference. Norms keep their few in `f32`. Off by default.
-    /// Run such a model under [`Precision::Mixed`](tinsmith_layers::Precision::Mixed), as `generate` and `predict` do.
-    #[must_use]
-    pub fn with_f16(self, half: bool) -> Self {
-        Self { half, ..self }
+    /// The type to hold the weights in: `F32` by default, or `F16` for inference. Norms keep their few in `f32`.
+    /// Run halves under [`Precision::Mixed`](tinsmith_layers::Precision::Mixed), as `generate` and `predict` do.
+    #[track_caller]
+    pub fn with_dtype(self, dtype: DType) -> Result<Self> {
+        if !dtype.is_float() {
+            return Err(Error::new(ErrorKind::Argument, "with_dtype", format!("weights are floats, not {dtype}")));
+        }
+        Ok(Self { half: dtype == DType::F16, ..self })
     }
 
     /// What it can be loaded as.

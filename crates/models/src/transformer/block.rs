@@ -1,6 +1,6 @@
 //! Attention and a feed-forward layer, each on a residual branch.
 
-use tinsmith_layers::tensor::{Attention, Module, Result, Tensor, Visitor, impl_module};
+use tinsmith_layers::tensor::{AttentionOptions, Module, Result, Tensor, Visitor, impl_module};
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, LayerNormalization, RMSNormalization, recompute};
 
 use super::{Family, Rotation, TransformerConfig};
@@ -132,7 +132,7 @@ impl Block {
     pub fn forward(
         &self,
         x: &Tensor,
-        attention: &Attention,
+        attention: &AttentionOptions,
         rotation: Option<&Rotation>,
         context: &mut Context,
     ) -> Result<Tensor> {
@@ -151,13 +151,13 @@ impl Block {
         rotation: Option<&Rotation>,
         context: &mut Context,
     ) -> Result<Tensor> {
-        self.run(x, &Attention::new().causal(true).offset(past.length), rotation, Some(past), context)
+        self.run(x, &AttentionOptions::new().causal(true).offset(past.length), rotation, Some(past), context)
     }
 
     fn run(
         &self,
         x: &Tensor,
-        attention: &Attention,
+        attention: &AttentionOptions,
         rotation: Option<&Rotation>,
         past: Option<&mut Past>,
         context: &mut Context,
@@ -175,7 +175,7 @@ impl Block {
     fn attend(
         &self,
         x: &Tensor,
-        attention: &Attention,
+        attention: &AttentionOptions,
         rotation: Option<&Rotation>,
         past: Option<&mut Past>,
         context: &mut Context,

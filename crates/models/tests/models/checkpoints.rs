@@ -8,7 +8,7 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tinsmith_models::layers::tensor::{Module, Result, Tensor};
+use tinsmith_models::layers::tensor::{DType, Module, Result, Tensor};
 use tinsmith_models::layers::{Context, Layer, next_seed, set_seed};
 use tinsmith_models::{
     Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, SentenceEncoder,
@@ -85,7 +85,7 @@ fn wrong_weights_are_named() {
     assert_refused::<LanguageModel>(changed("gpt2", &json!({ "n_layer": 1 }), |_| {}), "surplus: h.1.attn.c_attn.bias");
 
     let folder = changed("bert", &same, |weights| weights.get_mut(bias).unwrap().2.fill(0x70));
-    let error = Pretrained::open(&folder).unwrap().with_f16(true).load::<Bert>().unwrap_err();
+    let error = Pretrained::open(&folder).unwrap().with_dtype(DType::F16).unwrap().load::<Bert>().unwrap_err();
     assert!(error.message().contains("too large for f16"), "{error}");
     let path = folder.path().join("model.safetensors");
     let bytes = fs::read(&path).unwrap();
@@ -152,7 +152,7 @@ fn weights_that_do_not_fit_are_the_ones_blamed() -> Result<()> {
     let error = device.scope(|| source.load::<LanguageModel>()).unwrap_err();
     let has = |words| error.message().contains(words);
     assert!(has("4.02 MiB in f32") && has("limit of 3.00 MiB") && has("--precision f16") && !has("batch"), "{error}");
-    device.scope(|| source.with_f16(true).load::<LanguageModel>()).map(drop)
+    device.scope(|| source.with_dtype(DType::F16)?.load::<LanguageModel>()).map(drop)
 }
 
 #[test]
@@ -188,7 +188,8 @@ fn saved_weights_are_those_that_transformers_wrote() -> Result<()> {
 fn saving_replaces_a_saved_model_and_nothing_else() -> Result<()> {
     let parent = tempfile::tempdir()?;
     let (base, folder) = (Pretrained::open(fixture("bert-base"))?, parent.path().join("model"));
-    let source = base.clone().with_labels(["no", "yes", "maybe"])?.with_f16(true);
+    let source = base.clone().with_labels(["no", "yes", "maybe"])?.with_dtype(DType::F16)?;
+    assert!(base.clone().with_dtype(DType::I32).is_err());
     let model = source.load::<BertClassifier>()?.model;
     source.check_save::<BertClassifier>(&folder)?;
     assert!(!folder.exists());

@@ -64,7 +64,10 @@ fn output(model: &impl Architecture, inputs: &(Vec<Tensor>, Vec<usize>), context
 }
 
 fn check_model<M: Architecture>(source: &Pretrained, case: &Value, half: bool) -> Result<(M, f32)> {
-    let (mut model, inputs) = (source.clone().with_f16(half).load::<M>()?.model, inputs(source, case)?);
+    let (mut model, inputs) = (
+        source.clone().with_dtype(if half { DType::F16 } else { DType::F32 })?.load::<M>()?.model,
+        inputs(source, case)?,
+    );
     let mut context = Context::inference().precision(if half { Precision::Mixed } else { Precision::F32 });
     let mut worst = difference(&output(&model, &inputs, &mut context)?, &case["output"])?;
     if half {

@@ -1,7 +1,7 @@
 //! Layers of the user's own, over an open batch and an open length.
 
 use tinsmith_layers::tensor::ranks::{self, Group, Member};
-use tinsmith_layers::tensor::{Attention, DType, Device, INFER, Keep, Module, Result, Tensor};
+use tinsmith_layers::tensor::{AttentionOptions, DType, Device, INFER, Keep, Module, Result, Tensor};
 use tinsmith_layers::{ANY, Conv1D, Dense, LSTM, Layer, Sequential, recompute};
 use tinsmith_onnx::Export;
 use tinsmith_train::autograd::custom_gradient;
@@ -52,7 +52,7 @@ fn operations_that_recorders_see_in_parts_or_not_at_all() -> Result<()> {
         Ok(vec![
             recompute(context, move |context| dense.forward(&input, context)?.gelu_tanh()? + &input)?,
             custom_gradient([x], |[x]| x.exp()?.round(), |gradient, _, _| Ok([gradient.clone()]))?,
-            heads.attention(&shared, &shared, &Attention::new().causal(true).mask(&mask))?,
+            heads.attention(&shared, &shared, &AttentionOptions::new().causal(true).mask(&mask))?,
             x.sort(1)?,
             whole.top_k(2)?.1,
             classes.one_hot(4)?,

@@ -20,8 +20,8 @@ mod sort;
 mod view;
 
 pub use activation::Squash;
-pub use attention::Attention;
+pub use attention::AttentionOptions;
 pub use operand::Operand;
 pub use resize::Interpolation;
 pub use sliding::{Padding, PerAxis, Sliding};
-pub use view::INFER;
+pub use view::{ANY, INFER};

@@ -13,6 +13,9 @@ use crate::{Axes, Index, Result, Tensor};
 /// In [`Tensor::reshape`], the one size that follows from the others, as -1 does in NumPy.
 pub const INFER: usize = usize::MAX;
 
+/// In the shape of a model's input, a size that may differ from one batch to the next: Keras's `None`.
+pub const ANY: usize = usize::MAX;
+
 impl Tensor {
     /// The same elements in the same order under another shape. One size may be [`INFER`].
     #[track_caller]

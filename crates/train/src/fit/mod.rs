@@ -141,7 +141,8 @@ impl<'a> Fit<'a> {
     }
 
     /// Keeps a checkpoint in this folder, from which the run can [`resume`](Self::resume) as if it had never stopped.
-    /// It is replaced, whole or not at all, after each epoch, each minute, and at Ctrl-C.
+    /// It is replaced, whole or not at all, after each epoch, each minute, and at Ctrl-C. That installs a handler for
+    /// the whole process, as [`interruptible`](Self::interruptible) does.
     #[doc(alias = "BackupAndRestore")]
     pub fn checkpoint(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.checkpoint = Some(folder.into());

@@ -9,7 +9,7 @@ use tinsmith_tensor::Result;
 use crate::{Head, SavedModel};
 
 /// The note that holds a [`Schema`]'s JSON, which has a version of its own.
-const SCHEMA: (&str, u64) = ("schema", 1);
+const SCHEMA: (&str, u64) = ("tinsmith/schema", 1);
 
 /// The losses that compare a row of outputs with a one-hot row.
 const ONE_HOT_LOSSES: [&str; 3] = ["CategoricalCrossentropy", "CategoricalFocalCrossentropy", "CategoricalHinge"];
@@ -28,7 +28,7 @@ impl SavedModel {
         };
         let mut reader = Reader::new().schema(schema().map_err(|error| error.within(self.path.display()))?);
         for input in self.model.inputs() {
-            reader = reader.input(input.name, input.shape.iter().map(|&size| (size != ANY).then_some(size)));
+            reader = reader.input(input.name, input.shape);
         }
         // Inputs alone are enough for a model whose loss is missing or not supported.
         let (names, heads) = (self.model.output_names(), self.heads().unwrap_or_default());

@@ -13,7 +13,7 @@ const RECURRENT: [&str; 8] =
     ["SimpleRNN", "LSTM", "GRU", "RNN", "Bidirectional", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D"];
 
 /// The note that lists such layers in a file of ours, as JSON pointers. Keras would refuse an option for it.
-const NOTE: (&str, u64) = ("drop_masks", 1);
+const NOTE: (&str, u64) = ("tinsmith/drop_masks", 1);
 
 /// Changes a model's settings to say what the file's writer meant by them.
 pub(super) fn interpret(archive: &mut Archive) -> Result<()> {

@@ -4,7 +4,7 @@ use approx::relative_eq;
 use serde_json::{Value, from_value, json};
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::{BinaryCrossentropy, Flatten, Sequential};
-use tinsmith_train::metrics::{AUC, MeanAbsoluteError, Precision, Recall, SparseTopKCategoricalAccuracy};
+use tinsmith_train::metrics::{AUC, MeanAbsoluteError, Precision, R2Score, Recall, SparseTopKCategoricalAccuracy};
 use tinsmith_train::optim::SGD;
 use tinsmith_train::tensor::ndarray::array;
 use tinsmith_train::tensor::{ErrorKind, Result, Tensor};
@@ -51,6 +51,17 @@ fn evaluate_reports_each_metric_by_its_name() -> Result<()> {
         trainer.metric(AUC::default()).metric(Recall::default()).metric(Recall::default().threshold(0.3).named("low"));
     let scores = trainer.evaluate(&model, &data)?;
     assert_eq!([scores.get("auc")?, scores.get("recall")?, scores.get("low")?], [0.75, 0.5, 1.0]);
+    Ok(())
+}
+
+#[test]
+fn r2_weights_outputs_alike_or_by_their_variance() -> Result<()> {
+    // The first output is missed by its whole sum of squares, 2, and the second, whose sum is 18, is exact.
+    let targets = Tensor::from_vec(vec![-1.0, -3.0, 1.0, 3.0], [2, 2])?;
+    let predictions = Tensor::from_vec(vec![0.0, -3.0, 0.0, 3.0], [2, 2])?;
+    for (metric, want) in [(R2Score::default(), 0.5), (R2Score::default().variance_weighted(), 0.9)] {
+        assert!(relative_eq!(score(&metric, &predictions, &targets)?, want, max_relative = 1e-5));
+    }
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! Attention, in its tiled and its unfused form.
 
-use tinsmith_tensor::{Attention, DType, Random};
+use tinsmith_tensor::{AttentionOptions, DType, Random};
 
 use super::prelude::*;
 use crate::verify::case::Case;
@@ -21,15 +21,15 @@ impl Shape {
     }
 }
 
-fn tiled() -> Attention {
-    Attention::new().force_tiled(true)
+fn tiled() -> AttentionOptions {
+    AttentionOptions::new().force_tiled(true)
 }
 
-fn dropping(options: Attention) -> Attention {
+fn dropping(options: AttentionOptions) -> AttentionOptions {
     options.dropout(0.25, &mut Random::new(7))
 }
 
-fn add<'a>(cases: &'a mut Cases, what: &str, inputs: [Input; 3], options: Attention) -> &'a mut Case {
+fn add<'a>(cases: &'a mut Cases, what: &str, inputs: [Input; 3], options: AttentionOptions) -> &'a mut Case {
     cases.add(format!("attention: {what}"), inputs, move |[q, k, v]| q.attention(k, v, &options)).measured(TERMS)
 }
 
@@ -38,7 +38,7 @@ fn add_masked<'a>(
     what: &str,
     inputs: [Input; 3],
     mask: Input,
-    options: Attention,
+    options: AttentionOptions,
 ) -> &'a mut Case {
     let [query, key, value] = inputs;
     let function = move |[q, k, v, mask]: [&Tensor; 4]| q.attention(k, v, &options.clone().mask(mask));
@@ -102,7 +102,7 @@ fn few_queries(cases: &mut Cases) {
 
 fn forms(cases: &mut Cases) {
     let [query, key, value] = Shape([2, 9, 11], [4, 2], [5, 3]).operands(F32);
-    let options = dropping(Attention::new().causal(true).offset(1).scale(-0.7));
+    let options = dropping(AttentionOptions::new().causal(true).offset(1).scale(-0.7));
     let both = move |[q, k, v, mask]: [&Tensor; 4]| {
         let form = |tiled| q.attention(k, v, &options.clone().mask(mask).force_tiled(tiled));
         Ok([form(true)?, form(false)?])
@@ -112,7 +112,7 @@ fn forms(cases: &mut Cases) {
     let itself = |[x]: [&Tensor; 1]| x.attention(x, x, &tiled());
     cases.add("attention: one tensor in every part", [normal([2, 6, 2, 4])], itself).second_order().for_the_planner();
     for sizes in [[0, 3, 3], [2, 0, 3], [2, 3, 0]] {
-        add(cases, "empty", Shape(sizes, [2, 1], [4, 4]).operands(F32), Attention::new()).for_the_planner();
+        add(cases, "empty", Shape(sizes, [2, 1], [4, 4]).operands(F32), AttentionOptions::new()).for_the_planner();
     }
 }
 

@@ -7,7 +7,7 @@ mod unfused;
 use tinsmith_graph::attention::{FEW_QUERIES, Sizes};
 use tinsmith_graph::layout::checked_elements;
 
-pub use options::Attention;
+pub use options::AttentionOptions;
 
 use super::apply::broadcast_shapes;
 use super::operand::common_type;
@@ -32,17 +32,17 @@ impl Tensor {
     /// tokens, in the backward pass too; only gradients of gradients store all the scores.
     ///
     /// ```
-    /// use tinsmith_tensor::{Attention, Tensor};
+    /// use tinsmith_tensor::{AttentionOptions, Tensor};
     ///
     /// // With equal scores, each token gets the mean of the values so far.
     /// let (zeros, value) = (Tensor::zeros([1, 3, 1, 1])?, Tensor::from_vec(vec![2.0, 4.0, 9.0], [1, 3, 1, 1])?);
-    /// let means = zeros.attention(&zeros, &value, &Attention::new().causal(true))?;
+    /// let means = zeros.attention(&zeros, &value, &AttentionOptions::new().causal(true))?;
     /// assert_eq!(means.round()?.to_vec::<f32>()?, [2.0, 3.0, 5.0]);
     /// # Ok::<(), tinsmith_tensor::Error>(())
     /// ```
     #[doc(alias = "dot_product_attention", alias = "scaled_dot_product_attention")]
     #[track_caller]
-    pub fn attention(&self, key: &Self, value: &Self, options: &Attention) -> Result<Self> {
+    pub fn attention(&self, key: &Self, value: &Self, options: &AttentionOptions) -> Result<Self> {
         let sizes = check([self, key, value], options)?;
         if let Some(scale) = options.scale.filter(|&scale| scale < 0.0) {
             return (-self)?.attention(key, value, &options.clone().scale(-scale));
@@ -74,7 +74,7 @@ fn tiles_pay(sizes: &Sizes, dtype: DType, drops: bool) -> bool {
 }
 
 #[track_caller]
-fn check(operands: [&Tensor; 3], options: &Attention) -> Result<Sizes> {
+fn check(operands: [&Tensor; 3], options: &AttentionOptions) -> Result<Sizes> {
     for operand in operands {
         operands[0].same_device(NAME, operand)?;
         if !operand.dtype.is_float() {
@@ -101,11 +101,15 @@ fn check(operands: [&Tensor; 3], options: &Attention) -> Result<Sizes> {
         }
     }
     let reason = match *options {
-        Attention { rate, .. } if !(0.0..1.0).contains(&rate) => {
+        AttentionOptions { rate, .. } if !(0.0..1.0).contains(&rate) => {
             format!("the dropout rate must be in [0, 1), not {rate}")
         }
-        Attention { scale: Some(scale), .. } if !scale.is_finite() => format!("the scale must be finite, not {scale}"),
-        Attention { causal: false, offset: offset @ 1.., .. } => format!("an offset of {offset} needs causal(true)"),
+        AttentionOptions { scale: Some(scale), .. } if !scale.is_finite() => {
+            format!("the scale must be finite, not {scale}")
+        }
+        AttentionOptions { causal: false, offset: offset @ 1.., .. } => {
+            format!("an offset of {offset} needs causal(true)")
+        }
         _ => return Ok(sizes),
     };
     Err(Error::new(ErrorKind::Argument, NAME, reason))

@@ -5,7 +5,7 @@ use crate::{Random, Tensor};
 /// The options of [`Tensor::attention`]. By default every query sees every key, and nothing is dropped.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Attention {
+pub struct AttentionOptions {
     pub(super) causal: bool,
     pub(super) offset: usize,
     pub(super) mask: Option<Tensor>,
@@ -15,7 +15,7 @@ pub struct Attention {
     pub(super) tiled: Option<bool>,
 }
 
-impl Attention {
+impl AttentionOptions {
     /// The default options.
     pub fn new() -> Self {
         Self::default()

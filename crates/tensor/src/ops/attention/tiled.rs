@@ -4,13 +4,13 @@ use tinsmith_graph::attention::{Scalars, Sizes};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op};
 
-use super::{Attention, NAME};
+use super::{AttentionOptions, NAME};
 use crate::create::count;
 use crate::record::{Call, composite_many, noted};
 use crate::tensor::Data;
 use crate::{DType, Keep, Result, Tensor, runtime};
 
-impl Attention {
+impl AttentionOptions {
     /// Attention of checked operands, none of them empty.
     #[track_caller]
     pub(super) fn tiled(&self, operands: [&Tensor; 3]) -> Result<Tensor> {

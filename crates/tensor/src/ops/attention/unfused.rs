@@ -3,11 +3,11 @@
 use tinsmith_graph::attention::{ROW_SPACING, Sizes};
 use tinsmith_graph::func::Func;
 
-use super::Attention;
+use super::AttentionOptions;
 use crate::record::{Call, composite};
 use crate::{DType, Keep, Result, Tensor};
 
-impl Attention {
+impl AttentionOptions {
     /// Attention of checked operands, computed in `f32`.
     #[doc(hidden)]
     #[track_caller]
