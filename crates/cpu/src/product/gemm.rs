@@ -155,8 +155,9 @@ impl Gemm {
             let steps = start..self.depth.min(start + self.block);
             let (depth, is_last) = (steps.len(), steps.end == self.depth);
             let part = Part { batch, lines: area.column..area.column + columns, depth: steps.clone() };
-            // Packing pays only if the panels are read more than once.
-            let usable = |b: &Strided| area.rows <= ROWS && b.by_line == 1 && !is_ragged;
+            // Packing pays only if the panels are read more than once, or many times if they lie as close already.
+            let most_rows = |b: &Strided| if b.by_depth.unsigned_abs() <= MAX_COLUMNS { PACKED_ROWS } else { ROWS };
+            let usable = |b: &Strided| area.rows <= most_rows(b) && b.by_line == 1 && !is_ragged;
             let (b, b_by_depth, b_by_panel) = match b.in_place(frame, &part).filter(usable) {
                 Some(b) => (b.start, b.by_depth, 2 * width),
                 None => {
