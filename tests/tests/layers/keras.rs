@@ -4,14 +4,26 @@ use serde_json::Value;
 use tinsmith_autograd::value_and_grad_with;
 use tinsmith_layers::{Context, Precision};
 use tinsmith_tensor::{DType, Device, Module, Param, Result, Tensor};
+use tinsmith_tests::Processor;
 
 use crate::cases;
 
-on_every_device!(layers_match_keras, layers_match_keras_in_mixed_precision);
+on_every_device!(layers_match_keras);
 
 fn layers_match_keras(_: &Device) -> Result<()> {
     check_all(Precision::F32, 1e-4);
     Ok(())
+}
+
+#[test]
+fn mixed_precision_on_the_cpu() {
+    Processor::Cpu.test(layers_match_keras_in_mixed_precision);
+}
+
+#[test]
+#[ignore = "a software adapter takes minutes to compile its shaders"]
+fn mixed_precision_on_the_gpu() {
+    Processor::Gpu.test(layers_match_keras_in_mixed_precision);
 }
 
 /// A half has 11 bits, and the deepest cases round some dozens of times.
