@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Trains across two network namespaces over TCP, kills the second host's rank, resumes, and compares the loss with
-# that of one process alone. It needs root, iproute2 and Open MPI 4, and a model without dropout.
+# that of one process alone. It needs root, iproute2 and Open MPI 4, and a model without dropout. Use smooth
+# activations for thousands of steps: a ReLU lets one rounding grow past the limit, even in one process.
 #
 #   two_hosts.sh PATH/TO/tinsmith MODEL.keras DATA
 set -euo pipefail
