@@ -175,9 +175,11 @@ impl<M: Architecture> FineTuner<M> {
         device.flush()?;
 
         let (sample, mut outcome) = (&data.x().shape()[1..], Ok(()));
-        let mut ways = Split::all(batch_size, sample, device);
-        ways.retain(|way| way.micro_batch_size <= self.step.most_samples);
-        for way in ways.into_iter().filter(|way| self.recompute.is_none_or(|wanted| wanted == way.recompute)) {
+        let mut trials = Split::trials(batch_size, sample, device);
+        trials.retain(|(way, _)| way.micro_batch_size <= self.step.most_samples);
+        trials.retain(|(way, _)| self.recompute.is_none_or(|wanted| wanted == way.recompute));
+        for (way, with_margin) in trials {
+            let _margin = with_margin.then(|| device.memory_margin());
             self.step.model.set_recompute(way.recompute);
             outcome = self.step.rehearse(&largest.part(0, way.micro_batch_size)?, way.parts() > 1);
             match &outcome {

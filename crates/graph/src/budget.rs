@@ -43,6 +43,8 @@ pub enum Home {
 pub struct Budget {
     home: Home,
     own_limit: AtomicUsize,
+    /// How many [`Margin`]s there are.
+    margins: AtomicUsize,
     held: AtomicUsize,
     /// The part of `held` that carries data to and from the device.
     staged: AtomicUsize,
@@ -55,6 +57,15 @@ pub struct Claim {
     budget: Arc<Budget>,
     bytes: usize,
     is_staging: bool,
+}
+
+/// While this lasts, work must leave a tenth of the limit free.
+pub struct Margin<'a>(&'a Budget);
+
+impl Drop for Margin<'_> {
+    fn drop(&mut self) {
+        self.0.margins.fetch_sub(1, Relaxed);
+    }
 }
 
 /// Why work was refused.
@@ -72,8 +83,8 @@ pub struct Shortage {
 
 impl Budget {
     pub fn new(home: Home) -> Arc<Self> {
-        let (held, staged, peak) = Default::default();
-        Arc::new(Self { home, own_limit: AtomicUsize::new(UNSET), held, staged, peak })
+        let (margins, held, staged, peak) = Default::default();
+        Arc::new(Self { home, own_limit: AtomicUsize::new(UNSET), margins, held, staged, peak })
     }
 
     pub fn set_limit(&self, limit: Option<Bytes>) {
@@ -104,7 +115,13 @@ impl Budget {
 
     /// The most that this device may hold now.
     pub fn available(&self) -> usize {
-        self.limit().saturating_sub(self.elsewhere())
+        let (limit, has_margin) = (self.limit(), self.margins.load(Relaxed) > 0);
+        limit.saturating_sub(self.elsewhere() + if has_margin { limit / 10 } else { 0 })
+    }
+
+    pub fn margin(&self) -> Margin<'_> {
+        self.margins.fetch_add(1, Relaxed);
+        Margin(self)
     }
 
     pub fn held(&self) -> usize {

@@ -53,6 +53,12 @@ impl Device {
         Bytes(self.0.backend.budget().map_or(usize::MAX, Budget::limit))
     }
 
+    /// Internal: until the result is dropped, work must leave a tenth of the limit free.
+    #[doc(hidden)]
+    pub fn memory_margin(&self) -> Option<budget::Margin<'_>> {
+        self.0.backend.budget().map(Budget::margin)
+    }
+
     /// Starts the peaks in [`usage`](Self::usage) again from what is held now.
     pub fn reset_peak(&self) {
         self.0.backend.reset_peak();

@@ -13,6 +13,7 @@ struct Outcome {
     losses: Vec<f32>,
     weights: Vec<Vec<f32>>,
     peak: usize,
+    in_use: usize,
 }
 
 fn model(dropout: f32) -> BertClassifier {
@@ -35,8 +36,20 @@ fn train(limit: Option<usize>, dropout: f32, forced: Option<Split>) -> Result<Ou
         let history = tuner.fit(&data)?.epochs(2).validation_data(&data).verbose(false).run()?;
         let losses = [history.get("loss")?, history.get("val_loss")?].concat().iter().map(|&x| x as f32).collect();
         let (split, weights) = (tuner.split().unwrap(), weights(&tuner.finish()?));
-        Ok(Outcome { split, losses, weights, peak: device.usage().peak_held_bytes })
+        Ok(Outcome { split, losses, weights, peak: device.usage().peak_held_bytes, in_use: device.usage().peak_bytes })
     })
+}
+
+#[test]
+fn a_tenth_of_the_limit_stays_free_if_that_costs_little() {
+    let mut way = train(None, 0.0, None).unwrap().split;
+    // Seven parts of 1 are little slower than two of 4. The way that takes the least memory may take it all.
+    for (size, recompute, chosen) in [(4, false, 1), (7, true, 7)] {
+        (way.micro_batch_size, way.recompute) = (size, recompute);
+        let needed = train(None, 0.0, Some(way)).unwrap().in_use;
+        let limited = train(Some(needed + needed / 50), 0.0, None).unwrap();
+        assert_eq!((limited.split.micro_batch_size, limited.split.recompute), (chosen, recompute));
+    }
 }
 
 #[test]
