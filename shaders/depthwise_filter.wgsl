@@ -7,6 +7,7 @@
 // The image under a tap of the window that starts at `corner`, times the response. Positions before the image wrap.
 fn term(image: u32, corner: vec3<u32>, offset: vec3<u32>, column: u32, response: vec4<f32>) -> vec4<f32> {
     let w = window();
+    let channels = {{channels}};
     let at = corner + offset;
     if (any(at >= w.input)) { return vec4<f32>(); }
     let pixel = image * w.input.x * w.input.y * w.input.z + flatten(at, w.input);

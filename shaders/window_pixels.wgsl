@@ -11,12 +11,13 @@ fn pool_keys(values: vec4<f32>) -> vec4<u32> {
 }
 
 fn {{name}}(group: u32, thread: u32) {
-    let element = (group * THREADS + thread) * {{width}}u;
-    if (element >= {{count}}) { return; }
+    let index = group * THREADS + thread;
+    if (index >= {{count}}) { return; }
     let channels = {{channels}};
+    let in_pixel = (channels + {{width}}u - 1u) / {{width}}u;
     let batch = 0u;
-    let row = element / channels;
-    let column = element % channels;
+    let row = index / in_pixel;
+    let column = index % in_pixel * {{width}}u;
     let w = window();
     let here = unflatten(row, w.{{result}});
     let reach = reach_{{source}}s(here.xyz);

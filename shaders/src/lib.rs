@@ -49,6 +49,7 @@ templates! {
     CONV_OPERAND = "conv_operand.wgsl";
     CUMSUM = "cumsum.wgsl";
     DEPTHWISE_FILTER = "depthwise_filter.wgsl";
+    DEPTHWISE_LANES = "depthwise_lanes.wgsl";
     DEPTHWISE_SLICES = "depthwise_slices.wgsl";
     DEPTHWISE_TOTAL = "depthwise_total.wgsl";
     FOLD = "fold.wgsl";

@@ -6,11 +6,11 @@ use tinsmith_graph::DType;
 use tinsmith_graph::kernel::{Program, View};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::window::{Conv, Direction};
-use tinsmith_shaders::{DEPTHWISE_FILTER, DEPTHWISE_SLICES, DEPTHWISE_TOTAL};
+use tinsmith_shaders::{DEPTHWISE_FILTER, DEPTHWISE_LANES, DEPTHWISE_SLICES, DEPTHWISE_TOTAL, fill};
 
 use super::expr::{Indices, Writer, work};
 use super::shader::{ACCESS_WORK, Shader};
-use super::window::{Pixels, element, geometry, store, vector};
+use super::window::{Channels, Pixels, element, geometry, vector};
 use super::{Lowered, THREADS};
 
 /// The most taps whose sums a thread holds, so that they share a load of the response.
@@ -35,14 +35,15 @@ pub(super) fn lower(
     let (backward, channels) = (direction == Direction::Image, conv.matrix(direction)[1]);
     // An input channel's gradient sums its own run of output channels, so the vectors go along that.
     let folds = backward && multiplier > 1;
-    let (wide, wide_parts) = (!folds && channels.is_multiple_of(4), folds && multiplier.is_multiple_of(4));
+    let channels = if folds { Channels { count: channels, width: 1 } } else { Channels::new(channels) };
+    let wide_parts = folds && multiplier.is_multiple_of(4);
     let parts = if folds { multiplier / if wide_parts { 4 } else { 1 } } else { 1 };
     let [source, filter] = if folds {
         let (times, step) = (shader.param(multiplier), multiplier / parts);
         let at = |outer| format!("({outer} * channels + column) * {times} + part * {step}u");
         [(a, "pixel"), (b, "tap")].map(|(view, outer)| vector(&mut shader, view, &at(outer), wide_parts))
     } else {
-        [image(&mut shader, conv, a, wide), vector(&mut shader, b, "tap * channels + column", wide)]
+        [image(&mut shader, conv, a, channels), channels.load(&mut shader, b, "tap")]
     };
     let total = if wide_parts { "values.x = (values.x + values.y) + (values.z + values.w);\n" } else { "" };
     Pixels {
@@ -51,42 +52,45 @@ pub(super) fn lower(
         backward,
         batch: conv.batch,
         channels,
-        wide,
         parts,
         declare: "",
         each: &format!("values = fma({source}, {filter}, values);"),
-        finish: &format!("{total}{}", epilogue(&mut shader, program, wide)),
+        finish: &format!("{total}{}", epilogue(&mut shader, program, channels)),
     }
     .lower(&mut shader);
     lowered.push(shader);
 }
 
 /// The channels of the image at `pixel` that feed the output channels from `column` on.
-fn image(shader: &mut Shader<'_>, conv: &Conv, view: &View, wide: bool) -> String {
-    let (multiplier, channels) = (conv.out_channels / conv.groups, shader.param(conv.in_channels));
+fn image(shader: &mut Shader<'_>, conv: &Conv, view: &View, outputs: Channels) -> String {
+    let multiplier = conv.out_channels / conv.groups;
     if multiplier == 1 {
-        return vector(shader, view, &format!("pixel * {channels} + column"), wide);
+        return outputs.load(shader, view, "pixel");
     }
-    let times = shader.param(multiplier);
-    let lanes = (0..if wide && !multiplier.is_multiple_of(4) { 4 } else { 1 })
-        .map(|lane| element(shader, view, &format!("pixel * {channels} + (column + {lane}u) / {times}")));
+    let [channels, times] = [conv.in_channels, multiplier].map(|size| shader.param(size));
+    let share_one = multiplier.is_multiple_of(4) || conv.in_channels == 1;
+    let outputs = if share_one { vec!["column".into()] } else { outputs.each() };
+    let lanes = outputs.iter().map(|output| element(shader, view, &format!("pixel * {channels} + {output} / {times}")));
     format!("vec4({})", lanes.collect::<Vec<_>>().join(", "))
 }
 
 /// Runs the program on `values`, at `row` and `column`.
-fn epilogue(shader: &mut Shader<'_>, program: &Program, wide: bool) -> String {
+fn epilogue(shader: &mut Shader<'_>, program: &Program, channels: Channels) -> String {
+    let wide = channels.are_vectors();
     let body = Writer::new(program, Indices::Grouped(["batch", "row", "column"]), wide.then_some(2)).whole(shader);
-    format!("let product = {};\n{body}", if wide { "values" } else { "values.x" })
+    if wide || channels.width == 1 {
+        return format!("let product = {};\n{body}", if wide { "values" } else { "values.x" });
+    }
+    fill(DEPTHWISE_LANES, &[("body", &body)])
 }
 
 /// Returns the sums as `[shares, taps, channels]`, and the number of shares.
 fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &View) -> (View, usize) {
     let ([taps, channels], pixels) = (conv.matrix(Direction::Filter), conv.batch * conv.window.outputs());
-    let wide = channels.is_multiple_of(4);
-    let width = if wide { 4 } else { 1 };
-    let lanes = (channels / width).next_power_of_two().min(MAX_LANES);
+    let outputs = Channels::new(channels);
+    let lanes = outputs.threads().next_power_of_two().min(MAX_LANES);
     let held = taps.div_ceil(taps.div_ceil(MAX_HELD));
-    let (across, down, slices) = (channels.div_ceil(width * lanes), taps.div_ceil(held), THREADS / lanes);
+    let (across, down, slices) = (outputs.threads().div_ceil(lanes), taps.div_ceil(held), THREADS / lanes);
     let each = (pixels * across * down * lanes).div_ceil(lowered.target.tuning.busy_threads());
     let share = slices * each.clamp(PIXELS_EACH[0], PIXELS_EACH[1]);
     let shares = pixels.div_ceil(share);
@@ -100,20 +104,19 @@ fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &
         _ = writeln!(declare, "let offset{n} = unflatten(first_tap + {n}u, w.taps).xyz * w.dilation;");
         _ = writeln!(declare, "var sum{n} = vec4<f32>();");
         _ = writeln!(add, "sum{n} += term(here.w, corner, offset{n}, column, response);");
-        let at = format!("(share * tap_count + first_tap + {n}u) * channels + column");
-        let store = store(&mut shader, &partials, &at, &format!("sum{n}"), wide);
+        let line = format!("(share * tap_count + first_tap + {n}u)");
+        let store = outputs.store(&mut shader, &partials, &line, &format!("sum{n}"));
         _ = writeln!(keep, "sum{n} = add_slices(thread, lanes, sum{n});");
         _ = writeln!(
             keep,
             "if (thread < lanes && column < channels && first_tap + {n}u < tap_count) {{\n    {store}}}"
         );
     }
-    let loads =
-        [image(&mut shader, conv, source, wide), vector(&mut shader, response, "pixel * channels + column", wide)];
+    let loads = [image(&mut shader, conv, source, outputs), outputs.load(&mut shader, response, "pixel")];
     let geometry = geometry(&mut shader, &conv.window);
     let sizes = [lanes, channels, across, pixels, share].map(|size| shader.param(size));
     shader.kernel(
-        if wide { "depthwise.filter.vec4" } else { "depthwise.filter" },
+        if outputs.are_vectors() { "depthwise.filter.vec4" } else { "depthwise.filter" },
         shares * down * across,
         (pixels * channels).saturating_mul(ACCESS_WORK * (taps / 2 + 2)),
         DEPTHWISE_FILTER,
@@ -128,7 +131,7 @@ fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &
             ("pixels", &sizes[3]),
             ("share", &sizes[4]),
             ("held", &held),
-            ("width", &width),
+            ("width", &outputs.width),
             ("declare", &declare),
             ("add", &add),
             ("keep", &keep),
@@ -143,8 +146,8 @@ fn add_shares(lowered: &mut Lowered<'_>, partials: &View, shares: usize, program
     let (count, wide) = (taps * channels, channels.is_multiple_of(4));
     let (width, lanes) = (if wide { 4 } else { 1 }, THREADS / shares.div_ceil(4).next_power_of_two().min(THREADS));
     let mut shader = lowered.shader();
-    let (partial, finish) =
-        (vector(&mut shader, partials, "share * count + element", wide), epilogue(&mut shader, program, wide));
+    let partial = vector(&mut shader, partials, "share * count + element", wide);
+    let finish = epilogue(&mut shader, program, Channels { count: channels, width });
     let sizes = [lanes, count, shares, channels].map(|size| shader.param(size));
     shader.kernel(
         "depthwise.filter.total",

@@ -45,11 +45,55 @@ pub(super) fn vector(shader: &mut Shader<'_>, view: &View, at: &str, wide: bool)
     format!("vec4<{}>({})", scalar_type(view.dtype.class()), lanes.collect::<Vec<_>>().join(", "))
 }
 
-/// Stores a vector in a whole buffer, or only its first lane unless `wide`.
-pub(super) fn store(shader: &mut Shader<'_>, view: &View, at: &str, value: &str, wide: bool) -> String {
-    match wide {
-        true => shader.store4(view.slot, view.dtype, at, value),
-        false => shader.store(view.slot, view.dtype, at, &format!("{value}.x")),
+/// The last axis of some packed arrays, and a thread's part of it. The shader has its length as `channels`, and the
+/// part starts at `column`.
+#[derive(Clone, Copy)]
+pub(super) struct Channels {
+    pub count: usize,
+    /// 1 or 4. Four channels share the search for their window even where they are no whole vector.
+    pub width: usize,
+}
+
+impl Channels {
+    pub fn new(count: usize) -> Self {
+        Self { count, width: if count >= 4 { 4 } else { 1 } }
+    }
+
+    pub fn are_vectors(self) -> bool {
+        self.width == 4 && self.count.is_multiple_of(4)
+    }
+
+    /// The threads that take a line.
+    pub fn threads(self) -> usize {
+        self.count.div_ceil(self.width)
+    }
+
+    /// Each of a thread's channels. Past the end, that is the last one again.
+    pub fn each(self) -> Vec<String> {
+        (0..self.width).map(|lane| format!("min(column + {lane}u, channels - 1u)")).collect()
+    }
+
+    /// A vector of a thread's channels in a line.
+    pub fn load(self, shader: &mut Shader<'_>, view: &View, line: &str) -> String {
+        let start = format!("{line} * channels");
+        if self.are_vectors() {
+            return vector(shader, view, &format!("{start} + column"), true);
+        }
+        let lanes = self.each().into_iter().map(|channel| element(shader, view, &format!("{start} + {channel}")));
+        format!("vec4({})", lanes.collect::<Vec<_>>().join(", "))
+    }
+
+    /// Stores such a vector in a line of a whole buffer.
+    pub fn store(self, shader: &mut Shader<'_>, view: &View, line: &str, value: &str) -> String {
+        let at = format!("{line} * channels + column");
+        if self.are_vectors() {
+            return shader.store4(view.slot, view.dtype, &at, value);
+        }
+        let lanes = (0..self.width).map(|lane| {
+            let store = shader.store(view.slot, view.dtype, &format!("{at} + {lane}u"), &format!("{value}[{lane}]"));
+            format!("if (column + {lane}u < channels) {{ {} }}\n", store.trim_end())
+        });
+        lanes.collect()
     }
 }
 
@@ -60,9 +104,8 @@ pub(super) struct Pixels<'a> {
     /// Whether it makes the window's inputs from its outputs.
     pub backward: bool,
     pub batch: usize,
-    /// The result's channels, and whether a thread takes four.
-    pub channels: usize,
-    pub wide: bool,
+    /// The result's.
+    pub channels: Channels,
     /// How many times `each` runs at a tap, counted by `part`.
     pub parts: usize,
     /// WGSL for before the taps, for each of them and for after.
@@ -75,7 +118,7 @@ impl Pixels<'_> {
     pub fn lower(&self, shader: &mut Shader<'_>) {
         let window = self.window;
         let (result, source) = if self.backward { ("input", "output") } else { ("output", "input") };
-        let count = self.batch * self.channels * if self.backward { window.inputs() } else { window.outputs() };
+        let pixels = self.batch * if self.backward { window.inputs() } else { window.outputs() };
         let (mut taps, mut steps) = (window.taps, ["vec3(1u)".to_owned(), "w.dilation".to_owned()]);
         if self.backward {
             let common = [0, 1, 2].map(|axis| greatest_common_divisor(window.stride[axis], window.dilation[axis]));
@@ -86,16 +129,16 @@ impl Pixels<'_> {
         let rounds = taps.iter().product::<usize>() * self.parts;
         let parts = shader.factor(self.parts as isize);
         let round = fill(WINDOW_ROUND, &[("source", &source), ("each", &self.each), ("parts", &parts)]);
-        let (geometry, width) = (geometry(shader, window), if self.wide { 4 } else { 1 });
-        let sizes = [count, self.channels].map(|size| shader.param(size));
+        let (geometry, threads) = (geometry(shader, window), pixels * self.channels.threads());
+        let sizes = [threads, self.channels.count].map(|size| shader.param(size));
         shader.kernel(
-            &format!("{}{}", self.name, if self.wide { ".vec4" } else { "" }),
-            count.div_ceil(width * THREADS),
-            count.saturating_mul(ACCESS_WORK * (rounds / 2 + 2)),
+            &format!("{}{}", self.name, if self.channels.are_vectors() { ".vec4" } else { "" }),
+            threads.div_ceil(THREADS),
+            (pixels * self.channels.count).saturating_mul(ACCESS_WORK * (rounds / 2 + 2)),
             WINDOW_PIXELS,
             &[
                 ("window", &geometry),
-                ("width", &width),
+                ("width", &self.channels.width),
                 ("count", &sizes[0]),
                 ("channels", &sizes[1]),
                 ("result", &result),

@@ -48,6 +48,7 @@ fn dense(cases: &mut Cases) {
         ("odd, strided", &[2, 11, 8, 5], &[3, 2, 5, 7], padded(Same).strides([2, 3])),
         ("one colour image", &[1, 30, 30, 3], &[3, 3, 3, 8], padded(Valid)),
         ("one channel in", &[9, 28, 28, 1], &[3, 3, 1, 32], padded(Valid)),
+        ("one channel in, odd out", &[2, 9, 8, 1], &[3, 3, 1, 35], padded(Valid)),
         ("one channel out", &[2, 9, 9, 16], &[3, 3, 16, 1], padded(Same)),
         ("many pixels", &[16, 14, 14, 32], &[3, 3, 32, 64], padded(Valid)),
         ("a stem", &[2, 23, 23, 3], &[7, 7, 3, 64], padded(Explicit(vec![(3, 3); 2])).strides(2)),
