@@ -75,8 +75,9 @@ impl Geometry {
         };
         let to_fill_gpu = tuning.busy_threads().div_ceil(thread_rows).next_power_of_two();
         let lanes = if across {
-            // Eight neighbouring rows, if there are that many, make a whole memory transaction.
-            to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(8))
+            // So many neighbouring threads, if there are rows for them, read a cache line or two.
+            let neighbours = if wide { 16 } else { 32 };
+            to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(neighbours))
         } else {
             // Few steps a thread keep a row in the cache from one pass to the next.
             to_fill_gpu.max(steps.div_ceil(4).next_power_of_two())

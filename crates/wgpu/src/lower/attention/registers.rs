@@ -38,7 +38,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
     // A software adapter is slow to compile, so it unrolls only as far as its limit on iterations needs.
     let unrolled = match target.max_iterations {
         Some(_) => target.unrolling(walked.div_ceil(PANEL) * depth / 4).min(tile.chunk / 4),
-        None => 2,
+        None => 4,
     };
 
     let mut shader = lowered.shader();
