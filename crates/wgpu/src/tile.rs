@@ -4,7 +4,8 @@ use std::fmt;
 
 use crate::matrices::Matrices;
 
-/// Internal: a workgroup's part of a product, and how it goes about it. Sizes are powers of two.
+/// Internal: a workgroup's part of a product, and how it goes about it. Sizes are powers of two, or three
+/// times one for a side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tile {
     /// The rows of the result that a workgroup makes.
@@ -60,7 +61,8 @@ impl Tile {
     pub(crate) fn subgroup_share(&self, matrices: Matrices) -> Option<[usize; 2]> {
         let mut share = [self.rows, self.columns];
         for _ in 0..(self.threads / matrices.subgroup).checked_ilog2()? {
-            share[usize::from(share[1] > share[0])] /= 2;
+            let can_halve_columns = share[1].is_multiple_of(2 * matrices.size);
+            share[usize::from(share[1] > share[0] && can_halve_columns)] /= 2;
         }
         (share[0].min(share[1]).min(self.depth) >= matrices.size).then_some(share)
     }

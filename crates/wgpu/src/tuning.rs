@@ -97,8 +97,10 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     ],
     attention_shares: [&[share(64, 16, 32), share(32, 16, 32)]; 3],
     tiles: &[
+        (Tile::new([96, 128, 16], [12, 8], 1).ahead(), cost(2040, 4080, 14_500, 2)),
         (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1430, 2400, 5500, 3)),
         (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 6)),
+        (Tile::new([64, 48, 16], [4, 12], 1).ahead(), cost(630, 1600, 1500, 6)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1250, 1900, 1500, 2)),
         (Tile::new([32, 32, 16], [4, 4], 2), cost(420, 1100, 450, 6)),
         (Tile::new([16, 16, 128], [4, 4], 16), cost(1000, 1650, 1050, 2)),
@@ -109,7 +111,9 @@ pub(crate) const DISCRETE: Tuning = Tuning {
         (Tile::direct([16, 4, 256], 64), cost(900, 1600, 800, 3)),
         (Tile::matrices([128, 128, 64], 128), cost(2000, 2900, 7000, 2)),
         (Tile::matrices([128, 128, 32], 128), cost(1150, 1750, 7800, 2)),
+        (Tile::matrices([128, 96, 64], 128), cost(1750, 2500, 5300, 2)),
         (Tile::matrices([128, 64, 64], 128), cost(1350, 2050, 3500, 2)),
+        (Tile::matrices([128, 48, 64], 128), cost(1150, 1800, 2800, 2)),
         (Tile::matrices([64, 64, 64], 128), cost(830, 1460, 1500, 3)),
         (Tile::matrices([32, 32, 64], 128), cost(420, 1200, 1200, 3)),
     ],
@@ -138,13 +142,13 @@ pub(crate) const APPLE: Tuning = Tuning {
 };
 
 /// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card, but for the
-/// largest tile, which they are slow to compile.
+/// two largest tiles, which they are slow to compile.
 pub(crate) const SOFTWARE: Tuning = Tuning {
     name: "software",
     cores: 8,
     submission_work: 1_000_000_000,
     max_bindings: 28,
-    tiles: DISCRETE.tiles.split_at(1).1,
+    tiles: DISCRETE.tiles.split_at(2).1,
     ..DISCRETE
 };
 
@@ -165,6 +169,8 @@ pub(crate) struct Job {
     pub element_bytes: usize,
     /// Whether both operands are loaded several elements at a time.
     pub in_vectors: bool,
+    /// Whether the first operand's loads follow the depth.
+    pub along_depth: bool,
 }
 
 impl Tuning {
@@ -184,7 +190,8 @@ impl Tuning {
         let multiplications = job.sizes.iter().product::<usize>().saturating_mul(job.depth);
         let try_matrices = job.element_bytes == 2 || multiplications >= F32_MATRICES_FROM;
         let tiles = self.tiles.iter().filter(|(tile, _)| match tile.inner {
-            Inner::Registers(_) => true,
+            // Rows in strips make for short loads, unless those follow the depth.
+            Inner::Registers(_) => tile.rows.is_power_of_two() || job.along_depth,
             // Single elements wait for their round in a register each.
             Inner::Matrices => {
                 try_matrices && (job.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
@@ -241,7 +248,8 @@ mod tests {
     fn a_small_result_of_long_sums_is_split_and_a_large_one_is_not() {
         for tuning in [&DISCRETE, &APPLE] {
             let splits = |[rows, columns, depth]: [usize; 3]| {
-                tuning.choose(&Job { sizes: [1, rows, columns], depth, element_bytes: 2, in_vectors: true }, |_| true).1
+                let sizes = [1, rows, columns];
+                tuning.choose(&Job { sizes, depth, element_bytes: 2, in_vectors: true, along_depth: true }, |_| true).1
             };
             assert!(splits([9, 32, 86_528]) > 1 && splits([576, 64, 100_352]) > 1);
             assert_eq!([splits([4096; 3]), splits([32, 128, 128])], [1, 1]);
@@ -249,8 +257,18 @@ mod tests {
     }
 
     #[test]
+    fn the_largest_tile_is_taken_only_where_it_fills_every_core() {
+        let tile = |[rows, columns, depth]: [usize; 3]| {
+            let job = Job { sizes: [1, rows, columns], depth, element_bytes: 4, in_vectors: true, along_depth: true };
+            DISCRETE.choose(&job, |tile| !tile.uses_matrices()).0.rows
+        };
+        // As measured: it is 5% faster on the first, and 10% slower on the second.
+        assert_eq!([tile([8192, 768, 3072]), tile([4096; 3])], [96, 128]);
+    }
+
+    #[test]
     fn small_products_of_floats_never_ask_for_matrix_units() {
-        let job = Job { sizes: [1, 500, 256], depth: 256, element_bytes: 4, in_vectors: true };
+        let job = Job { sizes: [1, 500, 256], depth: 256, element_bytes: 4, in_vectors: true, along_depth: true };
         APPLE.choose(&job, |tile| if tile.uses_matrices() { panic!("asked about {tile}") } else { true });
     }
 }

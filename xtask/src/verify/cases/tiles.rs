@@ -21,6 +21,10 @@ pub fn cases(cases: &mut Cases) {
         ("a few rows", [4, 515, 520], [Transposed, Packed], F16),
         ("one column", [520, 768, 1], [Packed, Packed], F32),
         ("a few columns", [521, 515, 3], [Transposed, Packed], F32),
+        ("narrow", [8500, 72, 44], [Packed, Packed], F32),
+        ("narrow", [8500, 67, 45], [Transposed, Transposed], F32),
+        ("narrow", [16_500, 64, 90], [Packed, Transposed], F16),
+        ("narrow", [16_500, 64, 40], [Packed, Packed], F16),
         ("padded", [643, 645, 651], [Packed, Transposed], F32),
         ("matrix units", [512, 256, 512], [Packed, Packed], F16),
         ("matrix units", [500, 264, 509], [Packed, Transposed], F16),
@@ -36,6 +40,11 @@ pub fn cases(cases: &mut Cases) {
 
     let inputs = [normal([701, 643]).seen(Transposed), normal([643, 603]), normal([603])].map(|input| input.of(F16));
     cases.add("product tiles: padded", inputs, layer).values_only().long();
+    // So many rows and terms take a card's tile of 96 rows.
+    for (depth, order) in [(2048, Transposed), (2051, Packed)] {
+        let inputs = [normal([4200, depth]), normal([depth, 766]).seen(order), normal([766])];
+        cases.add("product tiles: tall", inputs, layer).values_only().long();
+    }
     let inputs = [normal([3, 20, 4000]), normal([3, 4000, 12]), normal([3, 1, 12])];
     cases.add("product tiles: batches of long sums", inputs, layer).values_only();
     // The epilogue reads an operand that the product loads eight halves at a time.

@@ -88,8 +88,10 @@ impl Fetcher {
     }
 
     /// Deals out `size` of the operand in pieces of `[length, lines]`, so that neighbouring threads read neighbours.
-    pub fn deal(&self, size: [usize; 2], [length, lines]: [usize; 2], threads: usize) -> Deal {
-        let [near, far] = self.oriented(size);
+    /// A side that is no power of two is dealt out as several strips that are.
+    pub fn deal(&self, [side, depth]: [usize; 2], [length, lines]: [usize; 2], threads: usize) -> Deal {
+        let strip = 1 << side.trailing_zeros();
+        let [near, far] = self.oriented([strip, depth]);
         let (across, down) = (near / length, far / lines);
         let pieces = across * down;
         let at = self
@@ -99,9 +101,10 @@ impl Fetcher {
             'a' => format!("thread < {pieces}u"),
             _ => format!("thread >= {}u", threads - pieces),
         });
+        let in_each_strip = |[at, depth]: [usize; 2]| (at..side).step_by(strip).map(move |at| [at, depth]);
         Deal {
             at: format!("vec2({})", at.join(", ")),
-            offsets: (0..pieces).step_by(threads).map(offset).collect(),
+            offsets: (0..pieces).step_by(threads).map(offset).flat_map(in_each_strip).collect(),
             threads: pieces.min(threads),
             condition,
         }

@@ -126,7 +126,7 @@ pub(super) fn write(
     let staged_bytes = element_bytes * (staged[0].elements + staged[1].elements);
     let resident = target.workgroup_bytes / (staged_bytes + 4 * subgroups * size * size);
     let room = target.workgroup_bytes / resident - staged_bytes;
-    let spans = [64, 32, 16, 8].into_iter().filter(|&span| size <= span && span <= share[1]);
+    let spans = [64, 32, 16, 8].into_iter().filter(|&span| size <= span && share[1].is_multiple_of(span));
     let (span, drain_pitch) = (spans.flat_map(|span| [(span, span + 8), (span, span)]))
         .find(|&(_, pitch)| 4 * subgroups * size * pitch <= room)
         .unwrap_or((size, size));

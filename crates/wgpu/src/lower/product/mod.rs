@@ -158,10 +158,13 @@ pub(super) fn choose(lowered: &Lowered<'_>, product: &dyn Product) -> (Tile, usi
     let (target, [a, b]) = (lowered.target, product.operands());
     let (dtype, in_vectors) = (a.view.dtype, a.width.min(b.width) > 1);
     let element_bytes = target.planner.bytes(dtype, 1);
-    let job = &Job { sizes: product.sizes(), depth: product.depths()[1], element_bytes, in_vectors };
+    let (sizes, depth) = (product.sizes(), product.depths()[1]);
+    let job = &Job { sizes, depth, element_bytes, in_vectors, along_depth: a.along_depth };
     let fits = |tile: Tile| {
         let matrices = if tile.uses_matrices() { target.matrices(dtype) } else { None };
-        tile.threads <= target.max_threads
+        // Elsewhere operands are staged in blocks, of which a narrow strip has too few for the threads.
+        (target.vulkan || (tile.rows * tile.columns).is_power_of_two())
+            && tile.threads <= target.max_threads
             && tile.workgroup_bytes(job.element_bytes, matrices).is_some_and(|bytes| bytes <= target.workgroup_bytes)
     };
     target.forced_tile.filter(|&(tile, _)| fits(tile)).unwrap_or_else(|| target.tuning.choose(job, fits))
