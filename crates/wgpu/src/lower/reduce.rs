@@ -155,6 +155,16 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: 
     kernel(&mut splits.finals, program, &geometry, Stage::Final(partials));
 }
 
+/// [`UNROLLED`] steps, each inside the one before. No load then follows a store, for which it would have to wait
+/// where a kernel works in place.
+fn loads_first(body: &str, writes: &str) -> String {
+    let enclose = |inner: String, step: usize| {
+        let body = format!("let at = start + {step}u * step;\n{body}{inner}{writes}");
+        fill("{\n    {{body}}\n}\n", &[("body", &body)])
+    };
+    format!("let start = at;\n{}at += {UNROLLED}u * step;\n", (0..UNROLLED).rev().fold(String::new(), enclose))
+}
+
 /// Each reduction's register, reducer and operand.
 fn reductions(program: &Program) -> impl Iterator<Item = (Reg, Reducer, Reg)> + '_ {
     program.instrs.iter().enumerate().filter_map(|(reg, instr)| match instr.expr {
@@ -292,7 +302,7 @@ impl Passes<'_, '_, '_> {
             let start = identity(reducer, instrs[reg].class);
             _ = writeln!(self.out, "var r{reg} = {}({start});", self.writer.type_of(reg));
         }
-        let mut body = String::new();
+        let (mut body, mut writes) = (String::new(), String::new());
         if let Stage::Final(partials) = self.stage {
             for (&(reg, reducer, _), address) in folds.iter().zip(self.partial_addresses(partials, "at")) {
                 let class = instrs[reg].class;
@@ -322,13 +332,18 @@ impl Passes<'_, '_, '_> {
                     _ = writeln!(body, "{total} = {};", join(&total, &value));
                 }
             }
-            body.extend(stores.iter().map(|store| self.writer.store(self.shader, store)));
+            writes.extend(stores.iter().map(|store| self.writer.store(self.shader, store)));
         }
-        let step = fill("{\n    {{body}}\n    at += step;\n}\n", &[("body", &body)]);
+        let step = fill("{\n    {{body}}\n    at += step;\n}\n", &[("body", &format!("{body}{writes}"))]);
         self.out += "at = first;\n";
         if copies > 1 {
+            let steps = if copies == UNROLLED && !writes.is_empty() {
+                loads_first(&body, &writes)
+            } else {
+                step.repeat(copies)
+            };
             let unrolled = "while (at + {{more}}u * step < end) {\n    {{steps}}\n}\n";
-            self.out += &fill(unrolled, &[("more", &(copies - 1)), ("steps", &step.repeat(copies))]);
+            self.out += &fill(unrolled, &[("more", &(copies - 1)), ("steps", &steps)]);
         }
         _ = write!(self.out, "{} (at < end) {step}", if self.held.is_empty() { "while" } else { "if" });
     }
