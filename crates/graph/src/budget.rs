@@ -115,8 +115,12 @@ impl Budget {
 
     /// The most that this device may hold now.
     pub fn available(&self) -> usize {
-        let (limit, has_margin) = (self.limit(), self.margins.load(Relaxed) > 0);
-        limit.saturating_sub(self.elsewhere() + if has_margin { limit / 10 } else { 0 })
+        self.limit_in_force().saturating_sub(self.elsewhere())
+    }
+
+    fn limit_in_force(&self) -> usize {
+        let limit = self.limit();
+        if self.margins.load(Relaxed) > 0 { limit - limit / 10 } else { limit }
     }
 
     pub fn margin(&self) -> Margin<'_> {
@@ -149,7 +153,7 @@ impl Budget {
 
     #[cold]
     pub fn refuse(&self, needed: usize, active: usize, reserved: usize) -> Error {
-        let (limit, elsewhere, by_default) = (self.limit(), self.elsewhere(), self.chosen_limit().is_none());
+        let (limit, elsewhere, by_default) = (self.limit_in_force(), self.elsewhere(), self.chosen_limit().is_none());
         let shortage = Shortage { needed, limit, by_default, active, reserved, elsewhere };
         let [needed, free, limit] = [needed, shortage.free(), limit].map(Bytes);
         let reason = format!("{needed} is needed, but only {free} of the limit of {limit} is free");
