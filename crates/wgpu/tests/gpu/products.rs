@@ -23,10 +23,13 @@ fn check(gpu: &Gpu, (tile, splits): (Tile, usize), dtype: DType, what: impl std:
     assert_eq!(mismatch(gpu, build, relative, absolute), None, "{tile} in {splits}, {what:?}");
 }
 
+/// Stands in for the large tiles that stage ahead.
+const AHEAD: Tile = Tile::new([32, 32, 16], [4, 4], 1).ahead();
+
 #[test]
 fn every_tile_handles_ragged_edges() {
     let Some(gpu) = open(GpuOptions::default().poison(true)) else { return };
-    for tile in all_tiles() {
+    for tile in all_tiles().into_iter().chain([AHEAD]) {
         let Some(dtype) = dtype_for(&gpu, tile) else { continue };
         for (shape, flips, splits) in [([2, 132, 576, 136], [false, false], 2), ([1, 261, 35, 133], [true, true], 1)] {
             check(&gpu, (tile, splits), dtype, shape, &dense(dtype, shape, flips));
@@ -47,7 +50,7 @@ fn every_inner_loop_convolves_in_every_direction() {
     };
     let odd = Conv { batch: 2, window, in_channels: 6, out_channels: 10, groups: 2 };
     let convs = [(square_conv([2, 9, 16, 24], 3, 1), 1), (square_conv([3, 11, 8, 40], 3, 2), 2), (odd, 1)];
-    let on_registers = [Tile::new([32, 32, 16], [4, 4], 2), Tile::new([64, 48, 16], [4, 12], 1).ahead()];
+    let on_registers = [Tile::new([32, 32, 16], [4, 4], 2), AHEAD, Tile::new([64, 48, 16], [4, 12], 1).ahead()];
     for tile in on_registers.into_iter().chain([Tile::direct([4, 16, 256], 64), Tile::matrices([64, 64, 64], 128)]) {
         let Some(dtype) = dtype_for(&gpu, tile) else { continue };
         for (conv, splits) in &convs {
