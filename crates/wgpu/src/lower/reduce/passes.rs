@@ -1,222 +1,32 @@
-//! Reducing kernels: how rows are shared among threads, and the passes over them.
+//! The passes over a row, which are the body of a reducing kernel.
 
 use std::fmt::Write;
 
 use tinsmith_graph::func::Func;
-use tinsmith_graph::kernel::{Expr, Program, Reg, SlotId, Store};
+use tinsmith_graph::kernel::{Expr, Program, Reg, Store};
 use tinsmith_graph::op::Reducer;
 use tinsmith_graph::{Class, DType};
-use tinsmith_shaders::{FOLD, REDUCE, fill};
+use tinsmith_shaders::{FOLD, fill};
 
-use super::expr::{Indices, Writer, apply, work};
-use super::map::WIDE_FROM;
-use super::shader::{Shader, scalar_type};
-use super::{Lowered, THREADS, Target};
-use crate::tuning::Tuning;
+use super::{Geometry, Partials, Stage, reductions};
+use crate::lower::expr::{Indices, Writer, apply};
+use crate::lower::shader::{Shader, scalar_type};
 
 /// The most words that the threads put in workgroup memory at once: 8 KiB.
 const FOLDED_AT_ONCE: usize = 2048;
-/// A row this long that is read several times gets the largest workgroup. Then fewer rows are under way at once, and
-/// they stay in the cache.
-const LONG_ROW: usize = 16_384;
-const MOST_THREADS: usize = 1024;
-/// A thread that would take more steps than this has its row split, if that fills the GPU better.
-const SPLIT_FROM_STEPS: usize = 32;
-/// And one that would take more than this always has, which also bounds the rounding error of a sum.
-const MOST_STEPS: usize = 1024;
 /// A long loop takes this many steps at a time, so that their loads wait for memory together.
 const UNROLLED: usize = 4;
 
-/// The rows that one step splits. Their partial results share a scratch buffer, and a second dispatch folds them.
-pub(super) struct Splits<'a> {
-    pub finals: Shader<'a>,
-    scratch: Option<SlotId>,
-    words: usize,
-}
-
-impl<'a> Splits<'a> {
-    pub fn new(finals: Shader<'a>) -> Self {
-        Self { finals, scratch: None, words: 0 }
-    }
-}
-
-/// Partial results, as `[part, reduction, row]` from `start`.
-#[derive(Clone, Copy)]
-struct Partials {
-    slot: SlotId,
-    start: usize,
-}
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Whole,
-    Partial(Partials),
-    Final(Partials),
-}
-
-/// How the work is shared out. See `reduce.wgsl`.
-struct Geometry {
-    extent: usize,
-    across: bool,
-    /// Whether a thread takes four rows (across) or four elements (along) at a time.
-    wide: bool,
-    lanes: usize,
-    /// Workgroups for each part.
-    groups: usize,
-    parts: usize,
-}
-
-impl Geometry {
-    fn new(tuning: &Tuning, threads: usize, rows: usize, extent: usize, across: bool, wide: bool) -> Self {
-        let (thread_rows, steps) = match (wide, across) {
-            (false, _) => (rows, extent),
-            (true, true) => (rows / 4, extent),
-            (true, false) => (rows, extent / 4),
-        };
-        let to_fill_gpu = tuning.busy_threads().div_ceil(thread_rows).next_power_of_two();
-        let lanes = if across {
-            // So many neighbouring threads, if there are rows for them, read a cache line or two.
-            let neighbours = if wide { 16 } else { 32 };
-            to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(neighbours))
-        } else {
-            // Few steps a thread keep a row in the cache from one pass to the next.
-            to_fill_gpu.max(steps.div_ceil(4).next_power_of_two())
-        };
-        let lanes = lanes.min(steps.next_power_of_two()).min(threads);
-        Self { extent, across, wide, lanes, groups: thread_rows.div_ceil(threads / lanes), parts: 1 }
-    }
-
-    fn element_width(&self) -> usize {
-        if self.wide && !self.across { 4 } else { 1 }
-    }
-
-    fn row_width(&self) -> usize {
-        if self.wide && self.across { 4 } else { 1 }
-    }
-
-    /// The steps that a thread takes in a pass.
-    fn steps(&self) -> usize {
-        self.extent.div_ceil(self.lanes * self.element_width()).div_ceil(self.parts)
-    }
-
-    /// The elements in a part.
-    fn span(&self) -> usize {
-        self.steps() * self.lanes * self.element_width()
-    }
-
-    fn split(&mut self, tuning: &Tuning) {
-        let steps = self.steps();
-        if steps > SPLIT_FROM_STEPS {
-            let to_fill_gpu = 2 * tuning.busy_threads() / (self.groups * THREADS);
-            self.parts = to_fill_gpu.min(steps / 4).max(steps.div_ceil(MOST_STEPS));
-            self.parts = self.extent.div_ceil(self.span());
-        }
-    }
-}
-
-/// The threads of a workgroup, for a kernel that has its dispatch to itself.
-pub(super) fn threads_alone(target: &Target, program: &Program) -> usize {
-    let is_long = program.revisits_rows() && program.sizes()[1] >= LONG_ROW;
-    if is_long { 1 << target.max_threads.min(MOST_THREADS).ilog2() } else { THREADS }
-}
-
-fn geometry_of(shader: &Shader<'_>, program: &Program) -> Geometry {
-    let tuning = shader.target.tuning;
-    let [outer, extent, inner] = program.sizes();
-    let (rows, across) = (outer * inner, inner > 1);
-    let wide = match across {
-        true => inner.is_multiple_of(4) && rows * extent >= 2 * tuning.busy_threads(),
-        false => extent.is_multiple_of(4) && (rows * extent >= WIDE_FROM || extent > THREADS),
-    };
-    Geometry::new(tuning, shader.threads, rows, extent, across, wide)
-}
-
-/// Adds the kernel with no row split among workgroups.
-pub(super) fn whole(shader: &mut Shader<'_>, program: &Program) {
-    kernel(shader, program, &geometry_of(shader, program), Stage::Whole);
-}
-
-pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: &mut Splits<'_>, program: &Program) {
-    let (tuning, [outer, _, inner]) = (shader.target.tuning, program.sizes());
-    let (rows, mut geometry) = (outer * inner, geometry_of(shader, program));
-    let reductions = reductions(program).count();
-    if !program.revisits_rows() && reductions > 0 {
-        geometry.split(tuning);
-    }
-    if geometry.parts == 1 {
-        return kernel(shader, program, &geometry, Stage::Whole);
-    }
-    let slot = *splits.scratch.get_or_insert_with(|| lowered.scratch(0));
-    let partials = Partials { slot, start: splits.words };
-    splits.words += geometry.parts * reductions * rows;
-    lowered.grow_scratch(slot, splits.words);
-    kernel(shader, program, &geometry, Stage::Partial(partials));
-    let geometry = Geometry::new(tuning, THREADS, rows, geometry.parts, rows > 1, false);
-    kernel(&mut splits.finals, program, &geometry, Stage::Final(partials));
-}
-
-/// [`UNROLLED`] steps, each inside the one before. No load then follows a store, for which it would have to wait
-/// where a kernel works in place.
-fn loads_first(body: &str, writes: &str) -> String {
-    let enclose = |inner: String, step: usize| {
-        let body = format!("let at = start + {step}u * step;\n{body}{inner}{writes}");
-        fill("{\n    {{body}}\n}\n", &[("body", &body)])
-    };
-    format!("let start = at;\n{}at += {UNROLLED}u * step;\n", (0..UNROLLED).rev().fold(String::new(), enclose))
-}
-
-/// Each reduction's register, reducer and operand.
-fn reductions(program: &Program) -> impl Iterator<Item = (Reg, Reducer, Reg)> + '_ {
-    program.instrs.iter().enumerate().filter_map(|(reg, instr)| match instr.expr {
-        Expr::Reduce(reducer, operand) => Some((reg, reducer, operand)),
-        _ => None,
-    })
-}
-
-fn kernel(shader: &mut Shader<'_>, program: &Program, geometry: &Geometry, stage: Stage) {
-    let [outer, _, inner] = program.sizes();
+pub(super) fn write(shader: &mut Shader<'_>, program: &Program, geometry: &Geometry, stage: Stage) -> String {
     let wide_group = geometry.wide.then_some(if geometry.across { 2 } else { 1 });
     let writer = Writer::new(program, Indices::Grouped(["outer", "at", "inner"]), wide_group);
     let mut passes = Passes { shader, program, geometry, stage, writer, held: Vec::new(), out: String::new() };
     passes.write();
-    let passes = passes.out;
-
-    let extent = shader.param(geometry.extent);
-    let (parts, span) = match stage {
-        Stage::Partial(_) => (shader.param(geometry.parts), shader.param(geometry.span())),
-        _ => ("1u".to_owned(), extent.clone()),
-    };
-    let (suffix, work) = match stage {
-        Stage::Whole => ("", work(program)),
-        Stage::Partial(_) => (".partial", work(program)),
-        Stage::Final(_) => (".final", 0),
-    };
-    let direction = if geometry.across { "columns" } else { "rows" };
-    let variant = format!("reduce.{direction}{}{suffix}", if geometry.wide { ".vec4" } else { "" });
-    let lane_bits = shader.param(geometry.lanes.ilog2() as usize);
-    let (rows, inner) = (shader.param(outer * inner), shader.factor(inner as isize));
-    shader.kernel(
-        &variant,
-        geometry.groups * geometry.parts,
-        work,
-        REDUCE,
-        &[
-            ("lane_bits", &lane_bits),
-            ("across", &geometry.across),
-            ("parts", &parts),
-            ("rows", &rows),
-            ("inner", &inner),
-            ("span", &span),
-            ("extent", &extent),
-            ("row_width", &geometry.row_width()),
-            ("element_width", &geometry.element_width()),
-            ("passes", &passes),
-        ],
-    );
+    passes.out
 }
 
-/// Writes the body of a reducing kernel. Values of a row are computed once, between the passes; values of an
-/// element are computed again in each pass that needs them.
+/// Values of a row are computed once, between the passes; values of an element are computed again in each pass
+/// that needs them.
 struct Passes<'s, 't, 'p> {
     shader: &'s mut Shader<'t>,
     program: &'p Program,
@@ -406,4 +216,14 @@ fn combine(reducer: Reducer, class: Class, a: &str, b: &str) -> String {
         Reducer::Min => Func::Min,
     };
     apply(func, class, [a, b, a])
+}
+
+/// [`UNROLLED`] steps, each inside the one before. No load then follows a store, for which it would have to wait
+/// where a kernel works in place.
+fn loads_first(body: &str, writes: &str) -> String {
+    let enclose = |inner: String, step: usize| {
+        let body = format!("let at = start + {step}u * step;\n{body}{inner}{writes}");
+        fill("{\n    {{body}}\n}\n", &[("body", &body)])
+    };
+    format!("let start = at;\n{}at += {UNROLLED}u * step;\n", (0..UNROLLED).rev().fold(String::new(), enclose))
 }
