@@ -134,7 +134,7 @@ impl Pipelines {
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(count);
         (1..threads).for_each(|_| _ = spawn());
         let all = (0..count).try_for_each(|_| patience.wait(|slice| finished.recv_timeout(slice).ok()));
-        all.ok_or_else(|| patience.lost("compiling a shader"))
+        all.map(|()| return_free_pages()).ok_or_else(|| patience.lost("compiling a shader"))
     }
 
     fn entry(&self, source: &Source) -> Entry {
@@ -150,6 +150,16 @@ impl Pipelines {
             cache.evicted.extend(evicted.map(|(source, _)| source).filter(|_| self.keep_evicted));
         }
         cache.entries.entry(source.clone()).or_insert((Entry::default(), cache.clock)).0.clone()
+    }
+}
+
+/// glibc would keep the megabytes that the compiler has freed, for each thread that it ran on.
+fn return_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: it takes the allocator's locks, and touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 
