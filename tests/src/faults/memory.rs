@@ -25,8 +25,22 @@ fn assert_flat(steps: usize, step: impl FnMut(usize) -> Result<()>) -> Result<()
     assert_flat_after(steps / 5, steps, step)
 }
 
+/// NVIDIA's driver maps 4.5 MiB more for itself, once, within a process's first thousands of submissions.
+fn settle_driver() -> Result<()> {
+    let device = Device::current();
+    if device.is_gpu() && !device.is_software() {
+        let one = Tensor::from_vec(vec![1.0], [1])?;
+        for _ in 0..20_000 {
+            let _held = (&one + &one)?;
+            device.wait()?;
+        }
+    }
+    Ok(())
+}
+
 /// Both as the system counts it and as the current device does.
 fn assert_flat_after(warm_up: usize, steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
+    settle_driver()?;
     let (mut early, mut most) = ([0; 2], [0; 2]);
     for index in 0..steps {
         step(index)?;
@@ -127,12 +141,16 @@ pub fn memory_is_flat_over_200000_unread_steps(_: &Device) -> Result<()> {
 
 pub fn memory_is_flat_over_100000_matmuls(device: &Device) -> Result<()> {
     let x = Tensor::from_vec(vec![0.5; 16 * 16], [16, 16])?;
-    assert_flat(100_000, |_| {
+    let mut before = 0;
+    assert_flat(100_000, |step| {
+        if step == 0 {
+            before = device.usage().dispatches;
+        }
         let _product = x.matmul(&x)?;
         device.flush()
     })?;
     device.wait()?;
-    assert!(device.usage().dispatches >= 100_000);
+    assert!(device.usage().dispatches - before >= 100_000);
     Ok(())
 }
 
