@@ -32,15 +32,13 @@ fn {{name}}(group: u32, thread: u32) {
     let outer = line / {{rows}};
     let columns = group % {{groups_in_row}} * 4u * lanes + thread % lanes + vec4(0u, 1u, 2u, 3u) * lanes;
     let end = {{end}};
-    // False only if no entry names the row: see `scatter_witness.wgsl`.
-    let is_named = {{is_named}};
 
     var sums = vec4<{{type}}>();
     for (var start = {{first}}; start < end; start += 32u * THREADS) {
         if (thread == 0u) { atomicStore(&any_marked, 0u); }
         workgroupBarrier();
         var mine = 0u;
-        for (var bit = 0u; is_named & (bit < 32u) & (start + bit * THREADS < end); bit += 4u) {
+        for (var bit = 0u; (bit < 32u) & (start + bit * THREADS < end); bit += 4u) {
             let entries = start + thread + (bit + vec4(0u, 1u, 2u, 3u)) * THREADS;
             let at = min(entries, vec4(end - 1u));
             let named = vec4(row_at(outer, at.x), row_at(outer, at.y), row_at(outer, at.z), row_at(outer, at.w));

@@ -77,7 +77,6 @@ templates! {
     ROUNDING_TEST = "rounding_test.wgsl";
     SCATTER_ELEMENTS = "scatter_elements.wgsl";
     SCATTER_ROWS = "scatter_rows.wgsl";
-    SCATTER_WITNESS = "scatter_witness.wgsl";
     SORT_MERGE = "sort_merge.wgsl";
     SORT_TILES = "sort_tiles.wgsl";
     TICK = "tick.wgsl";

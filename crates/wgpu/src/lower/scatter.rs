@@ -1,19 +1,17 @@
 //! Scatter-add. Each result gathers its own updates, so there are no float atomics and the order is fixed.
 
 use tinsmith_graph::DType;
-use tinsmith_graph::kernel::{SlotId, View};
-use tinsmith_shaders::{SCATTER_ELEMENTS, SCATTER_ROWS, SCATTER_WITNESS};
+use tinsmith_graph::kernel::View;
+use tinsmith_shaders::{SCATTER_ELEMENTS, SCATTER_ROWS};
 
 use super::address::{Axes, address};
-use super::shader::{ACCESS_WORK, Shader, scalar_type};
+use super::shader::{ACCESS_WORK, scalar_type};
 use super::{Lowered, THREADS};
 
 /// Up to this many entries, each thread may as well look through them all.
 const FEW_ENTRIES: usize = 32;
 /// The most entries that one thread adds in a dispatch. More are taken in turns, with the sums kept between them.
 const ENTRIES_AT_ONCE: usize = 16384;
-/// From so many rows on, and twice as many as entries, it is worth a dispatch to spare most of them the search.
-const MANY_ROWS: usize = 4096;
 
 pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, output: &View, rows: usize) {
     let [outer, count, inner] = [0, 1, 2].map(|axis| updates.layout.shape[axis]);
@@ -33,21 +31,15 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, o
         dtype => (output.slot, dtype),
     };
 
-    let is_sparse = whole_rows && rows >= MANY_ROWS.max(2 * count);
-    let witnesses = is_sparse.then(|| find_witnesses(lowered, indices, [outer, count, rows]));
-
     for first in (0..count).step_by(at_once) {
         let end = count.min(first + at_once);
         let mut shader = lowered.shader();
         let kind = scalar_type(updates.dtype.class());
-        let index = load_index(&mut shader, indices);
-        let is_named = witnesses.map_or("true".into(), |slot| {
-            format!(
-                "row_at(outer, min(u32({}), {})) == row",
-                shader.load(slot, DType::I32, "line"),
-                shader.param(count - 1)
-            )
+        let axes = [(0, "outer"), (1, "entry"), (2, "column")].map(|(axis, name)| {
+            Axes::new(name, &indices.layout.shape[axis..=axis], &indices.layout.strides[axis..=axis])
         });
+        let at = address(&mut shader, indices.layout.offset, indices.shift, &axes);
+        let index = shader.load(indices.slot, indices.dtype, &at);
         let start = address(&mut shader, updates.layout.offset, updates.shift, &[]);
         let at = format!("{start} + (outer * {} + entry) * inner + column", shader.param(count));
         let update = shader.load(updates.slot, updates.dtype, &at);
@@ -77,7 +69,6 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, o
                 ("groups_in_row", &sizes[6]),
                 ("type", &kind),
                 ("index", &index),
-                ("is_named", &is_named),
                 ("update", &update),
                 ("so_far", &so_far),
                 ("store", &store),
@@ -85,28 +76,4 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, o
         );
         lowered.push(shader);
     }
-}
-
-fn load_index(shader: &mut Shader<'_>, indices: &View) -> String {
-    let axes = [(0, "outer"), (1, "entry"), (2, "column")]
-        .map(|(axis, name)| Axes::new(name, &indices.layout.shape[axis..=axis], &indices.layout.strides[axis..=axis]));
-    let at = address(shader, indices.layout.offset, indices.shift, &axes);
-    shader.load(indices.slot, indices.dtype, &at)
-}
-
-/// Returns a buffer of `[outer, rows]`: see `scatter_witness.wgsl`.
-fn find_witnesses(lowered: &mut Lowered<'_>, indices: &View, [outer, count, rows]: [usize; 3]) -> SlotId {
-    let (slot, mut shader, total) = (lowered.scratch(outer * rows), lowered.shader(), outer * count);
-    let index = load_index(&mut shader, indices);
-    let sizes = [total, count, rows].map(|size| shader.param(size));
-    let store = shader.store(slot, DType::I32, &format!("outer * {} + row", sizes[2]), "i32(entry)");
-    shader.kernel(
-        "scatter_add.witness",
-        total.div_ceil(THREADS),
-        2 * ACCESS_WORK * total,
-        SCATTER_WITNESS,
-        &[("total", &sizes[0]), ("count", &sizes[1]), ("rows", &sizes[2]), ("index", &index), ("store", &store)],
-    );
-    lowered.push(shader);
-    slot
 }

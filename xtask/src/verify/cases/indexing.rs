@@ -59,7 +59,6 @@ pub fn cases(cases: &mut Cases) {
         ([1, 3000, 64], 65),
         ([2, 30, 1100], 40),
         ([1, 30, 8], 3000),
-        ([2, 300, 3], 4100),
         ([1, 70_001, 2], 1),
     ];
     for (cube @ [outer, count, inner], rows) in scatters {
