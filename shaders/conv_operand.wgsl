@@ -23,5 +23,7 @@ fn a_advance(cursor: vec4<u32>) -> vec4<u32> { return add_digits(cursor, current
 fn a_find(side: vec4<u32>, cursor: vec4<u32>, depth: u32) -> Found {
     let at = side + {{depth_kind}}_reach(cursor);
     let inside = at.xyz < source_size();
-    return Found(at.w, inside.x & inside.y & (inside.z | !DEEP));
+    // Named, since C++ makes an int of `&`, and Metal would refuse that between a struct's braces.
+    let is_inside = inside.x & inside.y & (inside.z | !DEEP);
+    return Found(at.w, is_inside);
 }
