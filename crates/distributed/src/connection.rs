@@ -37,11 +37,17 @@ pub(crate) struct Connection {
 
 impl Connection {
     pub fn open(copies: usize) -> Result<Self> {
-        let Some((universe, _)) = mpi::initialize_with_threading(Threading::Serialized) else {
+        let Some((universe, granted)) = mpi::initialize_with_threading(Threading::Serialized) else {
             return Err(Error::new(ErrorKind::Argument, "MPI", "it has been started already"));
         };
         let (world, connection) = (universe.world(), Self { universe: Some(universe) });
         let (rank, size) = (world.rank() as usize, world.size() as usize);
+        // Any thread may train, so any may call MPI, though never two at once.
+        if granted < Threading::Serialized {
+            let reason =
+                format!("it grants only the thread level {granted:?}: use an MPI that has MPI_THREAD_SERIALIZED");
+            return Err(Error::new(ErrorKind::Device, "MPI", reason));
+        }
         if size != copies {
             let reason = format!(
                 "{copies} copies were started, but this one finds {size}: use the mpirun of the MPI that it was built with"
