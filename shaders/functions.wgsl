@@ -176,6 +176,11 @@ fn round_bits_to_half(x: f32) -> f32 {
     return select(bitcast<f32>(rounded | sign_bit(x)), nan(), is_nan(x));
 }
 
+// Fast math may assume that a conversion to f16 never overflows, so where one would, the result is made from bits.
+fn overflows_half(x: f32) -> bool { return magnitude_bits(x) >= 0x477ff000u; }
+fn overflowed(x: f32) -> f32 { return bitcast<f32>(max(magnitude_bits(x), params.infinity_bits) | sign_bit(x)); }
+fn guard_half(x: f32) -> f32 { return select(x, overflowed(x), overflows_half(x)); }
+
 fn float_to_int(x: f32) -> i32 {
     let saturated = bitcast<i32>(0x7fffffffu + (sign_bit(x) >> 31u));
     return select(select(saturated, 0, is_nan(x)), i32(x), magnitude_bits(x) < 0x4f000000u);

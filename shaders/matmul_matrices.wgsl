@@ -2,6 +2,7 @@
 // they are stored, while the next round's are on their way into registers. A subgroup keeps a block of matrices.
 const SIZE = {{size}}u;
 const SUBGROUPS = {{subgroups}}u;
+const LANES = THREADS / SUBGROUPS;
 const SHARE_ROWS = {{share_rows}}u;
 const SHARE_COLUMNS = {{share_columns}}u;
 const SUBGROUPS_ACROSS = TILE_COLUMNS / SHARE_COLUMNS;
@@ -18,17 +19,13 @@ var<workgroup> a_staged: {{a_staged}};
 var<workgroup> b_staged: {{b_staged}};
 var<workgroup> drained: array<f32, SUBGROUPS * SIZE * DRAIN_PITCH>;
 
-fn share_corner(owner: u32) -> vec2<u32> {
-    return vec2(owner / SUBGROUPS_ACROSS * SHARE_ROWS, owner % SUBGROUPS_ACROSS * SHARE_COLUMNS);
-}
-
 fn touch(layer: u32, corner: vec2<u32>, sector: u32) -> f32 {
     let at = sector * {{sector}}u;
     return sample_inputs(layer, corner.x + at / TILE_COLUMNS, corner.y + at % TILE_COLUMNS);
 }
 
 fn multiply(thread: u32, batch: u32, layer: u32, corner: vec2<u32>, first: u32, end: u32) {
-    let share = share_corner(subgroup);
+    let share = vec2(subgroup / SUBGROUPS_ACROSS * SHARE_ROWS, subgroup % SUBGROUPS_ACROSS * SHARE_COLUMNS);
     var depth = first;
     {{declare}}
     loop {
@@ -38,23 +35,21 @@ fn multiply(thread: u32, batch: u32, layer: u32, corner: vec2<u32>, first: u32, 
     // Brings what the epilogue reads into the cache all at once, or each part below would wait for memory in turn.
     {{warm}}
 
-    // A loop, so that the epilogue is compiled once.
+    // A loop, so that the epilogue is compiled once. Each subgroup finishes its own sums, and so need wait for no other.
     let mine = subgroup * SIZE * DRAIN_PITCH;
     for (var part = 0u; part < SHARE_ROWS / SIZE * SPANS; part++) {
         switch part {
             {{parts}}
             default: {}
         }
-        workgroupBarrier();
-        let start = corner + vec2(part / SPANS * SIZE, part % SPANS * SPAN);
-        for (var done = 0u; done < SUBGROUPS * SIZE * SPAN; done += THREADS * FINISH_WIDTH) {
-            let index = done + thread * FINISH_WIDTH;
-            if (SUBGROUPS * SIZE * SPAN < THREADS * FINISH_WIDTH && index >= SUBGROUPS * SIZE * SPAN) { break; }
-            let line = index / SPAN;
-            let at = line * DRAIN_PITCH + index % SPAN;
-            let to = start + share_corner(line / SIZE) + vec2(line % SIZE, index % SPAN);
-            finish_some(layer, to.x, to.y, {{drained}});
+        {{barrier}}
+        let start = corner + share + vec2(part / SPANS * SIZE, part % SPANS * SPAN);
+        for (var done = 0u; done < SIZE * SPAN; done += LANES * FINISH_WIDTH) {
+            let index = done + lane * FINISH_WIDTH;
+            if (SIZE * SPAN < LANES * FINISH_WIDTH && index >= SIZE * SPAN) { break; }
+            let at = mine + index / SPAN * DRAIN_PITCH + index % SPAN;
+            finish_some(layer, start.x + index / SPAN, start.y + index % SPAN, {{drained}});
         }
-        workgroupBarrier();
+        {{barrier}}
     }
 }

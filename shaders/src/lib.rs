@@ -13,11 +13,16 @@
 use std::fmt::{Display, Write};
 
 macro_rules! templates {
-    ($($name:ident = $file:literal;)*) => {$(
-        #[doc = concat!("Internal: the text of `", $file, "`.")]
+    ($($name:ident = $file:literal;)*) => {
+        $(
+            #[doc = concat!("Internal: the text of `", $file, "`.")]
+            #[doc(hidden)]
+            pub const $name: &str = include_str!(concat!("../", $file));
+        )*
+        /// Internal: each template's file and text.
         #[doc(hidden)]
-        pub const $name: &str = include_str!(concat!("../", $file));
-    )*};
+        pub const ALL: &[(&str, &str)] = &[$(($file, $name)),*];
+    };
 }
 
 templates! {
@@ -53,6 +58,7 @@ templates! {
     DEPTHWISE_SLICES = "depthwise_slices.wgsl";
     DEPTHWISE_TOTAL = "depthwise_total.wgsl";
     FOLD = "fold.wgsl";
+    FOLD_SUBGROUPS = "fold_subgroups.wgsl";
     FRAME = "frame.wgsl";
     FUNCTIONS = "functions.wgsl";
     MAP = "map.wgsl";
@@ -69,6 +75,7 @@ templates! {
     MATMUL_ROUND = "matmul_round.wgsl";
     MATMUL_ROUND_AHEAD = "matmul_round_ahead.wgsl";
     MATMUL_SLICES = "matmul_slices.wgsl";
+    MATMUL_SLICES_SUBGROUPS = "matmul_slices_subgroups.wgsl";
     MATRIX_TEST = "matrix_test.wgsl";
     PAD = "pad.wgsl";
     POISON_CHECK = "poison_check.wgsl";

@@ -20,9 +20,19 @@ pub enum Processor {
 impl Processor {
     /// A new device, whose counters and caches no other test shares.
     pub fn open(self) -> Result<Device> {
+        // A plainer kernel in the place of a faulty one would let a test pass.
+        self.open_with(GpuOptions::default().safeguards(false))
+    }
+
+    /// The same, but as users get it.
+    pub fn open_with_safeguards(self) -> Result<Device> {
+        self.open_with(GpuOptions::default())
+    }
+
+    fn open_with(self, options: GpuOptions) -> Result<Device> {
         Ok(match self {
             Self::Cpu => Device::from_backend(Cpu::new(&CpuOptions::default())),
-            Self::Gpu => Device::from_backend(open_gpu()?),
+            Self::Gpu => Device::from_backend(open_gpu(options)?),
         })
     }
 
@@ -45,8 +55,8 @@ pub fn gpu_is_required() -> bool {
     std::env::var_os("TINSMITH_REQUIRE_GPU").is_some_and(|value| value == "1")
 }
 
-fn open_gpu() -> Result<Gpu> {
-    Gpu::open(&GpuOptions::default().allow_software(true))
+fn open_gpu(options: GpuOptions) -> Result<Gpu> {
+    Gpu::open(&options.allow_software(true))
 }
 
 /// Asserts that each element is within `tolerance` of the wanted one. NaN is never close.

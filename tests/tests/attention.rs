@@ -14,7 +14,7 @@ fn devices() -> Vec<Device> {
 
 fn devices_as(profile: Profile) -> Vec<Device> {
     let mut devices = vec![Device::from_backend(Cpu::new(&CpuOptions::default()))];
-    match Gpu::open(&GpuOptions::default().allow_software(true).profile(profile)) {
+    match Gpu::open(&GpuOptions::default().allow_software(true).safeguards(false).profile(profile)) {
         Ok(gpu) => devices.push(Device::from_backend(gpu)),
         Err(error) => assert!(!tinsmith_tests::gpu_is_required(), "{error}"),
     }

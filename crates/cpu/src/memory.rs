@@ -133,7 +133,7 @@ pub(crate) struct Pool {
 
 impl Default for Pool {
     fn default() -> Self {
-        Self { state: Mutex::default(), budget: Budget::new(Home::Host) }
+        Self { state: Mutex::default(), budget: Budget::new(Home::Host(None)) }
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use half::f16;
 
 use crate::budget::Budget;
+use crate::fallback::CpuFallback;
 use crate::graph::Graph;
 use crate::timing::Timer;
 use crate::{DType, Result, plan};
@@ -100,6 +101,11 @@ pub trait Backend: Send + Sync {
     fn planner(&self) -> Option<plan::Options> {
         None
     }
+
+    /// Who lets the CPU run the graphs that this device cannot, if there can be such graphs.
+    fn cpu_fallback(&self) -> Option<&Arc<CpuFallback>> {
+        None
+    }
 }
 
 /// A compiled graph. Several threads may run it at once.
@@ -172,5 +178,9 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn planner(&self) -> Option<plan::Options> {
         (**self).planner()
+    }
+
+    fn cpu_fallback(&self) -> Option<&Arc<CpuFallback>> {
+        (**self).cpu_fallback()
     }
 }

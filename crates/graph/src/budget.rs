@@ -33,7 +33,8 @@ fn load(cell: &AtomicUsize) -> Option<usize> {
 /// Where a device's buffers are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Home {
-    Host,
+    /// The host's memory, and how much of it the driver lets a GPU use, if it says.
+    Host(Option<usize>),
     /// A card's own memory, and how much there is, if its driver says.
     Card(Option<usize>),
 }
@@ -99,12 +100,13 @@ impl Budget {
         self.chosen_limit().unwrap_or_else(|| match self.home {
             // The driver, the display and the allocator's gaps take the rest.
             Home::Card(Some(bytes)) => bytes / 10 * 9,
-            Home::Card(None) | Home::Host => host_limit(),
+            Home::Host(Some(bytes)) => host_limit().min(bytes),
+            Home::Card(None) | Home::Host(None) => host_limit(),
         })
     }
 
     pub fn is_in_host_memory(&self) -> bool {
-        self.home == Home::Host
+        matches!(self.home, Home::Host(_))
     }
 
     /// What other devices hold of this one's limit.
@@ -230,11 +232,12 @@ mod tests {
         assert_eq!(default_limit(128 * GIB, None), 112 * GIB);
         assert_eq!(default_limit(128 * GIB, Some(4 * GIB)), 3 * GIB);
         assert_eq!(Budget::new(Home::Card(Some(1000))).limit(), 900);
+        assert_eq!([1000, usize::MAX].map(|most| Budget::new(Home::Host(Some(most))).limit()), [1000, host_limit()]);
     }
 
     #[test]
     fn devices_in_host_memory_share_a_limit_unless_they_have_their_own() {
-        let [cpu, unified, card] = [Home::Host, Home::Host, Home::Card(Some(1 << 30))].map(Budget::new);
+        let [cpu, unified, card] = [Home::Host(None), Home::Host(None), Home::Card(Some(1 << 30))].map(Budget::new);
         let claim = cpu.claim(host_limit() / 2);
         assert!(unified.admit(host_limit() / 4 * 3, 0, 0).is_err());
         assert_eq!(card.available(), card.limit());

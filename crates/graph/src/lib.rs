@@ -21,6 +21,8 @@ pub mod backend;
 #[doc(hidden)]
 pub mod budget;
 #[doc(hidden)]
+pub mod fallback;
+#[doc(hidden)]
 pub mod func;
 #[doc(hidden)]
 pub mod graph;

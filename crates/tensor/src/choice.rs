@@ -107,27 +107,47 @@ pub(crate) fn own_gpu() -> usize {
 
 fn real_gpu() -> Option<Device> {
     let count = count_real_gpus();
-    (0..count).find_map(|after| open_gpu((own_gpu() + after) % count).ok())
+    (0..count).find_map(|after| chosen_gpu((own_gpu() + after) % count))
 }
 
-pub(crate) use gpus::open_gpu;
-use gpus::{count_real_gpus, gpu_names};
+pub(crate) use gpus::named_gpu;
+use gpus::{chosen_gpu, count_real_gpus, gpu_names};
 
 #[cfg(feature = "wgpu")]
 mod gpus {
     use std::sync::OnceLock;
 
+    use parking_lot::Mutex;
+    use tinsmith_graph::fallback::FallbackPermit;
     use tinsmith_wgpu::{Gpu, GpuOptions, adapters};
 
     use crate::{Device, Result};
 
-    pub fn open_gpu(number: usize) -> Result<Device> {
-        static OPENED: OnceLock<Vec<OnceLock<Result<Device>>>> = OnceLock::new();
+    struct Opened {
+        device: Device,
+        /// Given up when the program names the device.
+        permit: Mutex<Option<FallbackPermit>>,
+    }
+
+    fn open(number: usize) -> Result<&'static Opened> {
+        static OPENED: OnceLock<Vec<OnceLock<Result<Opened>>>> = OnceLock::new();
         let all = adapters()?;
-        let open = || Gpu::open(&GpuOptions::default().allow_software(true).adapter(number)).map(Device::from_backend);
-        let opened = OPENED.get_or_init(|| all.iter().map(|_| OnceLock::new()).collect());
-        // Opening one that is not there gives the error that lists those that are.
-        opened.get(number).map_or_else(open, |once| once.get_or_init(open).clone())
+        let once = OPENED.get_or_init(|| all.iter().map(|_| OnceLock::new()).collect()).get(number);
+        let opened = once.ok_or_else(|| tinsmith_wgpu::no_such_adapter(number, all))?.get_or_init(|| {
+            let device = Device::from_backend(Gpu::open(&GpuOptions::default().allow_software(true).adapter(number))?);
+            Ok(Opened { permit: Mutex::new(device.permit_cpu_fallback()), device })
+        });
+        opened.as_ref().map_err(Clone::clone)
+    }
+
+    pub fn chosen_gpu(number: usize) -> Option<Device> {
+        Some(open(number).ok()?.device.clone())
+    }
+
+    pub fn named_gpu(number: usize) -> Result<Device> {
+        let opened = open(number)?;
+        *opened.permit.lock() = None;
+        Ok(opened.device.clone())
     }
 
     /// They come first.
@@ -144,7 +164,11 @@ mod gpus {
 mod gpus {
     use crate::{Device, Error, ErrorKind, Result};
 
-    pub fn open_gpu(_: usize) -> Result<Device> {
+    pub fn chosen_gpu(_: usize) -> Option<Device> {
+        None
+    }
+
+    pub fn named_gpu(_: usize) -> Result<Device> {
         Err(Error::new(ErrorKind::Device, "gpu", "this build has no GPU support: turn on the `wgpu` feature"))
     }
 

@@ -6,13 +6,14 @@ use std::sync::{Arc, OnceLock};
 
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_graph::backend::{Backend, Description};
+use tinsmith_graph::fallback::FallbackPermit;
 
 use crate::runtime::{self, Plans};
 use crate::{DeviceChoice, Error, Result, choice};
 
 /// A CPU or a GPU. Clones are the same device.
 ///
-/// Operands must be on one device, and the result stays there: nothing moves or falls back by itself.
+/// Operands must be on one device, and the result stays there: no tensor moves by itself.
 #[derive(Clone)]
 pub struct Device(pub(crate) Arc<Shared>);
 
@@ -64,11 +65,13 @@ impl Device {
     #[track_caller]
     pub fn gpu_at(number: usize) -> Result<Self> {
         let caller = std::panic::Location::caller();
-        choice::open_gpu(number).map_err(|error| error.at(caller))
+        choice::named_gpu(number).map_err(|error| error.at(caller))
     }
 
     /// The device that `TINSMITH_DEVICE` names. If it names none: a real GPU if one can be opened, and otherwise the
     /// CPU, never a software adapter.
+    ///
+    /// If such a GPU turns out to have no working kernel for some work, the CPU does that work, and a warning says so.
     #[track_caller]
     pub fn auto() -> Result<Self> {
         DeviceChoice::Auto.open()
@@ -82,6 +85,12 @@ impl Device {
         crate::limit::register(&device);
         crate::watch::read_environment();
         device
+    }
+
+    /// Internal: lets the CPU run what this GPU cannot, for as long as the permit is kept.
+    #[doc(hidden)]
+    pub fn permit_cpu_fallback(&self) -> Option<FallbackPermit> {
+        Some(self.0.backend.cpu_fallback()?.permit())
     }
 
     /// The device on which this thread creates tensors: the CPU, until another is made current.

@@ -62,6 +62,8 @@ pub use random::Random;
 #[doc(hidden)]
 pub use runtime::{Term, formula};
 pub use tensor::Tensor;
+#[doc(hidden)]
+pub use tinsmith_graph::fallback::FallbackPermit;
 pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};
 #[doc(inline)]
 pub use watch::debug_nan;

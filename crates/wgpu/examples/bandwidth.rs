@@ -2,18 +2,14 @@
 //!
 //! `cargo run --release -p tinsmith-wgpu --example bandwidth`
 
-#[allow(dead_code)]
-#[path = "../tests/gpu/build.rs"]
-mod build;
-
 use std::time::Instant;
 
-use build::{Build, broadcast};
 use tinsmith_graph::DType::F32;
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Backend, Buffer};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::op::{Fixed, Op, Reducer};
+use tinsmith_wgpu::build::{Build, broadcast};
 use tinsmith_wgpu::{Gpu, GpuOptions};
 
 /// Microseconds for a run: the least of three blocks.
@@ -77,7 +73,7 @@ fn memory_bound(gpu: &Gpu) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let gpu = Gpu::open(&GpuOptions::default())?;
+    let gpu = Gpu::open(&GpuOptions::default().safeguards(false))?;
     println!("{} through {}", gpu.description().name, gpu.description().api);
     memory_bound(&gpu)
 }

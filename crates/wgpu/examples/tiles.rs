@@ -3,14 +3,9 @@
 //!
 //! `cargo run --release -p tinsmith-wgpu --example tiles -- [parts of products' names, with commas between]`
 
-#[allow(dead_code)]
-#[path = "../tests/gpu/build.rs"]
-mod build;
-
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::time::Instant;
 
-use build::{Build, square_conv, transposed};
 use tinsmith_graph::DType::{self, F16, F32};
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Backend, Buffer, Download, HostData};
@@ -18,6 +13,7 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::Operand;
 use tinsmith_graph::op::Reducer;
 use tinsmith_graph::window::Direction;
+use tinsmith_wgpu::build::{Build, square_conv, transposed};
 use tinsmith_wgpu::{Gpu, GpuOptions, Tile, all_tiles};
 
 const PLAIN: Tile = Tile::new([32, 32, 64], [4, 4], 4);
@@ -250,7 +246,7 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Result<R> + S
 }
 
 fn main() -> Result<()> {
-    let gpu = Gpu::open(&GpuOptions::default())?;
+    let gpu = Gpu::open(&GpuOptions::default().safeguards(false))?;
     let cases = cases(&gpu, &std::env::args().nth(1).unwrap_or_default())?;
     gpu.force_tile(Some((PLAIN, 1)));
     let expected = in_parallel(&cases, |case| case.result(&gpu, 1.0))?;

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use sysinfo::System;
 use tinsmith_graph::backend::Description;
 use tinsmith_graph::budget::Home;
 use tinsmith_graph::plan::Options;
@@ -10,12 +11,12 @@ use tinsmith_graph::{Error, ErrorKind, Result};
 use wgpu::{DeviceType, Features, Limits};
 
 use crate::health::Health;
-use crate::lower::Target;
+use crate::lower::{Form, Target};
 use crate::matrices::{self, MatrixUnits};
 use crate::patience::Patience;
 use crate::rounding::Rounding;
 use crate::tester::Tester;
-use crate::{GpuOptions, Profile, exit, listing, stopwatch, tuning};
+use crate::{GpuOptions, Profile, exit, home, listing, metal, stopwatch, tuning};
 
 /// Older lavapipe silently ends a thread's loops after 65,535 iterations in all. This leaves room for inner loops.
 const SOFTWARE_ITERATIONS: usize = 16384;
@@ -27,6 +28,7 @@ pub(crate) fn device_error(reason: impl Display) -> Error {
     Error::new(ErrorKind::Device, "GPU", reason)
 }
 
+#[derive(Clone)]
 pub(crate) struct Opened {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
@@ -35,6 +37,10 @@ pub(crate) struct Opened {
     pub target: Target,
     pub tester: Tester,
     pub home: Home,
+    /// Whether the host reads and writes large buffers where they lie, with no staging copy.
+    pub maps_buffers: bool,
+    /// All that a self-test's verdict may depend on, but for the shaders.
+    pub identity: String,
 }
 
 pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
@@ -47,6 +53,12 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     };
     let mut wanted = adapter.features() & (Features::SHADER_F16 | Features::IMMEDIATES);
     wanted.set(matrices::FEATURES, offered != [None; 2]);
+    let subgroup = matrices::subgroup_width(adapter).filter(|_| options.profile != Profile::Baseline);
+    wanted.set(Features::SUBGROUP, subgroup.is_some());
+    // Other integrated GPUs may be slower on memory that the host can map. A software adapter tests the code.
+    let is_unified = metal::is_apple_gpu(info.backend, &info.name) || is_software && options.profile == Profile::M1;
+    wanted.set(Features::MAPPABLE_PRIMARY_BUFFERS, is_unified);
+    wanted &= adapter.features();
     wanted |= adapter.features() & stopwatch::features(options.profile);
     let (features, mut limits) = match options.profile {
         Profile::Native => (wanted, adapter.limits()),
@@ -62,6 +74,8 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         _ if info.backend == wgpu::Backend::Metal => &tuning::APPLE,
         _ => &tuning::DISCRETE,
     };
+    let home = home::of(adapter);
+    metal::compile_concurrently(adapter);
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("tinsmith"),
         required_features: features,
@@ -70,7 +84,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         // within its bounds, and only after they have passed a test on this device.
         #[allow(unsafe_code)]
         experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-        memory_hints: crate::home::hints(adapter),
+        memory_hints: home::hints(home),
         ..Default::default()
     };
     let (device, queue) = crate::queue::request(adapter, &descriptor)
@@ -109,11 +123,24 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         subgroup_barriers: matrices::has_subgroup_barriers(info.backend, &info.driver),
         rounding: Arc::new(Rounding::new(tester.clone())),
         vulkan: info.backend == wgpu::Backend::Vulkan && options.profile == Profile::Native,
+        subgroup,
+        form: Form::Fastest,
         forced_tile: None,
+        always_pads: false,
+        sabotage: options.sabotage,
         plant_fault: options.plant_fault,
     };
     let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api(), native_f16 };
-    Ok(Opened { device, queue, health, description, target, tester, home: crate::home::of(adapter) })
+    let maps_buffers = features.contains(Features::MAPPABLE_PRIMARY_BUFFERS) && tester.can_map_storage();
+    Ok(Opened { device, queue, health, description, target, tester, home, maps_buffers, identity: identity(info) })
+}
+
+/// Metal's driver comes with the system and gives no version of its own.
+fn identity(info: &wgpu::AdapterInfo) -> String {
+    let wgpu::AdapterInfo { name, vendor, device, backend, driver, driver_info, .. } = info;
+    let [system, kernel] = [System::os_version(), System::kernel_version()].map(Result::unwrap_or_default);
+    let ours = env!("CARGO_PKG_VERSION");
+    format!("{name} {vendor:x}:{device:x}, {backend} {driver} {driver_info}, system {system} {kernel}, Tinsmith {ours}")
 }
 
 fn within_m1(limits: Limits) -> Limits {

@@ -14,19 +14,30 @@
 
 mod adapter;
 mod bind_groups;
+#[doc(hidden)]
+#[allow(missing_docs)]
+pub mod build;
+mod compile;
+mod engine;
 mod exit;
 mod gpu;
 mod health;
 mod home;
 mod listing;
 mod lower;
+#[doc(hidden)]
+pub mod m1;
 mod matrices;
+mod metal;
+mod on_cpu;
 mod options;
 mod patience;
 mod pipelines;
 mod pool;
 mod queue;
 mod rounding;
+mod sabotage;
+mod self_test;
 mod stopwatch;
 mod stream;
 #[doc(hidden)]
@@ -34,13 +45,14 @@ pub mod survey;
 mod tester;
 mod tile;
 mod tuning;
+mod warnings;
 mod worker;
 
 pub use gpu::Gpu;
 #[doc(hidden)]
 pub use health::Fault;
 #[doc(hidden)]
-pub use listing::{Adapter, WHAT_TO_INSTALL, adapters};
+pub use listing::{Adapter, WHAT_TO_INSTALL, adapters, no_such_adapter};
 pub use options::{GpuOptions, Profile};
 #[doc(hidden)]
-pub use {tile::Tile, tuning::all_tiles};
+pub use {lower::Form, sabotage::Sabotage, self_test::Family, tile::Tile, tuning::all_tiles};

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
-use tinsmith_graph::Result;
+use tinsmith_graph::{Error, Result};
 use wgpu::DeviceType;
 
 use crate::adapter::device_error;
@@ -50,15 +50,20 @@ fn find() -> Result<Vec<Adapter>> {
 pub(crate) fn choose(number: usize, allow_software: bool) -> Result<&'static Adapter> {
     let all = adapters()?;
     match all.get(number) {
-        _ if all.is_empty() => Err(device_error(format!("no adapter was found. {WHAT_TO_INSTALL}"))),
-        None => {
-            let names: Vec<_> = all.iter().map(Adapter::to_string).collect();
-            Err(device_error(format!("there is no gpu:{number}, only {}", names.join(", "))))
-        }
+        None => Err(no_such_adapter(number, all)),
         Some(adapter) if adapter.is_software() && !allow_software => {
             Err(device_error(format!("{adapter} runs on the CPU. {WHAT_TO_INSTALL}")))
         }
         Some(adapter) => Ok(adapter),
+    }
+}
+
+/// Internal: the error for a number that `all` does not reach.
+pub fn no_such_adapter(number: usize, all: &[Adapter]) -> Error {
+    let names: Vec<_> = all.iter().map(Adapter::to_string).collect();
+    match names.is_empty() {
+        true => device_error(format!("no adapter was found. {WHAT_TO_INSTALL}")),
+        false => device_error(format!("there is no gpu:{number}, only {}", names.join(", "))),
     }
 }
 

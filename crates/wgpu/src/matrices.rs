@@ -7,6 +7,7 @@ use tinsmith_shaders::{MATRIX_TEST, fill};
 use wgpu::{CooperativeScalarType, Features};
 
 use crate::adapter::device_error;
+use crate::metal::is_apple_gpu;
 use crate::tester::Tester;
 
 pub(crate) const FEATURES: Features =
@@ -48,11 +49,20 @@ pub(crate) fn offered(adapter: &wgpu::Adapter, most: usize) -> [Option<usize>; 2
     })
 }
 
+/// The threads in a subgroup, if that never varies. Metal does not say, but all of Apple's GPUs have 32.
+/// The self-test of each kernel that relies on it would fail if it were wrong.
+pub(crate) fn subgroup_width(adapter: &wgpu::Adapter) -> Option<usize> {
+    let info = adapter.get_info();
+    let width = if info.backend == wgpu::Backend::Metal { 32 } else { info.subgroup_min_size as usize };
+    let is_fixed = is_eligible(info.backend, &info.name, [info.subgroup_min_size, info.subgroup_max_size]);
+    (is_fixed && adapter.features().contains(Features::SUBGROUP)).then_some(width)
+}
+
 /// Intel and AMD Macs claim matrices that only Apple's own GPUs have. Elsewhere the subgroups must have one width,
 /// or the test could not speak for other pipelines.
 fn is_eligible(backend: wgpu::Backend, name: &str, [narrowest, widest]: [u32; 2]) -> bool {
     match backend {
-        wgpu::Backend::Metal => name.starts_with("Apple") && !name.contains("Paravirtual"),
+        wgpu::Backend::Metal => is_apple_gpu(backend, name),
         _ => narrowest == widest,
     }
 }
@@ -69,7 +79,6 @@ impl MatrixUnits {
     }
 
     /// Units that are taken to work for both types, to write shaders for hardware that is not there.
-    #[cfg(test)]
     pub fn assumed(matrices: Matrices) -> Self {
         Self { offered: [Some(matrices.size); 2], tested: [Some(matrices); 2].map(OnceLock::from), ..Self::default() }
     }
@@ -88,7 +97,7 @@ impl MatrixUnits {
     }
 }
 
-fn test_shader(dtype: DType, size: usize) -> String {
+pub(crate) fn test_shader(dtype: DType, size: usize) -> String {
     let (enables, scalar) = if dtype == DType::F16 { ("enable f16;", "f16") } else { ("", "f32") };
     fill(MATRIX_TEST, &[("enables", &enables), ("scalar", &scalar), ("size", &size), ("threads", &TEST_THREADS)])
 }

@@ -1,5 +1,10 @@
 //! How to open a GPU.
 
+use std::env::{home_dir, var_os};
+use std::path::PathBuf;
+
+use crate::Sabotage;
+
 /// Which limits and features to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,6 +31,9 @@ pub struct GpuOptions {
     pub(crate) rewrite: Option<fn(&str) -> String>,
     pub(crate) plant_fault: bool,
     pub(crate) zero_timestamps: bool,
+    pub(crate) safeguards: bool,
+    pub(crate) cache_folder: Option<PathBuf>,
+    pub(crate) sabotage: Option<Sabotage>,
 }
 
 impl Default for GpuOptions {
@@ -41,6 +49,9 @@ impl Default for GpuOptions {
             rewrite: None,
             plant_fault: false,
             zero_timestamps: false,
+            safeguards: true,
+            cache_folder: cache_folder(),
+            sabotage: None,
         }
     }
 }
@@ -68,6 +79,26 @@ impl GpuOptions {
     #[must_use]
     pub fn profile(self, profile: Profile) -> Self {
         Self { profile, ..self }
+    }
+
+    /// Whether each kind of kernel must pass a self-test before its first use, and a plainer form takes the place of
+    /// one that fails it or does not compile. On by default. Checks of the kernels turn it off, lest it hide a fault.
+    #[must_use]
+    pub fn safeguards(self, safeguards: bool) -> Self {
+        Self { safeguards, ..self }
+    }
+
+    /// Where the verdicts of self-tests are kept between runs, in place of the user's cache.
+    #[must_use]
+    pub fn cache_folder(self, cache_folder: Option<PathBuf>) -> Self {
+        Self { cache_folder, ..self }
+    }
+
+    /// Internal: spoils the shaders of one family, as a faulty driver might.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn sabotage(self, sabotage: Sabotage) -> Self {
+        Self { sabotage: Some(sabotage), ..self }
     }
 
     /// Internal: lowers the size of one binding, to at least 256, so that small tensors are treated as huge ones are.
@@ -112,4 +143,15 @@ impl GpuOptions {
     pub fn plant_fault(self, plant_fault: bool) -> Self {
         Self { plant_fault, ..self }
     }
+}
+
+/// What `TINSMITH_CACHE` names, or else our folder among the system's caches.
+fn cache_folder() -> Option<PathBuf> {
+    let named = |variable| var_os(variable).filter(|path| !path.is_empty()).map(PathBuf::from);
+    let of_system = || match std::env::consts::OS {
+        "windows" => named("LOCALAPPDATA"),
+        "macos" => Some(home_dir()?.join("Library/Caches")),
+        _ => named("XDG_CACHE_HOME").or_else(|| Some(home_dir()?.join(".cache"))),
+    };
+    named("TINSMITH_CACHE").or_else(|| Some(of_system()?.join("tinsmith")))
 }

@@ -8,6 +8,7 @@ use tinsmith_graph::{Error, Result};
 
 use crate::adapter::device_error;
 use crate::exit::InDriver;
+use crate::metal::autorelease;
 
 /// How long to wait for one thing that should take a moment: a submission, a shader, opening a device.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +46,7 @@ impl Patience {
 /// Does work that calls the driver. wgpu panics over some failures, such as a wait on a lost device.
 pub(crate) fn in_driver<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let _in_driver = InDriver::enter();
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+    autorelease(|| catch_unwind(AssertUnwindSafe(work))).unwrap_or_else(|panic| {
         let reason = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         Err(device_error(format!("the driver failed: {}", reason.unwrap_or("no reason was given"))))
     })

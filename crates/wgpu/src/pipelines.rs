@@ -1,5 +1,6 @@
 //! Compiles shaders, several at once, and keeps the recent ones.
 
+use std::fmt::Display;
 use std::num::NonZero;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, mpsc};
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tinsmith_graph::Result;
+use tinsmith_graph::{Error, ErrorKind, Result};
 
 use crate::GpuOptions;
 use crate::adapter::device_error;
@@ -52,6 +53,7 @@ pub(crate) struct Pipelines {
     compiler: Arc<Compiler>,
     cache: Mutex<Cache>,
     keep_evicted: bool,
+    keep_refusals: bool,
 }
 
 struct Compiler {
@@ -70,7 +72,12 @@ impl Pipelines {
         let (compiled, times) = Default::default();
         let (device, health, rewrite) = (device.clone(), health.clone(), options.rewrite);
         let compiler = Arc::new(Compiler { device, health, params, rewrite, compiled, times });
-        Self { compiler, cache: Mutex::default(), keep_evicted: options.keep_shaders }
+        Self {
+            compiler,
+            cache: Mutex::default(),
+            keep_evicted: options.keep_shaders,
+            keep_refusals: options.safeguards,
+        }
     }
 
     /// The layout of group 1, for parameters that do not fit in immediates.
@@ -96,22 +103,29 @@ impl Pipelines {
         sources
     }
 
-    pub fn prepare(&self, launches: Vec<(Source, Launch)>) -> Result<Vec<Ready>> {
-        let entries: Vec<Entry> = launches.iter().map(|(source, _)| self.entry(source)).collect();
-        let mut missing: Vec<usize> = (0..entries.len()).filter(|&index| entries[index].get().is_none()).collect();
-        missing.sort_by_key(|&index| (launches[index].0.wgsl.len(), Arc::as_ptr(&entries[index])));
-        missing.dedup_by_key(|index| Arc::as_ptr(&entries[*index]));
+    /// Each shader's pipeline, or the driver's words about it.
+    pub fn compile<'s>(&self, sources: impl Iterator<Item = &'s Source>) -> Result<Vec<Result<Arc<Pipeline>>>> {
+        let entries: Vec<_> = sources.map(|source| (source, self.entry(source))).collect();
+        let mut missing: Vec<_> = entries.iter().filter(|(_, entry)| entry.get().is_none()).collect();
+        missing.sort_by_key(|(source, entry)| (source.wgsl.len(), Arc::as_ptr(entry)));
+        missing.dedup_by_key(|(_, entry)| Arc::as_ptr(entry));
         if !missing.is_empty() {
-            self.compile_all(
-                missing.iter().map(|&index| (launches[index].0.clone(), entries[index].clone())).collect(),
-            )?;
+            self.compile_all(missing.into_iter().map(|(source, entry)| ((*source).clone(), entry.clone())).collect())?;
         }
-        let ready = entries.iter().zip(launches).map(|(entry, (source, launch))| {
-            // A failure is forgotten, since it may have been for lack of memory.
-            let pipeline = entry.wait().clone().inspect_err(|_| _ = self.cache.lock().entries.remove(&source))?;
-            Ok(Ready { pipeline, launch })
-        });
-        ready.collect()
+        let outcome = |(source, entry): (&Source, Entry)| {
+            let late = || Err(self.compiler.health.patience().lost("the compiler"));
+            let outcome = entry.get().map_or_else(late, Clone::clone);
+            if let Err(error) = &outcome {
+                let entries = &mut self.cache.lock().entries;
+                // With safeguards, no later plan need wait to hear the same refusal. Memory may be there next time.
+                match entries.get_mut(source).filter(|_| self.keep_refusals && error.kind() != ErrorKind::Memory) {
+                    Some((entry, _)) => *entry = Arc::new(outcome.clone().into()),
+                    None => _ = entries.remove(source),
+                }
+            }
+            outcome
+        };
+        Ok(entries.into_iter().map(outcome).collect())
     }
 
     /// Fills the entries, from the last, on threads that can be left behind if the compiler hangs.
@@ -133,8 +147,10 @@ impl Pipelines {
         // If another thread cannot be started, the rest take its share.
         let threads = std::thread::available_parallelism().map_or(1, NonZero::get).min(count);
         (1..threads).for_each(|_| _ = spawn());
-        let all = (0..count).try_for_each(|_| patience.wait(|slice| finished.recv_timeout(slice).ok()));
-        all.map(|()| return_free_pages()).ok_or_else(|| patience.lost("compiling a shader"))
+        // When patience runs out, the entries that are still empty count as refused.
+        _ = (0..count).try_for_each(|_| patience.wait(|slice| finished.recv_timeout(slice).ok()));
+        return_free_pages();
+        Ok(())
     }
 
     fn entry(&self, source: &Source) -> Entry {
@@ -151,6 +167,17 @@ impl Pipelines {
         }
         cache.entries.entry(source.clone()).or_insert((Entry::default(), cache.clock)).0.clone()
     }
+}
+
+/// wgpu keeps what naga says of a module apart, and wraps what the driver says of a pipeline in errors of its own.
+fn complaint(module: &wgpu::ShaderModule, error: &wgpu::Error) -> String {
+    let of_naga = pollster::block_on(module.get_compilation_info()).messages.into_iter().next();
+    let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
+    of_naga.map_or_else(|| causes.last().map(ToString::to_string).unwrap_or_default(), |said| said.message)
+}
+
+fn driver_says(kind: ErrorKind, words: impl Display) -> Error {
+    Error::new(kind, "the driver says", words)
 }
 
 /// glibc would keep the megabytes that the compiler has freed, for each thread that it ran on.
@@ -203,7 +230,11 @@ impl Compiler {
         });
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
         if let Some(error) = errors.first() {
-            return Err(device_error(format!("the shader for {} did not compile: {error}", source.name)));
+            let is_memory = matches!(error, wgpu::Error::OutOfMemory { .. });
+            return Err(driver_says(
+                if is_memory { ErrorKind::Memory } else { ErrorKind::Device },
+                complaint(&module, error),
+            ));
         }
         let [total, slowest] = &mut *self.times.lock();
         (*total, *slowest) = (*total + start.elapsed(), start.elapsed().max(*slowest));

@@ -9,13 +9,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tinsmith_graph::backend::Counters;
-use tinsmith_graph::budget::{Budget, Claim, Home};
+use tinsmith_graph::backend::{Buffer, Counters};
+use tinsmith_graph::budget::{Budget, Claim};
 use tinsmith_graph::{Error, ErrorKind, Result};
+use wgpu::{BufferUsages, MapMode};
 
+use crate::adapter::Opened;
 use crate::health::{Fault, Health};
 
 const SMALLEST: usize = 256;
+/// A smaller transfer is quicker to copy than to map.
+pub(crate) const MAPPED_FROM: usize = 64 << 10;
 const LARGE: usize = 1 << 20;
 /// Blocks in use and cached may together take one and a half times the peak, and this much more.
 const SPARE_BYTES: usize = 32 << 20;
@@ -31,8 +35,10 @@ pub(crate) struct Block {
     pub id: u64,
     pub raw: wgpu::Buffer,
     pub size: usize,
-    /// The last submission whose dispatches use it.
+    /// The last submission that uses it.
     pub submission: AtomicU64,
+    /// How the host can reach it in place, if it can. Never both ways: Metal would then be slow to read it.
+    pub mapping: Option<MapMode>,
     _claim: Claim,
 }
 
@@ -47,6 +53,8 @@ pub(crate) struct Region {
 pub(crate) struct Lease {
     pub region: Region,
     pub pool: Arc<Pool>,
+    /// Its contents as the CPU back end holds them, if that has had to stand in for the GPU.
+    pub on_cpu: Mutex<Option<Buffer>>,
 }
 
 impl Drop for Lease {
@@ -70,6 +78,7 @@ pub(crate) struct Pool {
     /// The most bytes that a shader can reach in one buffer.
     limit: usize,
     padding: usize,
+    maps_buffers: bool,
     next_id: AtomicU64,
     state: Mutex<State>,
     pub budget: Arc<Budget>,
@@ -79,7 +88,7 @@ pub(crate) struct Pool {
 
 impl Pool {
     /// Blocks are at least `padding` bytes larger than asked for, where the limit allows.
-    pub fn new(device: &wgpu::Device, health: &Health, padding: usize, home: Home) -> Self {
+    pub fn new(Opened { device, health, home, maps_buffers, .. }: &Opened, padding: usize) -> Self {
         // Shaders count words in 31 bits.
         let limit = device.limits().max_buffer_size.min(4 << 31) as usize / 16 * 16;
         let (next_id, state, growing) = Default::default();
@@ -88,9 +97,10 @@ impl Pool {
             health: health.clone(),
             limit,
             padding,
+            maps_buffers: *maps_buffers,
             next_id,
             state,
-            budget: Budget::new(home),
+            budget: Budget::new(*home),
             growing,
         }
     }
@@ -159,26 +169,31 @@ impl Pool {
         Some(Region { block, bytes })
     }
 
-    /// A new block for `bytes`.
-    pub fn allocate(&self, bytes: usize) -> Result<Region> {
-        let block = self.block(self.class(bytes), Budget::claim)?;
+    /// A new block for `bytes`. If it is large and memory is unified, the host can map it in the given way.
+    pub fn allocate(&self, bytes: usize, mode: MapMode) -> Result<Region> {
+        let mapping = (self.maps_buffers && bytes >= MAPPED_FROM).then_some(mode);
+        let block = self.block(self.class(bytes), mapping, Budget::claim)?;
         self.state.lock().activate(block.size);
         Ok(Region { block, bytes })
     }
 
     /// A block of zeros for the stream's own use, which never comes back.
     pub fn unpooled(&self, size: usize) -> Result<Arc<Block>> {
-        self.block(size, Budget::claim_staging)
+        self.block(size, None, Budget::claim_staging)
     }
 
-    fn block(&self, size: usize, claim: fn(&Arc<Budget>, usize) -> Claim) -> Result<Arc<Block>> {
+    fn block(
+        &self,
+        size: usize,
+        mapping: Option<MapMode>,
+        claim: fn(&Arc<Budget>, usize) -> Claim,
+    ) -> Result<Arc<Block>> {
         if self.health.injected() == Some(Fault::FullMemory) {
             return Err(out_of_memory(size));
         }
-        let usage = wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-        let raw = create_buffer(&self.device, size, usage)?;
+        let raw = create_buffer(&self.device, size, storage_usage(mapping))?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        Ok(Arc::new(Block { id, raw, size, submission: AtomicU64::new(0), _claim: claim(&self.budget, size) }))
+        Ok(Arc::new(Block { id, raw, size, submission: AtomicU64::new(0), mapping, _claim: claim(&self.budget, size) }))
     }
 
     pub fn give_back(&self, blocks: impl IntoIterator<Item = Arc<Block>>) {
@@ -233,8 +248,17 @@ impl State {
     }
 }
 
+pub(crate) fn storage_usage(mapping: Option<MapMode>) -> BufferUsages {
+    let mapped = match mapping {
+        Some(MapMode::Read) => BufferUsages::MAP_READ,
+        Some(MapMode::Write) => BufferUsages::MAP_WRITE,
+        None => BufferUsages::empty(),
+    };
+    BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST | mapped
+}
+
 /// A buffer, or an error if the device has no room for it.
-pub(crate) fn create_buffer(device: &wgpu::Device, size: usize, usage: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
+pub(crate) fn create_buffer(device: &wgpu::Device, size: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
     let scope = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
     let descriptor = wgpu::BufferDescriptor { label: None, size: size as u64, usage, mapped_at_creation: false };
     let buffer = device.create_buffer(&descriptor);

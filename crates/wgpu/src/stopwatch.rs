@@ -1,8 +1,10 @@
 //! The device's timestamps: written around dispatches, and read once their submission has ended, without waiting.
+//!
+//! They are resolved by a later submission, since Metal may give zeros or older stamps to the one that takes them.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use tinsmith_graph::Result;
@@ -40,11 +42,16 @@ impl Ticket {
     }
 }
 
+/// The ticks at the start and at the end of a dispatch.
+type Span = (u64, u64);
+
 /// One submission's timestamps.
 pub(crate) struct Sheet {
     pub queries: wgpu::QuerySet,
     resolved: wgpu::Buffer,
     readable: wgpu::Buffer,
+    /// When the host heard that its submission had ended.
+    ended: Arc<OnceLock<Instant>>,
     is_mapped: Arc<AtomicBool>,
     clock: Clock,
     pub stamps: u32,
@@ -55,6 +62,7 @@ pub(crate) struct Sheet {
 
 pub(crate) struct Stopwatch {
     device: wgpu::Device,
+    queue: wgpu::Queue,
     /// Nanoseconds in a tick.
     period: f64,
     /// The best clock that has not been seen to fail.
@@ -65,7 +73,10 @@ pub(crate) struct Stopwatch {
     anchor: Option<(u64, Instant)>,
     zeroes: bool,
     pub open: Option<Sheet>,
-    in_flight: VecDeque<Sheet>,
+    /// The latest start and end of the sheet before. A stamp that is no later is left over from an earlier use.
+    newest: Span,
+    running: VecDeque<Sheet>,
+    resolving: VecDeque<Sheet>,
     spare: Vec<Sheet>,
 }
 
@@ -77,9 +88,10 @@ impl Stopwatch {
             has if has.contains(Features::TIMESTAMP_QUERY_INSIDE_PASSES) => Clock::InsidePasses,
             _ => Clock::PassBoundaries,
         };
-        let (latency, anchor, open, in_flight, spare) = Default::default();
+        let (latency, anchor, open, newest, running, resolving, spare) = Default::default();
         let period = queue.get_timestamp_period().into();
-        Self { device: device.clone(), period, clock, latency, anchor, zeroes, open, in_flight, spare }
+        let (device, queue) = (device.clone(), queue.clone());
+        Self { device, queue, period, clock, latency, anchor, zeroes, open, newest, running, resolving, spare }
     }
 
     /// The open submission's sheet.
@@ -96,6 +108,7 @@ impl Stopwatch {
                     }),
                     resolved: create_buffer(&self.device, bytes, BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC)?,
                     readable: create_buffer(&self.device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+                    ended: Arc::default(),
                     is_mapped: Arc::default(),
                     clock: self.clock,
                     stamps: 0,
@@ -107,9 +120,22 @@ impl Stopwatch {
         Ok(self.open.insert(sheet))
     }
 
-    /// Has the submission that `encoder` ends bring its timestamps to the host.
+    /// Ends the sheet of the submission that `encoder` ends.
     pub fn close(&mut self, encoder: &mut wgpu::CommandEncoder) {
         let Some(mut sheet) = self.open.take() else { return };
+        let ended = Arc::<OnceLock<_>>::default();
+        (sheet.ended, sheet.submitted) = (ended.clone(), Instant::now());
+        encoder.on_submitted_work_done(move || _ = ended.set(Instant::now()));
+        self.running.push_back(sheet);
+    }
+
+    /// Whether any submitted laps have yet to be reported.
+    pub fn is_waiting(&self) -> bool {
+        !self.running.is_empty() || !self.resolving.is_empty()
+    }
+
+    fn resolve(&mut self, sheet: Sheet) -> Result<()> {
+        let mut encoder = self.device.create_command_encoder(&Default::default());
         if !self.zeroes {
             encoder.resolve_query_set(&sheet.queries, 0..sheet.stamps, &sheet.resolved, 0);
         }
@@ -117,13 +143,17 @@ impl Stopwatch {
         let is_mapped = sheet.is_mapped.clone();
         let tell = move |outcome: Result<_, _>| is_mapped.store(outcome.is_ok(), Ordering::Release);
         encoder.map_buffer_on_submit(&sheet.readable, wgpu::MapMode::Read, .., tell);
-        sheet.submitted = Instant::now();
-        self.in_flight.push_back(sheet);
+        self.queue.submit([encoder.finish()]).ok_or_else(|| device_error("a submission was refused"))?;
+        self.resolving.push_back(sheet);
+        Ok(())
     }
 
-    /// Reports the laps of the submissions that are known to have ended.
+    /// Asks for the timestamps of the submissions that are known to have ended, and reports those that have come.
     pub fn collect(&mut self) -> Result<()> {
-        while let Some(mut sheet) = self.in_flight.pop_front_if(|sheet| sheet.is_mapped.swap(false, Ordering::Acquire))
+        while let Some(sheet) = self.running.pop_front_if(|sheet| sheet.ended.get().is_some()) {
+            self.resolve(sheet)?;
+        }
+        while let Some(mut sheet) = self.resolving.pop_front_if(|sheet| sheet.is_mapped.swap(false, Ordering::Acquire))
         {
             let view = sheet.readable.get_mapped_range(..8 * u64::from(sheet.stamps)).map_err(device_error)?;
             let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&view);
@@ -138,28 +168,52 @@ impl Stopwatch {
     }
 
     fn report(&mut self, sheet: &Sheet, ticks: &[u64]) {
-        // A timestamp that was not taken reads as zero, or on Metal as all ones.
-        let span = |at: u32| {
-            Some((ticks[at as usize], ticks[at as usize + 1]))
-                .filter(|&(from, to)| 0 < from && from <= to && to < u64::MAX)
-        };
-        let spans = || sheet.laps.iter().filter_map(|&(_, at)| span(at));
-        let (now, period) = (Instant::now(), self.period);
-        let length = |ticks: u64| Duration::from_nanos((ticks as f64 * period) as u64);
-        let (first, last) = (spans().map(|span| span.0).min(), spans().map(|span| span.1).max());
-        let Some((first, last)) = first.zip(last).filter(|_| period > 0.0) else {
+        let (ended, period) = (sheet.ended.get().copied().unwrap_or(sheet.submitted), self.period);
+        let spans = sheet.laps.iter().map(|&(_, at)| (ticks[at as usize], ticks[at as usize + 1]));
+        let Some(spans) = sound(spans.collect(), &mut self.newest).filter(|_| period > 0.0) else {
+            // From now on the host's clock times each dispatch. These can only share what their submission took.
             (self.clock, self.latency) = (Clock::Waits, None);
-            let tickets = sheet.laps.iter().filter_map(|(ticket, _)| ticket.as_ref());
-            return tickets.for_each(|ticket| ticket.report(sheet.submitted, Duration::ZERO, sheet.clock));
+            let each = ended.saturating_duration_since(sheet.submitted) / sheet.laps.len() as u32;
+            for ((ticket, _), at) in sheet.laps.iter().zip(0..) {
+                ticket.iter().for_each(|ticket| ticket.report(sheet.submitted + at * each, each, Clock::Waits));
+            }
+            return;
         };
-        // The two clocks drift apart, but work starts after it is submitted and has ended by now.
-        let latest = now.checked_sub(length(last - first)).unwrap_or(sheet.submitted);
+        let length = |ticks: u64| Duration::from_nanos((ticks as f64 * period) as u64);
+        let (first, last) = (spans.iter().map(|span| span.0).min().unwrap_or(0), self.newest.1);
+        // The two clocks drift apart, but work starts after it is submitted, and had ended when the host heard so.
+        let latest = ended.checked_sub(length(last - first)).unwrap_or(sheet.submitted);
         let expected = self.anchor.and_then(|(tick, time)| time.checked_add(length(first.checked_sub(tick)?)));
         let start = expected.unwrap_or(latest).min(latest).max(sheet.submitted);
         self.anchor = Some((first, start));
-        for (ticket, at) in &sheet.laps {
-            let (from, to) = span(*at).unwrap_or((first, first));
+        for ((ticket, _), (from, to)) in sheet.laps.iter().zip(spans) {
             ticket.iter().for_each(|it| it.report(start + length(from - first), length(to - from), sheet.clock));
         }
+    }
+}
+
+/// The spans, if every one was really taken, and after `newest`, which they then replace.
+fn sound(spans: Vec<Span>, newest: &mut Span) -> Option<Vec<Span>> {
+    // A timestamp that was not taken reads as zero, or on Metal as all ones, or as it did the last time.
+    let is_sound = |&(from, to): &Span| newest.0 < from && newest.1 < to && from <= to && to < u64::MAX;
+    spans.iter().all(is_sound).then(|| {
+        *newest = spans.iter().fold(*newest, |newest, span| (newest.0.max(span.0), newest.1.max(span.1)));
+        spans
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_stamp_that_is_missing_or_left_over_spoils_its_sheet() {
+        let mut newest = (0, 0);
+        assert!(sound(vec![(10, 20), (20, 35)], &mut newest).is_some());
+        for bad in [(0, 0), (20, 35), (20, 60), (50, 35), (50, u64::MAX)] {
+            assert_eq!(sound(vec![(40, 50), bad], &mut newest), None, "{bad:?}");
+        }
+        // A pass may begin before the one before it has ended.
+        assert!(sound(vec![(30, 50), (50, 50)], &mut newest).is_some());
     }
 }

@@ -1,17 +1,16 @@
 //! Encodes dispatches and copies into short submissions, and proves on each read that they all ran.
 
 mod timed;
+mod transfers;
 
 use std::collections::VecDeque;
 use std::num::NonZero;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::mpsc::sync_channel;
 use std::time::{Duration, Instant};
 
 use tinsmith_graph::Result;
-use tinsmith_graph::backend::HostData;
 use tinsmith_graph::budget::Claim;
 use tinsmith_graph::timing::Timer;
 use wgpu::BufferUsages;
@@ -21,18 +20,15 @@ use crate::adapter::{Opened, device_error};
 use crate::bind_groups::BindGroups;
 use crate::exit::InDriver;
 use crate::health::{Fault, Health, hang};
-use crate::lower::service::{self, POISON};
+use crate::lower::service;
 use crate::pipelines::{PARAMS_WINDOW, Pipelines, Ready};
 use crate::pool::{Block, Pool, Region, create_buffer};
 use crate::stopwatch::{Stopwatch, Ticket};
 use crate::tuning::Tuning;
-use crate::worker::Part;
 
 const MOST_IN_FLIGHT: usize = 4;
 /// A submission with this many dispatches is sent off, so that the GPU need not wait for the rest to be encoded.
 const MOST_DISPATCHES: usize = 256;
-/// However small, each write holds a staging buffer until it is submitted, so it counts as this part of a chunk.
-const MOST_WRITES: usize = 256;
 const FIRST_STAGING_BYTES: usize = 64 << 10;
 const PARAMS_BYTES: usize = 128 << 10;
 /// The largest alignment that an adapter may ask of a uniform buffer's offset.
@@ -112,6 +108,9 @@ impl Stream {
         if !options.poison {
             services.truncate(1);
         }
+        let compiled = pipelines.compile(services.iter().map(|(source, _)| source))?.into_iter().zip(services);
+        let services =
+            compiled.map(|(pipeline, (_, launch))| Ok(Ready { pipeline: pipeline?, launch })).collect::<Result<_>>()?;
         let params_size = PARAMS_BYTES + 2 * PARAMS_WINDOW as usize;
         let params_buffer = create_buffer(device, params_size, BufferUsages::UNIFORM | BufferUsages::COPY_DST)?;
         let window = wgpu::BufferBinding { buffer: &params_buffer, offset: 0, size: NonZero::new(PARAMS_WINDOW) };
@@ -128,7 +127,7 @@ impl Stream {
             queue: opened.queue.clone(),
             tuning: opened.target.tuning,
             health: opened.health.clone(),
-            services: pipelines.prepare(services)?.into(),
+            services,
             status: Region { block: pool.unpooled(STATUS_BYTES)?, bytes: STATUS_BYTES },
             bind_groups: BindGroups::new(opened.target.planner.binding_bytes),
             window_bytes: opened.target.planner.binding_bytes,
@@ -322,115 +321,6 @@ impl Stream {
             }
         });
         outcome.unwrap_or_else(|| Err(patience.lost("work that should take a moment")))
-    }
-
-    pub fn upload(&mut self, region: &Region, data: &HostData) -> Result<()> {
-        // A write happens before the dispatches of its submission, which may still need the block's old contents.
-        if region.block.submission.load(Ordering::Relaxed) > self.submitted {
-            self.submit(|_| {})?;
-        }
-        let bytes: &[u8] = match data {
-            HostData::F32(values) => bytemuck::cast_slice(values),
-            HostData::F16(values) => bytemuck::cast_slice(values),
-            HostData::I32(values) => bytemuck::cast_slice(values),
-        };
-        let (whole_words, odd_half) = bytes.split_at(bytes.len() / 4 * 4);
-        let end = if self.poisons() { region.block.size } else { bytes.len().next_multiple_of(4) };
-        let mut tail = POISON.to_le_bytes().repeat((end - whole_words.len()) / 4);
-        tail[..odd_half.len()].copy_from_slice(odd_half);
-
-        let (mut offset, most) = (0, self.pool.chunk());
-        for chunk in whole_words.chunks(most).chain(tail.chunks(most)) {
-            let counted = chunk.len().max(most / MOST_WRITES);
-            if self.uploaded + counted > most {
-                self.submit(|_| {})?;
-            }
-            self.write(&region.block.raw, offset, chunk);
-            self.leaving.staging.push(self.pool.budget.claim_staging(chunk.len()));
-            offset += chunk.len() as u64;
-            self.uploaded += counted;
-        }
-        Ok(())
-    }
-
-    pub fn read(&mut self, parts: &[Part]) -> Result<Vec<Vec<u32>>> {
-        let mut results: Vec<Vec<u32>> = parts.iter().map(|(_, words)| Vec::with_capacity(words.len())).collect();
-        let mut left: usize = parts.iter().map(|(_, words)| words.len()).sum();
-        let (chunk, size) = (self.pool.chunk(), self.staging.size() as usize);
-        let wanted = chunk.min(STATUS_BYTES + 4 * left).next_power_of_two();
-        // If there is no memory for more, smaller pieces still let the weights be saved.
-        if (wanted > size || size > chunk)
-            && self.health.injected() != Some(Fault::FullMemory)
-            && let Ok(staging) = create_buffer(&self.device, wanted, self.staging.usage())
-        {
-            self.staging = staging;
-            self.own_memory = self.pool.budget.claim_staging(self.params_buffer.size() as usize + wanted);
-        }
-        loop {
-            // The next chunk: for each part that is in it, the first word and how many.
-            let mut room = left.min((self.staging.size() as usize - STATUS_BYTES) / 4);
-            let size = STATUS_BYTES + 4 * room;
-            left -= room;
-            let mut pieces = Vec::new();
-            for (index, (_, words)) in parts.iter().enumerate() {
-                let count = room.min(words.len() - results[index].len());
-                if count > 0 {
-                    pieces.push((index, words.start + results[index].len(), count));
-                    room -= count;
-                }
-            }
-            let (staging, status) = (self.staging.clone(), self.status.block.clone());
-            self.submit(|encoder| {
-                let mut to = STATUS_BYTES as u64;
-                for &(index, first, count) in &pieces {
-                    encoder.copy_buffer_to_buffer(
-                        &parts[index].0.raw,
-                        4 * first as u64,
-                        &staging,
-                        to,
-                        4 * count as u64,
-                    );
-                    to += 4 * count as u64;
-                }
-                encoder.copy_buffer_to_buffer(&status.raw, 0, &staging, 0, STATUS_BYTES as u64);
-            })?;
-
-            let (done, mapped) = sync_channel(1);
-            staging.map_async(wgpu::MapMode::Read, ..size as u64, move |outcome| _ = done.send(outcome));
-            self.wait_for(None)?;
-            // Another thread that polls the device may be the one to finish the mapping.
-            let patience = self.health.patience();
-            let outcome = patience.wait(|slice| mapped.recv_timeout(slice).ok());
-            outcome.ok_or_else(|| patience.lost("a read"))?.map_err(device_error)?;
-            self.in_flight.clear();
-            self.running = None;
-            self.stopwatch.collect()?;
-            let view = staging.get_mapped_range(..size as u64).map_err(device_error)?;
-            let (status, mut rest) = bytemuck::cast_slice::<u8, u32>(&view).split_at(STATUS_BYTES / 4);
-            self.check_status(status)?;
-            for &(index, _, count) in &pieces {
-                results[index].extend_from_slice(&rest[..count]);
-                rest = &rest[count..];
-            }
-            drop(view);
-            staging.unmap();
-            if left == 0 {
-                return Ok(results);
-            }
-        }
-    }
-
-    fn check_status(&self, status: &[u32]) -> Result<()> {
-        if status[0] != self.ticks {
-            return Err(device_error(
-                "work that was submitted did not run, so nothing on the device can be trusted. \
-                 The system may have stopped it for taking too long or for lack of memory",
-            ));
-        }
-        match status[1] {
-            0 => Ok(()),
-            bytes => Err(device_error(format!("a kernel wrote into the padding after a buffer of {bytes} bytes"))),
-        }
     }
 
     pub fn free(&mut self, blocks: Vec<Arc<Block>>) {

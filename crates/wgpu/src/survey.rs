@@ -14,6 +14,7 @@ use tinsmith_graph::{DType, Result};
 use tinsmith_shaders::{MATH_TEST, fill};
 use wgpu::CooperativeScalarType::{F16, F32};
 
+use crate::rounding::Halving;
 use crate::{Adapter, Gpu};
 
 /// What an adapter says of itself.
@@ -37,6 +38,9 @@ pub struct Setup {
     pub bindings: usize,
     /// Whether kernels leave rounding to halves to the hardware.
     pub hardware_rounding: bool,
+    pub subgroups: bool,
+    /// Whether `dxcompiler.dll` may be all that keeps it from having halves.
+    pub lacks_dxc: bool,
 }
 
 /// One shape and type of cooperative matrices.
@@ -89,6 +93,14 @@ const EXPRESSIONS: &[(&str, f32, f32, f32)] = &[
     ("round(A)", 2.5, 0.0, 2.0),
 ];
 
+fn math_shader() -> String {
+    let statement = |(index, (wgsl, ..)): (usize, &(&str, _, _, _))| {
+        let (a, b, result) = (2 * index, 2 * index + 1, 2 * EXPRESSIONS.len() + index);
+        format!("{{ let A = data[{a}]; let B = data[{b}]; data[{result}] = {wgsl}; }}\n")
+    };
+    fill(MATH_TEST, &[("expressions", &EXPRESSIONS.iter().enumerate().map(statement).collect::<String>())])
+}
+
 impl Probe {
     /// Whether the result is exactly the standard one.
     pub fn is_standard(&self) -> bool {
@@ -136,20 +148,24 @@ impl Gpu {
         let target = self.target();
         Setup {
             tuning: target.tuning.name,
-            features: names(self.device.features()),
+            features: names(self.opened.device.features()),
             bindings: target.planner.max_bindings + 1,
-            hardware_rounding: target.rounds_halves(),
+            hardware_rounding: target.halving() != Halving::Bits,
+            subgroups: target.subgroup.is_some(),
+            // Without that library wgpu takes an older compiler, which has neither halves nor subgroups.
+            lacks_dxc: self.description().api == "DX12" && !target.native_f16(),
         }
     }
 
     /// The time that all its shaders took to compile, and the slowest.
     pub fn compile_times(&self) -> [Duration; 2] {
-        self.pipelines.times()
+        self.engine.pipelines.times()
     }
 
     /// Tests each kind of cooperative matrix that `adapter`, which must be this device's, offers.
     pub fn test_matrices(&self, adapter: &Adapter) -> Vec<MatrixVerdict> {
-        let (units, enabled) = (self.target().matrix_units, self.device.features().contains(crate::matrices::FEATURES));
+        let (units, enabled) =
+            (self.target().matrix_units, self.opened.device.features().contains(crate::matrices::FEATURES));
         let verdict = |kind: wgpu::CooperativeMatrixProperties| {
             let [rows, columns, depth] = [kind.m_size, kind.n_size, kind.k_size].map(|size| size as usize);
             let dtype = [(F16, DType::F16), (F32, DType::F32)].into_iter().find(|&(input, _)| input == kind.ab_type);
@@ -166,14 +182,8 @@ impl Gpu {
 
     /// What the compiler's own arithmetic does at the edges. Kernels must be right whatever this shows.
     pub fn probe_math(&self) -> Result<Vec<Probe>> {
-        let count = EXPRESSIONS.len();
-        let statement = |(index, (wgsl, ..)): (usize, &(&str, _, _, _))| {
-            let (a, b, result) = (2 * index, 2 * index + 1, 2 * count + index);
-            format!("{{ let A = data[{a}]; let B = data[{b}]; data[{result}] = {wgsl}; }}\n")
-        };
-        let expressions: String = EXPRESSIONS.iter().enumerate().map(statement).collect();
         let operands: Vec<f32> = EXPRESSIONS.iter().flat_map(|&(_, a, b, _)| [a, b]).collect();
-        let results = self.tester.run(&fill(MATH_TEST, &[("expressions", &expressions)]), &operands, count)?;
+        let results = self.opened.tester.run(&math_shader(), &operands, EXPRESSIONS.len())?;
         let probe = |(&(wgsl, a, b, standard), got): (&(&str, f32, f32, f32), f32)| {
             let expression = wgsl.replace('A', &format!("{a:?}")).replace('B', &format!("{b:?}"));
             Probe { expression, got, standard }

@@ -1,13 +1,14 @@
 //! Runs the small shaders that find out what a device really does.
 
+use std::ops::Range;
 use std::sync::mpsc;
 
 use tinsmith_graph::Result;
-use wgpu::BufferUsages;
+use wgpu::{BufferUsages, MapMode};
 
 use crate::adapter::device_error;
 use crate::patience::Patience;
-use crate::pool::create_buffer;
+use crate::pool::{create_buffer, storage_usage};
 
 /// The default has no device, and fails every test.
 #[derive(Clone, Debug, Default)]
@@ -30,6 +31,21 @@ impl Tester {
     pub fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Result<Vec<f32>> {
         let (wgsl, operands) = (wgsl.to_owned(), operands.to_vec());
         self.apart(move |bench| bench.run(&wgsl, &operands, count))
+    }
+
+    /// Whether what the host writes into a mapped storage buffer reaches the GPU, and comes back through another.
+    pub fn can_map_storage(&self) -> bool {
+        const WORDS: [u32; 4] = [1, 2, 3, 4];
+        let read = self.apart(|bench| {
+            let (size, usage) = (size_of_val(&WORDS), storage_usage(Some(MapMode::Write)));
+            let written = create_buffer(&bench.device, size, usage)?;
+            bench.map(&written, MapMode::Write, None)?;
+            written.get_mapped_range_mut(..).map_err(device_error)?.copy_from_slice(bytemuck::cast_slice(&WORDS));
+            written.unmap();
+            let encoder = bench.device.create_command_encoder(&Default::default());
+            bench.finish::<u32>(encoder, &written, 0..size, storage_usage(Some(MapMode::Read)))
+        });
+        read.is_ok_and(|words| words == WORDS)
     }
 
     /// Does `work` under a time limit, and keeps wgpu's errors in it from counting against the device.
@@ -61,8 +77,7 @@ impl Bench {
             cache: None,
         });
         let (start, bytes) = (size_of_val(operands), 4 * count);
-        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let data = create_buffer(device, start + bytes, usage)?;
+        let data = create_buffer(device, start + bytes, storage_usage(None))?;
         let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
             label,
             layout: &pipeline.get_bind_group_layout(0),
@@ -75,25 +90,29 @@ impl Bench {
         pass.dispatch_workgroups(1, 1, 1);
         drop(pass);
         queue.write_buffer(&data, 0, bytemuck::cast_slice(operands));
-        self.finish(encoder, &data, start, bytes)
+        self.finish(encoder, &data, start..start + bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
-    /// Submits the commands, and reads some of a buffer after them.
+    /// Submits the commands, and reads some of a buffer after them, through a new one with this `usage`.
     fn finish<T: bytemuck::Pod>(
         &self,
         mut encoder: wgpu::CommandEncoder,
         buffer: &wgpu::Buffer,
-        start: usize,
-        bytes: usize,
+        bytes: Range<usize>,
+        usage: BufferUsages,
     ) -> Result<Vec<T>> {
-        let staging = create_buffer(&self.device, bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?;
-        encoder.copy_buffer_to_buffer(buffer, start as u64, &staging, 0, bytes as u64);
+        let copy = create_buffer(&self.device, bytes.len(), usage)?;
+        encoder.copy_buffer_to_buffer(buffer, bytes.start as u64, &copy, 0, bytes.len() as u64);
         let index = self.queue.submit([encoder.finish()]).ok_or_else(|| device_error("a submission was refused"))?;
+        self.map(&copy, MapMode::Read, Some(index))?;
+        Ok(bytemuck::pod_collect_to_vec(&copy.get_mapped_range(..).map_err(device_error)?[..]))
+    }
+
+    fn map(&self, buffer: &wgpu::Buffer, mode: MapMode, after: Option<wgpu::SubmissionIndex>) -> Result<()> {
         let (done, mapped) = mpsc::channel();
-        staging.map_async(wgpu::MapMode::Read, .., move |outcome| _ = done.send(outcome));
-        let wait = wgpu::PollType::Wait { submission_index: Some(index), timeout: Some(self.patience.0) };
+        buffer.map_async(mode, .., move |outcome| _ = done.send(outcome));
+        let wait = wgpu::PollType::Wait { submission_index: after, timeout: Some(self.patience.0) };
         self.device.poll(wait).map_err(device_error)?;
-        mapped.recv_timeout(self.patience.0).map_err(device_error)?.map_err(device_error)?;
-        Ok(bytemuck::pod_collect_to_vec(&staging.get_mapped_range(..).map_err(device_error)?[..]))
+        mapped.recv_timeout(self.patience.0).map_err(device_error)?.map_err(device_error)
     }
 }

@@ -6,7 +6,7 @@ use crate::matrices::Matrices;
 
 /// Internal: a workgroup's part of a product, and how it goes about it. Sizes are powers of two, or three
 /// times one for a side.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Tile {
     /// The rows of the result that a workgroup makes.
     pub rows: usize,
@@ -21,7 +21,7 @@ pub struct Tile {
 }
 
 /// The inner loop, with the `[rows, columns]` of the sums that a thread keeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Inner {
     Registers([usize; 2]),
     Direct([usize; 2]),

@@ -63,6 +63,8 @@ pub(crate) struct Tuning {
     pub attention: &'static [AttentionTile],
     /// The same for halves on matrices: for the forward pass, the queries' gradient and the keys'.
     pub attention_shares: [&'static [AttentionShare]; 3],
+    /// The most workgroups on cooperative matrices that a core runs at once. The rest of its memory is the epilogue's.
+    pub matrix_groups: usize,
     /// The tiles of products. Some fit in 16 KiB of workgroup memory, which every adapter has.
     pub tiles: &'static [(Tile, Cost)],
 }
@@ -96,6 +98,7 @@ pub(crate) const DISCRETE: Tuning = Tuning {
         AttentionTile { rows: 32, threads: 128, chunk: 32 },
     ],
     attention_shares: [&[share(64, 16, 32), share(32, 16, 32)]; 3],
+    matrix_groups: usize::MAX,
     tiles: &[
         (Tile::new([96, 128, 16], [12, 8], 1).ahead(), cost(2040, 4080, 14_500, 2)),
         (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1430, 2400, 5500, 3)),
@@ -128,6 +131,7 @@ pub(crate) const APPLE: Tuning = Tuning {
     max_bindings: 28,
     attention: &[AttentionTile { rows: 32, threads: 128, chunk: 32 }],
     attention_shares: [&[share(64, 16, 32), share(32, 8, 32)], &[share(32, 8, 32)], &[share(32, 8, 32)]],
+    matrix_groups: 2,
     tiles: &[
         (Tile::new([64, 64, 16], [8, 4], 1), cost(850, 1350, 850, 4)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1400, 1900, 1400, 2)),
@@ -137,7 +141,12 @@ pub(crate) const APPLE: Tuning = Tuning {
         (Tile::direct([1, 16, 512], 64), cost(1200, 1700, 500, 4)),
         (Tile::direct([4, 16, 256], 64), cost(900, 1400, 800, 2)),
         (Tile::direct([16, 4, 256], 64), cost(900, 1400, 800, 2)),
+        // Two subgroups load fewer matrices for each product than four, and have registers enough only for halves.
+        (Tile::matrices([64, 64, 16], 64), cost(580, 1300, 1000, 3)),
         (Tile::matrices([64, 64, 16], 128), cost(620, 1100, 1000, 2)),
+        (Tile::matrices([64, 32, 32], 128), cost(680, 1150, 600, 2)),
+        (Tile::matrices([32, 64, 16], 64), cost(340, 850, 600, 4)),
+        (Tile::matrices([32, 32, 32], 128), cost(400, 900, 400, 3)),
     ],
 };
 
@@ -151,6 +160,9 @@ pub(crate) const SOFTWARE: Tuning = Tuning {
     tiles: DISCRETE.tiles.split_at(2).1,
     ..DISCRETE
 };
+
+/// The last resort of a product: few threads, few registers, and 4 KiB of workgroup memory.
+pub(crate) const SMALLEST_TILE: Tile = Tile::new([32, 32, 16], [4, 4], 1);
 
 /// The cycles that a second dispatch costs, and the sums that a core writes and reads back in a cycle.
 const COMBINE_CYCLES: usize = 7000;
@@ -194,7 +206,9 @@ impl Tuning {
             Inner::Registers(_) => tile.rows.is_power_of_two() || job.along_depth,
             // Single elements wait for their round in a register each.
             Inner::Matrices => {
-                try_matrices && (job.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
+                try_matrices
+                    && (job.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
+                    && (job.element_bytes == 2 || tile.rows * tile.columns <= 32 * tile.threads)
             }
             // Each of its workgroups reads the large operand for itself.
             Inner::Direct(_) if tile.rows < tile.columns => job.sizes[1] <= 2 * tile.rows,
@@ -204,6 +218,11 @@ impl Tuning {
         ranked.sort_by_key(|&((cycles, _), _)| cycles);
         let best = ranked.into_iter().find(|&(_, tile)| fits(tile));
         best.map(|((_, splits), tile)| (tile, splits)).expect("some tile fits on every adapter")
+    }
+
+    /// The number of splits that should be quickest with [`SMALLEST_TILE`].
+    pub fn splits_of_smallest(&self, job: &Job) -> usize {
+        self.best_split(job, SMALLEST_TILE, cost(420, 1100, 450, 6)).1
     }
 
     /// The fewest cycles that a tile can take, and with how many splits.
@@ -231,7 +250,7 @@ impl Tuning {
 
 /// Internal: the tiles in every row of the table.
 pub fn all_tiles() -> Vec<Tile> {
-    let mut tiles = Vec::new();
+    let mut tiles = vec![SMALLEST_TILE];
     for &(tile, _) in DISCRETE.tiles.iter().chain(APPLE.tiles) {
         if !tiles.contains(&tile) {
             tiles.push(tile);
@@ -264,6 +283,17 @@ mod tests {
         };
         // As measured: it is 5% faster on the first, and 10% slower on the second.
         assert_eq!([tile([8192, 768, 3072]), tile([4096; 3])], [96, 128]);
+    }
+
+    #[test]
+    fn apple_takes_a_matrix_tile_that_suits_the_shape_and_the_type() {
+        let tile = |[rows, columns, depth]: [usize; 3], element_bytes| {
+            let job = Job { sizes: [1, rows, columns], depth, element_bytes, in_vectors: true, along_depth: true };
+            APPLE.choose(&job, |tile| tile.uses_matrices()).0.to_string()
+        };
+        assert_eq!([2, 4].map(|bytes| tile([2048; 3], bytes)), ["64x64x16.matrices.t64", "64x64x16.matrices.t128"]);
+        assert_eq!(tile([50_000, 32, 288], 2), "64x32x32.matrices.t128");
+        assert_eq!(tile([32, 8192, 1024], 2), "32x64x16.matrices.t64");
     }
 
     #[test]

@@ -15,6 +15,7 @@ use tinsmith_graph::timing::Timer;
 
 use crate::adapter::device_error;
 use crate::health::Health;
+use crate::metal::autorelease;
 use crate::patience::in_driver;
 use crate::pipelines::Ready;
 use crate::pool::{Block, Region};
@@ -148,17 +149,20 @@ fn serve(channel: &Channel, stream: &mut Stream, health: &Health) {
         drop(backlog);
         channel.has_room.notify_all();
 
-        for job in jobs.drain(..) {
-            match job {
-                Job::Run { launches, regions, inputs, fault, args, timer } => {
-                    _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args, timer.as_ref()));
+        // A job may hold the last handle to a buffer.
+        autorelease(|| {
+            for job in jobs.drain(..) {
+                match job {
+                    Job::Run { launches, regions, inputs, fault, args, timer } => {
+                        _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args, timer.as_ref()));
+                    }
+                    Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),
+                    Job::Read(parts, reply) => _ = reply.send(guarded(health, || stream.read(&parts))),
+                    Job::Free(blocks) => stream.free(blocks),
                 }
-                Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),
-                Job::Read(parts, reply) => _ = reply.send(guarded(health, || stream.read(&parts))),
-                Job::Free(blocks) => stream.free(blocks),
             }
-        }
-        _ = guarded(health, || stream.start_pending());
+            _ = guarded(health, || stream.start_pending());
+        });
     }
 }
 

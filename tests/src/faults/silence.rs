@@ -24,7 +24,7 @@ pub fn five_thousand_additions_all_run(device: &Device) -> Result<()> {
 }
 
 pub fn a_lost_submission_is_an_error(_: &Device) -> Result<()> {
-    let gpu = Arc::new(open_gpu()?);
+    let gpu = Arc::new(open_gpu(Default::default())?);
     let device = Device::from_backend(gpu.clone());
     let x = device.scope(|| Tensor::from_vec(vec![1.0, 2.0], [2]))?;
     // This leaves a plausible result in the buffer that the lost work would have used.
@@ -38,7 +38,7 @@ pub fn a_lost_submission_is_an_error(_: &Device) -> Result<()> {
 }
 
 pub fn a_long_step_is_split_into_short_submissions(_: &Device) -> Result<()> {
-    let gpu = Arc::new(open_gpu()?);
+    let gpu = Arc::new(open_gpu(Default::default())?);
     let device = Device::from_backend(gpu.clone());
     // Seconds of work for a software adapter, or for a laptop's GPU, in few enough dispatches for one submission.
     let (size, products) = if device.is_software() { (1024, 6) } else { (4096, 24) };

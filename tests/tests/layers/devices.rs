@@ -150,7 +150,7 @@ fn mixed_precision_without_f16_trains_as_on_the_cpu_and_says_so_once() {
     };
     Processor::Gpu.test(|_| {
         if role().is_some() {
-            let options = GpuOptions::default().allow_software(true).profile(Profile::Baseline);
+            let options = GpuOptions::default().allow_software(true).safeguards(false).profile(Profile::Baseline);
             let device = Device::from_backend(Gpu::open(&options)?);
             let (got, wanted) = (device.scope(losses)?, Device::cpu().scope(losses)?);
             assert!(!device.has_native_f16() && got[4] < got[0] / 2.0, "{got:?}");
@@ -183,7 +183,8 @@ fn a_tied_table_of_several_bindings_trains_as_on_the_cpu() {
     };
     Processor::Gpu.test(|_| {
         // The table takes six bindings, as XLM-R's does where they are of 128 MiB.
-        let options = GpuOptions::default().allow_software(true).profile(Profile::M1).binding_bytes(16 << 10);
+        let options =
+            GpuOptions::default().allow_software(true).safeguards(false).profile(Profile::M1).binding_bytes(16 << 10);
         let got = Device::from_backend(Gpu::open(&options)?).scope(trained)?;
         tinsmith_tests::assert_close(&got, &Device::cpu().scope(trained)?.to_vec()?, 1e-5)
     });

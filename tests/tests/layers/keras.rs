@@ -21,7 +21,6 @@ fn mixed_precision_on_the_cpu() {
 }
 
 #[test]
-#[ignore = "a software adapter takes minutes to compile its shaders"]
 fn mixed_precision_on_the_gpu() {
     Processor::Gpu.test(layers_match_keras_in_mixed_precision);
 }

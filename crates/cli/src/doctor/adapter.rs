@@ -14,6 +14,9 @@ use super::Part;
 /// The text names only the features that have a word of these in them. The JSON has them all.
 const RELEVANT: [&str; 7] = ["F16", "SUBGROUP", "COOPERATIVE", "IMMEDIATES", "TIMESTAMP", "FLOAT32_ATOMIC", "MAPPABLE"];
 
+const NO_DXC: &str = "halves take 4 bytes here: DX12 has f16 only if dxcompiler.dll, from Microsoft's \
+    DirectXShaderCompiler, is beside the program or on the PATH";
+
 pub fn offer(adapter: &Adapter) -> [Part; 3] {
     let offer = adapter.offer();
     let [narrowest, widest] = offer.subgroup_sizes;
@@ -41,8 +44,7 @@ fn in_lines(names: &[&str]) -> Vec<String> {
 pub fn setup(gpu: &Gpu, opening: Duration) -> Part {
     let (setup, f16) = (gpu.setup(), gpu.description().native_f16);
     let [of_halves, of_floats] = [DType::F16, DType::F32].map(|dtype| gpu.matrix_size(dtype));
-    // Only the matrix kernels use subgroups.
-    let subgroups = of_halves.or(of_floats).is_some();
+    let subgroups = setup.subgroups;
     let value = json!({
         "tuning": setup.tuning, "features": setup.features, "bindings": setup.bindings, "f16": f16,
         "subgroups": subgroups, "matrix_units": { "f16": of_halves, "f32": of_floats },
@@ -58,7 +60,8 @@ pub fn setup(gpu: &Gpu, opening: Duration) -> Part {
         ),
         format!("tuning: {}; {} bindings; opened in {:.2} s", setup.tuning, setup.bindings, opening.as_secs_f64()),
     ];
-    Part::new("in_use", value, "in use", lines.into_iter().chain(in_lines(&setup.features)))
+    let advice = setup.lacks_dxc.then(|| NO_DXC.to_owned());
+    Part::new("in_use", value, "in use", lines.into_iter().chain(advice).chain(in_lines(&setup.features)))
 }
 
 /// A failure here is no fault: kernels then do without.

@@ -82,7 +82,9 @@ fn cpu(arguments: &Arguments, last_start: Instant) -> Result<()> {
 }
 
 fn gpu(number: usize, arguments: &Arguments, last_start: Instant) -> Result<()> {
-    let (options, start) = (GpuOptions::default().allow_software(true).adapter(number), Instant::now());
+    // A plainer kernel in place of a faulty one would hide what is to be found.
+    let (options, start) =
+        (GpuOptions::default().allow_software(true).adapter(number).safeguards(false), Instant::now());
     let gpu = Arc::new(Gpu::open(&options)?);
     send(adapter::setup(&gpu, start.elapsed()))?;
     send(adapter::math(&gpu))?;

@@ -5,6 +5,8 @@
 mod clock;
 mod cost;
 #[cfg(test)]
+mod faulty_gpu;
+#[cfg(test)]
 mod tests;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,7 +16,7 @@ use clock::Clock;
 pub(crate) use cost::Cost;
 use cost::{FAST_GPU, MODEST_GPU, Speed};
 use tinsmith_layers::is_seeded;
-use tinsmith_tensor::{Device, DeviceChoice, Error, Module, Param, Result};
+use tinsmith_tensor::{Device, DeviceChoice, Error, FallbackPermit, Module, Param, Result};
 
 /// Seconds to open a GPU, to compile a step's shaders, and to carry one weight with its state there and back.
 const OPENING: f64 = 0.5;
@@ -43,6 +45,9 @@ pub(crate) struct Placement {
     cost: Cost,
     steps_left: usize,
     report: Option<String>,
+    /// For a GPU that was chosen here. With it the CPU does a step for which the GPU has no working kernel.
+    permit: Option<FallbackPermit>,
+    may_move: bool,
 }
 
 /// `cpu` is the CPU's seconds a step.
@@ -79,11 +84,13 @@ impl Placement {
             Some(Some(Some(gpu))) => placement.settle(gpu, "as before"),
             Some(Some(None)) => placement.settle(Device::cpu(), "the run began on a GPU, but there is none now"),
         }
+        (placement.permit, placement.may_move) = (placement.device.permit_cpu_fallback(), job.may_move);
         Ok(placement)
     }
 
     fn on(device: Device) -> Self {
-        Self { device, phase: Phase::Settled, clock: Clock::new(), cost: Cost::default(), steps_left: 0, report: None }
+        let (cost, steps_left, report, permit, may_move) = Default::default();
+        Self { device, phase: Phase::Settled, clock: Clock::new(), cost, steps_left, report, permit, may_move }
     }
 
     fn estimate(&mut self, job: &Job<'_>) {
@@ -178,6 +185,11 @@ impl Placement {
 
     /// Counts a step, and returns the device to move to now, if any.
     pub fn after_step(&mut self, ends_pass: bool) -> Result<Option<Device>> {
+        // Moving once is quicker than crossing to the CPU and back in every step.
+        if self.may_move && self.permit.as_ref().is_some_and(FallbackPermit::was_used) && self.device != Device::cpu() {
+            self.settle(Device::cpu(), &format!("the {} lacks a kernel that this needs", short_name(&self.device)));
+            return Ok(Some(Device::cpu()));
+        }
         if self.is_settled() {
             return Ok(None);
         }
@@ -203,6 +215,7 @@ impl Placement {
             }
             Phase::Opening { cpu, gpu } if gpu.is_finished() => match gpu.join().ok().flatten() {
                 Some(gpu) if self.saving(cpu, &FAST_GPU) > 0.0 => {
+                    self.permit = gpu.permit_cpu_fallback();
                     (self.device, self.clock, self.phase) =
                         (gpu, Clock::new(), Phase::Trying { cpu, has_stepped: false });
                 }

@@ -45,9 +45,9 @@ impl Binding {
         let array = Array { index, element, windows, span, mirror: self.mirror.map(|elements| elements / width) };
         let mut out = array.declare(first, self.is_written());
 
-        let rounds = self.dtype == DType::F16 && !target.rounds_halves();
-        let narrow = |value: &str| {
-            if rounds { format!("{stored}(round_to_half({value}))") } else { format!("{stored}({value})") }
+        let narrow = |value: &str| match self.dtype {
+            DType::F16 => format!("{stored}({})", target.halving().before_conversion(value)),
+            _ => format!("{stored}({value})"),
         };
         let lanes = ["value.x", "value.y", "value.z", "value.w"].map(narrow);
         let eight = array.get("at / 8u");

@@ -11,6 +11,7 @@ use super::matmul::{self, Strided};
 use super::product::{self, Operand, Product, pad};
 use super::shader::Shader;
 use super::window::greatest_common_divisor;
+use crate::self_test::{Subject, Tiling};
 
 pub(super) fn lower(
     lowered: &mut Lowered<'_>,
@@ -146,6 +147,10 @@ impl Convolution<'_> {
 impl Product for Convolution<'_> {
     fn name(&self) -> String {
         format!("conv.{:?}", self.direction).to_lowercase()
+    }
+
+    fn subject(&self, tiling: Tiling) -> Subject {
+        Subject::Conv { tiling, direction: self.direction, is_phased: self.phased() }
     }
 
     fn sizes(&self) -> [usize; 3] {

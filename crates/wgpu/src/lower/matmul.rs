@@ -8,6 +8,7 @@ use super::address::{Axes, address};
 use super::product::{self, Operand, Product, pad};
 use super::shader::Shader;
 use crate::Tile;
+use crate::self_test::{Subject, Tiling};
 
 /// `row` is from [`product::prologue::find`].
 pub(super) fn lower(lowered: &mut Lowered<'_>, a: &View, b: &View, program: &Program, row: Option<&Program>) {
@@ -107,6 +108,11 @@ struct Matmul<'v> {
 impl Product for Matmul<'_> {
     fn name(&self) -> String {
         "matmul".to_owned()
+    }
+
+    fn subject(&self, tiling: Tiling) -> Subject {
+        let [a, b] = self.operands();
+        Subject::Matmul { tiling, transposed: [!a.along_depth, b.along_depth] }
     }
 
     fn sizes(&self) -> [usize; 3] {

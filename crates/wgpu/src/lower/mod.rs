@@ -16,80 +16,25 @@ mod scatter;
 pub(crate) mod service;
 mod shader;
 mod sort;
+mod target;
 mod window;
 
 use std::ops::Range;
-use std::sync::Arc;
 
 use tinsmith_graph::DType;
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::{Kernel, Program, SlotId};
 use tinsmith_graph::op::{Fixed, Product};
-use tinsmith_graph::plan::{Options, Plan, Step};
+use tinsmith_graph::plan::{Plan, Step};
 
-use crate::matrices::{Matrices, MatrixUnits};
-use crate::rounding::Rounding;
-use crate::tile::Tile;
-use crate::tuning::Tuning;
+use crate::self_test::{Case, Subject};
 pub(crate) use binding::check_bindings;
-use shader::{Shader, scalar_type};
+use shader::Shader;
+pub use target::Form;
+pub(crate) use target::Target;
 
 /// The workgroup size of every kernel but the products. All adapters allow it.
 const THREADS: usize = 256;
-
-/// What shaders are written for.
-#[derive(Clone, Debug)]
-pub(crate) struct Target {
-    pub tuning: &'static Tuning,
-    pub planner: Options,
-    /// The most bindings that a shader may have.
-    pub max_bindings: usize,
-    pub immediate_bytes: usize,
-    pub workgroup_bytes: usize,
-    /// The most threads in a workgroup.
-    pub max_threads: usize,
-    /// The most workgroups in a dispatch.
-    pub max_groups: usize,
-    /// The most times that a thread may go round its main loops, if the driver has a limit.
-    pub max_iterations: Option<usize>,
-    pub matrix_units: Arc<MatrixUnits>,
-    /// Whether a subgroup's barrier orders its use of workgroup memory, and holds up no other subgroup.
-    pub subgroup_barriers: bool,
-    pub rounding: Arc<Rounding>,
-    /// Whether shaders need only suit Vulkan.
-    pub vulkan: bool,
-    /// With the number of splits.
-    pub forced_tile: Option<(Tile, usize)>,
-    pub plant_fault: bool,
-}
-
-impl Target {
-    pub fn native_f16(&self) -> bool {
-        self.planner.half_bytes == 2
-    }
-
-    /// The WGSL type of an element in memory.
-    fn stored_type(&self, dtype: DType) -> &'static str {
-        if dtype == DType::F16 && self.native_f16() { "f16" } else { scalar_type(dtype.class()) }
-    }
-
-    /// Whether a conversion to `f16` can be trusted to round. Metal's fast math may assume that nothing overflows,
-    /// whatever a test shows.
-    pub fn rounds_halves(&self) -> bool {
-        self.native_f16() && self.vulkan && self.rounding.is_exact()
-    }
-
-    /// The cooperative matrices that take `dtype` as it is, if any do. The first call for a type compiles and runs
-    /// a test, so ask only for work that is large enough to gain. See [`Shader::use_matrices`].
-    pub fn matrices(&self, dtype: DType) -> Option<Matrices> {
-        self.matrix_units.get(dtype)
-    }
-
-    /// How many copies of its body a loop needs so that `iterations` stay within what the driver runs.
-    fn unrolling(&self, iterations: usize) -> usize {
-        self.max_iterations.map_or(1, |most| iterations.div_ceil(most).next_power_of_two())
-    }
-}
 
 /// All that a pipeline is made from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -139,21 +84,30 @@ pub(crate) struct Lowered<'a> {
     /// The bytes that this step needs of those that it uses.
     scratch_in_use: Vec<usize>,
     pub launches: Vec<(Source, Launch)>,
+    /// For each step, the self-tests that speak for its kernels.
+    pub cases: Vec<Vec<Case>>,
 }
 
 impl<'a> Lowered<'a> {
-    pub fn new(plan: &'a Plan, target: &'a Target) -> Self {
-        let (scratch, scratch_in_use, launches) = Default::default();
-        let mut lowered =
-            Self { target, slots: &plan.slots, fault: plan.slots.len(), scratch, scratch_in_use, launches };
+    /// `targets` gives the target of each step. They differ in their form alone.
+    pub fn new(plan: &'a Plan, targets: impl Fn(usize) -> &'a Target) -> Self {
+        let (scratch, scratch_in_use, launches, cases) = Default::default();
+        let (target, slots, fault) = (targets(0), &plan.slots, plan.slots.len());
+        let mut lowered = Self { target, slots, fault, scratch, scratch_in_use, launches, cases };
         let mut row = None;
         for (index, step) in plan.steps.iter().enumerate() {
             let (first, prologue) = (lowered.launches.len(), row);
-            row = plan.steps.get(index + 1).and_then(|next| product::prologue::find(&lowered, step, next));
+            lowered.target = targets(index);
+            lowered.cases.push(Vec::new());
+            let next = plan.steps.get(index + 1).filter(|_| targets(index + 1).form == Form::Fastest);
+            row = next.and_then(|next| product::prologue::find(&lowered, step, next));
             if row.is_none() {
                 lowered.step(step, prologue);
             }
-            lowered.launches[first..].iter_mut().for_each(|(_, launch)| launch.step = index);
+            for (source, launch) in &mut lowered.launches[first..] {
+                launch.step = index;
+                lowered.target.sabotage.inspect(|sabotage| sabotage.spoil(source, &lowered.cases[index]));
+            }
         }
         lowered
     }
@@ -166,6 +120,9 @@ impl<'a> Lowered<'a> {
         }
         let mut splits = reduce::Splits::new(self.shader());
         for kernel in &step.kernels {
+            if let Some((subject, dtype)) = Subject::of(kernel) {
+                self.relies_on(subject, dtype);
+            }
             match kernel {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
@@ -203,6 +160,12 @@ impl<'a> Lowered<'a> {
         }
         self.push(shader);
         self.push(splits.finals);
+    }
+
+    /// Notes that this step must not run unless a self-test of `subject` has passed.
+    fn relies_on(&mut self, subject: Subject, dtype: DType) {
+        let case = Case { subject, dtype, form: self.target.form };
+        self.cases.last_mut().expect("a step has begun").push(case);
     }
 
     fn shader(&self) -> Shader<'a> {

@@ -12,7 +12,7 @@ use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 use super::address::Memo;
 use super::binding::Binding;
 use super::{Launch, Source, THREADS, Target};
-use crate::rounding::ROUND_TRIP;
+use crate::rounding::Halving;
 
 /// The parameters that `frame.wgsl` declares itself.
 const FRAME_WORDS: [u32; 2] = [0, f32::INFINITY.to_bits()];
@@ -236,7 +236,7 @@ impl<'a> Shader<'a> {
             buffers += "var<private> is_first_group: bool;\n";
             calls.insert_str(0, "is_first_group = group == 0u;\n");
         }
-        let rounded = if halves && self.target.rounds_halves() { ROUND_TRIP } else { "round_bits_to_half(x)" };
+        let rounded = if halves { self.target.halving() } else { Halving::Bits }.rounded();
         let wgsl = fill(
             FRAME,
             &[
@@ -295,35 +295,12 @@ impl<'a> Shader<'a> {
 
 #[cfg(test)]
 mod tests {
-    use tinsmith_graph::plan::Options;
-
     use super::*;
     use crate::tuning::APPLE;
 
     #[test]
     fn a_long_kernel_is_cut_into_short_dispatches() {
-        let target = Target {
-            tuning: &APPLE,
-            planner: Options {
-                fuse: true,
-                max_bindings: 8,
-                max_side_by_side: 1,
-                half_bytes: 4,
-                binding_bytes: 128 << 20,
-            },
-            max_bindings: 9,
-            immediate_bytes: 0,
-            workgroup_bytes: 16 << 10,
-            max_threads: 256,
-            max_groups: 65535,
-            max_iterations: None,
-            matrix_units: Default::default(),
-            subgroup_barriers: false,
-            rounding: Default::default(),
-            vulkan: false,
-            forced_tile: None,
-            plant_fault: false,
-        };
+        let target = crate::m1::target();
         let mut shader = Shader::new(&target, 0);
         shader.kernel("long", 1000, 10 * APPLE.submission_work, "", &[]);
         let (_, launch) = shader.finish(|_| 0).unwrap();

@@ -112,10 +112,26 @@ impl Stream {
 
     /// Submits what there is and waits for it.
     fn finish(&mut self) -> Result<()> {
-        if self.open.is_some() {
+        if self.open.is_some() || self.uploaded > 0 {
             self.submit(|_| {})?;
         }
         self.wait_for(None)?;
-        self.stopwatch.collect()
+        self.collect_all_laps()
+    }
+
+    /// Once all work has ended. Its timestamps then take one more trip to the host.
+    pub(super) fn collect_all_laps(&mut self) -> Result<()> {
+        let patience = self.health.patience();
+        let start = Instant::now();
+        self.stopwatch.collect()?;
+        // Another thread that polls the device may be the one to tell that a submission has ended.
+        while self.stopwatch.is_waiting() {
+            if start.elapsed() > patience.0 {
+                return Err(patience.lost("reading timestamps"));
+            }
+            self.wait_for(None)?;
+            self.stopwatch.collect()?;
+        }
+        Ok(())
     }
 }

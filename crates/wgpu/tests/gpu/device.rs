@@ -9,8 +9,8 @@ use tinsmith_graph::op::Reducer;
 use tinsmith_graph::{DType, ErrorKind, Result};
 use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
 
-use crate::build::Build;
 use crate::{gpus, open};
+use tinsmith_wgpu::build::Build;
 
 /// Adds its second input to its first, in place.
 pub fn accumulate(elements: usize) -> Build {
@@ -141,4 +141,32 @@ fn new_shapes_need_no_new_shaders_and_the_cache_is_bounded() {
     gpu.wait().unwrap();
     let counters = gpu.counters();
     assert!(counters.cached_bytes <= counters.peak_bytes * 3 / 2 + (32 << 20), "{counters:?}");
+}
+
+#[test]
+fn unified_memory_is_written_and_read_with_no_staging_copy() {
+    const WORDS: usize = 1 << 21;
+    for profile in [Profile::M1, Profile::Baseline] {
+        let Some(gpu) = open(GpuOptions::default().profile(profile)) else { return };
+        let mut build = Build::default();
+        let x = build.input(HostData::I32((0..WORDS as i32).collect()), &[WORDS]);
+        let doubled = build.map(Func::Add, &[&x, &x]);
+        build.hold(&doubled, true);
+        let compiled = gpu.compile(&build.graph).unwrap();
+        // The second round finds its blocks in the pool.
+        for _ in 0..2 {
+            let (inputs, fault) = build.upload(&gpu).unwrap();
+            let buffer = &compiled.run(&inputs, &[], &fault).unwrap()[0];
+            let parts = [3..WORDS, 5..9].map(|range| Download { buffer, dtype: DType::I32, range });
+            let wanted =
+                parts.each_ref().map(|part| HostData::I32(part.range.clone().map(|at| 2 * at as i32).collect()));
+            assert!(gpu.download(&parts).unwrap() == wanted, "{profile:?}");
+        }
+        let is_unified = profile == Profile::M1 && gpu.description().is_software;
+        let staged = gpu.budget().unwrap().peak() - 2 * 4 * WORDS;
+        assert!(
+            gpu.description().api == "Metal" || (staged < WORDS) == is_unified,
+            "{profile:?} staged {staged} bytes"
+        );
+    }
 }

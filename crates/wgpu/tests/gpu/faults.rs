@@ -81,7 +81,7 @@ fn work_that_is_slow_but_moving_may_take_longer_than_the_limit() {
 fn the_device_outlives_a_failed_allocation_or_shader() {
     let faults = [
         (Fault::FullMemory, ErrorKind::Memory, "out of memory for a buffer of 256 bytes"),
-        (Fault::BadShader, ErrorKind::Device, "the shader for map did not compile"),
+        (Fault::BadShader, ErrorKind::Device, "the kernel map did not compile: the driver says"),
     ];
     for (fault, kind, message) in faults {
         let Some(gpu) = open(GpuOptions::default()) else { return };
@@ -102,7 +102,7 @@ fn a_compiler_that_hangs_is_left_behind() {
     // The second attempt finds the first still at it.
     for _ in 0..2 {
         let error = count(&gpu, 1, || {}).unwrap_err();
-        assert!(error.message().contains("compiling a shader did not finish"), "{error}");
+        assert!(error.message().contains("the compiler did not finish"), "{error}");
     }
 }
 

@@ -4,8 +4,8 @@ use tinsmith_graph::DType;
 use tinsmith_graph::backend::HostData;
 use tinsmith_graph::func::Func::{self, *};
 
-use crate::build::{Build, broadcast};
 use crate::check;
+use tinsmith_wgpu::build::{Build, broadcast};
 
 fn floats() -> Vec<f32> {
     let awkward = [0.0, 1e-20, 3e-8, 1e-4, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 7.0, 21.0, 44.0, 45.0, 80.0, 100.0, 1e4];

@@ -7,8 +7,8 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Reducer};
 use tinsmith_wgpu::GpuOptions;
 
-use crate::build::{Build, broadcast, transposed};
 use crate::{check, gpus, mismatch, open};
+use tinsmith_wgpu::build::{Build, broadcast, transposed};
 
 #[test]
 fn maps_read_any_view() {

@@ -1,21 +1,26 @@
 //! The GPU back end against the reference. With no adapter the tests skip, unless `TINSMITH_REQUIRE_GPU=1`.
 
-mod build;
 mod device;
 mod faults;
 mod functions;
 mod kernels;
 mod products;
+mod safeguards;
 
 use std::io::Write;
 use std::sync::OnceLock;
 
-use build::Build;
 use tinsmith_graph::backend::HostData;
 use tinsmith_reference::Reference;
+use tinsmith_wgpu::build::Build;
 use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
 
+/// With no safeguards, which would put another kernel in the place of a faulty one.
 fn open(options: GpuOptions) -> Option<Gpu> {
+    open_as_given(options.safeguards(false))
+}
+
+fn open_as_given(options: GpuOptions) -> Option<Gpu> {
     match Gpu::open(&options.allow_software(true)) {
         Ok(gpu) => Some(gpu),
         Err(error) => {

@@ -5,9 +5,9 @@ use tinsmith_graph::backend::Backend;
 use tinsmith_graph::window::{Conv, Direction, Window};
 use tinsmith_wgpu::{Gpu, GpuOptions, Tile, all_tiles};
 
-use crate::build::{Build, square_conv};
 use crate::kernels::dense;
 use crate::{mismatch, open};
+use tinsmith_wgpu::build::{Build, square_conv};
 
 /// The type that a tile is tried on, unless the adapter cannot run it.
 fn dtype_for(gpu: &Gpu, tile: Tile) -> Option<DType> {

@@ -6,7 +6,7 @@ use tinsmith_shaders::fill;
 
 use super::frame::{frame, operand, unroll};
 use super::{PANEL, Pass, Problem};
-use crate::lower::{Lowered, Target};
+use crate::lower::{Form, Lowered, Target};
 use crate::tuning::AttentionTile;
 
 /// The most panels of a result whose sums a workgroup keeps in registers.
@@ -87,5 +87,11 @@ fn choose(target: &Target, pass: Pass) -> AttentionTile {
         let maxima = if pass == Pass::Forward { tile.threads * tile.blocks() } else { 0 };
         16 * (products.max(sums) + maxima) <= target.workgroup_bytes
     };
-    *target.tuning.attention.iter().find(fits).unwrap_or(&AttentionTile::SMALLEST)
+    *target
+        .tuning
+        .attention
+        .iter()
+        .find(fits)
+        .filter(|_| target.form != Form::Smallest)
+        .unwrap_or(&AttentionTile::SMALLEST)
 }

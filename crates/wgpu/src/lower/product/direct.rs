@@ -2,14 +2,14 @@
 
 use std::fmt::Write;
 
-use tinsmith_shaders::{MATMUL_DIRECT, fill};
+use tinsmith_shaders::{MATMUL_DIRECT, MATMUL_SLICES_SUBGROUPS, fill};
 
 use super::Loop;
 use super::fetch::Fetcher;
 use super::registers::Sums;
 
 pub(super) fn write(
-    Loop { tile, operands: [mut a, mut b], unrolling, prologue, .. }: Loop<'_, '_>,
+    Loop { shader, tile, operands: [mut a, mut b], unrolling, prologue, .. }: Loop<'_, '_>,
     share: [usize; 2],
 ) -> String {
     let sums = Sums::new(tile, share);
@@ -45,6 +45,10 @@ pub(super) fn write(
         "{\n    {{body}}\n}\ndepth += TILE_DEPTH;\nif (depth >= end) { break; }\n{{advance}}\n",
         &[("body", &(loads + &row_loads + &products)), ("advance", &advance)],
     );
+    let results = match shader.target.shuffle_width().filter(|_| tile.rows == 1) {
+        Some(width) => fill(MATMUL_SLICES_SUBGROUPS, &[("subgroup", &width)]),
+        None => sums.results(),
+    };
     let a_at = format!("vec2({}u * down, 4u * slice)", share[0]);
     fill(
         MATMUL_DIRECT,
@@ -55,7 +59,7 @@ pub(super) fn write(
             ("staged", &sums.shared_vectors()),
             ("declare", &(a.declare(&a_at) + &b.declare("vec2(4u * across, 4u * slice)") + &sums.declare())),
             ("rounds", &round.repeat(unrolling)),
-            ("results", &sums.results()),
+            ("results", &results),
         ],
     )
 }

@@ -125,7 +125,7 @@ pub(super) fn write(
     // The widest span, up to a cache line of halves and padded if it can be, that leaves room for as many workgroups.
     let staged_bytes = element_bytes * (staged[0].elements + staged[1].elements);
     let resident = target.workgroup_bytes / (staged_bytes + 4 * subgroups * size * size);
-    let room = target.workgroup_bytes / resident - staged_bytes;
+    let room = target.workgroup_bytes / resident.min(target.tuning.matrix_groups) - staged_bytes;
     let spans = [64, 32, 16, 8].into_iter().filter(|&span| size <= span && share[1].is_multiple_of(span));
     let (span, drain_pitch) = (spans.flat_map(|span| [(span, span + 8), (span, span)]))
         .find(|&(_, pitch)| 4 * subgroups * size * pitch <= room)
@@ -167,6 +167,7 @@ pub(super) fn write(
             ("rounds", &round.repeat(unrolling)),
             ("parts", &parts),
             ("warm", &warm),
+            ("barrier", &if target.subgroup_barriers { "subgroupBarrier();" } else { "workgroupBarrier();" }),
             ("drained", &if finish.wide { four } else { "drained[at]" }),
         ],
     )

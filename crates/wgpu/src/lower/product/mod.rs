@@ -16,9 +16,10 @@ use tinsmith_shaders::{MATMUL, MATMUL_COMBINE, fill};
 
 use super::expr::work;
 use super::shader::{ACCESS_WORK, Shader};
-use super::{Lowered, THREADS};
+use super::{Form, Lowered, THREADS};
+use crate::self_test::{Subject, Tiling};
 use crate::tile::{Inner, Tile};
-use crate::tuning::Job;
+use crate::tuning::{Job, SMALLEST_TILE};
 use fetch::Fetcher;
 
 /// How an operand's elements lie in memory.
@@ -41,6 +42,9 @@ pub(super) fn width(view: &View, multiples: impl IntoIterator<Item = usize>) -> 
 /// Sums of products, seen as batches of `[rows, depth] × [depth, columns]`.
 pub(super) trait Product {
     fn name(&self) -> String;
+
+    /// What a self-test of this product should try.
+    fn subject(&self, tiling: Tiling) -> Subject;
 
     /// `[batches, rows, columns]`.
     fn sizes(&self) -> [usize; 3];
@@ -88,6 +92,11 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
     let (tile, splits) = choose(lowered, product);
     let split_depth = depth.div_ceil(splits).next_multiple_of(tile.depth);
     let splits = depth.div_ceil(split_depth);
+    let tiling = Tiling { tile, is_split: splits > 1, in_vectors: [a.width > 1, b.width > 1] };
+    lowered.relies_on(product.subject(tiling), dtype);
+    if row.is_some() {
+        lowered.relies_on(Subject::Prologue(tile), dtype);
+    }
 
     let mut shader = lowered.shader();
     shader.threads = tile.threads;
@@ -160,6 +169,9 @@ pub(super) fn choose(lowered: &Lowered<'_>, product: &dyn Product) -> (Tile, usi
     let element_bytes = target.planner.bytes(dtype, 1);
     let (sizes, depth) = (product.sizes(), product.depths()[1]);
     let job = &Job { sizes, depth, element_bytes, in_vectors, along_depth: a.along_depth };
+    if target.form == Form::Smallest && target.forced_tile.is_none() {
+        return (SMALLEST_TILE, target.tuning.splits_of_smallest(job));
+    }
     let fits = |tile: Tile| {
         let matrices = if tile.uses_matrices() { target.matrices(dtype) } else { None };
         // Elsewhere operands are staged in blocks, of which a narrow strip has too few for the threads.

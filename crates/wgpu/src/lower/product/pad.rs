@@ -7,7 +7,8 @@ use tinsmith_shaders::PAD;
 
 use crate::lower::address::{Axes, address};
 use crate::lower::shader::ACCESS_WORK;
-use crate::lower::{Lowered, THREADS, Target};
+use crate::lower::{Form, Lowered, THREADS, Target};
+use crate::self_test::Subject;
 
 /// Shorter lines would be mostly zeros.
 pub(in crate::lower) const FROM_LENGTH: usize = 12;
@@ -24,8 +25,9 @@ pub(in crate::lower) fn padded(target: &Target, dtype: DType, length: usize) -> 
 /// Whether a copy of `elements` pays, if each of them is multiplied `uses` times.
 pub(in crate::lower) fn pays(target: &Target, dtype: DType, elements: usize, uses: usize) -> bool {
     let bytes = |elements| target.planner.bytes(dtype, elements);
-    uses >= bytes(128)
-        && elements.saturating_mul(uses) >= FROM_MULTIPLICATIONS
+    let is_used_often = uses >= bytes(128) && elements.saturating_mul(uses) >= FROM_MULTIPLICATIONS;
+    (is_used_often || target.always_pads)
+        && target.form == Form::Fastest
         && bytes(elements) <= MOST_BYTES
         // Padding two axes at most doubles an operand, and the copy must take one binding.
         && 2 * bytes(elements) <= target.planner.binding_bytes
@@ -61,5 +63,6 @@ pub(in crate::lower) fn copy(lowered: &mut Lowered<'_>, view: &View, [lines, len
         ],
     );
     lowered.push(shader);
+    lowered.relies_on(Subject::Pad, view.dtype);
     View { slot, dtype: view.dtype, layout, shift: None }
 }

@@ -7,7 +7,7 @@ use tinsmith_graph::op::Product;
 use tinsmith_graph::plan::Step;
 
 use crate::lower::shader::Shader;
-use crate::lower::{Lowered, matmul, reduce};
+use crate::lower::{Form, Lowered, matmul, reduce};
 
 /// The longest row. With the product's own sums it takes under 32 KiB of workgroup memory.
 const MOST_ELEMENTS: usize = 2048;
@@ -29,7 +29,8 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
     // Workgroups run in any order, so none may overwrite what another has yet to read.
     let is_apart = first.reads().all(|slot| slot != a.slot && second.writes().all(|written| written != slot))
         && second.reads().filter(|&slot| slot == a.slot).count() == 1;
-    if !(target.planner.fuse && is_the_operand && is_apart && row.revisits_rows() && !row.uses_fault()) {
+    let may_fuse = target.planner.fuse && target.form == Form::Fastest;
+    if !(may_fuse && is_the_operand && is_apart && row.revisits_rows() && !row.uses_fault()) {
         return None;
     }
     let slots = first.reads().chain(second.reads()).chain(second.writes());

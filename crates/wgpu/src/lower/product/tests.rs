@@ -1,43 +1,22 @@
 //! The products and the attention that an Apple GPU would run, which no adapter here need be able to.
 
-#[allow(dead_code)]
-#[path = "../../../tests/gpu/build.rs"]
-mod build;
-
-use std::sync::Arc;
-
-use build::{Build, broadcast, square_conv, transposed};
 use naga::back::msl;
 use naga::valid::{ValidationFlags, Validator};
 use tinsmith_graph::DType::{F16, F32};
 use tinsmith_graph::attention::Scalars;
 use tinsmith_graph::func::Func;
-use tinsmith_graph::op::{Fixed, Op, Reducer};
-use tinsmith_graph::plan::{Options, Plan};
+use tinsmith_graph::op::{Fixed, Reducer};
+use tinsmith_graph::plan::Plan;
 use tinsmith_graph::window::Direction;
 
+use crate::Tile;
+use crate::build::{Build, broadcast, square_conv, transposed};
 use crate::lower::{Launch, Lowered, Source, Target};
-use crate::matrices::{Matrices, MatrixUnits};
 use crate::tuning::APPLE;
 
 fn launches_on_apple(build: &Build) -> Vec<(Source, Launch)> {
-    let target = Target {
-        tuning: &APPLE,
-        planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 1, half_bytes: 2, binding_bytes: 1 << 32 },
-        max_bindings: 28,
-        immediate_bytes: 256,
-        workgroup_bytes: 32 << 10,
-        max_threads: 1024,
-        max_groups: 65535,
-        max_iterations: None,
-        matrix_units: Arc::new(MatrixUnits::assumed(Matrices { size: 8, subgroup: 32 })),
-        subgroup_barriers: true,
-        rounding: Arc::default(),
-        vulkan: false,
-        forced_tile: None,
-        plant_fault: false,
-    };
-    Lowered::new(&Plan::new(&build.graph, &target.planner), &target).launches
+    let target = crate::m1::target();
+    Lowered::new(&Plan::new(&build.graph, &target.planner), |_| &target).launches
 }
 
 fn on_apple(build: &Build) -> Vec<Source> {
@@ -70,20 +49,23 @@ fn matrices_of_either_type_translate_to_metal() {
             let metal = to_metal(&wgsl);
             assert!(metal.contains("simdgroup_multiply_accumulate") && !metal.contains("16x16"), "{name}");
             assert_eq!(metal.contains("simdgroup_half8x8"), dtype == F16, "{name}");
+            assert!(!wgsl.contains("const SPAN = 8u"), "{name}");
+            assert!(metal.contains("simdgroup_barrier"), "{name} must finish without the other subgroups");
             assert!(wgsl.contains(&format!("a_staged: array<{dtype},")), "{name} must stage scalars");
         }
     }
 }
 
 #[test]
-fn convolutions_of_other_shapes_share_their_shaders() {
+fn convolutions_of_other_shapes_share_the_shader_of_a_tile() {
     for direction in [Direction::Response, Direction::Image, Direction::Filter] {
         let shapes = [square_conv([8, 42, 40, 120], 3, 2), square_conv([9, 43, 56, 104], 5, 3)];
         let [first, second] = shapes.map(|conv| {
             let mut build = Build::default();
             let result = build.conv(F16, direction, &conv);
             build.hold(&result, true);
-            on_apple(&build).swap_remove(0)
+            let target = Target { forced_tile: Some((Tile::matrices([64, 64, 16], 128), 1)), ..crate::m1::target() };
+            Lowered::new(&Plan::new(&build.graph, &target.planner), |_| &target).launches.swap_remove(0).0
         });
         assert!(first == second, "{} and {}", first.name, second.name);
     }
@@ -147,12 +129,7 @@ fn attention_on_matrices_translates_to_metal() {
         ),
     ] {
         let operands: Vec<_> = inputs.into_iter().chain(&scalars).collect();
-        let first = build.node(Op::Fixed(op), &operands, outputs[0].0, &outputs[0].1);
-        build.hold(&first, true);
-        for (dtype, shape) in &outputs[1..] {
-            build.value(*dtype, shape, false);
-            build.graph.nodes.last_mut().unwrap().results.end += 1;
-        }
+        build.fixed(op, &operands, &Vec::from_iter(outputs.iter().map(|(dtype, shape)| (*dtype, &shape[..]))));
     }
     let sources = on_apple(&build);
     assert_eq!(sources.len(), 3);

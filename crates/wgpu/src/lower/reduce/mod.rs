@@ -9,7 +9,7 @@ use tinsmith_shaders::REDUCE;
 use super::expr::work;
 use super::map::WIDE_FROM;
 use super::shader::Shader;
-use super::{Lowered, THREADS, Target};
+use super::{Form, Lowered, THREADS, Target};
 use crate::tuning::Tuning;
 
 /// A row this long that is read several times gets the largest workgroup. Then fewer rows are under way at once, and
@@ -110,7 +110,7 @@ impl Geometry {
 
 /// The threads of a workgroup, for a kernel that has its dispatch to itself.
 pub(super) fn threads_alone(target: &Target, program: &Program) -> usize {
-    let is_long = program.revisits_rows() && program.sizes()[1] >= LONG_ROW;
+    let is_long = program.revisits_rows() && program.sizes()[1] >= LONG_ROW && target.form != Form::Smallest;
     if is_long { 1 << target.max_threads.min(MOST_THREADS).ilog2() } else { THREADS }
 }
 
@@ -119,6 +119,7 @@ fn geometry_of(shader: &Shader<'_>, program: &Program) -> Geometry {
     let [outer, extent, inner] = program.sizes();
     let (rows, across) = (outer * inner, inner > 1);
     let wide = match across {
+        _ if shader.target.form == Form::Smallest => false,
         true => inner.is_multiple_of(4) && rows * extent >= 2 * tuning.busy_threads(),
         false => extent.is_multiple_of(4) && (rows * extent >= WIDE_FROM || extent > THREADS),
     };

@@ -6,7 +6,7 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::kernel::{Expr, Program, Reg, Store};
 use tinsmith_graph::op::Reducer;
 use tinsmith_graph::{Class, DType};
-use tinsmith_shaders::{FOLD, fill};
+use tinsmith_shaders::{FOLD, FOLD_SUBGROUPS, fill};
 
 use super::{Geometry, Partials, Stage, reductions};
 use crate::lower::expr::{Indices, Writer, apply};
@@ -163,19 +163,29 @@ impl Passes<'_, '_, '_> {
         let words: Vec<_> = folds.iter().flat_map(|fold| (0..width).map(move |lane| (fold, lane))).collect();
         for words in words.chunks(FOLDED_AT_ONCE / self.shader.threads) {
             self.shader.partial_words = self.shader.partial_words.max(words.len());
-            let [mut publish, mut second, mut rest, mut collect] = [const { String::new() }; 4];
+            let [mut publish, mut second, mut rest, mut collect, mut shuffle, mut lowest, mut next] =
+                [const { String::new() }; 7];
             for (index, &(&(reg, reducer, _), lane)) in words.iter().enumerate() {
                 let class = self.program.instrs[reg].class;
                 let total = self.writer.lane(reg, lane);
                 let of = |thread| format!("bitcast<{}>(partials[{index}u * THREADS + {thread}])", scalar_type(class));
+                let take = |value: &str| format!("{total} = {};\n", combine(reducer, class, &total, value));
                 _ = writeln!(publish, "partials[{index}u * THREADS + thread] = bitcast<u32>({total});");
-                _ = writeln!(second, "{total} = {};", combine(reducer, class, &total, &of("thread + gap")));
-                let pair = combine(reducer, class, &of("thread + 2u * gap"), &of("thread + 3u * gap"));
-                _ = writeln!(rest, "{total} = {};", combine(reducer, class, &total, &pair));
+                second += &take(&of("thread + gap"));
+                rest += &take(&combine(reducer, class, &of("thread + 2u * gap"), &of("thread + 3u * gap")));
                 _ = writeln!(collect, "{total} = {};", of("thread - lane * lane_gap"));
+                shuffle += &take(&format!("subgroupShuffleXor({total}, gap)"));
+                _ = writeln!(lowest, "{total} = {};", of("lowest"));
+                next += &take(&of("lowest + next"));
             }
-            self.out +=
-                &fill(FOLD, &[("publish", &publish), ("second", &second), ("rest", &rest), ("collect", &collect)]);
+            let fold = match self.shader.target.shuffle_width() {
+                Some(width) => fill(
+                    FOLD_SUBGROUPS,
+                    &[("subgroup", &width), ("shuffle", &shuffle), ("lowest", &lowest), ("next", &next)],
+                ),
+                None => fill(FOLD, &[("second", &second), ("rest", &rest), ("collect", &collect)]),
+            };
+            self.out += &fill(&fold, &[("publish", &publish)]);
         }
     }
 

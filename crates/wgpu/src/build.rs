@@ -1,11 +1,11 @@
-//! Builds graphs by hand, and runs them on any back end.
+//! Internal: builds graphs by hand, and runs them on any back end. The self-tests use it, and so do this crate's tests.
 
 use half::f16;
-use tinsmith_graph::backend::{Backend, Buffer, Download, FAULT_WORDS, HostData};
+use tinsmith_graph::backend::{Backend, Buffer, Download, Executable, FAULT_WORDS, HostData};
 use tinsmith_graph::func::{Func, random};
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value};
 use tinsmith_graph::layout::Layout;
-use tinsmith_graph::op::{Op, Product, Reducer, Split};
+use tinsmith_graph::op::{Fixed, Op, Product, Reducer, Split};
 use tinsmith_graph::window::{Conv, Direction, Window};
 use tinsmith_graph::{DType, Result};
 
@@ -14,6 +14,8 @@ pub struct Build {
     pub graph: Graph,
     pub inputs: Vec<HostData>,
     pub args: Vec<u32>,
+    /// Whether random inputs are left empty, for a graph that is not to be run.
+    pub is_dry: bool,
 }
 
 impl Build {
@@ -39,7 +41,7 @@ impl Build {
 
     fn draws(&self, shape: &[usize]) -> impl Iterator<Item = f32> + use<> {
         let key = self.inputs.len() as u32;
-        (0..shape.iter().product::<usize>() as u32).map(move |at| random(at, 7, key))
+        (0..if self.is_dry { 0 } else { shape.iter().product::<usize>() as u32 }).map(move |at| random(at, 7, key))
     }
 
     /// Floats in [-1, 1), or integers in -9..=9.
@@ -68,6 +70,16 @@ impl Build {
         let operands = first..self.graph.operands.len();
         self.graph.nodes.push(Node { op, operands, results: result..result + 1, shape: shape.into() });
         self.value(dtype, shape, false)
+    }
+
+    /// A kernel of its own, with the type and shape of each result. They are all held.
+    pub fn fixed(&mut self, op: Fixed, operands: &[&Operand], results: &[(DType, &[usize])]) -> Vec<Operand> {
+        let mut made = vec![self.node(Op::Fixed(op), operands, results[0].0, results[0].1)];
+        made.extend(results[1..].iter().map(|&(dtype, shape)| self.value(dtype, shape, false)));
+        let node = self.graph.nodes.len() - 1;
+        self.graph.nodes[node].results.end += results.len() - 1;
+        made.iter().for_each(|result| self.hold(result, true));
+        made
     }
 
     pub fn map(&mut self, func: Func, operands: &[&Operand]) -> Operand {
@@ -125,8 +137,12 @@ impl Build {
 
     /// The outputs, and then the fault record without its spare word.
     pub fn run(&self, backend: &dyn Backend) -> Result<Vec<HostData>> {
+        self.run_compiled(backend, &*backend.compile(&self.graph)?)
+    }
+
+    pub fn run_compiled(&self, backend: &dyn Backend, compiled: &dyn Executable) -> Result<Vec<HostData>> {
         let (inputs, fault) = self.upload(backend)?;
-        let outputs = backend.compile(&self.graph)?.run(&inputs, &self.args, &fault)?;
+        let outputs = compiled.run(&inputs, &self.args, &fault)?;
         let values = self.graph.outputs().map(|id| self.graph.values[id]);
         let mut parts: Vec<_> = values
             .zip(&outputs)

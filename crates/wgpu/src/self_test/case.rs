@@ -1,0 +1,325 @@
+//! The small graphs that speak for each kind of kernel.
+
+use half::f16;
+use tinsmith_graph::DType::{self, F16, F32, I32};
+use tinsmith_graph::attention::{FEW_QUERIES, Scalars};
+use tinsmith_graph::backend::HostData;
+use tinsmith_graph::func::Func;
+use tinsmith_graph::graph::Operand;
+use tinsmith_graph::kernel::{Expr, Kernel};
+use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
+use tinsmith_graph::window::{Conv, Direction, Pool};
+
+use crate::Tile;
+use crate::build::{Build, broadcast, square_conv, transposed};
+use crate::lower::{Form, Target};
+use crate::tuning::SMALLEST_TILE;
+
+/// Internal: kernels that are written from the same templates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Family {
+    Map,
+    Reduce,
+    Matmul,
+    Conv,
+    Depthwise,
+    Pool,
+    Scatter,
+    Sort,
+    CumSum,
+    Attention,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Case {
+    pub subject: Subject,
+    pub dtype: DType,
+    pub form: Form,
+}
+
+/// A kernel, as far as its code differs from that of the rest of its family.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Subject {
+    Map,
+    Reduce,
+    Matmul {
+        tiling: Tiling,
+        transposed: [bool; 2],
+    },
+    /// The copy of an operand whose lines have an odd length.
+    Pad,
+    /// A product that makes its own row.
+    Prologue(Tile),
+    Conv {
+        tiling: Tiling,
+        direction: Direction,
+        is_phased: bool,
+    },
+    Depthwise {
+        direction: Direction,
+        in_vectors: bool,
+    },
+    Pool {
+        in_vectors: bool,
+    },
+    Scatter,
+    Sort,
+    CumSum,
+    Attention {
+        stage: Stage,
+        depth: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tiling {
+    pub tile: Tile,
+    pub is_split: bool,
+    /// For each operand.
+    pub in_vectors: [bool; 2],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Stage {
+    FewQueries,
+    Forward,
+    Backward,
+}
+
+/// All heads that are deeper than this share their kernels.
+const DEEPEST_HEAD: usize = 144;
+
+impl Subject {
+    /// `None` for a tiled product, whose subject is known only once its tile is chosen.
+    pub fn of(kernel: &Kernel) -> Option<(Self, DType)> {
+        match kernel {
+            Kernel::Map(program) | Kernel::Reduce(program) => {
+                let loaded = program.instrs.iter().filter_map(|instr| instr.expr.access());
+                let has_halves = loaded.chain(program.stores.iter().map(|store| &store.to)).any(|it| it.dtype == F16)
+                    || program.instrs.iter().any(|instr| matches!(instr.expr, Expr::Apply(Func::Cast(F16), _)));
+                let subject = if matches!(kernel, Kernel::Map(_)) { Self::Map } else { Self::Reduce };
+                Some((subject, if has_halves { F16 } else { F32 }))
+            }
+            Kernel::Product { op: Product::Conv(direction, conv), a, .. } if conv.groups == conv.in_channels => {
+                let in_vectors = conv.out_channels.is_multiple_of(4);
+                Some((Self::Depthwise { direction: *direction, in_vectors }, a.dtype))
+            }
+            Kernel::Product { .. } => None,
+            Kernel::Fixed { op, inputs, .. } => {
+                let attention = |stage| {
+                    let depth = inputs[0].layout.shape[3].max(inputs[2].layout.shape[3]);
+                    Self::Attention { stage, depth: depth.next_multiple_of(16).min(DEEPEST_HEAD) }
+                };
+                let subject = match op {
+                    Fixed::MaxPool(pool) | Fixed::Unpool(pool) => Self::Pool { in_vectors: pool.channels % 4 == 0 },
+                    Fixed::ScatterAdd { .. } => Self::Scatter,
+                    Fixed::ArgSort { .. } => Self::Sort,
+                    Fixed::CumSum => Self::CumSum,
+                    Fixed::Attention { .. } if inputs[0].layout.shape[1] <= FEW_QUERIES => attention(Stage::FewQueries),
+                    Fixed::Attention { .. } => attention(Stage::Forward),
+                    Fixed::AttentionGradients { .. } => attention(Stage::Backward),
+                };
+                Some((subject, if inputs[0].dtype.is_float() { inputs[0].dtype } else { I32 }))
+            }
+        }
+    }
+
+    pub fn family(&self) -> Family {
+        match self {
+            Self::Map => Family::Map,
+            Self::Reduce => Family::Reduce,
+            Self::Matmul { .. } | Self::Pad | Self::Prologue(_) => Family::Matmul,
+            Self::Conv { .. } => Family::Conv,
+            Self::Depthwise { .. } => Family::Depthwise,
+            Self::Pool { .. } => Family::Pool,
+            Self::Scatter => Family::Scatter,
+            Self::Sort => Family::Sort,
+            Self::CumSum => Family::CumSum,
+            Self::Attention { .. } => Family::Attention,
+        }
+    }
+
+    /// One of each kind, with these tiles.
+    pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
+        let directions = [Direction::Response, Direction::Image, Direction::Filter];
+        let mut all = vec![Self::Map, Self::Reduce, Self::Pad, Self::Scatter, Self::Sort, Self::CumSum];
+        all.extend(
+            [Stage::FewQueries, Stage::Forward, Stage::Backward].map(|stage| Self::Attention { stage, depth: 32 }),
+        );
+        all.extend(tiles.iter().filter(|tile| tile.rows == 1).map(|&tile| Self::Prologue(tile)));
+        for flag in [false, true] {
+            all.push(Self::Pool { in_vectors: flag });
+            all.extend(directions.map(|direction| Self::Depthwise { direction, in_vectors: flag }));
+            for (at, &tile) in tiles.iter().enumerate() {
+                let tiling = Tiling { tile, is_split: flag, in_vectors: [!flag; 2] };
+                all.push(Self::Matmul { tiling, transposed: [at % 2 == 0, flag] });
+                all.push(Self::Conv { tiling, direction: directions[(at + usize::from(flag)) % 3], is_phased: flag });
+            }
+        }
+        all
+    }
+}
+
+impl Case {
+    /// What makes the device lower this case's graph to the kernel that it is about.
+    pub fn target(&self, device: &Target) -> Target {
+        let forced_tile = match self.subject {
+            Subject::Matmul { tiling, .. } | Subject::Conv { tiling, .. } => {
+                Some((tiling.tile, 1 + usize::from(tiling.is_split)))
+            }
+            Subject::Prologue(tile) => Some((tile, 1)),
+            Subject::Pad => Some((SMALLEST_TILE, 1)),
+            _ => None,
+        };
+        Target { form: self.form, forced_tile, always_pads: self.subject == Subject::Pad, ..device.clone() }
+    }
+
+    /// Without `with_data` the graph has no inputs to run on, which is enough to find its shaders.
+    pub fn build(&self, with_data: bool) -> Build {
+        let (mut build, dtype) = (Build { is_dry: !with_data, ..Build::default() }, self.dtype);
+        let b = &mut build;
+        let results = match self.subject {
+            Subject::Map => maps(b, dtype),
+            Subject::Reduce => reductions(b, dtype),
+            Subject::Matmul { tiling: Tiling { tile, in_vectors, .. }, transposed } => {
+                // A second tile on each side, and a third round, both cut short.
+                let extra = if in_vectors == [true; 2] { 8 } else { 9 };
+                let rows = if tile.rows == 1 { 1 } else { (tile.rows + 8).next_multiple_of(8) + extra - 8 };
+                let columns = tile.columns.next_multiple_of(8) + extra;
+                vec![dense(b, dtype, [rows, 2 * tile.depth + extra, columns], transposed)]
+            }
+            Subject::Pad => vec![dense(b, dtype, [21, 19, 23], [false; 2])],
+            Subject::Prologue(tile) => {
+                let [x, weight] = [[1, 520], [520, 2 * tile.columns + 8]].map(|shape| b.random(dtype, &shape));
+                let row = softmax(b, &x);
+                vec![b.matmul(&row, &weight)]
+            }
+            Subject::Conv { tiling: Tiling { tile, in_vectors, .. }, direction, is_phased } => {
+                let channels = [if in_vectors[0] { 16 } else { 3 }, if in_vectors[1] { 24 } else { 5 }];
+                // Enough terms for two splits.
+                let taps = if tile.depth > 16 && channels != [16, 24] { 5 } else { 3 };
+                let conv = square_conv([2, 9, channels[0], channels[1]], taps, 1 + usize::from(is_phased));
+                vec![b.conv(dtype, direction, &conv)]
+            }
+            Subject::Depthwise { direction, in_vectors } => {
+                let channels = if in_vectors { 8 } else { 5 };
+                let conv = Conv { groups: channels, ..square_conv([2, 9, channels, channels], 3, 2) };
+                vec![b.conv(dtype, direction, &conv)]
+            }
+            Subject::Pool { in_vectors } => pooling(b, dtype, if in_vectors { 8 } else { 5 }),
+            Subject::Scatter => [5, 70].into_iter().flat_map(|count| scatter(b, dtype, count)).collect(),
+            Subject::Sort => {
+                let x = b.random(dtype, &[2, 1100]);
+                b.fixed(Fixed::ArgSort { descending: false }, &[&x], &[(I32, &[2, 1100])])
+            }
+            Subject::CumSum => {
+                let x = b.random(dtype, &[2, 300, 3]);
+                b.fixed(Fixed::CumSum, &[&x], &[(dtype, &[2, 300, 3])])
+            }
+            Subject::Attention { stage, depth } => attention(b, dtype, stage, depth),
+        };
+        results.iter().for_each(|result| build.hold(result, true));
+        build
+    }
+}
+
+fn maps(b: &mut Build, dtype: DType) -> Vec<Operand> {
+    use Func::*;
+    // The functions that need more than one instruction, a thread to each element.
+    let x = b.random(dtype, &[301]);
+    let positive = b.map(Exp, &[&x]);
+    let mut terms = Vec::from([Tanh, Sigmoid, Erf, Sin, Expm1, Round].map(|func| b.map(func, &[&x])));
+    terms.extend([Log, Sqrt, Rsqrt].map(|func| b.map(func, &[&positive])));
+    terms.extend([Pow, Max].map(|func| b.map(func, &[&positive, &x])));
+    let sum = terms.iter().fold(b.map(Div, &[&x, &positive]), |sum, term| b.map(Add, &[&sum, term]));
+
+    // An optimizer's update, in vectors.
+    let [old, slope] = [(); 2].map(|()| b.random(dtype, &[4100]));
+    let step = b.map(Mul, &[&slope, &slope]);
+    let new = b.map(Sub, &[&old, &step]);
+    let committed = b.map(Commit, &[&new, &old]);
+
+    let indices = b.indices(301, &[50]);
+    let [limit, site] = [301, 1].map(|word| b.scalar(I32, word, &[50]));
+    let checked = b.map(Check, &[&indices, &limit, &site]);
+    let table = Operand { layout: Layout::repeated(&[50]), ..x };
+    let (gathered, draws) = (
+        b.node(Op::Gather { stride: 1 }, &[&table, &checked], dtype, &[50]),
+        b.map(Random, &[&indices, &limit, &site]),
+    );
+
+    // What fast math gets wrong unless it is guarded against. Loss scaling relies on the overflow.
+    let edges = [0.5, 50.0, -50.0, 6e4, f32::INFINITY, f32::NAN];
+    let edges = b.input(
+        if dtype == F16 { HostData::F16(edges.map(f16::from_f32).into()) } else { HostData::F32(edges.into()) },
+        &[6],
+    );
+    let doubled = b.map(Add, &[&edges, &edges]);
+    let rounded = b.map(Cast(F16), &[&doubled]);
+    vec![sum, committed, gathered, draws, b.map(Tanh, &[&edges]), b.map(IsFinite, &[&rounded]), doubled]
+}
+
+/// Along the last of two axes.
+fn softmax(b: &mut Build, x: &Operand) -> Operand {
+    let most = b.reduce(Reducer::Max, x, 1);
+    let shifted = b.map(Func::Sub, &[x, &broadcast(&most, &x.layout.shape)]);
+    let weights = b.map(Func::Exp, &[&shifted]);
+    let total = b.reduce(Reducer::Sum, &weights, 1);
+    b.map(Func::Div, &[&weights, &broadcast(&total, &x.layout.shape)])
+}
+
+/// Rows that a workgroup shares, rows within a subgroup, columns, and a row that is split among workgroups.
+fn reductions(b: &mut Build, dtype: DType) -> Vec<Operand> {
+    let [long, short, columns, split] =
+        [[3, 1300], [37, 10], [70, 33], [1, 40_001]].map(|shape| b.random(dtype, &shape));
+    let squares = b.map(Func::Mul, &[&split, &split]);
+    let sums = [b.reduce(Reducer::Sum, &columns, 0), b.reduce(Reducer::Sum, &squares, 1)];
+    [[softmax(b, &long), softmax(b, &short)], sums].concat()
+}
+
+fn dense(b: &mut Build, dtype: DType, [rows, depth, columns]: [usize; 3], flips: [bool; 2]) -> Operand {
+    let [x, weight] = [([rows, depth], flips[0]), ([depth, columns], flips[1])].map(|([down, across], flip)| {
+        if flip { transposed(&b.random(dtype, &[across, down])) } else { b.random(dtype, &[down, across]) }
+    });
+    let (product, bias) = (b.matmul(&x, &weight), b.random(dtype, &[1, columns]));
+    b.map(Func::Add, &[&product, &broadcast(&bias, &[rows, columns])])
+}
+
+fn pooling(b: &mut Build, dtype: DType, channels: usize) -> Vec<Operand> {
+    let pool = Box::new(Pool { batch: 2, window: square_conv([2, 9, 1, 1], 3, 2).window, channels });
+    let (image, pooled) = ([2, 9, 9, channels], [2, 5, 5, channels]);
+    let x = b.random(dtype, &image);
+    let found = b.fixed(Fixed::MaxPool(pool.clone()), &[&x], &[(dtype, &pooled), (I32, &pooled)]);
+    b.fixed(Fixed::Unpool(pool), &[&found[0], &found[1]], &[(dtype, &image)])
+}
+
+fn scatter(b: &mut Build, dtype: DType, count: usize) -> Vec<Operand> {
+    let (updates, indices) = (b.random(dtype, &[1, count, 12]), b.indices(7, &[1, count, 1]));
+    b.fixed(Fixed::ScatterAdd { rows: 7 }, &[&updates, &broadcast(&indices, &[1, count, 12])], &[(dtype, &[1, 7, 12])])
+}
+
+fn attention(b: &mut Build, dtype: DType, stage: Stage, depth: usize) -> Vec<Operand> {
+    let [queries, keys] = if stage == Stage::FewQueries { [1, 600] } else { [70, 75] };
+    let (asking, answering, scale) = ([1, queries, 2, depth], [1, keys, 1, depth], (depth as f32).powf(-0.5));
+    let mut operands = Vec::from([asking, answering, answering].map(|shape| b.random(dtype, &shape)));
+    if stage == Stage::Backward {
+        operands.push(b.random(dtype, &asking));
+        // Any statistics will do, so long as the first is above every product.
+        let statistics = HostData::F32([2.5 / scale, 0.2, 0.1].repeat(2 * queries));
+        operands.push(b.input(statistics, &[1, queries, 2, 3]));
+    }
+    let words = Scalars { scale, offset: keys - queries, rate: 0.0, random_keys: [0; 2] }.to_words();
+    operands.extend(Scalars::TYPES.into_iter().zip(words).map(|(dtype, word)| b.scalar(dtype, word, &[])));
+    let operands: Vec<_> = operands.iter().collect();
+    if stage == Stage::Backward {
+        let gradients = [(dtype, &asking[..]), (dtype, &answering), (dtype, &answering)];
+        return b.fixed(Fixed::AttentionGradients { dropout: false }, &operands, &gradients);
+    }
+    let mut results =
+        b.fixed(Fixed::Attention { dropout: false }, &operands, &[(dtype, &asking), (F32, &[1, queries, 2, 2])]);
+    // Devices are free to choose different statistics.
+    b.hold(&results.remove(1), false);
+    results
+}
