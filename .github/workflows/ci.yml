@@ -64,3 +64,8 @@ jobs:
         run: cargo test --config .ci/quick.toml --workspace --locked --no-fail-fast
       - if: ${{ !cancelled() && steps.build.outcome == 'success' }}
         run: target/debug/xtask verify
+      # Apple's own compiler, which needs no GPU. It fails if that is missing, or if any template is left out.
+      - if: ${{ !cancelled() && steps.build.outcome == 'success' && runner.os == 'macOS' }}
+        env:
+          TINSMITH_REQUIRE_METAL_COMPILER: 1
+        run: target/debug/xtask verify --device cpu --long 'Metal source'

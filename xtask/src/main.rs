@@ -14,6 +14,8 @@ use clap::Parser;
 enum Task {
     /// Checks every kernel against the reference back end.
     Verify(verify::Arguments),
+    /// Writes every shader that the cases of `verify` make for an Apple M1, as WGSL and as Metal source.
+    Shaders(verify::m1::Arguments),
     /// Times the benchmark workloads.
     Bench(bench::Arguments),
     /// Times a fine-tuning step of BERT under a memory limit.
@@ -23,6 +25,7 @@ enum Task {
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
         Task::Verify(arguments) => verify::run(&arguments),
+        Task::Shaders(arguments) => verify::m1::write(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Finetune(arguments) => finetune::run(&arguments),
     };

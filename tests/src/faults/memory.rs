@@ -15,6 +15,13 @@ use crate::assert_close;
 /// Less than the smallest allocation, 32 bytes, lost at each of 200,000 steps.
 const MOST_GROWTH: usize = 4 << 20;
 
+/// What NVIDIA's driver takes in a program of plain wgpu, `driver_memory` in `tinsmith-wgpu`: one block, all at once,
+/// after some thousands of submissions; and some memory for each shader, of which a device keeps a bounded number.
+const DRIVER_ONCE: usize = 9 << 19;
+const DRIVER_PER_SHADER: usize = 3 << 18;
+/// A rare shape may need a tile that no earlier one did, but there are few tiles.
+const MOST_LATE_SHADERS: usize = 24;
+
 /// The bytes of this process that are in the machine's memory.
 pub(super) fn resident() -> usize {
     memory_stats::memory_stats().expect("the system reports memory").physical_mem
@@ -25,38 +32,35 @@ fn assert_flat(steps: usize, step: impl FnMut(usize) -> Result<()>) -> Result<()
     assert_flat_after(steps / 5, steps, step)
 }
 
-/// NVIDIA's driver maps 4.5 MiB more for itself, once, within a process's first thousands of submissions.
-fn settle_driver() -> Result<()> {
-    let device = Device::current();
-    if device.is_gpu() && !device.is_software() {
-        let one = Tensor::from_vec(vec![1.0], [1])?;
-        for _ in 0..20_000 {
-            let _held = (&one + &one)?;
-            device.wait()?;
-        }
-    }
-    Ok(())
-}
-
 /// Both as the system counts it and as the current device does.
 fn assert_flat_after(warm_up: usize, steps: usize, mut step: impl FnMut(usize) -> Result<()>) -> Result<()> {
-    settle_driver()?;
-    let (mut early, mut most) = ([0; 2], [0; 2]);
+    let device = Device::current();
+    let (mut early, mut most, mut early_shaders, mut shaders, mut largest_jump) = ([0; 2], [0; 2], 0, 0, 0);
     for index in 0..steps {
         step(index)?;
         if (index + 1).is_multiple_of(steps.div_ceil(2000)) {
-            most = [most[0].max(resident()), Device::current().usage().peak_held_bytes];
+            let (usage, now) = (device.usage(), most[0].max(resident()));
+            if index >= warm_up && usage.shaders == shaders {
+                largest_jump = largest_jump.max(now - most[0]);
+            }
+            (most, shaders) = ([now, usage.peak_held_bytes], usage.shaders);
         }
         if index < warm_up {
-            early = most;
+            (early, early_shaders) = (most, shaders);
         }
     }
+    let (late_shaders, is_real_gpu) = ((shaders - early_shaders) as usize, device.is_gpu() && !device.is_software());
+    let drivers = if is_real_gpu { largest_jump.min(DRIVER_ONCE) + late_shaders * DRIVER_PER_SHADER } else { 0 };
     let [from, to] = [early, most].map(|pair| pair.map(|bytes| bytes as f64 / 1e6));
     println!(
-        "resident memory went from {:.1} to {:.1} MB, and the device's from {:.1} to {:.1}",
+        "resident memory went from {:.1} to {:.1} MB, with {late_shaders} more shaders, and the device's from {:.1} to {:.1}",
         from[0], to[0], from[1], to[1]
     );
-    assert!((0..2).all(|which| most[which] <= early[which] + MOST_GROWTH), "it grew from {early:?} to {most:?}");
+    assert!(late_shaders <= MOST_LATE_SHADERS, "{late_shaders} shaders came after the first {early_shaders}");
+    assert!(
+        most[0] <= early[0] + MOST_GROWTH + drivers && most[1] <= early[1] + MOST_GROWTH,
+        "it grew from {early:?} to {most:?}, of which the driver may have taken {drivers}"
+    );
     Ok(())
 }
 

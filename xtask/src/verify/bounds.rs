@@ -108,7 +108,8 @@ mod tests {
     }
 
     fn negation(rewrite: fn(&str) -> String) -> Result<Vec<f32>> {
-        let gpu = Gpu::open(&GpuOptions::default().allow_software(true).poison(true).rewrite(rewrite))?;
+        let gpu =
+            Gpu::open(&GpuOptions::default().allow_software(true).safeguards(false).poison(true).rewrite(rewrite))?;
         Device::from_backend(gpu).make_current();
         (-Tensor::from_vec(vec![1.0f32, 2.0, 3.0], [3])?)?.to_vec()
     }

@@ -72,6 +72,19 @@ pub fn case(case: &Case, targets: &[Target]) -> Vec<Finding> {
     findings
 }
 
+/// Queues and flushes the case's work, at each order, on the current device. Its results are not read.
+pub fn rehearse(case: &Case) -> Result<()> {
+    let run = Run { case, samples: Vec::new(), seed: 0 };
+    for order in 0..=case.order {
+        let inputs = case.inputs.iter().map(|input| input.zeros().upload()).collect::<Result<Vec<_>>>()?;
+        let results = run.evaluate(&inputs, order)?;
+        let kept = inputs.into_iter().zip(&case.inputs).filter(|(_, input)| order == 0 && !input.dropped);
+        let _held = (results, Vec::from_iter(kept));
+        Device::current().flush()?;
+    }
+    Ok(())
+}
+
 struct Run<'a> {
     case: &'a Case,
     samples: Vec<Sample>,

@@ -24,7 +24,7 @@ pub fn trials(processors: &[Processor]) -> Vec<Trial> {
 pub fn run_here(name: &str) -> Result<(), Box<dyn Error>> {
     let trials = trials(&[Processor::Cpu, Processor::Gpu]);
     let trial = trials.iter().find(|trial| trial.name() == name).ok_or("there is no such fault")?;
-    let device = trial.processor.open()?;
+    let device = trial.processor.open_with_safeguards()?;
     Ok(device.scope(|| (trial.fault.test)(&device))?)
 }
 

@@ -130,6 +130,19 @@ impl Input {
         }
     }
 
+    /// They take no memory until they are written.
+    pub fn zeros(&self) -> Sample {
+        let shape = self.stored_shape();
+        let count = shape.iter().product();
+        let elements = match self.dtype {
+            DType::F32 => Elements::F32(vec![0.0; count]),
+            DType::F16 => Elements::F16(vec![f16::ZERO; count]),
+            DType::Bool => Elements::Bool(vec![false; count]),
+            _ => Elements::I32(vec![0; count]),
+        };
+        Sample { shape, elements }
+    }
+
     pub fn sample(&self, seed: u64) -> Sample {
         let (shape, mut generator) = (self.stored_shape(), Generator::seed_from_u64(seed));
         let numbers = (0..shape.iter().product()).map(|index: usize| match &self.distribution {

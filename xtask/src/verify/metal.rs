@@ -2,7 +2,7 @@
 
 use naga::valid::ModuleInfo;
 use naga::{
-    AddressSpace, Barrier, BinaryOperator, Binding, BuiltIn, CooperativeSize, Expression, Handle, Literal,
+    AddressSpace, Barrier, BinaryOperator, Binding, BuiltIn, CooperativeSize, Expression, GatherMode, Handle, Literal,
     MathFunction, Module, ScalarKind, Statement, TypeInner,
 };
 
@@ -121,7 +121,8 @@ fn stores_part_of_a_shared_vector(body: Body) -> bool {
     })
 }
 
-/// Metal does not say how wide a subgroup is. The self-test of the matrices measures it.
+/// Metal does not say how wide a subgroup is. The self-test of the matrices measures it, and the self-tests of the
+/// kernels that add up by `subgroupShuffleXor` confirm it.
 fn assumes_a_subgroup(body: Body) -> bool {
     use BuiltIn::{NumSubgroups, SubgroupId, SubgroupInvocationId, SubgroupSize};
     let takes_one = body.function.arguments.iter().any(|argument| {
@@ -131,6 +132,7 @@ fn assumes_a_subgroup(body: Body) -> bool {
         )
     });
     let operates = body.any_statement(|statement| match statement {
+        Statement::SubgroupGather { mode: GatherMode::ShuffleXor(_), .. } => false,
         Statement::SubgroupBallot { .. }
         | Statement::SubgroupBallotFindBit { .. }
         | Statement::SubgroupGather { .. }
@@ -225,7 +227,7 @@ mod tests {
     #[test]
     fn subgroups_are_allowed_only_beside_matrices() {
         let uses = ["x[i] = subgroupAdd(a);", "x[i] = subgroupShuffle(a, 31u);", "subgroupBarrier();"];
-        assert_rule("subgroups", &uses, &[&format!("{LOAD} {}", uses.concat())]);
+        assert_rule("subgroups", &uses, &[&format!("{LOAD} {}", uses.concat()), "x[i] = subgroupShuffleXor(a, 1u);"]);
         let entry = "@compute @workgroup_size(64) fn other(@builtin(subgroup_id) id: u32) { x[id] = 0.0; }";
         assert!(verdict(entry, "", false).is_err_and(|why| why.contains("`other` uses subgroups")));
     }

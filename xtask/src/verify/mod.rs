@@ -10,8 +10,10 @@ mod compare;
 mod faults;
 mod input;
 mod ir;
+pub mod m1;
 mod memory;
 mod metal;
+mod metal_compiler;
 mod report;
 mod targets;
 mod translate;
@@ -27,12 +29,16 @@ use std::time::Instant;
 use report::{Finding, Report};
 use tinsmith_tests::Processor;
 
+/// The tests by which a GPU proves itself to its user. None may fail on a sound one.
+const SELF_TESTS: &str = "self-tests";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The devices to check. Without this: the CPU, and the GPU if there is one.
     #[arg(long, value_enum)]
     device: Option<targets::Choice>,
-    /// Adds the largest shapes and the known faults, and runs more in each of the GPU's configurations.
+    /// Adds the largest shapes, the known faults and the self-tests, runs more in each of the GPU's configurations, and
+    /// compiles every shader's Metal source and not a sample.
     #[arg(long)]
     long: bool,
     /// Leaves the check of every index out of the M1's shaders, for a driver that is slow to compile them.
@@ -47,7 +53,7 @@ pub struct Arguments {
     /// Runs one known fault in this process.
     #[arg(long, hide = true)]
     fault: Option<String>,
-    /// Runs only the cases whose names contain this.
+    /// Runs only the cases whose names contain this. `Metal source` only compiles that.
     filter: Option<String>,
 }
 
@@ -62,11 +68,15 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
 
     let filter = arguments.filter.as_deref().unwrap_or("");
     let mut cases = cases::all();
-    cases.retain(|case| (arguments.long || !case.long) && case.name().contains(filter));
+    cases.retain(|case| arguments.long || !case.long);
+    let compiles_all = filter.is_empty() || filter == metal_compiler::NAME;
+    let unfiltered = if compiles_all { m1::shaders(&cases, true)? } else { Vec::new() };
+    cases.retain(|case| case.name().contains(filter));
+    let runs_self_tests = arguments.long && SELF_TESTS.contains(filter);
     let measures_memory = arguments.long && memory::NAME.contains(filter);
     let mut trials = faults::trials(&processors);
     trials.retain(|trial| arguments.long && trial.name().contains(filter));
-    if cases.is_empty() && trials.is_empty() && !measures_memory {
+    if cases.is_empty() && trials.is_empty() && !(measures_memory || runs_self_tests || compiles_all) {
         return Err(format!("no case has `{filter}` in its name; some exist only with --long").into());
     }
     targets.iter().for_each(|target| println!("{:<14}{}", target.name, target.device));
@@ -97,6 +107,23 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
     }
     report.extend(in_parallel(&Vec::from_iter(shaders), |((name, wgsl), as_m1)| translate::shader(name, wgsl, *as_m1)));
 
+    if let Some(compiler) = metal_compiler::Compiler::find()? {
+        let mut shaders = if compiles_all { unfiltered } else { m1::shaders(&cases, false)? };
+        if !arguments.long {
+            shaders = metal_compiler::sample(shaders);
+        }
+        report.extend(compiler.check(&shaders));
+        if compiles_all {
+            report.extend(metal_compiler::coverage(&shaders));
+        }
+    }
+
+    for target in targets.iter().filter(|target| runs_self_tests && ["gpu", targets::M1].contains(&target.name)) {
+        for (name, complaint) in target.gpu.as_ref().map_or(Ok(Vec::new()), |gpu| gpu.run_all_self_tests())? {
+            report.extend(vec![Finding::new(SELF_TESTS, target.name, name, complaint.map_or(Ok(0.0), Err))]);
+        }
+    }
+
     report.extend(in_parallel(&trials, |trial| vec![trial.run()]));
 
     let columns = ["reference"].into_iter().chain(targets.iter().map(|target| target.name));
@@ -105,7 +132,7 @@ pub fn run(arguments: &Arguments) -> Result<ExitCode, Box<dyn Error>> {
 }
 
 /// Works through the items on every core.
-fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Vec<Finding> + Sync) -> Vec<Finding> {
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> Vec<R> + Sync) -> Vec<R> {
     let next = AtomicUsize::new(0);
     let share = || std::iter::from_fn(|| items.get(next.fetch_add(1, Ordering::Relaxed))).flat_map(&work).collect();
     let cores = std::thread::available_parallelism().map_or(1, NonZero::get);

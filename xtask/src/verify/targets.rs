@@ -27,9 +27,12 @@ pub struct Target {
     from: Reach,
 }
 
-const M1: &str = "gpu as M1";
+pub const M1: &str = "gpu as M1";
 /// The configuration that runs the cases marked [`Case::in_windows`], and only those.
 const WINDOWS: &str = "gpu windows";
+
+/// The size of a binding there.
+pub const WINDOW_BYTES: usize = 16 << 10;
 
 impl Target {
     /// Whether it checks the case's values (order 0) or its gradients of a higher order.
@@ -58,7 +61,7 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
         }
     }
     if arguments.device != Some(Choice::Cpu) {
-        let options = GpuOptions::default().allow_software(true).poison(true).keep_shaders(true);
+        let options = GpuOptions::default().allow_software(true).safeguards(false).poison(true).keep_shaders(true);
         let options = || options.clone().plant_fault(arguments.plant_fault);
         let rewrite = if arguments.no_bounds { str::to_owned } else { bounds::checked };
         let m1 = || options().profile(Profile::M1).rewrite(rewrite);
@@ -67,7 +70,7 @@ pub fn open(arguments: &Arguments) -> Result<Vec<Target>> {
             ("gpu unfused", options().fuse(false), Reach::Unfused),
             (M1, m1(), Reach::Profiles),
             ("gpu baseline", options().profile(Profile::Baseline), Reach::Profiles),
-            (WINDOWS, m1().binding_bytes(16 << 10), Reach::None),
+            (WINDOWS, m1().binding_bytes(WINDOW_BYTES as u64), Reach::None),
         ];
         for (name, options, from) in configurations {
             let gpu = match Gpu::open(&options) {

@@ -1,5 +1,4 @@
-//! Translates shaders for Metal and DX12, as wgpu would. This shows that naga accepts them, not that Apple's or
-//! Microsoft's compiler does.
+//! Translates shaders for Metal and DX12, as wgpu would.
 
 use std::error::Error;
 
@@ -25,7 +24,7 @@ pub fn shader(name: &str, wgsl: &str, as_m1: bool) -> Vec<Finding> {
     };
     let mut findings = match validate(&module, msl::supported_capabilities()) {
         Ok(info) => vec![
-            translation("to MSL", to_msl(&module, &info)),
+            translation("to MSL", to_msl(&module, &info).map(drop)),
             finding("shaders within", "Metal's rules", metal::check(&module, &info, as_m1)),
         ],
         Err(error) => vec![translation("to MSL", Err(error))],
@@ -41,7 +40,13 @@ fn validate(module: &Module, capabilities: Capabilities) -> Outcome<ModuleInfo> 
     Ok(Validator::new(ValidationFlags::all(), capabilities).validate(module)?)
 }
 
-fn to_msl(module: &Module, info: &ModuleInfo) -> Outcome {
+/// The source that wgpu would give Apple's compiler.
+pub fn metal_source(wgsl: &str) -> Outcome<String> {
+    let module = naga::front::wgsl::parse_str(wgsl)?;
+    to_msl(&module, &validate(&module, msl::supported_capabilities())?)
+}
+
+fn to_msl(module: &Module, info: &ModuleInfo) -> Outcome<String> {
     let mut entry = msl::EntryPointResources::default();
     for (_, variable) in module.global_variables.iter() {
         let Some(binding) = variable.binding else { continue };
@@ -62,8 +67,9 @@ fn to_msl(module: &Module, info: &ModuleInfo) -> Outcome {
         emit_int_div_checks: false,
         ..Default::default()
     };
-    let (_, translated) = msl::write_string(module, info, &options, &Default::default())?;
-    Ok(translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?)
+    let (source, translated) = msl::write_string(module, info, &options, &Default::default())?;
+    translated.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
+    Ok(source)
 }
 
 fn to_hlsl(module: &Module) -> Outcome {
