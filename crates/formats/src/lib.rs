@@ -30,7 +30,7 @@ use std::io;
 pub use serde_json::{Value, json};
 #[doc(hidden)]
 pub use {
-    atomic::{check_writable, remove_partial_files, write_atomically},
+    atomic::{Saving, check_writable, remove_partial_files, reserve_room, sync_file, write_atomically},
     config::Config,
     configured::Configured,
     serde_json::Map,

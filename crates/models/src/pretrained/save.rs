@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use half::f16;
 use tempfile::TempDir;
-use tinsmith_formats::{Map, Value, json};
+use tinsmith_formats::{Map, Value, json, sync_file};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use super::names::Link;
@@ -74,7 +74,7 @@ impl Draft {
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
             let mut file = BufWriter::new(File::create_new(path)?);
             write(&mut file)?;
-            Ok(file.into_inner().map_err(io::Error::from)?.sync_all()?)
+            Ok(sync_file(&file.into_inner().map_err(io::Error::from)?)?)
         };
         attempt().map_err(|error: Error| error.within(name))
     }
