@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
-use tinsmith::data::{Predictions, TextTable};
+use tinsmith::data::Predictions;
 use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, Tokenizer, Tokens};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::data::{lines, open};
+use crate::data::{Reading, open, tokens};
 use crate::output::{check_destination, ending, tell_notes};
 use crate::pretrained::{Model, with_outputs};
 use crate::progress::Progress;
@@ -16,7 +16,7 @@ const IMAGES_A_BATCH: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A CSV or TSV table, or a .txt file with a text on each line; for ResNet, an image or a folder of them
+    /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet, an image or a folder of them
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// Where to write each sample's score for each label, and the predicted label
@@ -25,6 +25,8 @@ pub struct Arguments {
     /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
+    #[command(flatten)]
+    reading: Reading,
     #[command(flatten)]
     pub model: Model,
 }
@@ -58,21 +60,12 @@ impl Arguments {
     }
 
     fn read_texts(&self, tokenizer: &Tokenizer) -> Result<Vec<Tokens>> {
-        if self.text.is_empty() && ending(&self.data, &["txt"]).is_ok() {
-            return lines(&self.data)?.map(|line| tokenizer.encode(&line?)).collect();
+        if ending(&self.data, &["txt"]).is_ok() && !self.reading.is_table(&self.data, &self.text) {
+            return self.reading.lines(&self.data)?.map(|line| tokenizer.encode(&line?)).collect();
         }
-        let table = TextTable::open(&self.data)?;
+        let table = self.reading.table(&self.data, &self.text)?;
         tell_notes(&self.data, table.notes());
-        let column = match &self.text[..] {
-            [] => table.text_column().map_err(|error| error.within("--text is needed"))?,
-            [column] => column,
-            [first, second] => {
-                let pairs = table.column(first)?.into_iter().zip(table.column(second)?);
-                return pairs.map(|(first, second)| tokenizer.encode_pair(first, second)).collect();
-            }
-            _ => return Err(Error::new(ErrorKind::Argument, "--text", "a model takes one text or two")),
-        };
-        table.column(column)?.into_iter().map(|text| tokenizer.encode(text)).collect()
+        tokens(&table, &self.text, tokenizer)
     }
 
     /// Returns each image's file.

@@ -16,6 +16,9 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Fixes the draws of a model that is random even in inference. Without it, each run differs
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     #[command(flatten)]
     compile: Compile,
     #[command(flatten)]
@@ -23,7 +26,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { model, data, json, compile, .. } = arguments;
+    let Arguments { model, data, json, compile, seed, .. } = arguments;
+    seed.iter().copied().for_each(set_seed);
     let mut saved = model.load()?;
     // No step is taken, so the saved optimizer need not be supported, nor its state take up memory.
     compile.apply(&mut saved, &model.path, Some("sgd"))?;

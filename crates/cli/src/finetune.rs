@@ -75,7 +75,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, sources) = (Pretrained::open(&arguments.model)?, &arguments.sources);
     match source.kind() {
         ModelKind::TextEncoder => arguments.train::<BertClassifier>(source, None, |source| sources.table(source)),
-        ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source)),
+        ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source, false)),
         _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source)),
     }
 }

@@ -13,6 +13,9 @@ use crate::values::{Stream, Values};
 /// The most bytes of one array to keep on a device, which must also have room for the model.
 const MAX_RESIDENT_BYTES: usize = 1 << 30;
 
+/// The same for the CPU, where the copy is in the memory that holds the array already, and saves little time.
+const MAX_RESIDENT_CPU_BYTES: usize = 16 << 20;
+
 /// About how many elements a scan holds at a time.
 const SCAN_ELEMENTS: usize = 1 << 16;
 
@@ -202,7 +205,8 @@ impl Array {
         }
         *resident = None;
         let bytes = (self.len() * self.width()).saturating_mul(size_of::<f32>());
-        let copy = match !self.is_streamed() && bytes <= MAX_RESIDENT_BYTES {
+        let limit = if device.is_gpu() { MAX_RESIDENT_BYTES } else { MAX_RESIDENT_CPU_BYTES };
+        let copy = match !self.is_streamed() && bytes <= limit {
             true => device.keep(bytes, || self.read(0..self.len())?.upload(self.shape()))?,
             false => None,
         };

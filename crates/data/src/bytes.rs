@@ -40,3 +40,7 @@ pub(crate) fn unreadable(error: io::Error) -> Error {
         _ => Error::new(ErrorKind::Io, "cannot read it", error),
     }
 }
+
+pub(crate) fn no_room(error: std::collections::TryReserveError) -> Error {
+    Error::new(ErrorKind::Memory, "cannot read it", error)
+}

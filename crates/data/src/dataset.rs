@@ -17,6 +17,11 @@ pub struct Dataset {
     pub(crate) is_grouped: bool,
 }
 
+/// How many samples are left once a share of them is held out, as Keras counts.
+pub(crate) fn rows_to_train_on(samples: usize, held_out: f64) -> usize {
+    (samples as f64 * (1.0 - held_out)).floor() as usize
+}
+
 impl Dataset {
     /// Pairs inputs with targets along their first axes. Each is one array, or several by name:
     /// `Dataset::new([("title", titles), ("tags", tags)], labels)`.
@@ -110,7 +115,7 @@ impl Dataset {
             let reason = format!("{fraction} is not between 0 and 1");
             return Err(Error::new(ErrorKind::Argument, "validation_split", reason));
         }
-        let kept = (self.len() as f64 * (1.0 - fraction)).floor() as usize;
+        let kept = rows_to_train_on(self.len(), fraction);
         if kept == 0 || kept == self.len() {
             let reason = format!("{fraction} of {} samples leaves one of the two parts empty", self.len());
             return Err(Error::new(ErrorKind::Argument, "validation_split", reason));

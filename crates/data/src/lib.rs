@@ -41,6 +41,7 @@ mod ragged;
 mod reader;
 mod schema;
 mod table;
+mod text_file;
 mod values;
 mod vectorization;
 
@@ -53,6 +54,7 @@ pub use reader::{Contents, Purpose, Reader};
 pub use schema::Schema;
 #[doc(hidden)]
 pub use table::as_text;
-pub use table::{Predictions, TextTable};
+pub use table::{DateOrder, DecimalMark, Predictions, SuspectRows, TableOptions, TextTable};
+pub use text_file::read_lines;
 pub use tinsmith_tensor as tensor;
 pub use vectorization::{OutputMode, Split, Standardize, TextVectorization};

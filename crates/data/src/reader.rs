@@ -1,5 +1,6 @@
 //! Opening any supported file or folder for a model.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
@@ -7,7 +8,9 @@ use std::path::{Path, PathBuf};
 use tinsmith_tensor::{ANY, Error, ErrorKind, Result};
 
 use crate::bytes::{open_maybe_gzipped, unreadable, up_to};
-use crate::{Array, Arrays, Dataset, Schema};
+use crate::table::listed;
+use crate::values::Values;
+use crate::{Array, Arrays, Dataset, Schema, TableOptions};
 
 /// Samples that would take more memory than this stay in their files.
 pub(crate) const STREAM_ABOVE: u64 = 1 << 30;
@@ -24,7 +27,8 @@ pub enum Purpose {
     Predict,
 }
 
-/// Opens an `.npz`, `.npy` or idx file, a CSV or TSV table, or a folder of images, `.npy` files or MNIST's files.
+/// Opens an `.npz`, `.npy` or idx file, a table (CSV, TSV, JSON Lines, Parquet or `.xlsx`), or a folder of images,
+/// `.npy` files or MNIST's files.
 ///
 /// Every setting is optional. Told the model's inputs and outputs, it returns arrays in their order and checks their
 /// shapes. Values are never rescaled: pixels run from 0 to 255, as Keras gives them.
@@ -47,6 +51,10 @@ pub struct Reader {
     pub(crate) labels: Vec<String>,
     pub(crate) ignored: Vec<String>,
     pub(crate) categorical: Vec<String>,
+    pub(crate) classes: Vec<String>,
+    pub(crate) table_options: TableOptions,
+    pub(crate) held_out: f64,
+    pub(crate) as_version_1: bool,
     pub(crate) schema: Option<Schema>,
     pub(crate) stream_above: u64,
     #[cfg(feature = "images")]
@@ -54,13 +62,17 @@ pub struct Reader {
 }
 
 /// One of a model's inputs or outputs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Port {
     pub name: String,
     /// The shape of one sample, where `None` is any size. An output has none.
     pub shape: Vec<Option<usize>>,
-    /// If set, class numbers become one-hot vectors of this width.
+    /// Whether an input takes whole numbers.
+    pub is_integer: bool,
+    /// How many classes an output tells apart.
     classes: Option<usize>,
+    /// Whether class numbers become one-hot vectors.
+    is_one_hot: bool,
 }
 
 /// What [`Reader::open`] found.
@@ -79,13 +91,16 @@ pub struct Contents {
     pub files: Vec<String>,
     /// What the user should be told, such as that an array was not used.
     pub notes: Vec<String>,
+    /// The rows of a table that keep their places in [`Purpose::Predict`], although they are empty and the schema has
+    /// nothing to fill them with. Their inputs are NaN, or 0 if they are integers or one-hot; discard their predictions.
+    pub empty_rows: Vec<usize>,
     pub(crate) is_grouped: bool,
 }
 
 impl Contents {
     pub(crate) fn new(inputs: Arrays) -> Self {
-        let (targets, files, notes) = Default::default();
-        Self { inputs, targets, sample_weight: None, schema: None, files, notes, is_grouped: false }
+        let (targets, files, notes, empty_rows) = Default::default();
+        Self { inputs, targets, sample_weight: None, schema: None, files, notes, empty_rows, is_grouped: false }
     }
 
     /// The inputs, targets and weights together.
@@ -109,6 +124,10 @@ impl Default for Reader {
             labels,
             ignored,
             categorical,
+            classes: Vec::new(),
+            table_options: TableOptions::default(),
+            held_out: 0.0,
+            as_version_1: false,
             schema: None,
             stream_above: STREAM_ABOVE,
             #[cfg(feature = "images")]
@@ -126,19 +145,33 @@ impl Reader {
     /// Adds an input of the model, with the shape of one sample. A size of [`ANY`] fits any.
     pub fn input(mut self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
         let shape = shape.as_ref().iter().map(|&size| (size != ANY).then_some(size)).collect();
-        self.inputs.push(Port { name: name.into(), shape, classes: None });
+        self.inputs.push(Port { name: name.into(), shape, ..Port::default() });
         self
+    }
+
+    /// Adds an input that takes whole numbers, such as ids. They arrive exactly, or else it is an error.
+    pub fn integer_input(self, name: impl Into<String>, shape: impl AsRef<[usize]>) -> Self {
+        let mut reader = self.input(name, shape);
+        reader.inputs.iter_mut().rev().take(1).for_each(|port| port.is_integer = true);
+        reader
     }
 
     /// Adds an output of the model. Its name matters only if there are several.
     pub fn output(mut self, name: impl Into<String>) -> Self {
-        self.outputs.push(Port { name: name.into(), shape: Vec::new(), classes: None });
+        self.outputs.push(Port { name: name.into(), ..Port::default() });
         self
     }
 
-    /// Adds an output whose loss takes one-hot targets. If the data has one class number a sample, it is converted.
+    /// Adds an output that tells so many classes apart. Labels that are names can be numbered only if the data has that
+    /// many, or the schema or [`classes`](Self::classes) lists them.
+    pub fn class_output(mut self, name: impl Into<String>, classes: usize) -> Self {
+        self.outputs.push(Port { name: name.into(), classes: Some(classes), ..Port::default() });
+        self
+    }
+
+    /// The same for a loss that takes one-hot targets. If the data has one class number a sample, it is converted.
     pub fn one_hot_output(mut self, name: impl Into<String>, classes: usize) -> Self {
-        self.outputs.push(Port { name: name.into(), shape: Vec::new(), classes: Some(classes) });
+        self.outputs.push(Port { name: name.into(), classes: Some(classes), is_one_hot: true, ..Port::default() });
         self
     }
 
@@ -159,6 +192,29 @@ impl Reader {
     pub fn categorical(mut self, column: impl Into<String>) -> Self {
         self.categorical.push(column.into());
         self
+    }
+
+    /// Names all of the model's classes in the order of its outputs, for a model that has no schema.
+    pub fn classes(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { classes: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Says how to read a table, where the file does not show it.
+    pub fn table_options(self, table_options: TableOptions) -> Self {
+        Self { table_options, ..self }
+    }
+
+    /// Says that [`Dataset::validation_split`] will hold out this share of a table, so that missing values are filled
+    /// from the other rows alone.
+    pub fn held_out(self, fraction: f64) -> Self {
+        Self { held_out: if fraction > 0.0 && fraction < 1.0 { fraction } else { 0.0 }, ..self }
+    }
+
+    /// Internal: reads as a run did that wrote a checkpoint of version 1. Categories sort as text, images are not turned
+    /// upright, and WebP files are passed over.
+    #[doc(hidden)]
+    pub fn as_version_1(self, as_version_1: bool) -> Self {
+        Self { as_version_1, ..self }
     }
 
     /// Reads a table or a folder of images as the model's training data was read. `None` changes nothing.
@@ -196,8 +252,8 @@ impl Reader {
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         match (&start[..], &*extension) {
             (b"\x93NUM", _) => self.read_npy(path, purpose),
-            (b"PK\x03\x04" | b"\xd0\xcf\x11\xe0", "xlsx" | "xls" | "ods" | "numbers" | "csv") => {
-                Err(Error::new(ErrorKind::Data, "it is a spreadsheet's own file", "save the sheet as CSV"))
+            (_, "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" | "numbers" | "parquet") | (b"PK\x03\x04", "csv") => {
+                self.read_table(path, purpose)
             }
             (b"PK\x03\x04", _) | (_, "npz") => self.read_npz(path, purpose),
             (_, "npy") => self.read_npy(path, purpose),
@@ -224,12 +280,18 @@ impl Reader {
         if !self.inputs.is_empty() {
             contents.inputs = connect(&self.inputs, &contents.inputs, Port::shaped)?;
         }
-        if !self.labels.is_empty() && contents.schema.as_ref().is_none_or(|schema| schema.inputs.is_empty()) {
+        let named = [("--label", &self.labels), ("--ignore", &self.ignored), ("--categorical", &self.categorical)];
+        if let Some((flag, names)) = named.iter().find(|(_, names)| !names.is_empty())
+            && contents.schema.as_ref().is_none_or(|schema| schema.inputs.is_empty())
+        {
             return Err(Error::new(
                 ErrorKind::Argument,
-                format!("the label {:?}", self.labels),
+                format!("{flag} {}", listed(*names)),
                 "only a table has columns",
             ));
+        }
+        if !self.classes.is_empty() && contents.schema.is_none() && purpose != Purpose::Predict {
+            return Err(Error::new(ErrorKind::Argument, "--classes", "the labels in arrays are numbers already"));
         }
         if purpose != Purpose::Predict {
             if !self.outputs.is_empty() {
@@ -238,6 +300,39 @@ impl Reader {
             contents.dataset()?;
         }
         Ok(contents)
+    }
+
+    /// The names of the model's classes in the order of their numbers, if its schema or [`classes`](Self::classes) gives
+    /// them. It is an error if the two differ.
+    pub fn known_classes(&self) -> Result<Option<&[String]>> {
+        let bad = |reason: String| Err(Error::new(ErrorKind::Argument, "--classes", reason));
+        let stored = self.schema.as_ref().filter(|schema| !schema.labels.is_empty());
+        let names = BTreeSet::from_iter(self.classes.iter().filter(|name| !name.is_empty()));
+        match stored.map(Schema::classes) {
+            stored if self.classes.is_empty() => Ok(stored.flatten()),
+            Some(None) => bad("the model was not trained on one column of named classes".into()),
+            Some(Some(stored)) if stored != self.classes => bad(format!("the model was trained on {}", listed(stored))),
+            _ if names.len() < self.classes.len() => bad("a name is empty or repeated".into()),
+            _ => match self.outputs.first().and_then(|port| port.classes).filter(|&count| count != names.len()) {
+                Some(count) => bad(format!("it names {}, but the model has {count} classes", names.len())),
+                None => Ok(Some(&self.classes)),
+            },
+        }
+    }
+
+    /// Classes that are numbered in sorted order get the model's numbers only if none of them is absent.
+    pub(crate) fn check_class_count(&self, output: usize, found: &[String]) -> Result<()> {
+        let fix = "name all of the model's classes in the order of its outputs, as in --classes cat,dog,fox";
+        let reason = match self.outputs.get(output).map(|port| port.classes) {
+            _ if self.as_version_1 => return Ok(()),
+            Some(Some(count)) if found.len() > count => format!("the model has only {count}; check the labels"),
+            Some(Some(count)) if found.len() < count => {
+                format!("the model has {count}, so their numbers are unknown; {fix}")
+            }
+            Some(None) if found.len() == 1 => format!("the number of a lone class is unknown; {fix}"),
+            _ => return Ok(()),
+        };
+        Err(Error::new(ErrorKind::Data, format!("it has the {} classes {}", found.len(), listed(found)), reason))
     }
 }
 
@@ -254,6 +349,9 @@ impl Port {
 
     /// The array, given or rid of a last axis of size 1 if that makes it fit, as in Keras.
     fn shaped(&self, array: &Array) -> Result<Array> {
+        if self.is_integer {
+            self.check_exact(array)?;
+        }
         let sample = &array.shape()[1..];
         let fits = |shape: &&[usize]| {
             shape.len() == self.shape.len() && self.shape.iter().zip(*shape).all(|(a, b)| a.is_none_or(|a| a == *b))
@@ -269,9 +367,23 @@ impl Port {
         }
     }
 
+    /// Floats are kept as `f32`s, which from 2²⁴ on do not hold every whole number.
+    fn check_exact(&self, array: &Array) -> Result<()> {
+        if array.is_empty() || !matches!(array.read(0..1)?, Values::F32(_)) {
+            return Ok(());
+        }
+        let Some((at, value)) = array.find(|_, value| value.abs() >= f64::from(1 << 24))? else { return Ok(()) };
+        let reason = format!(
+            "it takes whole numbers, but sample {} has {value} as a float, which may have been rounded; \
+             save the array as integers",
+            at / array.width()
+        );
+        Err(Error::new(ErrorKind::DType, format!("input {:?}", self.name), reason))
+    }
+
     fn encoded(&self, array: &Array) -> Result<Array> {
         match self.classes {
-            Some(classes) if classes > 1 && array.width() == 1 => array.one_hot(classes),
+            Some(classes) if self.is_one_hot && classes > 1 && array.width() == 1 => array.one_hot(classes),
             _ => Ok(array.clone()),
         }
     }

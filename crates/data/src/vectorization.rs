@@ -1,7 +1,6 @@
 //! From text to numbers by a vocabulary that is learned from the text, as Keras does it.
 
 use std::collections::{HashMap, HashSet};
-use std::fs;
 use std::io::Write;
 use std::panic::Location;
 use std::path::Path;
@@ -11,7 +10,7 @@ use tinsmith_formats::write_atomically;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use crate::Array;
-use crate::bytes::unreadable;
+use crate::text_file::TextFile;
 
 const UNKNOWN: &str = "[UNK]";
 const FORMAT_VERSION: u64 = 1;
@@ -239,7 +238,7 @@ impl TextVectorization {
     #[track_caller]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (path, here) = (path.as_ref(), Location::caller());
-        let settings = fs::read(path).map_err(unreadable).and_then(|json| Settings::from_json(&json));
+        let settings = TextFile::open(path, None).and_then(|file| Settings::from_json(file.read_all(0)?.as_bytes()));
         settings.and_then(Self::ready).map_err(|error| error.within(path.display()).at(here))
     }
 

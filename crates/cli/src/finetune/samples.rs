@@ -1,28 +1,26 @@
 //! What each kind of model is fine-tuned on.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tinsmith::data::{Schema, TextTable};
 use tinsmith::finetune::{labelled_texts, running_text};
-use tinsmith::models::{Pretrained, Tokenizer, Tokens};
+use tinsmith::models::{Pretrained, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::data::lines;
-use crate::data::open;
+use crate::data::{Reading, open, texts, tokens};
 use crate::options::at_least_one;
-use crate::output::{ending, tell};
+use crate::output::{tell, tell_notes};
 
 const BLOCK_LENGTH: usize = 256;
-const LABEL_NAMES: [&str; 4] = ["label", "labels", "target", "class"];
 /// More images than fill so many bytes stay in their files.
 const IMAGE_BYTES: u64 = 256 << 20;
 
 #[derive(clap::Args)]
 pub struct Sources {
-    /// For BERT and its kin, a CSV or TSV table of texts and labels; for a language model, a text file; for ResNet,
-    /// a folder with a folder of images for each class
+    /// For BERT and its kin, a table of texts and labels (CSV, TSV, JSON Lines, Parquet or .xlsx); for a language model,
+    /// a text file or a table; for ResNet, a folder with a folder of images for each class
     #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
     /// Data of the same kind to score after each epoch
@@ -37,6 +35,8 @@ pub struct Sources {
     /// The most tokens in a sample [default: all that the model takes, or 256 for a language model]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     max_length: Option<usize>,
+    #[command(flatten)]
+    reading: Reading,
 }
 
 pub struct Samples {
@@ -49,60 +49,46 @@ pub struct Samples {
 impl Sources {
     pub fn table(&self, source: &Pretrained) -> Result<Samples> {
         let tokenizer = self.max_length.into_iter().try_fold(source.tokenizer()?, Tokenizer::with_max_length)?;
-        let rows = self.rows(&self.data, &tokenizer)?;
-        let labels = order_labels(rows.iter().map(|row| &*row.1), source.labels());
-        let labels = labels.map_err(|error| error.within(self.data.display()))?;
-        tell(format_args!("{} texts with {} labels: {}", rows.len(), labels.len(), some_of(&labels)));
-        let classes = BTreeMap::from_iter(labels.iter().zip(0..));
-        let dataset = |rows: Vec<(Tokens, String)>, path: &Path| {
-            let unknown = |label| bad(path, format!("the label {label:?} is not among {}", some_of(&labels)));
-            let numbers = rows.iter().map(|(_, label)| classes.get(label).copied().ok_or_else(|| unknown(label)));
-            let numbers = numbers.collect::<Result<Vec<_>>>()?;
-            labelled_texts(&tokenizer, &Vec::from_iter(rows.into_iter().map(|row| row.0)), &numbers)
+        let (mut table, column) = self.labelled(&self.data)?;
+        let found = table.classes(&column)?;
+        tell_notes(&self.data, table.notes());
+        let rows = table.class_numbers(&column, &found)?.len();
+        let labels = order_labels(found, rows, source.labels()).map_err(|error| error.within(self.data.display()))?;
+        tell(format_args!("{rows} texts with {} labels: {}", labels.len(), some_of(&labels)));
+        let dataset = |table: &TextTable, column: &str, path: &Path, is_sorted: bool| {
+            let numbers = table.class_numbers(column, &labels)?;
+            let mut rows = Vec::from_iter(tokens(table, &self.text, &tokenizer)?.into_iter().zip(numbers));
+            if let cut @ 1.. = rows.iter().filter(|(text, _)| text.truncated).count() {
+                tell_notes(path, &[format!("texts that were cut to {} tokens: {cut}", tokenizer.max_length())]);
+            }
+            if is_sorted {
+                rows.sort_by_key(|(text, _)| text.ids.len());
+            }
+            let (texts, numbers): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+            labelled_texts(&tokenizer, &texts, &numbers)
         };
         let validation = self.validation_data.as_ref().map(|path| {
-            let mut rows = self.rows(path, &tokenizer)?;
+            let (table, column) = self.labelled(path)?;
+            tell_notes(path, table.notes());
             // It is scored in order, and so needs the least padding.
-            rows.sort_by_key(|(text, _)| text.ids.len());
-            dataset(rows, path)
+            dataset(&table, &column, path, true)
         });
-        Ok(Samples { training: dataset(rows, &self.data)?, validation: validation.transpose()?, labels: Some(labels) })
+        let (validation, training) = (validation.transpose()?, dataset(&table, &column, &self.data, false)?);
+        Ok(Samples { training, validation, labels: Some(labels) })
     }
 
-    fn rows(&self, path: &Path, tokenizer: &Tokenizer) -> Result<Vec<(Tokens, String)>> {
-        let table = TextTable::open(path)?;
-        table.notes().iter().for_each(|note| tell(format_args!("note: {}: {note}", path.display())));
-        let usual = || LABEL_NAMES.into_iter().find(|name| table.column(name).is_ok());
-        let labels = match self.label.as_deref().or_else(usual) {
-            Some(name) => table.column(name),
-            None => table.column(LABEL_NAMES[0]).map_err(|error| error.within("--label is needed")),
-        }?;
-        if let Some(row) = labels.iter().position(|label| label.is_empty()) {
-            return Err(bad(path, format!("sample {} has no label; give it one or remove it", row + 1)));
-        }
-        let (first, second) = match &self.text[..] {
-            [] => (table.text_column().map_err(|error| error.within("--text is needed"))?, None),
-            [only] => (&**only, None),
-            [first, second] => (&**first, Some(table.column(second)?)),
-            _ => return Err(Error::new(ErrorKind::Argument, "--text", "a model takes one text or two")),
+    /// A table of texts, and the name of its column of labels.
+    fn labelled(&self, path: &Path) -> Result<(TextTable, String)> {
+        let table = self.reading.table(path, self.text.iter().chain(&self.label))?.without_empty_rows()?;
+        let column = match &self.label {
+            Some(name) => name,
+            None => table.label_column().map_err(|error| error.within("--label is needed"))?,
         };
-        let first = table.column(first)?;
-        if first == labels {
+        if table.column(column)? == texts(&table, &self.text)?.0 {
             return Err(bad(path, "the texts are the labels; name the two columns with --text and --label"));
         }
-        let encode = |(row, text): (usize, &&str)| match &second {
-            Some(second) => tokenizer.encode_pair(text, second[row]),
-            None => tokenizer.encode(text),
-        };
-        let texts = first.iter().enumerate().map(encode).collect::<Result<Vec<_>>>()?;
-        if let cut @ 1.. = texts.iter().filter(|text| text.truncated).count() {
-            tell(format_args!(
-                "note: {}: texts that were cut to {} tokens: {cut}",
-                path.display(),
-                tokenizer.max_length()
-            ));
-        }
-        Ok(texts.into_iter().zip(labels.into_iter().map(String::from)).collect())
+        let column = column.to_owned();
+        Ok((table, column))
     }
 
     pub fn text(&self, source: &Pretrained) -> Result<Samples> {
@@ -118,12 +104,12 @@ impl Sources {
         let length = self.max_length.unwrap_or(tokenizer.max_length().min(BLOCK_LENGTH));
         let tokenizer = tokenizer.with_max_length(length)?;
         let dataset = |path: &PathBuf| {
-            let text = match self.text.first() {
-                Some(column) => TextTable::open(path)?.column(column)?.join("\n") + "\n",
-                None if ending(path, &["csv", "tsv"]).is_ok() => {
-                    return Err(bad(path, "a language model takes a text file, or the column that --text names"));
-                }
-                None => lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?,
+            let text = if self.reading.is_table(path, &self.text) {
+                let table = self.reading.table(path, &self.text)?.without_empty_rows()?;
+                tell_notes(path, table.notes());
+                texts(&table, &self.text)?.0.join("\n") + "\n"
+            } else {
+                self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
             };
             running_text(&tokenizer, &text).map_err(|error| error.within(path.display()))
         };
@@ -132,7 +118,7 @@ impl Sources {
         Ok(Samples { training, validation, labels: None })
     }
 
-    pub fn images(&self, source: &Pretrained) -> Result<Samples> {
+    pub fn images(&self, source: &Pretrained, as_version_1: bool) -> Result<Samples> {
         let flags = [
             ("--text", !self.text.is_empty()),
             ("--label", self.label.is_some()),
@@ -142,7 +128,7 @@ impl Sources {
             return Err(Error::new(ErrorKind::Argument, flag, "this model takes images"));
         }
         let processor = source.image_processor()?;
-        let reader = (Reader::new().stream_above(IMAGE_BYTES))
+        let reader = (Reader::new().stream_above(IMAGE_BYTES).as_version_1(as_version_1))
             .prepare_images(processor.shape(), move |pixels, height, width| processor.prepare(pixels, height, width));
         let contents = open(&reader, &self.data, Purpose::Fit)?;
         let labels = contents.schema.as_ref().and_then(Schema::classes).unwrap_or_default().to_vec();
@@ -155,13 +141,12 @@ impl Sources {
     }
 }
 
-/// The checkpoint's own order if these are its labels, since it then keeps its head; otherwise sorted.
-fn order_labels<'a>(cells: impl ExactSizeIterator<Item = &'a str>, known: &[String]) -> Result<Vec<String>> {
-    let (rows, found) = (cells.len(), BTreeSet::from_iter(cells));
-    if found == known.iter().map(String::as_str).collect() {
+/// The checkpoint's own labels if these are the same, since it then keeps its head.
+fn order_labels(labels: Vec<String>, rows: usize, known: &[String]) -> Result<Vec<String>> {
+    let lower = |labels: &[String]| BTreeSet::from_iter(labels.iter().map(|label| label.to_lowercase()));
+    if labels.len() == known.len() && lower(&labels) == lower(known) {
         return Ok(known.to_vec());
     }
-    let mut labels = Vec::from_iter(found.into_iter().map(String::from));
     let number = |label: &String| label.parse::<f64>().ok().filter(|number| number.is_finite());
     let numbers: Option<Vec<_>> = labels.iter().map(number).collect();
     let reason = match numbers {
@@ -173,29 +158,14 @@ fn order_labels<'a>(cells: impl ExactSizeIterator<Item = &'a str>, known: &[Stri
             if labels.len() > (rows / 2).max(20) {
                 tell(format_args!("warning: {rows} texts have {} different labels; check --label", labels.len()));
             }
-            doubt_about(&labels).inspect(|doubt| tell(format_args!("warning: {doubt}")));
-            if numbers.is_some() {
-                labels.sort_by(|a, b| number(a).partial_cmp(&number(b)).unwrap_or(a.cmp(b)));
+            let numbers = labels.iter().filter_map(number).count();
+            if let Some(word) = labels.iter().find(|label| number(label).is_none()).filter(|_| numbers >= 2) {
+                tell(format_args!("warning: the label {word:?} is not a number as others are, and counts as a class"));
             }
             return Ok(labels);
         }
     };
     Err(Error::new(ErrorKind::Data, format!("the labels {}", some_of(&labels)), reason))
-}
-
-/// Each different cell is a class, though some are likely a slip or a missing value.
-fn doubt_about(labels: &[String]) -> Option<String> {
-    let number = |label: &str| label.parse::<f64>().ok().filter(|number| number.is_finite());
-    let mut seen = BTreeMap::new();
-    for label in labels {
-        let plain = number(label).map_or_else(|| label.trim().to_lowercase(), |number| number.to_string());
-        if let Some(twin) = seen.insert(plain, label) {
-            return Some(format!("the labels {twin:?} and {label:?} count as two classes"));
-        }
-    }
-    let word = labels.iter().find(|label| number(label).is_none())?;
-    let numbers = labels.iter().filter_map(|label| number(label)).count();
-    (numbers >= 2).then(|| format!("the label {word:?} is not a number as others are, and counts as a class"))
 }
 
 fn some_of(labels: &[String]) -> String {

@@ -48,7 +48,7 @@ fn bad_input_is_refused_and_the_old_folder_stays() {
     let saved = desk.read("tuned/model.safetensors");
     let tables = [
         ("text,label\ncat,a\ndog,a\n", "at least two"),
-        ("text,label\ncat,a\ndog,\n", "sample 2 has no label"),
+        ("text,label\ncat,a\ndog,\n", "row 3, column 2 (\"label\"): \"\" is a missing label"),
         ("text,mood\ncat,a\ndog,b\n", "--label is needed"),
     ];
     for (table, words) in tables {
@@ -70,14 +70,24 @@ fn bad_input_is_refused_and_the_old_folder_stays() {
 }
 
 #[test]
-fn labels_that_look_like_slips_are_pointed_out() {
-    let desk = desk_with("bert");
-    for (labels, words) in [(["0", "1", "NaN"], "\"NaN\" is not a number"), (["0", "1", "1.0"], "\"1\" and \"1.0\"")] {
+fn a_label_means_one_thing() {
+    let (desk, line) = (desk_with("bert"), "finetune base --out tuned --device cpu --epochs 1 --data odd.csv");
+    let write = |labels: [&str; 3]| {
         let rows = labels.map(|label| format!("cat,{label}\n")).concat();
         fs::write(desk.path("odd.csv"), format!("text,label\n{rows}")).unwrap();
-        let (_, remarks) = desk.run("finetune base --out tuned --device cpu --epochs 1 --data odd.csv");
+    };
+    let cases = [
+        (["10", "2", "2.0"], "2 labels: [\"2\", \"10\"]"),
+        (["purrs", "Purrs", "barks"], "2 labels: [\"barks\", \"purrs\"]"),
+        (["0", "1", "l"], "\"l\" is not a number"),
+    ];
+    for (labels, words) in cases {
+        write(labels);
+        let (_, remarks) = desk.run(line);
         assert!(remarks.contains(words), "{remarks}");
     }
+    write(["0", "1", "NaN"]);
+    desk.refuses(line, "\"NaN\" is a missing label");
 }
 
 #[test]
@@ -125,7 +135,7 @@ fn a_language_model_learns_a_text() {
     fs::write(desk.path("song.txt"), "tra-la, ".repeat(40)).unwrap();
     let line =
         "finetune base --out tuned --device cpu --seed 1 --max-length 20 --learning-rate 0.05 --epochs 60 --data";
-    desk.refuses(&format!("{line} pets.tsv"), "takes a text file");
+    desk.refuses(&format!("{line} pets.tsv --label label"), "takes no labels");
     desk.run(&format!("{line} song.txt"));
     let (text, _) = desk.run("generate tuned --prompt tra-l --max-new-tokens 9 --temperature 0 --device cpu");
     assert_eq!(text.trim_end(), "a, tra-la");

@@ -10,6 +10,7 @@ mod mpi;
 mod pretrained;
 #[cfg(unix)]
 mod signals;
+mod tables;
 
 use std::fs;
 use std::process::{Command, Output};

@@ -41,6 +41,23 @@ def notes(tinsmith: str, folder: Path) -> None:
     print(keras.saving.load_model(FIXTURES / "notes-1.keras").predict_on_batch(np.array([[2.0, 1.0, 0.0]])))
 
 
+def schema(tinsmith: str, folder: Path) -> None:
+    """A model that gives its inputs back, with a schema of version 2, and that schema alone."""
+    data = Path(__file__).parents[3] / "data/tests/fixtures"
+    model = keras.Sequential([keras.Input((7,)), keras.layers.Dense(7, kernel_initializer="identity")])
+    model.compile(keras.optimizers.SGD(0.0), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.save(folder / "echo.keras")
+    (folder / "table.csv").write_text((data / "tables/pandas.csv").read_text().replace("yes", "1").replace("no", "0"))
+    line = "fit echo.keras --data table.csv --out trained.keras"
+    subprocess.run([tinsmith, *line.split()], cwd=folder, check=True)
+    with zipfile.ZipFile(folder / "trained.keras") as source:
+        with zipfile.ZipFile(FIXTURES / "notes-2.keras", "w", zipfile.ZIP_DEFLATED) as target:
+            for entry in source.namelist():
+                target.writestr(entry, source.read(entry))
+        note = json.loads(source.read("tinsmith.json"))["tinsmith/schema"]["note"]
+    (data / "schema-2.json").write_text(note + "\n")
+
+
 def shortened(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: shortened(item) for key, item in value.items()}
@@ -55,5 +72,6 @@ def doctor(tinsmith: str, name: str, flags: str) -> None:
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         notes(sys.argv[1], Path(scratch))
+        schema(sys.argv[1], Path(scratch))
     doctor(sys.argv[1], "doctor-1.json", "--only row")
     doctor(sys.argv[1], "doctor-1-cpu.json", "--device cpu")

@@ -61,8 +61,6 @@ fn embed_gives_a_row_for_each_line() {
     let before = desk.read("out.npy");
     fs::write(desk.path("in.txt"), b"fine\n\xff\n").unwrap();
     desk.refuses(line, "line 2 is not text");
-    fs::write(desk.path("in.txt"), "the cat\rthe dog\r").unwrap();
-    desk.refuses(line, "carriage returns alone");
     assert_eq!(desk.read("out.npy"), before);
     desk.refuses("embed model --data absent.txt --out out.npy", "absent.txt: cannot read it");
 }

@@ -4,29 +4,53 @@ use std::fs::File;
 use std::io::Cursor;
 use std::path::Path;
 
-use image::{DynamicImage, ImageReader, Limits};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, Limits, RgbImage};
 use tinsmith_tensor::{Error, ErrorKind, Result};
+use zune_jpeg::JpegDecoder;
+use zune_jpeg::zune_core::bytestream::ZCursor;
+use zune_jpeg::zune_core::options::DecoderOptions;
 
 use crate::bytes::{unreadable, up_to};
 
 /// The limit on a file, and on its pixels once decoded.
 const MAX_BYTES: usize = 512 << 20;
 
-pub(super) fn open(path: &Path) -> Result<DynamicImage> {
-    let bad = |reason: &dyn std::fmt::Display| Error::new(ErrorKind::Data, "not a readable image", reason);
+fn bad(reason: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Data, "not a readable image", reason)
+}
+
+/// If `is_upright`, the image is turned and mirrored as its EXIF orientation says, which is how viewers show it.
+pub(super) fn open(path: &Path, is_upright: bool) -> Result<DynamicImage> {
     let bytes = up_to(&mut File::open(path).map_err(unreadable)?, MAX_BYTES + 1)?;
     if bytes.len() > MAX_BYTES {
-        return Err(bad(&"it is past the limit of 512 MiB"));
+        return Err(bad("it is past the limit of 512 MiB"));
     }
-    if is_cut_jpeg(&bytes) {
-        return Err(bad(&"it ends early"));
-    }
-    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format().map_err(unreadable)?;
-    let mut limits = Limits::no_limits();
+    let mut reader = ImageReader::new(Cursor::new(&bytes)).with_guessed_format().map_err(unreadable)?;
+    let (is_jpeg, mut limits) = (reader.format() == Some(ImageFormat::Jpeg), Limits::no_limits());
     limits.max_alloc = Some(MAX_BYTES as u64);
-    reader.limits(limits);
-    let image = reader.decode().map_err(|error| bad(&error))?;
-    if image.height() == 0 || image.width() == 0 { Err(bad(&"it has no pixels")) } else { Ok(image) }
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder().map_err(bad)?;
+    limits.reserve(decoder.total_bytes()).map_err(bad)?;
+    let orientation = if is_upright { decoder.orientation().map_err(bad)? } else { Orientation::NoTransforms };
+    let mut image = match is_jpeg {
+        true => whole_jpeg(&bytes, decoder.dimensions())?,
+        false => DynamicImage::from_decoder(decoder).map_err(bad)?,
+    };
+    image.apply_orientation(orientation);
+    if image.height() == 0 || image.width() == 0 { Err(bad("it has no pixels")) } else { Ok(image) }
+}
+
+/// `image` has this decoder fill in what is missing from a file without a word. In incremental mode that is an error.
+fn whole_jpeg(bytes: &[u8], (width, height): (u32, u32)) -> Result<DynamicImage> {
+    let options = DecoderOptions::default().set_strict_mode(false).set_max_width(usize::MAX).set_max_height(usize::MAX);
+    let mut decoder = JpegDecoder::new_with_options(ZCursor::new(bytes), options);
+    decoder.set_incremental_mode(true);
+    let pixels =
+        decoder.decode().map_err(|error| if error.is_recoverable_eof() { bad("it ends early") } else { bad(error) })?;
+    RgbImage::from_raw(width, height, pixels)
+        .map(DynamicImage::from)
+        .ok_or_else(|| bad("its colours are not supported"))
 }
 
 /// Fills `out` with pixels from 0 to 255.
@@ -62,14 +86,4 @@ fn taps(old: usize, new: usize) -> Vec<(usize, usize, f32)> {
 /// By ITU-R 601, as in TensorFlow and Pillow. The `image` crate's own weights are those of 709.
 fn luma([red, green, blue]: [u8; 3]) -> u8 {
     ((299 * u32::from(red) + 587 * u32::from(green) + 114 * u32::from(blue) + 500) / 1000) as u8
-}
-
-/// The JPEG decoder fills in what is missing from a file without a word, so its end marker is looked for here.
-fn is_cut_jpeg(bytes: &[u8]) -> bool {
-    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
-    // The segments before the first scan may hold a thumbnail, with an end marker of its own.
-    while let [0xff, 0xc0..=0xcf | 0xdb..=0xfe, high, low, ..] = *rest {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
-    }
-    !rest.windows(2).any(|pair| pair == [0xff, 0xd9])
 }

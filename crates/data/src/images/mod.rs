@@ -14,7 +14,10 @@ use crate::schema::{Column, Encoding};
 use crate::values::{Stream, Values};
 use crate::{Array, Arrays, Contents, Purpose, Reader, Schema};
 
-const EXTENSIONS: [&str; 5] = ["bmp", "gif", "jpeg", "jpg", "png"];
+const EXTENSIONS: [&str; 6] = ["bmp", "gif", "jpeg", "jpg", "png", "webp"];
+
+/// The folders that archivers and systems leave among a user's own.
+const LITTER: [&str; 5] = ["__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"];
 
 /// Keras's height, width and channels, for those that the model leaves open.
 const USUAL_SHAPE: [usize; 3] = [256, 256, 3];
@@ -26,6 +29,8 @@ struct Images {
     files: Vec<PathBuf>,
     shape: [usize; 3],
     preparation: Option<Preparation>,
+    /// Whether each is turned as its EXIF orientation says.
+    is_upright: bool,
 }
 
 type Prepare = dyn Fn(&[u8], usize, usize) -> Result<Vec<f32>> + Send + Sync;
@@ -60,7 +65,8 @@ impl Reader {
             None => (path, children(path)?),
         };
         let (mut files, mut skipped, mut labels, mut schema) = (Vec::new(), Vec::new(), Vec::new(), None);
-        let (folders, loose): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| path.is_dir());
+        let entries = entries.into_iter().filter(|path| self.as_version_1 || !is_litter(path));
+        let (folders, loose): (Vec<_>, Vec<_>) = entries.partition(|path| path.is_dir());
         let names =
             Vec::from_iter(folders.iter().map(|path| path.file_name().unwrap_or_default().display().to_string()));
         if purpose == Purpose::Predict {
@@ -68,14 +74,20 @@ impl Reader {
             folders.iter().try_for_each(|folder| walk(folder, &mut files, &mut skipped))?;
         } else {
             skipped.extend(loose);
-            let classes = self.schema.as_ref().and_then(Schema::classes).unwrap_or(&names);
+            let classes = self.known_classes()?.unwrap_or(&names);
             check_classes(&names, classes)?;
+            if self.known_classes()?.is_none() && !names.is_empty() {
+                self.check_class_count(0, classes)?;
+            }
             for (folder, name) in folders.iter().zip(&names) {
                 walk(folder, &mut files, &mut skipped).map_err(|error| error.within(name))?;
+                if self.as_version_1 {
+                    files.retain(|file| !file.extension().is_some_and(|end| end.eq_ignore_ascii_case("webp")));
+                }
                 labels.resize(files.len(), classes.iter().take_while(|class| *class != name).count());
             }
-            let label = Column { name: "class".into(), encoding: Encoding::Index, categories: classes.to_vec() };
-            schema = Some(Schema { inputs: Vec::new(), labels: vec![label] });
+            let label = Column::new("class", Encoding::Index, classes.to_vec());
+            schema = Some(Schema { inputs: Vec::new(), labels: vec![label], ignored: Default::default() });
         }
         if files.is_empty() {
             let wanted = match (&self.preparation, purpose) {
@@ -88,7 +100,13 @@ impl Reader {
         let within = |path: &PathBuf| path.strip_prefix(folder).unwrap_or(path).to_owned();
         let (files, shape) = (Vec::from_iter(files.iter().map(within)), self.image_shape()?);
         let (count, shown) = (files.len(), files.iter().map(|file| file.display().to_string()).collect());
-        let mut images = Images { folder: folder.into(), files, shape, preparation: self.preparation.clone() };
+        let mut images = Images {
+            folder: folder.into(),
+            files,
+            shape,
+            preparation: self.preparation.clone(),
+            is_upright: !self.as_version_1,
+        };
         let bytes = (count as u64).saturating_mul((shape.iter().product::<usize>() * size_of::<f32>()) as u64);
         let shape = [&[count], &shape[..]].concat();
         let x = if bytes > self.stream_above {
@@ -142,6 +160,10 @@ fn check_classes(folders: &[String], classes: &[String]) -> Result<()> {
     }
 }
 
+fn is_litter(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| LITTER.iter().any(|litter| name == *litter))
+}
+
 fn is_image(path: &Path) -> bool {
     path.extension().is_some_and(|ours| EXTENSIONS.iter().any(|extension| ours.eq_ignore_ascii_case(extension)))
 }
@@ -153,6 +175,7 @@ fn walk(top: &Path, images: &mut Vec<PathBuf>, skipped: &mut Vec<PathBuf>) -> Re
     while let Some(folder) = folders.pop() {
         for path in children(&folder)? {
             match path.is_dir() {
+                true if is_litter(&path) => {}
                 true if !path.is_symlink() => folders.push(path),
                 false if is_image(&path) => images.push(path),
                 _ => skipped.push(path),
@@ -165,7 +188,7 @@ fn walk(top: &Path, images: &mut Vec<PathBuf>, skipped: &mut Vec<PathBuf>) -> Re
 
 impl Images {
     fn fill(&self, path: &Path, sample: &mut [f32]) -> Result<()> {
-        let image = decode::open(path)?;
+        let image = decode::open(path, self.is_upright)?;
         let Some(Preparation { shape, function }) = &self.preparation else {
             decode::resize(image, self.shape, sample);
             return Ok(());

@@ -1,27 +1,33 @@
 //! What the text of one cell means.
 
-/// The mark between a number's whole part and its fraction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Mark {
-    Point,
-    Comma,
-}
+use unicode_normalization::UnicodeNormalization;
+
+use super::DecimalMark;
+use super::date::{Date, date, time_of_day};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cell {
     /// A number or a truth value, and the decimal mark that it shows its writer to use.
-    Number(f64, Option<Mark>),
+    Number(f64, Option<DecimalMark>),
     /// Such as `1,234`: its values if the decimal mark is a point, and if it is a comma.
     Ambiguous(f64, f64),
+    Date(Date),
+    /// A time of day, as a share of a day.
+    Time(f64),
     Missing,
+    /// Such as `?` or `None`: a missing value among numbers or dates, but a category among words.
+    Placeholder,
     Text,
 }
 
 /// As spreadsheets write them in their commonest Latin-script languages.
 const TRUE: [&str; 7] = ["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"];
 const FALSE: [&str; 5] = ["false", "falsch", "faux", "falso", "onwaar"];
-const MISSING: [&str; 12] =
-    ["", "na", "n/a", "nan", "null", "<na>", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!"];
+const MISSING: [&str; 17] = [
+    "", "na", "n/a", "nan", "-nan", "nat", "null", "\\n", "<na>", "#n/a", "#nv", "#div/0!", "#value!", "#ref!",
+    "#name?", "#num!", "#null!",
+];
+const PLACEHOLDERS: [&str; 11] = ["?", "-", "--", "–", "—", ".", "..", "none", "n.a.", "missing", "unknown"];
 
 /// What only ever groups thousands.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
@@ -32,18 +38,47 @@ impl Cell {
         match (number(text, '.', ','), number(text, ',', '.')) {
             (Some(point), Some(comma)) if point == comma => Self::Number(point, None),
             (Some(point), Some(comma)) => Self::Ambiguous(point, comma),
-            (Some(point), None) => Self::Number(point, Some(Mark::Point)),
-            (None, Some(comma)) => Self::Number(comma, Some(Mark::Comma)),
+            (Some(point), None) => Self::Number(point, Some(DecimalMark::Point)),
+            (None, Some(comma)) => Self::Number(comma, Some(DecimalMark::Comma)),
             _ if is_among(&TRUE) => Self::Number(1.0, None),
             _ if is_among(&FALSE) => Self::Number(0.0, None),
             _ if is_among(&MISSING) => Self::Missing,
-            _ => Self::Text,
+            _ if is_among(&PLACEHOLDERS) => Self::Placeholder,
+            _ if text.len() > 64 || !text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Text,
+            _ => date(text).map(Self::Date).or_else(|| time_of_day(text).map(Self::Time)).unwrap_or(Self::Text),
         }
     }
 
     pub fn is_number(self) -> bool {
         matches!(self, Self::Number(..) | Self::Ambiguous(..))
     }
+
+    /// Whether it is a number, a date or a time.
+    pub fn is_quantity(self) -> bool {
+        self != Self::Text && !self.is_absent()
+    }
+
+    /// Whether it is a missing value, if its column holds quantities.
+    pub fn is_absent(self) -> bool {
+        matches!(self, Self::Missing | Self::Placeholder)
+    }
+}
+
+/// The text of a number that a file stores as one.
+pub(super) fn spell<T: Copy + Into<f64> + std::fmt::Display + std::fmt::LowerExp>(number: T) -> String {
+    let size = number.into().abs();
+    if size == 0.0 || (1e-5..1e16).contains(&size) { number.to_string() } else { format!("{number:e}") }
+}
+
+/// The cell without the spaces and invisible marks around it.
+pub(super) fn clean(cell: &str) -> &str {
+    cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}'))
+}
+
+/// The text with one plain space between its words, and its accents composed, as macOS may not have left them.
+pub(super) fn tidy(text: &str) -> String {
+    let text = Vec::from_iter(text.split_whitespace()).join(" ");
+    if text.is_ascii() { text } else { text.nfc().collect() }
 }
 
 /// The text's value under one convention, if it is well formed there.
@@ -59,13 +94,15 @@ fn number(text: &str, decimal: char, thousands: char) -> Option<f64> {
             if decimal == '.' || rest.is_empty() { digits.parse() } else { digits.replacen(',', ".", 1).parse() };
         return value.ok().map(|value: f64| sign * value);
     };
+    if spacer != thousands && !SPACERS.contains(&spacer) {
+        return None;
+    }
     // Groups of three, or India's groups of two before a last one of three.
     let sizes: Vec<_> = whole.split(spacer).map(str::len).collect();
     let [1..=3, middle @ .., 3] = &sizes[..] else { return None };
     let is_grouped = middle.iter().all(|&size| size == 3) || middle.iter().all(|&size| size == 2) && sizes[0] < 3;
-    let is_spacer = spacer == thousands || SPACERS.contains(&spacer);
     let plain = whole.replace(spacer, "");
-    if !is_grouped || !is_spacer || whole.starts_with('0') || rest.starts_with(['e', 'E']) {
+    if !is_grouped || whole.starts_with('0') || rest.starts_with(['e', 'E']) {
         return None;
     }
     plain
@@ -76,7 +113,7 @@ fn number(text: &str, decimal: char, thousands: char) -> Option<f64> {
 }
 
 /// What text that is not a number seems to be, if that is a quantity and so would make no sense as a category.
-pub(super) fn disguise(text: &str) -> Option<&'static str> {
+pub(super) fn unread_quantity(text: &str) -> Option<&'static str> {
     let is_trim = |c: char| !c.is_alphanumeric() && !"<>≤≥".contains(c);
     let bare = text.split(' ').filter(|word| !["USD", "EUR", "GBP", "CHF", "JPY", "INR", "kr", "zł"].contains(word));
     let bare = Vec::from_iter(bare).join(" ");
@@ -89,5 +126,5 @@ pub(super) fn disguise(text: &str) -> Option<&'static str> {
     let parts = text.split(['-', '/', '.', ':', ' ', ',', 'T']).filter(|part| !part.is_empty());
     let dated = parts.take_while(|part| is_digits(part) || is_month(part)).count();
     let is_dated = dated >= 3 && text.contains(|c: char| c.is_ascii_digit()) || dated == 2 && text.contains(':');
-    is_dated.then_some("a date or a time; turn it into numbers, such as days since a start, or remove the column")
+    is_dated.then_some("a date or a time, but is not one that can be read; write it as in 2024-01-31 13:05")
 }

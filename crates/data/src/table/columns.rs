@@ -1,142 +1,281 @@
 //! From a column's text to its numbers.
 
-use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use tinsmith_tensor::Result;
-use unicode_normalization::UnicodeNormalization;
 
-use super::cell::{Cell, Mark, disguise};
-use super::grid::{Grid, quoted, tidy};
-use super::listed;
+use super::categories::{self, Lookup, Spelling};
+use super::cell::{Cell, unread_quantity};
+use super::grid::Grid;
+use super::message::{listed, quoted};
+use super::{DateOrder, DecimalMark, TableOptions};
+use crate::bytes::no_room;
 use crate::schema::{Column, Encoding};
 
-const MISSING: &str = "is a missing value; fill it in, or remove the row";
+const OTHER_USES: &str = "leave the column out with --ignore, or take it as categories with --categorical";
 
-/// Reads the columns of one table, which share their way of writing numbers.
+/// Whether a column is numbers, dates, times or categories, and which. Categories are given [`Encoding::Index`].
+pub(super) fn learn(
+    grid: &Grid,
+    column: usize,
+    is_categorical: bool,
+    as_version_1: bool,
+    notes: &mut Vec<String>,
+) -> Result<Column> {
+    const KINDS: [(Encoding, &str); 4] = [
+        (Encoding::Index, "text"),
+        (Encoding::Time, "a time"),
+        (Encoding::Date, "a date"),
+        (Encoding::Number, "a number"),
+    ];
+    let (cells, name) = (grid.cells(column)?, grid.name(column));
+    // The count of each kind's cells, and its first row.
+    let mut found = [(0, 0); 4];
+    for (row, cell) in cells.iter().enumerate().filter(|_| !is_categorical) {
+        let kind = match Cell::read(cell) {
+            Cell::Missing | Cell::Placeholder => continue,
+            Cell::Text => 0,
+            // `2010-11` is a month, or a season.
+            Cell::Date(_) if as_version_1 => 0,
+            Cell::Time(_) => 1,
+            Cell::Date(_) => 2,
+            Cell::Number(..) | Cell::Ambiguous(..) => 3,
+        };
+        found[kind] = (found[kind].0 + 1, if found[kind].0 == 0 { row } else { found[kind].1 });
+    }
+    let usual = (0..4).max_by_key(|&kind| found[kind].0).filter(|&kind| found[kind].0 > 0).unwrap_or(0);
+    if found[0].0 > 0 {
+        let mut seen = std::collections::HashSet::new();
+        let mut texts =
+            cells.iter().enumerate().filter(|&(_, cell)| seen.insert(cell) && Cell::read(cell) == Cell::Text);
+        if let Some((row, what)) = texts.find_map(|(row, cell)| Some((row, unread_quantity(cell)?))) {
+            return Err(grid.error(row, column, format!("looks like {what}, {OTHER_USES}")));
+        }
+    }
+    // The rarer kind is the likelier mistake.
+    if let Some(other) = (0..4).find(|&kind| kind != usual && found[kind].0 > 0) {
+        let like = grid.mention(found[usual].1, column);
+        let what = format!("is not {}, unlike {like}; correct it, {OTHER_USES}", KINDS[usual].1);
+        return Err(grid.error(found[other].1, column, what));
+    }
+    if usual != 0 {
+        return Ok(Column::new(name, KINDS[usual].0, Vec::new()));
+    }
+    let spelling = match is_categorical {
+        _ if as_version_1 => Spelling::Version1,
+        true => Spelling::Exact,
+        false => Spelling::Loose,
+    };
+    match categories::learn(grid, column, spelling, notes)? {
+        none if none.is_empty() => Err(grid.column_error(column, "it has no values; leave it out with --ignore")),
+        categories => Ok(Column::new(name, Encoding::Index, categories)),
+    }
+}
+
+/// Reads the columns of one table, which share their way of writing numbers and dates.
 pub(super) struct Decoder<'a> {
     grid: &'a Grid,
-    /// The columns of numbers.
-    numeric: Vec<usize>,
+    options: &'a TableOptions,
+    /// The columns of numbers and of dates.
+    quantities: Vec<usize>,
     /// The decimal mark that all of them agree on, once a column has had to ask.
-    common_mark: OnceLock<Option<Mark>>,
+    common_mark: OnceLock<Option<DecimalMark>>,
+    /// The same for the order of dates.
+    common_order: OnceLock<Option<DateOrder>>,
 }
 
-/// Whether a column is numbers or categories, and which. Categories are given [`Encoding::Index`].
-pub(super) fn learn(grid: &Grid, column: usize, is_categorical: bool) -> Result<Column> {
-    let name = grid.names[column].clone();
-    let cells: Vec<_> = grid.column(column).map(Cell::read).collect();
-    if let Some(row) = cells.iter().position(|&cell| cell == Cell::Missing) {
-        return Err(grid.error(row, column, MISSING));
-    }
-    let (number, text) =
-        (cells.iter().position(|cell| cell.is_number()), cells.iter().position(|&cell| cell == Cell::Text));
-    if !is_categorical {
-        let Some(text) = text else { return Ok(Column { name, encoding: Encoding::Number, categories: Vec::new() }) };
-        let mut texts = grid.column(column).enumerate().filter(|&(row, _)| cells[row] == Cell::Text);
-        if let Some((row, what)) = texts.find_map(|(row, cell)| Some((row, disguise(cell)?))) {
-            return Err(grid.error(row, column, format!("looks like {what}")));
-        }
-        if let Some(number) = number {
-            let fix = "correct it or, if the column is categories, give each a name that is not a number";
-            // The rarer kind is the likelier mistake.
-            let (row, what) = match 2 * cells.iter().filter(|cell| cell.is_number()).count() >= cells.len() {
-                true => (text, format!("is not a number, unlike {}; {fix}", grid.mention(number, column))),
-                false => (number, format!("is not text, unlike {}; {fix}", grid.mention(text, column))),
-            };
-            return Err(grid.error(row, column, what));
-        }
-    }
-    let (mut first_rows, mut gists) = (BTreeMap::new(), BTreeMap::new());
-    for (row, cell) in grid.column(column).enumerate() {
-        if *first_rows.entry(tidy(cell)).or_insert(row) == row
-            && !is_categorical
-            && let Some(other) = gists.insert(gist(cell), row)
-        {
-            let what = format!("looks like another spelling of {}; write both alike", grid.mention(other, column));
-            return Err(grid.error(row, column, what));
-        }
-    }
-    Ok(Column { name, encoding: Encoding::Index, categories: first_rows.into_keys().collect() })
+/// The decimal mark that a cell shows.
+fn mark_of(cell: Cell) -> Option<DecimalMark> {
+    if let Cell::Number(_, mark) = cell { mark } else { None }
 }
 
-/// What a category has in common with its mistypings. A lone letter is a code, in which case may matter.
-fn gist(category: &str) -> String {
-    let plain: String = tidy(category).trim_end_matches(['.', ',', ';']).nfkc().collect();
-    if plain.chars().count() == 1 { plain } else { plain.to_lowercase() }
+/// The order that a cell shows.
+fn order_of(cell: Cell) -> Option<DateOrder> {
+    match cell {
+        Cell::Date(date) if date.month_first.is_none() => Some(DateOrder::DayFirst),
+        Cell::Date(date) if date.day_first.is_none() => Some(DateOrder::MonthFirst),
+        _ => None,
+    }
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(grid: &'a Grid, numeric: Vec<usize>) -> Self {
-        Self { grid, numeric, common_mark: OnceLock::new() }
+    pub fn new(grid: &'a Grid, options: &'a TableOptions, quantities: Vec<usize>) -> Self {
+        Self { grid, options, quantities, common_mark: OnceLock::new(), common_order: OnceLock::new() }
     }
 
-    /// Each row's number, or the place of its category.
-    pub fn decode(&self, column: usize, kind: &Column) -> Result<Vec<f32>> {
-        if kind.encoding == Encoding::Number {
-            return self.numbers(column);
+    /// Each row's number, its days since 1970, or the place of its category. A missing value is NaN.
+    pub fn decode(&self, column: usize, kind: &Column) -> Result<Vec<f64>> {
+        let mut values = Vec::new();
+        values.try_reserve_exact(self.grid.cells(column)?.len()).map_err(no_room)?;
+        match kind.encoding {
+            Encoding::Index | Encoding::OneHot => self.categories(column, kind, &mut values),
+            _ => self.quantities(column, kind, &mut values),
+        }?;
+        Ok(values)
+    }
+
+    fn categories(&self, column: usize, kind: &Column, values: &mut Vec<f64>) -> Result<()> {
+        let lookup = Lookup::new(&kind.categories);
+        for (row, cell) in self.grid.columns[column].iter().enumerate() {
+            values.push(match lookup.find(cell) {
+                Some(place) => place as f64,
+                None if Cell::read(cell).is_absent() => f64::NAN,
+                None => {
+                    let (known, fix) =
+                        (listed(&kind.categories), "correct it, or train a new model on data that has it");
+                    return Err(self.grid.error(
+                        row,
+                        column,
+                        format!("is not among the model's categories {known}; {fix}"),
+                    ));
+                }
+            });
         }
-        let place = |(row, cell)| match kind.categories.binary_search(&tidy(cell)) {
-            Ok(place) => Ok(place as f32),
-            Err(_) if Cell::read(cell) == Cell::Missing => Err(self.grid.error(row, column, MISSING)),
-            Err(_) => {
-                let (known, fix) = (listed(&kind.categories), "correct it, or train a new model on data that has it");
-                Err(self.grid.error(row, column, format!("is not among the model's categories {known}; {fix}")))
-            }
-        };
-        self.grid.column(column).enumerate().map(place).collect()
+        Ok(())
     }
 
-    pub fn numbers(&self, column: usize) -> Result<Vec<f32>> {
+    fn quantities(&self, column: usize, kind: &Column, values: &mut Vec<f64>) -> Result<()> {
         let grid = self.grid;
-        let cells: Vec<_> = grid.column(column).map(Cell::read).collect();
-        let shows = |mark| cells.iter().position(|cell| matches!(cell, Cell::Number(_, shown) if *shown == Some(mark)));
-        let mark = match (shows(Mark::Point), shows(Mark::Comma)) {
-            (Some(point), Some(comma)) => {
-                let other = grid.mention(point.min(comma), column);
-                let what = format!("has another decimal mark than {other}; write the column's numbers one way");
-                return Err(grid.error(point.max(comma), column, what));
-            }
-            (Some(_), None) => Some(Mark::Point),
-            (None, Some(_)) => Some(Mark::Comma),
-            (None, None) => None,
-        };
-        let value = |(row, &cell): (usize, &Cell)| {
-            let value = match cell {
-                Cell::Number(value, _) => value,
-                Cell::Ambiguous(point, comma) => match mark.or_else(|| self.mark_for(grid.cell(row, column))) {
-                    Some(Mark::Point) => point,
-                    Some(Mark::Comma) => comma,
-                    None => {
-                        let fix = "remove the thousands separators, or add a 0 to the decimals of one such number";
-                        return Err(grid.error(row, column, format!("could be {point} or {comma}; {fix}")));
-                    }
-                },
-                Cell::Missing => return Err(grid.error(row, column, MISSING)),
-                Cell::Text => {
-                    let what = match disguise(grid.cell(row, column)) {
+        let stored = grid.columns[column].has_stored_fraction.then_some(DecimalMark::Point);
+        let (mut mark, mut order, mut undecided) = (None, None, Vec::new());
+        for (row, text) in grid.columns[column].iter().enumerate() {
+            let cell = Cell::read(text);
+            self.agree(&mut mark, mark_of(cell), (row, column), "has another decimal mark")?;
+            self.agree(&mut order, order_of(cell), (row, column), "has its day and month in another order")?;
+            values.push(match (kind.encoding, cell) {
+                (_, Cell::Missing | Cell::Placeholder) => f64::NAN,
+                (Encoding::Number, Cell::Number(value, _)) | (Encoding::Time, Cell::Time(value)) => value,
+                (Encoding::Date, Cell::Date(date))
+                    if order_of(cell).is_some() || date.day_first == date.month_first =>
+                {
+                    date.day_first.or(date.month_first).unwrap_or(f64::NAN)
+                }
+                (Encoding::Number, Cell::Ambiguous(..)) | (Encoding::Date, Cell::Date(_)) => {
+                    undecided.push(row);
+                    0.0
+                }
+                (wanted, _) => {
+                    let wanted = match wanted {
+                        Encoding::Date => "a date, such as 2024-01-31",
+                        Encoding::Time => "a time, such as 13:05",
+                        _ => "a number",
+                    };
+                    let what = match unread_quantity(text).filter(|_| cell == Cell::Text) {
                         Some(what) => format!("looks like {what}"),
-                        None => format!("is not a number, as {} must be; correct it", quoted(&grid.names[column])),
+                        None => format!("is not {wanted}, as {} must be; correct it", quoted(grid.name(column))),
                     };
                     return Err(grid.error(row, column, what));
                 }
+            });
+        }
+        if let (Some((shown, row)), Some(named)) = (order, self.options.date_order)
+            && shown != named
+        {
+            return Err(grid.error(row, column, "is not in the order that --date-order names"));
+        }
+        for row in undecided {
+            let text = grid.cell(row, column);
+            values[row] = match Cell::read(text) {
+                Cell::Date(date) => match order.map(|shown| shown.0).or_else(|| self.order_for(text, kind)) {
+                    Some(DateOrder::DayFirst) => date.day_first.unwrap_or(f64::NAN),
+                    Some(DateOrder::MonthFirst) => date.month_first.unwrap_or(f64::NAN),
+                    None => {
+                        let fix = "pass --date-order day-first or --date-order month-first";
+                        return Err(grid.error(row, column, format!("could begin with its day or its month; {fix}")));
+                    }
+                },
+                Cell::Ambiguous(point, comma) => {
+                    match stored.or(mark.map(|shown| shown.0)).or_else(|| self.mark_for(text)) {
+                        Some(DecimalMark::Point) => point,
+                        Some(DecimalMark::Comma) => comma,
+                        None => {
+                            let fix = "pass --decimal point or --decimal comma";
+                            return Err(grid.error(row, column, format!("could be {point} or {comma}; {fix}")));
+                        }
+                    }
+                }
+                _ => continue,
             };
-            match (value as f32).is_finite() {
-                true => Ok(value as f32),
-                false => Err(grid.error(row, column, "does not fit in an f32; rescale the column")),
+        }
+        match values.iter().position(|&value| (value as f32).is_infinite()) {
+            Some(row) => Err(grid.error(row, column, "does not fit in an f32; rescale the column")),
+            None => Ok(()),
+        }
+    }
+
+    /// Keeps the first way of writing that a column shows, with its row, and refuses a second.
+    fn agree<T: PartialEq>(
+        &self,
+        first: &mut Option<(T, usize)>,
+        shown: Option<T>,
+        (row, column): (usize, usize),
+        what: &str,
+    ) -> Result<()> {
+        match (&*first, shown) {
+            (None, Some(shown)) => *first = Some((shown, row)),
+            (Some((earlier, other)), Some(shown)) if *earlier != shown => {
+                let what = format!("{what} than {}; write the column one way", self.grid.mention(*other, column));
+                return Err(self.grid.error(row, column, what));
             }
-        };
-        cells.iter().enumerate().map(value).collect()
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What every cell of these columns shows that shows anything.
+    fn common<T: PartialEq>(&self, columns: &[usize], shown: fn(Cell) -> Option<T>) -> Option<T> {
+        let mut all =
+            columns.iter().flat_map(|&column| self.grid.columns[column].iter()).map(Cell::read).filter_map(shown);
+        all.next().filter(|first| all.all(|other| other == *first))
     }
 
     /// The decimal mark for a cell whose own column does not show it.
-    fn mark_for(&self, cell: &str) -> Option<Mark> {
-        let common = self.common_mark.get_or_init(|| {
-            let cells = self.numeric.iter().flat_map(|&column| self.grid.column(column)).map(Cell::read);
-            let mut marks = cells.filter_map(|cell| if let Cell::Number(_, mark) = cell { mark } else { None });
-            marks.next().filter(|&first| marks.all(|mark| mark == first))
-        });
-        // Where commas part the cells, a point is a decimal point unless the table shows otherwise.
-        common.or((self.grid.separator == b',' && cell.contains('.')).then_some(Mark::Point))
+    fn mark_for(&self, cell: &str) -> Option<DecimalMark> {
+        let common = || *self.common_mark.get_or_init(|| self.common(&self.quantities, mark_of));
+        let usual = (self.grid.favours_point && cell.contains('.')).then_some(DecimalMark::Point);
+        self.options.decimal.or_else(common).or(usual)
     }
+
+    /// The order for a date whose own column does not show it. Nobody who writes dates with dots puts the month first.
+    fn order_for(&self, cell: &str, kind: &Column) -> Option<DateOrder> {
+        let common = || *self.common_order.get_or_init(|| self.common(&self.quantities, order_of));
+        let dotted =
+            cell.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.').then_some(DateOrder::DayFirst);
+        self.options.date_order.or_else(common).or(dotted).or(kind.date_order)
+    }
+
+    /// Learns from the first `rows` what fills an input's gaps, and how its dates are scaled.
+    pub fn fit(&self, column: usize, kind: &mut Column, rows: usize) -> Result<()> {
+        let mut values = self.decode(column, kind)?;
+        values.truncate(rows);
+        values.retain(|value| !value.is_nan());
+        if values.is_empty() {
+            return Err(self
+                .grid
+                .column_error(column, "the rows to train on have no values in it; leave it out with --ignore"));
+        }
+        if matches!(kind.encoding, Encoding::Date | Encoding::Time) {
+            let mean = values.iter().sum::<f64>() / values.len() as f64;
+            let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64;
+            let is_constant = values.iter().all(|&value| value == values[0]);
+            kind.scale = Some([mean, if is_constant { 1.0 } else { variance.sqrt() }]);
+            kind.date_order = self.common(&[column], order_of).or(self.options.date_order);
+        }
+        kind.fill =
+            Some(if kind.categories.is_empty() { median(&mut values) } else { mode(&values, kind.categories.len()) });
+        Ok(())
+    }
+}
+
+fn median(values: &mut [f64]) -> f64 {
+    let is_even = values.len().is_multiple_of(2);
+    let (lower, &mut upper, _) = values.select_nth_unstable_by(values.len() / 2, f64::total_cmp);
+    if is_even { lower.iter().copied().fold(f64::MIN, f64::max).midpoint(upper) } else { upper }
+}
+
+/// The commonest place, or of several the first.
+fn mode(places: &[f64], categories: usize) -> f64 {
+    let mut counts = vec![0usize; categories];
+    places.iter().for_each(|&place| counts[place as usize] += 1);
+    (0..categories).rev().max_by_key(|&place| counts[place]).unwrap_or(0) as f64
 }

@@ -1,194 +1,215 @@
-//! From a file's bytes to named columns of text.
+//! Named columns of text, which is what a table of any format is read into.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::fmt::Display;
 
-use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use csv::{ReaderBuilder, StringRecord};
-use tinsmith_tensor::{Error, ErrorKind, Result};
-use unicode_normalization::UnicodeNormalization;
+use tinsmith_tensor::{Error, Result};
 
-use super::cell::Cell;
+use super::cell::{clean, tidy};
+use super::message::{bad, listed, quoted};
+use crate::bytes::no_room;
 
-/// Of separators that fit equally well the last wins, so that a comma can be a decimal mark.
-const SEPARATORS: [u8; 4] = *b",|;\t";
-
-/// How many rows decide the separator and the number of columns.
-const SAMPLE_ROWS: usize = 200;
-const MAX_COLUMNS: usize = 1 << 20;
+pub(super) const MAX_BYTES: usize = 1 << 30;
+pub(super) const MAX_COLUMNS: usize = 1 << 20;
 const MAX_CELLS: usize = 1 << 28;
 
-pub(super) struct Grid {
-    pub separator: u8,
-    /// Empty for a column that is to be left out.
-    pub names: Vec<String>,
+/// Refuses a table that is past a limit. Readers ask as soon as they know a size, before they take memory for it.
+pub(super) fn check_size(rows: usize, columns: usize, bytes: usize) -> Result<()> {
+    let limit = match () {
+        () if columns > MAX_COLUMNS => format!("{MAX_COLUMNS} columns"),
+        () if rows.saturating_mul(columns) > MAX_CELLS => format!("{MAX_CELLS} cells"),
+        () if bytes > MAX_BYTES => "1 GiB, unpacked".into(),
+        () => return Ok(()),
+    };
+    Err(bad("too large", format!("a table has a limit of {limit}; split it, or save it as .npy files, which stream")))
+}
+
+/// One column.
+#[derive(Default)]
+pub(super) struct Cells {
+    /// Empty if it has none.
+    pub name: String,
+    /// Whether it is no data of its own, as an index is not.
+    pub is_left_out: bool,
+    /// Whether the file stores a fraction in it as a number, so that its point is certainly a decimal point.
+    pub has_stored_fraction: bool,
+    /// Why it cannot be used, if it holds something other than numbers, dates and text.
+    pub problem: Option<String>,
     /// Every cell, end to end.
     text: String,
-    /// Where each cell starts, and where the last ends.
-    bounds: Vec<u32>,
+    ends: Vec<u32>,
+}
+
+impl Cells {
+    pub fn named(name: &str) -> Self {
+        Self { name: tidy(clean(name)), ..Self::default() }
+    }
+
+    /// Adds a cell, less the spaces around it.
+    pub fn push(&mut self, cell: &str) -> Result<()> {
+        let cell = clean(cell);
+        self.text.try_reserve(cell.len()).and(self.ends.try_reserve(1)).map_err(no_room)?;
+        self.text.push_str(cell);
+        self.ends.push(self.text.len() as u32);
+        Ok(())
+    }
+
+    /// Adds empty cells until there are so many.
+    pub fn pad(&mut self, rows: usize) -> Result<()> {
+        self.ends.try_reserve(rows - self.ends.len()).map_err(no_room)?;
+        self.ends.resize(rows, self.text.len() as u32);
+        Ok(())
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.text.len()
+    }
+
+    pub fn get(&self, row: usize) -> &str {
+        let start = row.checked_sub(1).map_or(0, |above| self.ends[above]);
+        &self.text[start as usize..self.ends[row] as usize]
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        (0..self.len()).map(|row| self.get(row))
+    }
+
+    /// Replaces each cell by what `change` gives for it and its row, or drops it.
+    pub fn rewrite(&mut self, mut change: impl FnMut(usize, &str) -> Option<String>) -> Result<()> {
+        let old =
+            Self { text: std::mem::take(&mut self.text), ends: std::mem::take(&mut self.ends), ..Self::default() };
+        old.iter().enumerate().filter_map(|(row, cell)| change(row, cell)).try_for_each(|cell| self.push(&cell))
+    }
+}
+
+pub(super) struct Grid {
+    pub columns: Vec<Cells>,
     /// Each row's number as a spreadsheet shows it.
-    numbers: Vec<usize>,
+    numbers: Vec<u32>,
+    /// Whether `1.234` is a decimal unless the table shows otherwise, as it is with commas between the cells.
+    pub favours_point: bool,
+    /// The columns that have each name, in lower case.
+    places: HashMap<String, Vec<usize>>,
 }
 
 impl Grid {
-    /// Prose may have any line break or separator in it, so there the first line is the guide, and quotes must be exact.
-    pub fn parse(bytes: &[u8], is_prose: bool, notes: &mut Vec<String>) -> Result<Self> {
-        let text = decode(bytes)?;
-        // Excel's own hint, which it does not show as a row.
-        let (hint, text) = match *text.as_bytes() {
-            [b's', b'e', b'p', b'=', separator @ ..0x80, b'\n', ..] => (Some(separator), &text[6..]),
-            _ => (None, &text[..]),
-        };
-        let top = text.trim_start_matches('\n').lines().next().unwrap_or_default();
-        let possible = SEPARATORS.into_iter().filter(|separator| !is_prose || top.as_bytes().contains(separator));
-        let separator = hint.or(possible.max_by_key(|&separator| agreement(text, separator).0)).unwrap_or(b'\t');
-        let usual = if is_prose { 0 } else { agreement(text, separator).1 };
-        let has_quoting = !(is_prose && separator == b'\t' && has_stray_quote(text));
-        let mut rows = rows(text, separator, has_quoting).peekable();
-        let mut has_title = false;
-        while let Some((number, title)) = rows.next_if(|(_, row)| is_title(row, usual)) {
-            notes.push(format!("row {number} is skipped as a title: {}", quoted(clean(&title[0]))));
-            has_title = true;
+    /// Checks the columns' names, and marks those that are an index.
+    pub fn new(mut columns: Vec<Cells>, numbers: Vec<u32>, notes: &mut Vec<String>) -> Result<Self> {
+        if numbers.is_empty() || columns.is_empty() {
+            return Err(bad(
+                "empty",
+                if columns.is_empty() { "it has no rows" } else { "it has a header but no samples" },
+            ));
         }
-        let Some((first_number, first)) = rows.next() else { return Err(bad("empty", "it has no rows")) };
-        let width = extent(&first);
-        if width > MAX_COLUMNS {
-            return Err(bad("too large", format!("it has {width} columns, past the limit of {MAX_COLUMNS}")));
-        }
-        let (names, bounds) = (vec![String::new(); width], vec![0]);
-        let mut grid = Self { separator, names, text: String::new(), bounds, numbers: Vec::new() };
-        let prose = is_prose.then_some(text);
-        grid.push(first_number, &first, prose)?;
-        let has_numbers = first.iter().any(|cell| Cell::read(clean(cell)).is_number());
-        for (number, row) in rows {
-            // Files that were joined repeat their header.
-            if has_numbers || !row.iter().map(clean).eq(first.iter().map(clean)) {
-                grid.push(number, &row, prose)?;
+        let (mut places, mut is_leading) = (HashMap::<_, Vec<usize>>::new(), true);
+        for at in 0..columns.len() {
+            let name = &columns[at].name;
+            // pandas calls a column that had no name `Unnamed: 0`.
+            let is_unnamed = name.is_empty() || name.starts_with("Unnamed: ");
+            let is_blank = is_unnamed && columns[at].bytes() == 0;
+            let is_index = !is_blank && (is_leading && is_unnamed || name.starts_with("__index_level_"));
+            if is_index {
+                notes.push(format!("column {} has no name of its own, and is left out as an index", at + 1));
+            } else if name.is_empty() && !is_blank {
+                return Err(bad(format!("column {}", at + 1), "it has no name in the header; name it or remove it"));
             }
-        }
-        if has_title && has_numbers {
-            let fix = "give the table one header row with a name for every column, and remove what is above it";
-            return Err(bad(format!("row {first_number}: the first full row has numbers, not names"), fix));
-        }
-        grid.name_columns(has_numbers, is_prose, notes)?;
-        if !is_prose || grid.len() == 0 {
-            grid.check_last_row()?;
-        } else if let Some(pair) = grid.numbers.windows(2).find(|pair| pair[0] + 1 < pair[1]) {
-            notes.push(format!("rows that are empty or repeat the header are skipped, such as row {}", pair[0] + 1));
-        }
-        Ok(grid)
-    }
-
-    fn push(&mut self, number: usize, row: &StringRecord, prose: Option<&str>) -> Result<()> {
-        let (width, separator) = (self.names.len(), char::from(self.separator));
-        let is_rows = |cell: &&str| cell.lines().skip(1).any(|line| line.matches(separator).count() + 1 >= width);
-        if let Some(text) = prose {
-            check_quotes(number, row, text)?;
-        } else if row.as_slice().contains('\n')
-            && let Some(cell) = row.iter().find(is_rows)
-        {
-            return Err(bad(
-                format!("row {number}"),
-                format!("{} runs on over other rows; close its quote", quoted(cell)),
-            ));
-        }
-        if row.len() < width || extent(row) > width {
-            let fix = match row.len() < width {
-                true => "fill the row in or remove it".into(),
-                false => format!("name every column, and put quotes around a cell that has a {separator:?} in it"),
-            };
-            return Err(bad(
-                format!("row {number}"),
-                format!("it should have {width} cells, but has {}; {fix}", row.len()),
-            ));
-        }
-        if self.bounds.len() + width > MAX_CELLS {
-            return Err(bad("too large", format!("it is past the limit of {MAX_CELLS} cells; save it as .npy files")));
-        }
-        for cell in row.iter().take(width) {
-            self.text.push_str(clean(cell));
-            self.bounds.push(self.text.len() as u32);
-        }
-        self.numbers.push(number);
-        Ok(())
-    }
-
-    /// Takes the names from the first row, unless that is a sample like the others.
-    fn name_columns(&mut self, has_numbers: bool, is_prose: bool, notes: &mut Vec<String>) -> Result<()> {
-        let width = self.names.len();
-        let first: Vec<_> = (0..width).map(|column| self.cell(0, column).to_owned()).collect();
-        let is_name = |(column, name): (usize, &String)| {
-            Cell::read(name) == Cell::Text && !self.column(column).skip(1).any(|cell| cell == name)
-        };
-        // pandas numbers the columns that have no names, after an empty cell for its index.
-        let numbered = &first[usize::from(first[0].is_empty())..];
-        let is_numbered = numbered.len() > 1 && numbered.iter().zip(0..).all(|(name, at)| *name == at.to_string());
-        if has_numbers && !is_numbered && (is_prose || !first.iter().enumerate().any(is_name)) {
-            notes.push(format!("there is no header row, so the columns are named column1 to column{width}"));
-            self.names = (1..=width).map(|column| format!("column{column}")).collect();
-            return Ok(());
-        }
-        let header = self.numbers.remove(0);
-        if has_numbers {
-            notes.push(format!("row {header} is taken as the header, although it has numbers"));
-        }
-        self.bounds.drain(..width);
-        let mut places = BTreeMap::new();
-        for (column, name) in first.iter().enumerate() {
-            // `numpy.savetxt` writes its header as a comment.
-            let name = tidy(name.strip_prefix("# ").filter(|_| column == 0).unwrap_or(name));
-            let place = format!("row {header}, column {}", column + 1);
-            if name.is_empty() || name == "Unnamed: 0" {
-                match self.column(column).all(str::is_empty) {
-                    true => {}
-                    false if column == 0 => {
-                        notes.push("the first column has no name, and is left out as an index".into())
-                    }
-                    false => return Err(bad(place, "the column has no name; name it or remove it")),
+            if !name.is_empty() {
+                let alike = places.entry(name.to_lowercase()).or_default();
+                if let Some(other) = alike.iter().find(|&&other| columns[other].name == *name) {
+                    let reason = format!("column {} is also named {}; rename one", other + 1, quoted(name));
+                    return Err(bad(format!("column {}", at + 1), reason));
                 }
-            } else if let Some(other) = places.insert(name.clone(), column + 1) {
-                return Err(bad(place, format!("column {other} is also named {}; rename one", quoted(&name))));
-            } else {
-                self.names[column] = name;
+                alike.push(at);
             }
+            is_leading &= is_unnamed;
+            columns[at].is_left_out = is_blank || is_index;
         }
-        Ok(())
+        Ok(Self { columns, numbers, favours_point: true, places })
     }
 
-    /// A row of totals can look just like a sample.
-    fn check_last_row(&self) -> Result<()> {
-        let Some(last) = self.len().checked_sub(1) else { return Err(bad("empty", "it has a header but no samples")) };
-        let cell = self.cell(last, 0);
-        let is_total = ["total", "totals", "grand total", "sum", "summe", "gesamt", "average", "mean"]
-            .iter()
-            .any(|word| word.eq_ignore_ascii_case(cell.trim_end_matches(':')));
-        match is_total && self.column(0).filter(|other| *other == cell).count() == 1 {
-            true => Err(self.error(last, 0, "looks like a row of totals; remove the row")),
-            false => Ok(()),
-        }
-    }
-
-    /// The number of samples.
+    /// The number of rows.
     pub fn len(&self) -> usize {
         self.numbers.len()
     }
 
-    pub fn cell(&self, row: usize, column: usize) -> &str {
-        let at = row * self.names.len() + column;
-        &self.text[self.bounds[at] as usize..self.bounds[at + 1] as usize]
+    /// The places of the columns that are not left out.
+    pub fn data_columns(&self) -> impl Iterator<Item = usize> + Clone {
+        (0..self.columns.len()).filter(|&column| !self.columns[column].is_left_out)
     }
 
-    pub fn column(&self, column: usize) -> impl Iterator<Item = &str> {
-        (0..self.len()).map(move |row| self.cell(row, column))
+    pub fn name(&self, column: usize) -> &str {
+        &self.columns[column].name
+    }
+
+    /// Their names, for a message.
+    pub fn names(&self) -> String {
+        listed(self.data_columns().map(|column| self.name(column)))
+    }
+
+    pub fn cell(&self, row: usize, column: usize) -> &str {
+        self.columns[column].get(row)
+    }
+
+    /// A column that is to be used.
+    pub fn cells(&self, column: usize) -> Result<&Cells> {
+        match &self.columns[column].problem {
+            Some(problem) => Err(self.column_error(column, problem)),
+            None => Ok(&self.columns[column]),
+        }
+    }
+
+    /// The row as a spreadsheet numbers it.
+    pub fn number(&self, row: usize) -> u32 {
+        self.numbers[row]
+    }
+
+    /// The rows in which every cell is empty.
+    pub fn empty_rows(&self) -> Vec<usize> {
+        let columns = Vec::from_iter(self.data_columns());
+        (0..self.len()).filter(|&row| columns.iter().all(|&column| self.cell(row, column).is_empty())).collect()
+    }
+
+    /// Leaves out these rows, which are in order.
+    pub fn remove(&mut self, rows: &[usize]) -> Result<()> {
+        if rows.len() == self.len() {
+            return Err(bad("empty", "it has a header but no samples"));
+        }
+        if !rows.is_empty() {
+            let mut is_kept = vec![true; self.len()];
+            rows.iter().for_each(|&row| is_kept[row] = false);
+            for column in &mut self.columns {
+                column.rewrite(|row, cell| is_kept[row].then(|| cell.to_owned()))?;
+            }
+            let mut is_kept = is_kept.into_iter();
+            self.numbers.retain(|_| is_kept.next() == Some(true));
+        }
+        Ok(())
+    }
+
+    /// Leaves out the rows in which every cell is empty, which are nothing to learn from.
+    pub fn remove_empty_rows(&mut self, notes: &mut Vec<String>) -> Result<()> {
+        let rows = self.empty_rows();
+        if let Some(&first) = rows.first() {
+            notes.push(format!("empty rows that are skipped: {}, such as row {}", rows.len(), self.number(first)));
+        }
+        self.remove(&rows)
     }
 
     /// The column with this name, or else the only one whose name differs just in its capitals.
     pub fn find(&self, name: &str) -> Option<usize> {
-        let (name, named) = (tidy(name), || self.names.iter().enumerate().filter(|(_, ours)| !ours.is_empty()));
-        let mut alike = named().filter(|(_, ours)| ours.to_lowercase() == name.to_lowercase());
-        let found =
-            named().find(|(_, ours)| **ours == name).or_else(|| alike.next().filter(|_| alike.next().is_none()));
-        found.map(|(column, _)| column)
+        let name = tidy(name);
+        match &self.places.get(&name.to_lowercase())?[..] {
+            &[only] => Some(only),
+            alike => alike.iter().copied().find(|&column| self.name(column) == name),
+        }
+    }
+
+    pub fn need(&self, name: &str) -> Result<usize> {
+        self.find(name).ok_or_else(|| bad(format!("no column {}", quoted(name)), format!("it has {}", self.names())))
     }
 
     /// The cell and its row, to mention in an error about another.
@@ -198,119 +219,11 @@ impl Grid {
 
     /// An error that gives a cell's place and text, and then what is wrong with it.
     pub fn error(&self, row: usize, column: usize, what: impl Display) -> Error {
-        let place = format!("row {}, column {} ({})", self.numbers[row], column + 1, quoted(&self.names[column]));
+        let place = format!("row {}, column {} ({})", self.numbers[row], column + 1, quoted(self.name(column)));
         bad(place, format!("{} {what}", quoted(self.cell(row, column))))
     }
-}
 
-/// A cell of several lines must stand in the file in proper quotes. If not, a stray quote has swallowed other rows.
-fn check_quotes(number: usize, row: &StringRecord, text: &str) -> Result<()> {
-    let start = row.position().map_or(0, |position| position.byte() as usize);
-    let is_stray = |cell: &&str| !text[start..].contains(&format!("\"{}\"", cell.replace('"', "\"\"")));
-    match row.iter().filter(|cell| cell.contains('\n')).find(is_stray) {
-        Some(cell) => {
-            Err(bad(format!("row {number}"), format!("{} runs on over other rows; close its quote", quoted(cell))))
-        }
-        None => Ok(()),
+    pub fn column_error(&self, column: usize, what: impl Display) -> Error {
+        bad(format!("column {}", quoted(self.name(column))), what)
     }
-}
-
-/// Whether a cell between tabs opens a quote that does not close just at its end. Many TSV files are written with no
-/// quoting at all, and their quotes are part of the text.
-fn has_stray_quote(text: &str) -> bool {
-    let mut is_open = false;
-    for piece in text.split(['\t', '\n']) {
-        let Some(inside) = (if is_open { Some(piece) } else { piece.strip_prefix('"') }) else { continue };
-        match inside.replace("\"\"", "").split_once('"') {
-            Some((_, after)) if !after.trim().is_empty() => return true,
-            closing => is_open = closing.is_none(),
-        }
-    }
-    is_open
-}
-
-/// The text, with `\n` for every kind of line end.
-fn decode(bytes: &[u8]) -> Result<String> {
-    let mut detector = EncodingDetector::new(Iso2022JpDetection::Deny);
-    // A byte order mark overrides the guess.
-    let guess = if str::from_utf8(bytes).is_ok() {
-        encoding_rs::UTF_8
-    } else {
-        detector.feed(bytes, true);
-        detector.guess(None, Utf8Detection::Deny)
-    };
-    let (text, encoding, is_damaged) = guess.decode(bytes);
-    if text.contains('\0') || is_damaged {
-        let reason = format!("it is not text in {}; save it as CSV in UTF-8", encoding.name());
-        return Err(bad("not a table or another supported format", reason));
-    }
-    // DOS ended a file with Ctrl-Z.
-    Ok(text.trim_end_matches('\u{1a}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// The rows that have anything in them, each with its number as a spreadsheet shows it.
-fn rows(text: &str, separator: u8, has_quoting: bool) -> impl Iterator<Item = (usize, StringRecord)> {
-    let reader = ReaderBuilder::new()
-        .delimiter(separator)
-        .quoting(has_quoting)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
-    // Rows of any length, from text in memory, cannot fail.
-    let numbered = reader.into_records().flatten().scan(0, |number, row| {
-        let start = row.position().map_or(0, |position| position.byte() as usize);
-        *number += 1 + text.as_bytes()[start..].iter().take_while(|&&byte| byte == b'\n').count();
-        Some((*number, row))
-    });
-    numbered.filter(|(_, row)| extent(row) > 0)
-}
-
-/// How many of the first rows have the commonest number of cells under this separator, and how far most are filled.
-fn agreement(text: &str, separator: u8) -> (usize, usize) {
-    fn commonest(sizes: impl Iterator<Item = usize>) -> (usize, usize) {
-        let mut counts = BTreeMap::new();
-        sizes.for_each(|size| *counts.entry(size).or_insert(0) += 1);
-        counts.into_iter().map(|(size, count)| (count, size)).max().unwrap_or((0, 1))
-    }
-    let sizes: Vec<_> =
-        rows(text, separator, true).take(SAMPLE_ROWS).map(|(_, row)| (row.len(), extent(&row))).collect();
-    let agreeing = commonest(sizes.iter().map(|size| size.0).filter(|&cells| cells > 1)).0;
-    (agreeing, commonest(sizes.iter().map(|size| size.1)).1)
-}
-
-/// Whether a row above the table, whose rows are `usual` cells long, is too short to be its header.
-fn is_title(row: &StringRecord, usual: usize) -> bool {
-    extent(row) < usual && !row.iter().all(|cell| Cell::read(clean(cell)) != Cell::Text)
-}
-
-/// The number of cells up to the last that is filled.
-fn extent(row: &StringRecord) -> usize {
-    row.len() - row.iter().rev().take_while(|cell| clean(cell).is_empty()).count()
-}
-
-/// The cell without the spaces and invisible marks around it, or the quotes that a space before them kept.
-fn clean(cell: &str) -> &str {
-    let cell = cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'..='\u{200f}'));
-    cell.strip_prefix('"')
-        .and_then(|cell| cell.strip_suffix('"'))
-        .filter(|cell| !cell.contains('"'))
-        .map_or(cell, str::trim)
-}
-
-/// The text with one plain space between its words, and its accents composed, as macOS may not have left them.
-pub(super) fn tidy(text: &str) -> String {
-    let text = Vec::from_iter(text.split_whitespace()).join(" ");
-    if text.is_ascii() { text } else { text.nfc().collect() }
-}
-
-/// The text for a message: in quotes, on one line, and not too long.
-pub(super) fn quoted(text: &str) -> String {
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{:?}…", &text[..end]),
-        None => format!("{text:?}"),
-    }
-}
-
-pub(super) fn bad(subject: impl Display, reason: impl Display) -> Error {
-    Error::new(ErrorKind::Data, subject, reason)
 }

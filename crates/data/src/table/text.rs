@@ -4,14 +4,18 @@ use std::path::{Path, PathBuf};
 
 use tinsmith_tensor::Result;
 
-use super::grid::{Grid, bad};
-use super::{need, read_bytes};
+use super::categories::{self, Lookup, Spelling};
+use super::cell::Cell;
+use super::grid::Grid;
+use super::message::{bad, listed};
+use super::{Request, TableOptions};
 
 /// What a column of texts is usually called.
-const USUAL_NAMES: [&str; 2] = ["text", "sentence"];
-const LABEL_NAMES: [&str; 3] = ["label", "target", "class"];
+const TEXT_NAMES: [&str; 2] = ["text", "sentence"];
+const LABEL_NAMES: [&str; 4] = ["label", "labels", "target", "class"];
 
-/// A CSV or TSV table with its cells as they are written, less the spaces around them. A quoted cell may have many lines.
+/// A table of any format that [`Reader`](crate::Reader) takes, with its cells as they are written, less the spaces
+/// around them. A quoted cell may have many lines, and a row of empty cells keeps its place.
 pub struct TextTable {
     path: PathBuf,
     grid: Grid,
@@ -19,12 +23,24 @@ pub struct TextTable {
 }
 
 impl TextTable {
-    /// Reads the file, whose encoding, separator and header are found as [`Reader`](crate::Reader) finds them.
+    /// Reads the file, whose format, separator and header are found as [`Reader`](crate::Reader) finds them.
     #[track_caller]
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &TableOptions::default(), &[])
+    }
+
+    /// The same with options, and the names of the columns that will be asked for, by which the header is known.
+    #[track_caller]
+    pub fn open_with(path: impl AsRef<Path>, options: &TableOptions, columns: &[&str]) -> Result<Self> {
         let (path, mut notes, here) = (path.as_ref().to_owned(), Vec::new(), std::panic::Location::caller());
-        let grid = read_bytes(&path).and_then(|bytes| Grid::parse(&bytes, true, &mut notes));
+        let grid = Request::new(options, true, columns).read(&path, &mut notes);
         Ok(Self { grid: grid.map_err(|error| error.within(path.display()).at(here))?, path, notes })
+    }
+
+    /// Leaves out the rows in which every cell is empty, which are nothing to train on.
+    pub fn without_empty_rows(mut self) -> Result<Self> {
+        self.grid.remove_empty_rows(&mut self.notes).map_err(|error| error.within(self.path.display()))?;
+        Ok(self)
     }
 
     /// What the user should be told, such as that a row was skipped as a title.
@@ -34,30 +50,59 @@ impl TextTable {
 
     /// The cells of the column with this name.
     pub fn column(&self, name: &str) -> Result<Vec<&str>> {
-        let column = need(&self.grid, name).map_err(|error| error.within(self.path.display()))?;
-        Ok(self.grid.column(column).collect())
+        let cells = self.grid.need(name).and_then(|column| self.grid.cells(column));
+        Ok(cells.map_err(|error| error.within(self.path.display()))?.iter().collect())
     }
 
     /// The name of the column that holds the texts, if that is plain: it is called `text` or `sentence`, or is the only
-    /// one that has words and is not called `label`, `target` or `class`.
+    /// one that has words and is not called `label`, `labels`, `target` or `class`.
     pub fn text_column(&self) -> Result<&str> {
         let grid = &self.grid;
-        let mut columns = Vec::from_iter(USUAL_NAMES.iter().filter_map(|name| grid.find(name)));
+        let mut columns = Vec::from_iter(TEXT_NAMES.iter().filter_map(|name| grid.find(name)));
         if columns.is_empty() {
-            let is_label = |column: usize| LABEL_NAMES.iter().any(|name| grid.find(name) == Some(column));
-            let has_words = |column: usize| grid.column(column).any(|cell| cell.contains(char::is_alphabetic));
-            let named = (0..grid.names.len()).filter(|&column| !grid.names[column].is_empty());
-            columns.extend(named.filter(|&column| !is_label(column) && has_words(column)));
+            let labels = LABEL_NAMES.map(|name| grid.find(name));
+            let is_words = |cell: &str| cell.contains(char::is_alphabetic) && Cell::read(cell) == Cell::Text;
+            let has_words = |column: usize| grid.columns[column].iter().any(is_words);
+            columns.extend(grid.data_columns().filter(|&column| !labels.contains(&Some(column)) && has_words(column)));
         }
         match columns[..] {
-            [only] => Ok(&grid.names[only]),
-            _ => Err(bad(self.path.display(), format!("name the column of texts, one of {:?}", grid.names))),
+            [only] => Ok(grid.name(only)),
+            _ => Err(bad(self.path.display(), format!("name the column of texts, one of {}", grid.names()))),
         }
+    }
+
+    /// The name of the column that is called `label`, `labels`, `target` or `class`.
+    pub fn label_column(&self) -> Result<&str> {
+        let found = LABEL_NAMES.iter().find_map(|name| self.grid.find(name)).map(|column| self.grid.name(column));
+        found
+            .ok_or_else(|| bad(self.path.display(), format!("name the column of labels, one of {}", self.grid.names())))
+    }
+
+    /// The different labels in a column: numbers by their values, and then words by their code points. `1.0` and `1`
+    /// are one label, and so are `Good` and `good`, which adds a note.
+    pub fn classes(&mut self, name: &str) -> Result<Vec<String>> {
+        let classes = |column| categories::learn(&self.grid, column, Spelling::Loose, &mut self.notes);
+        self.grid.need(name).and_then(classes).map_err(|error| error.within(self.path.display()))
+    }
+
+    /// The place of each row's label among these classes. A label that is missing or not among them is an error.
+    pub fn class_numbers(&self, name: &str, classes: &[String]) -> Result<Vec<usize>> {
+        let (cells, column, lookup) = (self.column(name)?, self.grid.need(name)?, Lookup::new(classes));
+        let number = |(row, cell): (usize, &str)| {
+            lookup.find(cell).ok_or_else(|| {
+                let what = match Cell::read(cell) {
+                    Cell::Missing => "is a missing label; give the row one or remove it".into(),
+                    _ => format!("is not among the classes {}", listed(classes)),
+                };
+                self.grid.error(row, column, what).within(self.path.display())
+            })
+        };
+        cells.into_iter().enumerate().map(number).collect()
     }
 }
 
 impl std::fmt::Debug for TextTable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("TextTable").field("columns", &self.grid.names).field("rows", &self.grid.len()).finish()
+        f.debug_struct("TextTable").field("columns", &self.grid.names()).field("rows", &self.grid.len()).finish()
     }
 }

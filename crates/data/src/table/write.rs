@@ -15,6 +15,7 @@ pub struct Predictions<'a> {
     outputs: Vec<(&'a str, &'a ArrayD<f32>)>,
     classes: &'a [String],
     files: &'a [String],
+    threshold: Option<f32>,
 }
 
 impl<'a> Predictions<'a> {
@@ -30,9 +31,15 @@ impl<'a> Predictions<'a> {
     }
 
     /// Gives [the classes' names](crate::Schema::classes). If the only output has a score for each class, its columns
-    /// take these names, and a last column, `predicted`, has the class with the highest score.
+    /// take these names, and a last column, `predicted`, has the class with the highest score. If it has one score for two
+    /// classes, `predicted` has the second where that is above the [threshold](Self::threshold).
     pub fn classes(self, classes: &'a [String]) -> Self {
         Self { classes, ..self }
+    }
+
+    /// The score that parts two classes. By default it is 0.5; for logits it should be 0.
+    pub fn threshold(self, threshold: f32) -> Self {
+        Self { threshold: Some(threshold), ..self }
     }
 
     /// Adds a first column, `file`, with [each sample's file](crate::Contents::files), unless there are none.
@@ -56,6 +63,7 @@ impl<'a> Predictions<'a> {
     fn write_rows(&self, file: &mut dyn Write, rows: usize) -> io::Result<()> {
         let is_by_class = matches!(self.outputs[..], [(_, scores)] if scores.shape() == [rows, self.classes.len()]);
         let is_by_class = is_by_class && self.classes.len() > 1;
+        let is_binary = matches!(self.outputs[..], [(_, scores)] if scores.len() == rows) && self.classes.len() == 2;
         let mut header = Vec::from_iter((!self.files.is_empty()).then(|| "file".to_owned()));
         for (name, values) in &self.outputs {
             match values.shape()[1..].iter().product() {
@@ -64,8 +72,9 @@ impl<'a> Predictions<'a> {
                 width => header.extend((0..width).map(|at: usize| format!("{name}_{at}"))),
             }
         }
+        header.extend(is_binary.then(|| "predicted".into()));
         // Excel takes a file for UTF-8 only if it has a byte order mark.
-        if !header.iter().chain(self.files).all(|text| text.is_ascii()) {
+        if !header.iter().chain(self.files).chain(self.classes).all(|text| text.is_ascii()) {
             file.write_all("\u{feff}".as_bytes())?;
         }
         // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
@@ -82,6 +91,10 @@ impl<'a> Predictions<'a> {
                         self.classes.iter().zip(&values).reduce(|best, next| if next.1 > best.1 { next } else { best });
                     let best = best.filter(|_| !values.iter().any(|value| value.is_nan()));
                     cells.push(best.map_or_else(String::new, |(class, _)| as_text(class)));
+                } else if is_binary {
+                    let score = values.first().filter(|score| !score.is_nan());
+                    let class = score.map(|&score| &self.classes[usize::from(score > self.threshold.unwrap_or(0.5))]);
+                    cells.push(class.map_or_else(String::new, |class| as_text(class)));
                 }
             }
             table.write_record(cells)?;

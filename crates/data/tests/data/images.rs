@@ -90,3 +90,25 @@ fn a_function_of_ones_own_prepares_a_folder_or_one_file() -> Result<()> {
     failure(Reader::new().prepare_images([2, 2, 3], sizes).open(fixture("images"), Purpose::Fit), "3 numbers");
     Ok(())
 }
+
+#[test]
+fn images_are_turned_upright_as_in_pillow_and_webp_is_read() -> Result<()> {
+    let found = Reader::new().input("image", [8, 8, 3]).open(fixture("photos"), Purpose::Predict)?;
+    let (ours, theirs) =
+        (floats(&found.inputs.as_slice()[0]), floats(&tinsmith_data::npy::read(fixture("photos.npy"))?));
+    assert_eq!(found.files, ["a.jpg", "b.jpg", "c.png", "d.webp"]);
+    // JPEG decoders may round differently.
+    assert!(ours.iter().zip(&theirs).all(|(a, b)| (a - b).abs() <= 3.0) && ours[384..] == theirs[384..]);
+    Ok(())
+}
+
+#[test]
+fn an_archivers_folder_is_no_class_and_an_absent_class_shifts_no_number() -> Result<()> {
+    let (folder, png) = (tempfile::tempdir().unwrap(), fs::read(fixture("images/cat/9.PNG")).unwrap());
+    ["dog/0.png", "fox/0.png", "__MACOSX/dog/._0.png"].iter().for_each(|name| put(folder.path(), name, &png));
+    let labels = |reader: Reader| reader.input("image", [2, 2]).open(&folder, Purpose::Evaluate)?.dataset();
+    assert_eq!(floats(labels(Reader::new().class_output("pet", 2))?.y()), [0.0, 1.0]);
+    failure(labels(Reader::new().class_output("pet", 3)), "--classes");
+    assert_eq!(floats(labels(Reader::new().class_output("pet", 3).classes(["cat", "dog", "fox"]))?.y()), [1.0, 2.0]);
+    Ok(())
+}

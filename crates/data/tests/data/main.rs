@@ -5,8 +5,12 @@ mod files;
 #[cfg(feature = "images")]
 mod images;
 mod numpy;
+mod table_cells;
+mod table_formats;
+mod table_rows;
 mod tables;
 mod text;
+mod text_files;
 mod writing;
 
 use std::path::{Path, PathBuf};

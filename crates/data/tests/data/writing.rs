@@ -48,3 +48,15 @@ fn rows_are_written_as_they_come_or_not_at_all() -> Result<()> {
     assert_eq!((fs::read(&path)?, fs::read_dir(&folder)?.count()), (fs::read(fixture("floats.npy"))?, 1));
     Ok(())
 }
+
+#[test]
+fn one_score_for_two_classes_names_the_predicted_one() -> Result<()> {
+    let (file, classes) = (tempfile::NamedTempFile::new()?, ["no", "yes"].map(String::from));
+    let scores = array![[0.25], [0.75], [f32::NAN]].into_dyn();
+    let table = || Predictions::new().output("p", &scores).classes(&classes);
+    table().write(&file)?;
+    assert_eq!(fs::read_to_string(&file)?, "\"p\",\"predicted\"\n0.25,\"no\"\n0.75,\"yes\"\nNaN,\"\"\n");
+    table().threshold(0.0).write(&file)?;
+    assert!(fs::read_to_string(&file)?.contains("0.25,\"yes\""));
+    Ok(())
+}

@@ -1,0 +1,158 @@
+//! JSON Lines, or one JSON array of the same records.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::Value;
+use tinsmith_tensor::Result;
+
+use super::cell::spell;
+use super::date::spelled;
+use super::grid::{Cells, Grid, check_size};
+use super::message::{bad, quoted};
+use crate::bytes::no_room;
+
+/// Whether the text starts as a record or a list of records does.
+pub(super) fn is_json(text: &str) -> bool {
+    let text = text.trim_start();
+    let record = text.strip_prefix('[').unwrap_or(text).trim_start().strip_prefix('{');
+    record.is_some_and(|record| record.trim_start().starts_with(['"', '}']))
+}
+
+/// An object's fields in the order of the file, which a `Value` does not keep.
+struct Record(Vec<(String, Value)>);
+
+impl<'de> Deserialize<'de> for Record {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Record {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object with a field for each column")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(field) = map.next_entry()? {
+            self.0.push(field);
+            check_size(1, self.0.len(), 0).map_err(|error| serde::de::Error::custom(error.message()))?;
+        }
+        Ok(self)
+    }
+}
+
+pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Grid> {
+    let text = without_nan(text);
+    let invalid = |error: serde_json::Error| bad("not JSON Lines", error);
+    let mut table = Table::default();
+    if text.trim_start().starts_with('[') {
+        let records: Vec<Record> = serde_json::from_str(&text).map_err(invalid)?;
+        records.into_iter().zip(1..).try_for_each(|(record, number)| table.push(record, number))?;
+    } else {
+        let (mut records, mut line, mut counted) = (serde_json::Deserializer::from_str(&text).into_iter(), 1, 0);
+        while let Some(record) = records.next().transpose().map_err(invalid)? {
+            line += text[counted..records.byte_offset()].matches('\n').count() as u32;
+            counted = records.byte_offset();
+            table.push(record, line)?;
+        }
+    }
+    let Table { mut columns, numbers, after, .. } = table;
+    let mut ordered = Vec::new();
+    for place in std::iter::successors(after.get(&None), |&&place| after.get(&Some(place))) {
+        let mut column = std::mem::take(&mut columns[*place]);
+        column.pad(numbers.len())?;
+        if is_epoch_milliseconds(&column) {
+            notes.push(format!("column {} is read as dates, in milliseconds since 1970", quoted(&column.name)));
+            column.rewrite(|_, cell| {
+                Some(cell.parse().ok().and_then(|count| spelled(count, 1000)).unwrap_or_default())
+            })?;
+        }
+        ordered.push(column);
+    }
+    Grid::new(ordered, numbers, notes)
+}
+
+#[derive(Default)]
+struct Table {
+    columns: Vec<Cells>,
+    numbers: Vec<u32>,
+    places: HashMap<String, usize>,
+    /// The column after each, and the first. A field that earlier records left out goes where its own record has it.
+    after: HashMap<Option<usize>, usize>,
+}
+
+impl Table {
+    fn push(&mut self, record: Record, number: u32) -> Result<()> {
+        let (row, mut previous) = (self.numbers.len(), None);
+        check_size(row + 1, record.0.len(), 0)?;
+        for (name, value) in record.0 {
+            let place = self.places.get(&name).copied().unwrap_or(self.columns.len());
+            if place == self.columns.len() {
+                self.columns.push(Cells::named(&name));
+                self.places.insert(name, place);
+                if let Some(next) = self.after.insert(previous, place) {
+                    self.after.insert(Some(place), next);
+                }
+            }
+            check_size(row + 1, self.columns.len(), 0)?;
+            let column = &mut self.columns[place];
+            if column.len() > row {
+                return Err(bad(format!("row {number}"), format!("it has the field {} twice", quoted(&column.name))));
+            }
+            let cell = match value {
+                Value::Null => String::new(),
+                Value::String(text) => text,
+                Value::Number(number) if number.is_f64() => {
+                    let text = spell(number.as_f64().unwrap_or_default());
+                    column.has_stored_fraction |= text.contains('.');
+                    text
+                }
+                Value::Number(_) | Value::Bool(_) => value.to_string(),
+                Value::Array(_) | Value::Object(_) => {
+                    let fix = "give each value a field of its own, or leave it out with --ignore";
+                    column
+                        .problem
+                        .get_or_insert_with(|| format!("in row {number} it holds a list or an object; {fix}"));
+                    "…".into()
+                }
+            };
+            column.pad(row)?;
+            column.push(&cell)?;
+            previous = Some(place);
+        }
+        self.numbers.try_reserve(1).map_err(no_room)?;
+        self.numbers.push(number);
+        check_size(row + 1, self.columns.len(), 0)
+    }
+}
+
+/// Python writes a missing number as `NaN`, which JSON does not have.
+fn without_nan(text: &str) -> Cow<'_, str> {
+    if !text.contains("NaN") {
+        return text.into();
+    }
+    let (mut mended, mut is_quoted, mut is_escaped) = (String::with_capacity(text.len()), false, false);
+    for c in text.chars() {
+        mended.push(c);
+        is_quoted ^= c == '"' && !is_escaped;
+        is_escaped = c == '\\' && !is_escaped;
+        if !is_quoted && mended.ends_with("NaN") {
+            mended.replace_range(mended.len() - 3.., "null");
+        }
+    }
+    mended.into()
+}
+
+/// pandas writes dates so. They are known by their size, and by their column's name or by all being midnights.
+fn is_epoch_milliseconds(column: &Cells) -> bool {
+    let counts = || column.iter().filter(|cell| !cell.is_empty()).map(|cell| cell.parse::<i64>().ok());
+    let name = column.name.to_lowercase();
+    let is_named = ["date", "time"].iter().any(|word| name.contains(word)) || name.ends_with("_at");
+    let is_date = |count: i64| count.unsigned_abs() < 10u64.pow(13) && (is_named || count % 86_400_000 == 0);
+    counts().all(|count| count.is_some_and(is_date)) && counts().flatten().any(|count| count.abs() > 10i64.pow(11))
+}
