@@ -6,7 +6,7 @@ use tinsmith_tensor::record::{Call, Pure, composite_many};
 use tinsmith_tensor::{AttentionOptions, Tensor};
 
 use crate::rules::Rule;
-use crate::tape::Trace;
+use crate::tape::Tape;
 
 /// The gradients come from kernels of their own. An outer tape sees them as the same function written through the
 /// unfused form, and differentiates that, so only higher orders store the scores.
@@ -26,8 +26,8 @@ fn unfused_gradients(options: AttentionOptions) -> Pure {
     Rc::new(move |inputs| {
         // New ids, since one tensor may play several parts.
         let operands = [0, 1, 2].map(|index| inputs[index].alias());
-        let (result, trace) = Trace::of(&operands, || options.unfused(operands.each_ref()))?;
-        let mut flows = trace.backward([(result.id(), inputs[3].clone())])?;
-        Ok(operands.iter().map(|x| flows.remove(&x.id()).unwrap_or_else(|| x.zeros_like())).collect())
+        let (result, tape) = Tape::record(&operands, || options.unfused(operands.each_ref()))?;
+        let mut by_id = tape.backward([(result.id(), inputs[3].clone())])?;
+        Ok(operands.iter().map(|x| by_id.remove(&x.id()).unwrap_or_else(|| x.zeros_like())).collect())
     })
 }

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::rc::Rc;
 
 use tinsmith_tensor::record::{Call, composite_many};
-use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{Error, ErrorKind, Result, Tensor, watch};
 
 use crate::rules::Rule;
 
@@ -35,10 +35,15 @@ pub fn custom_gradient<const N: usize>(
     backward: impl Fn(&Tensor, [&Tensor; N], &Tensor) -> Result<[Tensor; N]> + 'static,
 ) -> Result<Tensor> {
     let backward = Rc::new(move |gradient: &Tensor, inputs: &[Tensor], output: &Tensor| {
+        let _scope = watch::user_code();
         backward(gradient, std::array::from_fn(|index| &inputs[index]), output).map(Vec::from)
     });
     let rule = CustomRule { backward, location: Location::caller() };
-    Ok(composite_many(Call::Custom(&rule), &inputs, || Ok(vec![forward(inputs)?]))?.swap_remove(0))
+    let forward = || {
+        let _scope = watch::user_code();
+        Ok(vec![forward(inputs)?])
+    };
+    Ok(composite_many(Call::Custom(&rule), &inputs, forward)?.swap_remove(0))
 }
 
 impl CustomRule {

@@ -7,7 +7,7 @@ use std::sync::{Mutex, PoisonError};
 
 use tinsmith_tensor::{Error, ErrorKind, Gradients, Module, Param, Result, Tensor, watch};
 
-use crate::tape::{Flows, Trace};
+use crate::tape::{GradientsById, Tape};
 
 /// Runs `loss`, which gives one number, and finds its gradient for each trainable parameter of `model`.
 ///
@@ -31,9 +31,12 @@ pub fn value_and_grad_with<M: Module + ?Sized, T>(
     watch::name_params(model);
     let mut params = model.params();
     params.retain(Param::is_trainable);
+    // In a scope of their own, these reads start no layer in a profile.
+    let scope = watch::layer("", None);
     let sources: Vec<_> = params.iter().map(Param::value).collect();
-    let (loss, extra, mut flows) = differentiate("value_and_grad", &sources, loss)?;
-    let found = params.iter().zip(&sources).filter_map(|(param, x)| Some((param.clone(), flows.remove(&x.id())?)));
+    drop(scope);
+    let (loss, extra, mut by_id) = differentiate("value_and_grad", &sources, loss)?;
+    let found = params.iter().zip(&sources).filter_map(|(param, x)| Some((param.clone(), by_id.remove(&x.id())?)));
     let gradients: Gradients = found.collect();
     if gradients.iter().len() < params.len() {
         report_missing(model, &gradients)?;
@@ -54,8 +57,8 @@ pub fn value_and_grad_of<const N: usize>(
     }
     // Under new ids, so that the same tensor captured by the closure, or given twice, is not taken for the input.
     let sources = inputs.map(|x| x.alias().with_mask(x.mask()));
-    let (value, (), mut flows) = differentiate("grad", &sources, || Ok((function(sources.each_ref())?, ())))?;
-    Ok((value, sources.map(|x| flows.remove(&x.id()).unwrap_or_else(|| x.zeros_like()))))
+    let (value, (), mut by_id) = differentiate("grad", &sources, || Ok((function(sources.each_ref())?, ())))?;
+    Ok((value, sources.map(|x| by_id.remove(&x.id()).unwrap_or_else(|| x.zeros_like()))))
 }
 
 /// The gradient at `input` of a function that gives one number.
@@ -70,15 +73,15 @@ fn differentiate<T>(
     name: &str,
     sources: &[Tensor],
     function: impl FnOnce() -> Result<(Tensor, T)>,
-) -> Result<(Tensor, T, Flows)> {
-    let ((value, extra), trace) = Trace::of(sources, function)?;
+) -> Result<(Tensor, T, GradientsById)> {
+    let ((value, extra), tape) = Tape::record(sources, function)?;
     if value.size() != 1 || !value.dtype().is_float() {
         let (shape, dtype) = (value.shape(), value.dtype());
         let reason = format!("the closure must give one float, such as a mean, not {shape:?} {dtype}");
         return Err(Error::new(ErrorKind::Gradient, name, reason));
     }
-    let flows = trace.backward([(value.id(), value.ones_like())])?;
-    Ok((value, extra, flows))
+    let by_id = tape.backward([(value.id(), value.ones_like())])?;
+    Ok((value, extra, by_id))
 }
 
 #[cold]

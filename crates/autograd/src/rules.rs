@@ -9,7 +9,7 @@ use tinsmith_tensor::{DType, INFER, Keep, Result, Tensor};
 
 use crate::custom::CustomRule;
 use crate::norm::Norm;
-use crate::tape::Trace;
+use crate::tape::Tape;
 
 type Each = dyn Fn(&Tensor, usize) -> Result<Tensor>;
 type Joint = dyn Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>>;
@@ -133,6 +133,16 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             Rule::Joint(Box::new(move |g, wanted| recompute(&function, &inputs, g, wanted)))
         }
         Call::Custom(rule) => rule.downcast_ref::<CustomRule>()?.bind(inputs, y),
+        Call::Gelu { .. }
+        | Call::Mean { .. }
+        | Call::Gather(_)
+        | Call::ArgSort { .. }
+        | Call::ClampedSlice { .. }
+        | Call::BilinearResize
+        | Call::Windowed(..)
+        | Call::DotProductAttention { .. }
+        | Call::BatchNorm { .. }
+        | Call::Draw => unreachable!("a tape sees the parts of a summary, and never the summary"),
     })
 }
 
@@ -220,7 +230,7 @@ fn product_of_others(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
 
 fn recompute(function: &Pure, inputs: &[Tensor], g: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
     let sources: Vec<_> = inputs.iter().zip(wanted).filter(|&(_, &wanted)| wanted).map(|(x, _)| x.clone()).collect();
-    let (outputs, trace) = Trace::of(&sources, || function(inputs))?;
-    let mut flows = trace.backward(outputs.into_iter().zip(g).filter_map(|(y, g)| Some((y.id(), g.clone()?))))?;
-    Ok(inputs.iter().map(|x| flows.remove(&x.id())).collect())
+    let (outputs, tape) = Tape::record(&sources, || function(inputs))?;
+    let mut by_id = tape.backward(outputs.into_iter().zip(g).filter_map(|(y, g)| Some((y.id(), g.clone()?))))?;
+    Ok(inputs.iter().map(|x| by_id.remove(&x.id())).collect())
 }

@@ -7,27 +7,28 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use tinsmith_tensor::record::{Call, Recorder, recording};
-use tinsmith_tensor::watch::{self, Origin};
+use tinsmith_tensor::record::Call;
+use tinsmith_tensor::watch::{self, Level, Line, Origin, Watcher, watching};
 use tinsmith_tensor::{Result, Tensor};
 
 use crate::rules::{self, Rule, product_like};
 
-/// Gradients so far, by tensor id.
-pub(crate) type Flows = FxHashMap<u64, Tensor>;
+/// Gradients so far, by the ids of their tensors.
+pub(crate) type GradientsById = FxHashMap<u64, Tensor>;
 
 /// A weight that this many products use, as in a recurrent loop, gets one long product for its gradient.
-const MUCH_USED: usize = 4;
+const MIN_SHARED_USES: usize = 4;
 /// Only if each is this short, though: a taller one is efficient alone, and costly to keep.
-const SHORT: usize = 1024;
+const MAX_SHARED_ROWS: usize = 1024;
 /// About what dense layers take.
-const STEPS_PER_SOURCE: usize = 3;
-const FEW_FLOWS: usize = 7;
+const NODES_PER_SOURCE: usize = 3;
+const FEW_GRADIENTS: usize = 7;
 
-struct Tape {
+/// A tape that is being recorded.
+struct OpenTape {
     /// The tensors that depend on a source.
     tracked: RefCell<FxHashSet<u64>>,
-    steps: RefCell<Vec<Step>>,
+    nodes: RefCell<Vec<Node>>,
 }
 
 type Shape = SmallVec<[usize; 4]>;
@@ -38,7 +39,8 @@ fn shape_of(x: &Tensor) -> Shape {
     shape
 }
 
-struct Step {
+/// One call on the tape.
+struct Node {
     /// The id and shape of each input that is tracked.
     inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
     outputs: SmallVec<[u64; 1]>,
@@ -47,21 +49,21 @@ struct Step {
     origin: Option<Box<Origin>>,
 }
 
-impl Recorder for Tape {
-    fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+impl Watcher for OpenTape {
+    fn call(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor], line: Line) {
         let mut tracked = self.tracked.borrow_mut();
         if !outputs.iter().any(|y| y.dtype().is_float()) || !inputs.iter().any(|x| tracked.contains(&x.id())) {
             return;
         }
         let Some(rule) = rules::rule(call, inputs, outputs) else { return };
-        let mut steps = self.steps.borrow_mut();
-        let origin = watch::gradient_origin(&call);
-        let step = steps.push_mut(Step { inputs: SmallVec::new(), outputs: SmallVec::new(), rule, origin });
+        let mut nodes = self.nodes.borrow_mut();
+        let origin = watch::gradient_origin(&call, line);
+        let node = nodes.push_mut(Node { inputs: SmallVec::new(), outputs: SmallVec::new(), rule, origin });
         for x in inputs {
-            step.inputs.push(tracked.contains(&x.id()).then(|| (x.id(), shape_of(x))));
+            node.inputs.push(tracked.contains(&x.id()).then(|| (x.id(), shape_of(x))));
         }
         for y in outputs {
-            step.outputs.push(y.id());
+            node.outputs.push(y.id());
             if y.dtype().is_float() {
                 tracked.insert(y.id());
             }
@@ -70,33 +72,33 @@ impl Recorder for Tape {
 }
 
 /// What a closure did to its sources.
-pub(crate) struct Trace(Vec<Step>);
+pub(crate) struct Tape(Vec<Node>);
 
-impl Trace {
-    pub fn of<T>(sources: &[Tensor], work: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
+impl Tape {
+    pub fn record<T>(sources: &[Tensor], work: impl FnOnce() -> Result<T>) -> Result<(T, Self)> {
         // Room for a small model, whose step would otherwise spend much of its time growing these.
-        let room = STEPS_PER_SOURCE * (sources.len() + 1);
+        let room = NODES_PER_SOURCE * (sources.len() + 1);
         let mut tracked = FxHashSet::with_capacity_and_hasher(sources.len() + room, Default::default());
         tracked.extend(sources.iter().map(Tensor::id));
-        let tape = Rc::new(Tape { tracked: tracked.into(), steps: Vec::with_capacity(room).into() });
-        let result = recording(tape.clone(), work)?;
-        Ok((result, Self(tape.steps.take())))
+        let tape = Rc::new(OpenTape { tracked: tracked.into(), nodes: Vec::with_capacity(room).into() });
+        let result = watching(Level::Calls, tape.clone(), work)?;
+        Ok((result, Self(tape.nodes.take())))
     }
 
-    /// Carries the gradients of some results back to the sources. Each step's saved tensors go as it is passed.
-    pub fn backward(mut self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<Flows> {
-        let mut flows = Flows::with_capacity_and_hasher(self.0.len().min(FEW_FLOWS), Default::default());
+    /// Carries the gradients of some results back to the sources. Each node's saved tensors go as it is passed.
+    pub fn backward(mut self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<GradientsById> {
+        let mut by_id = GradientsById::with_capacity_and_hasher(self.0.len().min(FEW_GRADIENTS), Default::default());
         for (id, gradient) in seeds {
-            accumulate(&mut flows, id, gradient)?;
+            accumulate(&mut by_id, id, gradient)?;
         }
         let mut shared = SharedWeights::among(&self.0);
-        while let Some(Step { inputs, outputs, rule, origin }) = self.0.pop() {
+        while let Some(Node { inputs, outputs, rule, origin }) = self.0.pop() {
             let mut gradients = SmallVec::<[_; 1]>::new();
             for id in &outputs {
                 if !shared.0.is_empty() {
-                    shared.settle(*id, &mut flows)?;
+                    shared.settle(*id, &mut by_id)?;
                 }
-                gradients.push(flows.remove(id));
+                gradients.push(by_id.remove(id));
             }
             if gradients.iter().all(Option::is_none) {
                 continue;
@@ -108,7 +110,7 @@ impl Trace {
                 Rule::Each(rule) => {
                     let Some(gradient) = &gradients[0] else { continue };
                     for (index, (id, shape)) in wanted {
-                        accumulate(&mut flows, *id, summed_to(rule(gradient, index)?, shape)?)?;
+                        accumulate(&mut by_id, *id, summed_to(rule(gradient, index)?, shape)?)?;
                     }
                 }
                 Rule::Dense(factors) => {
@@ -116,12 +118,14 @@ impl Trace {
                     let Some(gradient) = &gradients[0] else { continue };
                     for (index, &(id, _)) in wanted {
                         if index == 0 {
-                            accumulate(&mut flows, id, product_like(x, gradient, &weight.transpose()?)?)?;
-                        } else if let Some((pairs, first)) = shared.0.get_mut(&id).filter(|_| x.shape()[0] <= SHORT) {
+                            accumulate(&mut by_id, id, product_like(x, gradient, &weight.transpose()?)?)?;
+                        } else if let Some((pairs, first)) =
+                            shared.0.get_mut(&id).filter(|_| x.shape()[0] <= MAX_SHARED_ROWS)
+                        {
                             first.clone_from(&origin);
                             pairs.push([x.clone(), gradient.clone()]);
                         } else {
-                            accumulate(&mut flows, id, product_like(weight, &x.transpose()?, gradient)?)?;
+                            accumulate(&mut by_id, id, product_like(weight, &x.transpose()?, gradient)?)?;
                         }
                     }
                 }
@@ -129,16 +133,16 @@ impl Trace {
                     let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
                     for (index, (id, shape)) in wanted {
                         if let Some(gradient) = results[index].take() {
-                            accumulate(&mut flows, *id, summed_to(gradient, shape)?)?;
+                            accumulate(&mut by_id, *id, summed_to(gradient, shape)?)?;
                         }
                     }
                 }
             }
         }
         while let Some(&id) = shared.0.keys().next() {
-            shared.settle(id, &mut flows)?;
+            shared.settle(id, &mut by_id)?;
         }
-        Ok(flows)
+        Ok(by_id)
     }
 }
 
@@ -149,26 +153,26 @@ struct SharedWeights(BTreeMap<u64, Products>);
 type Products = (Vec<[Tensor; 2]>, Option<Box<Origin>>);
 
 impl SharedWeights {
-    fn among(steps: &[Step]) -> Self {
+    fn among(nodes: &[Node]) -> Self {
         let mut uses = FxHashMap::<u64, usize>::default();
-        for step in steps {
-            if let Rule::Dense(factors) = &step.rule {
+        for node in nodes {
+            if let Rule::Dense(factors) = &node.rule {
                 *uses.entry(factors[1].id()).or_default() += 1;
             }
         }
         Self(
             uses.into_iter()
-                .filter(|&(_, count)| count >= MUCH_USED)
+                .filter(|&(_, count)| count >= MIN_SHARED_USES)
                 .map(|(id, _)| (id, Products::default()))
                 .collect(),
         )
     }
 
-    fn settle(&mut self, id: u64, flows: &mut Flows) -> Result<()> {
+    fn settle(&mut self, id: u64, by_id: &mut GradientsById) -> Result<()> {
         let Some((pairs, origin)) = self.0.remove(&id).filter(|(pairs, _)| !pairs.is_empty()) else { return Ok(()) };
         let _scope = origin.as_deref().map(watch::resume);
         let joined = |side: usize| Tensor::concat(pairs.iter().map(|pair| &pair[side]), 0);
-        accumulate(flows, id, joined(0)?.transpose()?.matmul(&joined(1)?)?)
+        accumulate(by_id, id, joined(0)?.transpose()?.matmul(&joined(1)?)?)
     }
 }
 
@@ -177,8 +181,8 @@ fn summed_to(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
     if gradient.shape().iter().eq(shape) { Ok(gradient) } else { gradient.sum_to(shape) }
 }
 
-fn accumulate(flows: &mut Flows, id: u64, gradient: Tensor) -> Result<()> {
-    match flows.entry(id) {
+fn accumulate(by_id: &mut GradientsById, id: u64, gradient: Tensor) -> Result<()> {
+    match by_id.entry(id) {
         Entry::Occupied(mut earlier) => *earlier.get_mut() = (earlier.get() + gradient)?,
         Entry::Vacant(place) => _ = place.insert(gradient),
     }

@@ -7,7 +7,7 @@ use tinsmith::models::{
 };
 use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind};
+use tinsmith::tensor::{Detail, Error, ErrorKind};
 
 use crate::output::{check_destination, ending, tell, tell_notes};
 
@@ -92,7 +92,7 @@ impl Arguments {
             export = export.input(name, shape, dtype);
         }
         self.batch_size.into_iter().fold(export, Export::batch_size).write(&self.out).inspect_err(|error| {
-            if error.message().contains("a fixed size") {
+            if matches!(error.detail(), Some(Detail::DynamicAxis)) {
                 tell("note: --shape and --batch-size fix the sizes of axes");
             }
         })?;

@@ -32,7 +32,7 @@ pub enum ErrorKind {
     Io,
     /// An operation made a NaN or an infinity. Only `debug_nan` looks for them.
     NotFinite,
-    /// The user pressed Ctrl-C.
+    /// Ctrl-C, SIGTERM or SIGHUP stopped the run.
     Interrupted,
 }
 
@@ -41,14 +41,30 @@ pub enum ErrorKind {
 /// It prints as `matmul: [32, 784] × [128, 10]: inner sizes 784 and 128 differ (src/main.rs:14)`.
 #[derive(Clone, thiserror::Error)]
 #[error("{} ({}:{})", .0.message, .0.location.file(), .0.location.line())]
-pub struct Error(Box<Details>);
+pub struct Error(Box<Inner>);
 
 #[derive(Clone)]
-struct Details {
+struct Inner {
     kind: ErrorKind,
     message: String,
     location: &'static Location<'static>,
-    shortage: Option<Shortage>,
+    detail: Option<Detail>,
+}
+
+/// Internal: what code that reacts to an error needs beside its kind, so that none has to read its message.
+#[derive(Clone, Copy, Debug)]
+pub enum Detail {
+    /// A memory limit refused the work.
+    Shortage(Shortage),
+    /// A kernel found an index outside `0..limit`.
+    BadIndex {
+        /// The index.
+        index: i32,
+        /// The size of the axis.
+        limit: i32,
+    },
+    /// An export failed because an axis is dynamic, and may succeed if it is given a fixed size.
+    DynamicAxis,
 }
 
 impl Error {
@@ -56,11 +72,11 @@ impl Error {
     #[cold]
     #[track_caller]
     pub fn new(kind: ErrorKind, subject: impl fmt::Display, reason: impl fmt::Display) -> Self {
-        Self(Box::new(Details {
+        Self(Box::new(Inner {
             kind,
             message: format!("{subject}: {reason}"),
             location: Location::caller(),
-            shortage: None,
+            detail: None,
         }))
     }
 
@@ -95,20 +111,32 @@ impl Error {
     /// A NaN or an infinity that the operation on this line made.
     #[doc(hidden)]
     pub fn not_finite(message: String, location: &'static Location<'static>) -> Self {
-        Self(Box::new(Details { kind: ErrorKind::NotFinite, message, location, shortage: None }))
+        Self(Box::new(Inner { kind: ErrorKind::NotFinite, message, location, detail: None }))
+    }
+
+    /// Internal: the particulars, for the errors that have some.
+    #[doc(hidden)]
+    pub fn detail(&self) -> Option<Detail> {
+        self.0.detail
+    }
+
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_detail(mut self, detail: Detail) -> Self {
+        self.0.detail = Some(detail);
+        self
     }
 
     /// The figures behind a refusal by a memory limit.
     #[doc(hidden)]
     pub fn shortage(&self) -> Option<Shortage> {
-        self.0.shortage
+        if let Some(Detail::Shortage(shortage)) = self.0.detail { Some(shortage) } else { None }
     }
 
     #[doc(hidden)]
     #[must_use]
-    pub fn with_shortage(mut self, shortage: Shortage) -> Self {
-        self.0.shortage = Some(shortage);
-        self
+    pub fn with_shortage(self, shortage: Shortage) -> Self {
+        self.with_detail(Detail::Shortage(shortage))
     }
 }
 
@@ -116,7 +144,7 @@ impl From<io::Error> for Error {
     #[track_caller]
     fn from(error: io::Error) -> Self {
         let kind = if error.kind() == io::ErrorKind::InvalidData { ErrorKind::Data } else { ErrorKind::Io };
-        Self(Box::new(Details { kind, message: error.to_string(), location: Location::caller(), shortage: None }))
+        Self(Box::new(Inner { kind, message: error.to_string(), location: Location::caller(), detail: None }))
     }
 }
 

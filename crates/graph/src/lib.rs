@@ -43,4 +43,6 @@ pub use bytes::Bytes;
 #[doc(hidden)]
 pub use dtype::Class;
 pub use dtype::DType;
+#[doc(hidden)]
+pub use error::Detail;
 pub use error::{Error, ErrorKind, Result};

@@ -95,7 +95,8 @@ impl Constraint {
         // What does not fit is an error now, and not in the middle of a step.
         paused(|| self.apply(&weight.value())).map_err(|error| error.within("constraint"))?;
         let constraint = self.clone();
-        weight.set_constraint(Arc::new(move |value| constraint.apply(value)));
+        // Optimizers pass each new value through the hook of this name.
+        weight.set_hook("constraint", Arc::new(move |value| constraint.apply(value)));
         Ok(())
     }
 }

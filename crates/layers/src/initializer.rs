@@ -1,31 +1,15 @@
 //! Keras's initializers. They sample on the host, so a seed gives the same weights on every device.
 
-use std::cell::Cell;
 use std::convert::Infallible;
 
 use rand::{RngExt, TryRng};
 use rand_distr::StandardNormal;
 use tinsmith_tensor::{Error, ErrorKind, Random, Result, Tensor};
 
+use crate::seed::{blank_elements, set_blank_elements};
+
 /// The standard deviation of a standard normal distribution that is cut off at ±2.
 const TRUNCATED_STDDEV: f32 = 0.879_625_7;
-
-thread_local! {
-    /// While a model is loaded, how many more numbers its weights may have.
-    static ALLOWANCE: Cell<Option<usize>> = const { Cell::new(None) };
-}
-
-/// Makes every weight zeros while `work` runs, since a file will fill them, and refuses more than the file holds.
-pub fn with_blank_weights<T>(elements: usize, work: impl FnOnce() -> T) -> T {
-    struct Restore(Option<usize>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            ALLOWANCE.set(self.0);
-        }
-    }
-    let _restore = Restore(ALLOWANCE.replace(Some(elements)));
-    work()
-}
 
 /// How a weight starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -124,10 +108,10 @@ impl Initializer {
         if let Err(rule) = self.check(shape) {
             return Err(Error::new(ErrorKind::Argument, format!("{self:?} for {shape:?}"), rule));
         }
-        if let Some(allowance) = ALLOWANCE.get() {
+        if let Some(allowance) = blank_elements() {
             let reason = "the model needs more weights than the file holds";
             let left = allowance.checked_sub(size);
-            ALLOWANCE.set(Some(left.ok_or_else(|| Error::new(ErrorKind::Data, format!("{shape:?}"), reason))?));
+            set_blank_elements(Some(left.ok_or_else(|| Error::new(ErrorKind::Data, format!("{shape:?}"), reason))?));
             return Tensor::zeros(shape);
         }
         let scaling = |scale, mode, distribution| Self::VarianceScaling { scale, mode, distribution };

@@ -4,11 +4,13 @@ use std::any::type_name;
 use std::panic::Location;
 
 use tinsmith_formats::Spec;
+use tinsmith_tensor::watch::{self, Scope};
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
 use crate::model::{Argument, Arguments, Graph, Signature};
 use crate::options::sample_shape;
 use crate::recurrent::STATES;
+use crate::regularizer::penalty_of;
 use crate::{Context, Initializer, Input, Regularizer, SharedLayer, Summary, next_seed};
 
 /// A layer or a whole model. Only [`forward`](Self::forward) must be written.
@@ -55,8 +57,9 @@ pub trait Layer: Module + Send + Sync {
     #[doc(alias = "losses")]
     #[track_caller]
     fn penalty(&self, context: &mut Context) -> Result<Option<Tensor>> {
+        let _line = watch::at_caller();
         for param in self.params() {
-            param.penalty()?.iter().try_for_each(|cost| context.add_loss(cost))?;
+            penalty_of(&param)?.iter().try_for_each(|cost| context.add_loss(cost))?;
         }
         Ok(context.loss.take())
     }
@@ -182,6 +185,17 @@ pub trait Layer: Module + Send + Sync {
     fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {
         if type_name::<Self>().starts_with("tinsmith_") { error.at(line) } else { error }
     }
+
+    /// Internal: hold this while library code calls the layer. If it is the user's, its operations keep their lines.
+    #[doc(hidden)]
+    fn user_scope(&self) -> Option<Scope> {
+        user_scope::<Self>()
+    }
+}
+
+/// A scope for running code of this type, unless it is one of this crate's.
+pub(crate) fn user_scope<T: ?Sized>() -> Option<Scope> {
+    (!type_name::<T>().starts_with("tinsmith_layers::")).then(watch::user_code)
 }
 
 /// As Keras does it: `MaxPooling2D` is `max_pooling2d`, and `SimpleRNN` is `simple_rnn`.

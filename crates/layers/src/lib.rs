@@ -81,8 +81,6 @@ pub use image::{
     CenterCrop, Factor, FillMode, RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation,
     RandomTranslation, RandomZoom,
 };
-#[doc(hidden)]
-pub use initializer::with_blank_weights;
 pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
 pub use leaky_relu::LeakyReLU;
@@ -111,6 +109,8 @@ pub use precision::Precision;
 pub use rearranging::{Cropping, Cropping1D, Cropping2D, Cropping3D, Permute, RepeatVector};
 pub use recompute::{Recomputed, recompute};
 pub use rectifiers::{ELU, PReLU, ReLU};
+#[doc(hidden)]
+pub use recurrent::Recurrence;
 pub use recurrent::{
     Bidirectional, ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, GRU, LSTM, MergeMode, Recurrent, SimpleRNN,
 };
@@ -120,7 +120,7 @@ pub use reshaping::{
     ZeroPadding3D,
 };
 #[doc(hidden)]
-pub use seed::is_seeded;
+pub use seed::{is_seeded, with_blank_weights};
 pub use seed::{next_seed, set_seed};
 pub use softmax::SoftmaxAlong;
 #[doc(hidden)]

@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::panic::Location;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use tinsmith_tensor::record::{Call, Pure, Recorder, Snapshot, composite_many, paused, recording};
+use tinsmith_tensor::record::{Call, Pure, Snapshot, composite_many, paused};
+use tinsmith_tensor::watch::{self, Level, Line, Watcher, watching};
 use tinsmith_tensor::{Error, ErrorKind, Module, Result, Squash, Tensor, Visitor};
 
 use crate::model::{Arguments, Signature};
@@ -29,17 +31,22 @@ use crate::{Context, Input, Layer, Setup};
 #[doc(alias = "checkpoint", alias = "remat")]
 #[track_caller]
 pub fn recompute(context: &mut Context, function: impl Fn(&mut Context) -> Result<Tensor> + 'static) -> Result<Tensor> {
+    let function = move |context: &mut Context| {
+        let _scope = watch::user_code();
+        function(context)
+    };
     let (start, weights, inputs) = (context.replay(), Snapshot::default(), Rc::new(Inputs::default()));
     let (y, loss) = context.atomically(|context| {
         let earlier = context.loss.take();
-        let y = paused(|| recording(inputs.clone(), || weights.scope(|| function(context))));
+        let y = paused(|| watching(Level::Calls, inputs.clone(), || weights.scope(|| function(context))));
         let loss = std::mem::replace(&mut context.loss, earlier);
         Ok((y?, loss))
     })?;
+    let _line = watch::at_caller();
     // What it adds to the loss is a second result.
     let (result, squash) = before_squash(&y);
     let results: Vec<_> = [result.clone()].into_iter().chain(loss).collect();
-    inputs.record(Call::Identity, &Vec::from_iter(&results), &[]);
+    inputs.add(&Vec::from_iter(&results));
 
     let again: Pure = Rc::new(move |_| {
         let mut context = start.replay();
@@ -65,12 +72,18 @@ struct Inputs {
     found: RefCell<Vec<Tensor>>,
 }
 
-impl Recorder for Inputs {
-    fn record(&self, _: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+impl Inputs {
+    fn add(&self, inputs: &[&Tensor]) {
         let mut known = self.known.borrow_mut();
         let new = inputs.iter().filter(|x| x.dtype().is_float() && known.insert(x.id()));
         self.found.borrow_mut().extend(new.copied().cloned());
-        known.extend(outputs.iter().map(Tensor::id));
+    }
+}
+
+impl Watcher for Inputs {
+    fn call(&self, _: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor], _: Line) {
+        self.add(inputs);
+        self.known.borrow_mut().extend(outputs.iter().map(Tensor::id));
     }
 }
 
@@ -84,6 +97,20 @@ impl<L: Layer + 'static> Recomputed<L> {
     /// Wraps a layer, built or not.
     pub fn new(layer: L) -> Self {
         Self(Arc::new(layer))
+    }
+
+    #[track_caller]
+    fn run(
+        &self,
+        context: &mut Context,
+        call: impl Fn(&L, &mut Context) -> Result<Tensor> + 'static,
+    ) -> Result<Tensor> {
+        let (layer, line) = (self.0.clone(), watch::line(Location::caller()));
+        recompute(context, move |context| {
+            let _line = watch::at(line);
+            let _scope = layer.user_scope();
+            call(&layer, context)
+        })
     }
 
     fn unshared(&mut self) -> Result<&mut L> {
@@ -111,14 +138,14 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let (layer, x) = (self.0.clone(), x.clone());
-        recompute(context, move |context| layer.forward(&x, context))
+        let x = x.clone();
+        self.run(context, move |layer, context| layer.forward(&x, context))
     }
 
     #[track_caller]
     fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
-        let (layer, inputs) = (self.0.clone(), inputs.to_vec());
-        Ok(vec![recompute(context, move |context| only_output(layer.forward_all(&inputs, context)?))?])
+        let inputs = inputs.to_vec();
+        Ok(vec![self.run(context, move |layer, context| only_output(layer.forward_all(&inputs, context)?))?])
     }
 
     fn input_names(&self) -> Vec<String> {
@@ -147,11 +174,11 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
     }
 
     fn call(&self, arguments: Arguments<'_>, context: &mut Context) -> Result<Vec<Tensor>> {
-        let (layer, signature, tensors) = (self.0.clone(), arguments.signature.clone(), arguments.tensors.to_vec());
-        let call = move |context: &mut Context| {
+        let (signature, tensors) = (arguments.signature.clone(), arguments.tensors.to_vec());
+        let call = move |layer: &L, context: &mut Context| {
             only_output(layer.call(Arguments { signature: &signature, tensors: &tensors }, context)?)
         };
-        Ok(vec![recompute(context, call)?])
+        Ok(vec![self.run(context, call)?])
     }
 
     fn takes_masks_away(&self) -> bool {
@@ -166,7 +193,7 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
         self.0.kind()
     }
 
-    fn blame(&self, error: Error, line: &'static std::panic::Location<'static>) -> Error {
+    fn blame(&self, error: Error, line: Line) -> Error {
         self.0.blame(error, line)
     }
 }

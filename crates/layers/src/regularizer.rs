@@ -97,9 +97,17 @@ impl Regularizer {
     pub fn attach(self, weight: &Param) -> Result<()> {
         // What does not fit is an error now, and not in the middle of a step.
         paused(|| self.apply(&weight.value()))?;
-        weight.set_regularizer(Arc::new(move |value| self.apply(value)));
+        weight.set_hook(HOOK, Arc::new(move |value| self.apply(value)));
         Ok(())
     }
+}
+
+/// The name under which a weight holds its regularizer.
+const HOOK: &str = "regularizer";
+
+/// What a weight adds to the loss, if it has a regularizer and is trainable.
+pub(crate) fn penalty_of(weight: &Param) -> Result<Option<Tensor>> {
+    weight.hook(HOOK).filter(|_| weight.is_trainable()).map(|regularizer| regularizer(&weight.value())).transpose()
 }
 
 /// Adds the cost of each output, for each sample, if there is a regularizer.

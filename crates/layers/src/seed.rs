@@ -1,12 +1,21 @@
 //! The one seed from which weights, shuffling and dropout follow.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 
 use tinsmith_tensor::Random;
+use tinsmith_tensor::record::Finally;
+
+/// Where this thread's new weights come from.
+struct Seeds {
+    stream: Random,
+    is_seeded: bool,
+    /// While a model is loaded, how many more numbers its weights may have.
+    blank_elements: Option<usize>,
+}
 
 thread_local! {
-    static SEEDS: RefCell<Random> = RefCell::new(Random::unseeded());
-    static IS_SEEDED: Cell<bool> = const { Cell::new(false) };
+    static SEEDS: RefCell<Seeds> =
+        RefCell::new(Seeds { stream: Random::unseeded(), is_seeded: false, blank_elements: None });
 }
 
 /// Fixes the weights of the layers that this thread builds from now on, and the shuffling and dropout of the
@@ -15,17 +24,33 @@ thread_local! {
 /// Each thread has its own seed, so trainings that run side by side do not disturb each other.
 #[doc(alias = "set_random_seed")]
 pub fn set_seed(seed: u64) {
-    SEEDS.set(Random::new(seed));
-    IS_SEEDED.set(true);
+    SEEDS.with_borrow_mut(|seeds| (seeds.stream, seeds.is_seeded) = (Random::new(seed), true));
 }
 
 /// Internal: whether this thread has called [`set_seed`], and so wants the same results from each run.
 #[doc(hidden)]
 pub fn is_seeded() -> bool {
-    IS_SEEDED.get()
+    SEEDS.with_borrow(|seeds| seeds.is_seeded)
 }
 
 /// A new seed that follows from [`set_seed`], for a [`Context`](crate::Context) or a shuffle in a loop of your own.
 pub fn next_seed() -> u64 {
-    SEEDS.with_borrow_mut(Random::next_u64)
+    SEEDS.with_borrow_mut(|seeds| seeds.stream.next_u64())
+}
+
+/// Makes every weight zeros while `work` runs, since a file will fill them, and refuses more than the file holds.
+pub fn with_blank_weights<T>(elements: usize, work: impl FnOnce() -> T) -> T {
+    let before = blank_elements();
+    set_blank_elements(Some(elements));
+    let _restore = Finally(|| set_blank_elements(before));
+    work()
+}
+
+/// Within [`with_blank_weights`], how many more numbers the weights may have.
+pub(crate) fn blank_elements() -> Option<usize> {
+    SEEDS.with_borrow(|seeds| seeds.blank_elements)
+}
+
+pub(crate) fn set_blank_elements(left: Option<usize>) {
+    SEEDS.with_borrow_mut(|seeds| seeds.blank_elements = left);
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use tinsmith_layers::tensor::{DType, Result, Tensor};
 
-use crate::program::{Program, bytes_of};
+use crate::merged::{Merged, bytes_of};
 use crate::proto::{self, Attribute, Graph, Initializer, Node, int, ints, signed, type_of};
 use crate::recording::Id;
 use crate::sizes::Size;
@@ -36,7 +36,7 @@ impl Form {
 }
 
 pub struct Builder<'a> {
-    pub program: &'a Program,
+    pub program: &'a Merged,
     pub graph: Graph,
     /// What new names start with.
     pub prefix: &'a str,
@@ -54,7 +54,7 @@ pub struct Builder<'a> {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(program: &'a Program) -> Self {
+    pub fn new(program: &'a Merged) -> Self {
         let (graph, known, sizes, made, forms, orders, literals, taken) = Default::default();
         Self { program, graph, prefix: "", known, sizes, made, forms, orders, literals, taken }
     }

@@ -8,7 +8,7 @@ use tinsmith_layers::Layer;
 use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, ranks};
 
 use crate::builder::{Builder, Form};
-use crate::program::Program;
+use crate::merged::Merged;
 use crate::proto::{self, Axis, Graph, Node, Port};
 use crate::sizes::Size;
 use crate::trials::{Input, Trials};
@@ -97,12 +97,12 @@ impl<'a> Export<'a> {
         }
         let trials = Trials { model: self.model, inputs: &self.inputs, batch_size: self.batch_size };
         // The recordings go first, or each one's constants would be computed along with the program's.
-        let program = Program::of(&trials.recordings()?)?;
+        let program = Merged::of(&trials.recordings()?)?;
         program.check_size()?;
         self.translate(&program)
     }
 
-    fn translate(&self, program: &Program) -> Result<Graph> {
+    fn translate(&self, program: &Merged) -> Result<Graph> {
         let (mut builder, mut axis_names) = (Builder::new(program), Vec::new());
         builder.graph.name = self.model.kind();
         for (at, input) in self.inputs.iter().enumerate() {

@@ -13,11 +13,12 @@
 //!
 //! The model's `forward_all` is recorded, not run, at several sizes of the batch and of every other open axis. The
 //! recordings must have the same operations, and each number that differs between them must follow from those sizes.
+//! The result is then checked against the model at a much larger batch and at much longer axes.
 
 mod builder;
 mod export;
+mod merged;
 mod nodes;
-mod program;
 mod proto;
 mod recording;
 mod sizes;

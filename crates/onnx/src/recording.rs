@@ -4,16 +4,18 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::panic::Location;
 use std::rc::Rc;
+use std::sync::Arc;
 
-use tinsmith_layers::tensor::record::{Call, Func, Reducer};
-use tinsmith_layers::tensor::trace::{Event, Slide, Source, Tracer, Whole, source, tracing};
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
-use tinsmith_layers::{Context, Layer};
+use tinsmith_layers::tensor::record::{Call, Func, Reducer, Source, Window, WindowOp, source};
+use tinsmith_layers::tensor::watch::{self, Level, Line, Watcher, watching};
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Padding, Result, Tensor};
+use tinsmith_layers::{Context, Layer, Recurrence};
 
 /// A step, and one of its results.
 pub type Id = (usize, usize);
 
-/// What a step does, less whatever follows the inputs' sizes.
+/// What the file will do for a step: a [`Call`] that ONNX has, less whatever follows the inputs' sizes, or a source of
+/// values.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Op {
     Input(usize),
@@ -22,7 +24,7 @@ pub enum Op {
     Filled,
     /// The stride of each axis.
     Positions(Vec<isize>),
-    /// Made on the host, or before the pass.
+    /// Emitted on the host, or before the pass.
     Memory,
     Map(Func),
     Broadcast,
@@ -49,41 +51,75 @@ pub enum Op {
     Relu,
     Softmax(usize),
     LogSoftmax(usize),
-    Whole(Whole),
+    Gelu {
+        tanh: bool,
+    },
+    Mean {
+        axes: Vec<usize>,
+        keep: bool,
+    },
+    Matmul,
+    Gather(usize),
+    ArgSort {
+        descending: bool,
+    },
+    ClampedSlice {
+        axis: usize,
+        bounds: [Option<isize>; 2],
+        step: isize,
+    },
+    BilinearResize,
+    Windowed(WindowOp, Box<Window>, Padding),
+    Attention {
+        offset: Option<usize>,
+        scale: f32,
+    },
+    BatchNorm {
+        axis: usize,
+        epsilon: f32,
+    },
+    Recurrent(Recurrence),
+    /// Something that ONNX cannot do, by name. It is an error only if an output needs it.
+    Unsupported(&'static str),
 }
 
 /// Where in the model something happened.
 #[derive(Clone)]
 pub struct Place {
     /// The path of the layer, if it is in a `Sequential` or a `Functional`.
-    pub layer: Rc<str>,
-    line: &'static Location<'static>,
+    pub layer: Arc<str>,
+    line: Line,
 }
 
 impl Place {
+    fn of(caller: Line) -> Self {
+        let origin = watch::origin(caller);
+        Self { layer: origin.scope, line: origin.line }
+    }
+
     pub fn blame(&self, error: Error) -> Error {
         if self.layer.is_empty() { error } else { error.within(&self.layer) }.at(self.line)
     }
 }
 
-pub struct Outcome {
+pub struct Output {
     pub shape: Vec<usize>,
     pub dtype: DType,
     /// Kept if it does not depend on the inputs' values.
     pub tensor: Option<Tensor>,
 }
 
-pub struct Step {
+pub struct Operation {
     pub op: Op,
     pub number: usize,
     pub inputs: Vec<Id>,
-    pub results: Vec<Outcome>,
+    pub results: Vec<Output>,
     pub place: Place,
 }
 
 /// Its first steps are the inputs.
 pub struct Recording {
-    pub steps: Vec<Step>,
+    pub steps: Vec<Operation>,
     pub outputs: Vec<Id>,
 }
 
@@ -96,16 +132,16 @@ impl Recording {
         for (at, input) in inputs.iter().enumerate() {
             state.push(Op::Input(at), 0, Vec::new(), std::slice::from_ref(input), here);
         }
-        let watcher = Rc::new(Watcher(RefCell::new(state)));
+        let recorder = Rc::new(Recorder(RefCell::new(state)));
         let outputs = Context::inference().atomically(|context| {
-            let outputs = tracing(watcher.clone(), || model.forward_all(inputs, context))?;
+            let outputs = watching(Level::Parts, recorder.clone(), || model.forward_all(inputs, context))?;
             if context.is_holding_writes() {
                 let reason = "it keeps state from one batch to the next, as a stateful layer does, and ONNX cannot";
                 return Err(Error::new(ErrorKind::Argument, "the model", reason));
             }
             Ok(outputs)
         })?;
-        let mut state = watcher.0.take();
+        let mut state = recorder.0.take();
         // The model may have ignored the error.
         state.refusal.take().map_or(Ok(()), Err)?;
         let outputs = outputs.iter().map(|output| state.find(output, here)).collect();
@@ -134,20 +170,15 @@ impl Recording {
 
 #[derive(Default)]
 struct State {
-    steps: Vec<Step>,
-    /// The latest step to claim each tensor: a whole operation takes over from its parts.
+    steps: Vec<Operation>,
+    /// The latest step to claim each tensor: a composite takes over from its parts.
     ids: HashMap<u64, Id>,
     weights: HashMap<u64, String>,
-    layers: Vec<Rc<str>>,
     refusal: Option<Error>,
 }
 
 impl State {
-    fn place(&self, line: &'static Location<'static>) -> Place {
-        Place { layer: self.layers.last().cloned().unwrap_or_default(), line }
-    }
-
-    fn find(&mut self, tensor: &Tensor, line: &'static Location<'static>) -> Id {
+    fn find(&mut self, tensor: &Tensor, line: Line) -> Id {
         if !self.ids.contains_key(&tensor.id()) {
             let (op, number) = match (self.weights.get(&tensor.id()), source(tensor)) {
                 (Some(path), _) => (Op::Weight(path.clone()), 0),
@@ -160,25 +191,22 @@ impl State {
         self.ids[&tensor.id()]
     }
 
-    fn push(&mut self, op: Op, number: usize, inputs: Vec<Id>, outputs: &[Tensor], line: &'static Location<'static>) {
-        let is_constant = !matches!(op, Op::Input(_) | Op::Whole(Whole::Opaque(_)))
+    fn push(&mut self, op: Op, number: usize, inputs: Vec<Id>, outputs: &[Tensor], line: Line) {
+        let is_constant = !matches!(op, Op::Input(_) | Op::Unsupported(_))
             && inputs.iter().all(|&(step, at)| self.steps[step].results[at].tensor.is_some());
-        let outcome = |y: &Tensor| Outcome {
-            shape: y.shape().to_vec(),
-            dtype: y.dtype(),
-            tensor: is_constant.then(|| y.clone()),
-        };
+        let outcome =
+            |y: &Tensor| Output { shape: y.shape().to_vec(), dtype: y.dtype(), tensor: is_constant.then(|| y.clone()) };
         self.ids.extend(outputs.iter().enumerate().map(|(at, y)| (y.id(), (self.steps.len(), at))));
-        let (results, place) = (outputs.iter().map(outcome).collect(), self.place(line));
-        self.steps.push(Step { op, number, inputs, results, place });
+        let (results, place) = (outputs.iter().map(outcome).collect(), Place::of(line));
+        self.steps.push(Operation { op, number, inputs, results, place });
     }
 }
 
-struct Watcher(RefCell<State>);
+struct Recorder(RefCell<State>);
 
-impl Tracer for Watcher {
-    fn event(&self, event: Event<'_>, inputs: &[&Tensor], outputs: &[Tensor], line: &'static Location<'static>) {
-        let Some((op, number)) = describe(event, inputs) else { return };
+impl Watcher for Recorder {
+    fn call(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor], line: Line) {
+        let Some((op, number)) = describe(call, inputs) else { return };
         let (mut inputs, mut outputs) = (inputs.to_vec(), outputs);
         match op {
             Op::Concat(_) if outputs[0].size() > 0 => inputs.retain(|part| part.size() > 0),
@@ -197,70 +225,68 @@ impl Tracer for Watcher {
         }
     }
 
-    fn layer(&self, name: Option<&str>) {
-        let layers = &mut self.0.borrow_mut().layers;
-        match (name, layers.last()) {
-            (Some(name), Some(outer)) => layers.push(format!("{outer}/{name}").into()),
-            (Some(name), None) => layers.push(name.into()),
-            (None, _) => drop(layers.pop()),
-        }
-    }
-
-    fn read(&self, line: &'static Location<'static>) -> Result<()> {
+    fn read(&self, line: Line) -> Result<()> {
         let reason = "the model reads a tensor's value while it runs, as `item` and `to_vec` do, and a file could not \
                       follow what it does with it; use tensor operations, such as `select`";
         let (error, state) = (Error::new(ErrorKind::Argument, "read", reason).at(line), &mut *self.0.borrow_mut());
-        state.refusal = Some(state.place(line).blame(error.clone()));
+        state.refusal = Some(Place::of(line).blame(error.clone()));
         Err(error)
     }
 }
 
 /// The step's operation and number, or `None` if its parts, which came before, are to stand for it.
-fn describe(event: Event<'_>, inputs: &[&Tensor]) -> Option<(Op, usize)> {
-    let op = match event {
-        Event::Whole(Whole::Recurrent(options)) if options.activations.contains(&None) => return None,
-        Event::Whole(Whole::Slide(slide, mut window, padding)) => {
-            (window.input, window.output) = ([0; 3], [0; 3]);
-            if !matches!(slide, Slide::ConvTranspose { .. }) {
-                window.before = [0; 3];
-            }
-            Op::Whole(Whole::Slide(slide, window, padding))
+fn describe(call: Call<'_>, inputs: &[&Tensor]) -> Option<(Op, usize)> {
+    let op = match call {
+        Call::Slice { axis, start, step } => return Some((Op::Slice { axis, step }, start)),
+        Call::Update { axis, start } => return Some((Op::Update(axis), start)),
+        Call::Map(func) => Op::Map(func),
+        Call::Identity | Call::Detach | Call::Transfer => Op::Broadcast,
+        Call::Reshape => Op::Reshape,
+        Call::Permute(axes) => Op::Permute(axes.to_vec()),
+        Call::Flip(axis) => Op::Flip(axis),
+        Call::Concat(axis) => Op::Concat(axis),
+        Call::Split(axis) => Op::Split(axis),
+        Call::Reduce(reducer, axes) => Op::Reduce(reducer, axes.clone().collect()),
+        Call::CumSum(axis) => Op::CumSum(axis),
+        Call::Matmul => Op::Matmul,
+        Call::TakeRows => Op::TakeRows,
+        Call::SumIntoRows => Op::SumIntoRows,
+        Call::Relu if inputs[0].dtype().is_float() => Op::Relu,
+        Call::Softmax(axis) => Op::Softmax(axis),
+        Call::LogSoftmax(axis) => Op::LogSoftmax(axis),
+        Call::Norm { axes, epsilon, centered: true } if is_layer_norm(axes, inputs) => {
+            Op::LayerNorm { axis: axes[0], epsilon }
         }
-        Event::Whole(whole) => Op::Whole(whole),
-        Event::Call(call) => match call {
-            Call::Slice { axis, start, step } => return Some((Op::Slice { axis, step }, start)),
-            Call::Update { axis, start } => return Some((Op::Update(axis), start)),
-            Call::Map(func) => Op::Map(func),
-            Call::Identity | Call::Detach | Call::Transfer => Op::Broadcast,
-            Call::Reshape => Op::Reshape,
-            Call::Permute(axes) => Op::Permute(axes.to_vec()),
-            Call::Flip(axis) => Op::Flip(axis),
-            Call::Concat(axis) => Op::Concat(axis),
-            Call::Split(axis) => Op::Split(axis),
-            Call::Reduce(reducer, axes) => Op::Reduce(reducer, axes.clone().collect()),
-            Call::CumSum(axis) => Op::CumSum(axis),
-            Call::Matmul => Op::Whole(Whole::Matmul),
-            Call::TakeRows => Op::TakeRows,
-            Call::SumIntoRows => Op::SumIntoRows,
-            Call::Relu if inputs[0].dtype().is_float() => Op::Relu,
-            Call::Softmax(axis) => Op::Softmax(axis),
-            Call::LogSoftmax(axis) => Op::LogSoftmax(axis),
-            Call::Norm { axes, epsilon, centered: true } if is_layer_norm(axes, inputs) => {
-                Op::LayerNorm { axis: axes[0], epsilon }
-            }
-            // In a forward pass, a whole operation follows each of these.
-            Call::Conv(..) => Op::Whole(Whole::Opaque("the gradient of a convolution")),
-            Call::MaxPool(_) | Call::Unpool => Op::Whole(Whole::Opaque("the gradient of max pooling")),
-            Call::Attention(_) => Op::Whole(Whole::Opaque("the gradient of attention")),
-            Call::MeanOverRanks => Op::Whole(Whole::Opaque("a mean over ranks")),
-            Call::Relu
-            | Call::Norm { .. }
-            | Call::LogSumExp(_)
-            | Call::SparseCrossEntropy
-            | Call::Dropout { .. }
-            | Call::Recomputed(_)
-            | Call::Custom(_) => return None,
-        },
+        Call::Gelu { tanh } => Op::Gelu { tanh },
+        Call::Mean { axes, keep } => Op::Mean { axes: axes.to_vec(), keep },
+        Call::Gather(axis) => Op::Gather(axis),
+        Call::ArgSort { descending } => Op::ArgSort { descending },
+        Call::ClampedSlice { axis, bounds, step } => Op::ClampedSlice { axis, bounds: *bounds, step },
+        Call::BilinearResize => Op::BilinearResize,
+        Call::Windowed(op, window, padding) => {
+            let before = if matches!(op, WindowOp::ConvTranspose { .. }) { window.before } else { [0; 3] };
+            let window = Window { input: [0; 3], output: [0; 3], before, ..window.clone() };
+            Op::Windowed(op, Box::new(window), padding.clone())
+        }
+        Call::DotProductAttention { has_dropout: true, .. } => Op::Unsupported("dropout"),
+        Call::DotProductAttention { offset, scale, .. } => Op::Attention { offset, scale },
+        Call::BatchNorm { axis, epsilon } => Op::BatchNorm { axis, epsilon },
+        Call::Custom(custom) => {
+            let options = custom.downcast_ref::<Recurrence>();
+            Op::Recurrent(options.filter(|options| !options.activations.contains(&None))?.clone())
+        }
+        Call::Draw => Op::Unsupported("a random draw"),
+        // In a forward pass, a summary follows each of these.
+        Call::Conv(..) => Op::Unsupported("the gradient of a convolution"),
+        Call::MaxPool(_) | Call::Unpool => Op::Unsupported("the gradient of max pooling"),
+        Call::Attention(_) => Op::Unsupported("the gradient of attention"),
+        Call::MeanOverRanks => Op::Unsupported("a mean over ranks"),
+        Call::Relu
+        | Call::Norm { .. }
+        | Call::LogSumExp(_)
+        | Call::SparseCrossEntropy
+        | Call::Dropout { .. }
+        | Call::Recomputed(_) => return None,
     };
     Some((op, 0))
 }

@@ -3,13 +3,15 @@
 use std::array::from_fn;
 use std::fmt::Display;
 
-use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{Detail, Error, ErrorKind, Result};
 
 use crate::builder::{Builder, Name};
 use crate::proto::int;
 
-/// Two would fit any straight line. The others check it.
-pub const RECORDINGS: usize = 4;
+/// The recordings from which a size's formula is worked out.
+pub const FITTED: usize = 4;
+/// Those, and two checks at sizes far from theirs, which each formula must predict: a large batch, and long axes.
+pub const RECORDINGS: usize = FITTED + 2;
 
 /// A number, as each recording had it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,25 +32,26 @@ impl Size {
         Self(from_fn(|run| combine(self.0[run], other.0[run])))
     }
 
-    /// The whole numbers for which this is `factor * other + rest`.
+    /// The whole numbers for which this is `factor * other + rest`. The checks take no part in finding them.
     fn line_in(self, other: Self) -> Option<(i64, i64)> {
-        let run = other.0.iter().position(|&value| value != other.0[0])?;
+        let run = other.0[..FITTED].iter().position(|&value| value != other.0[0])?;
         let factor = (self.0[run] - self.0[0]) / (other.0[run] - other.0[0]);
         Some((factor, self.with(other, |ours, theirs| ours.saturating_sub(factor.saturating_mul(theirs))).fixed()?))
     }
 }
 
 /// The error for something that cannot be made to follow the open axes.
-pub fn unfollowable(subject: impl Display, what: &str) -> Error {
+pub fn cannot_follow_size(subject: impl Display, what: &str) -> Error {
     let reason = format!(
         "{what} depends on the batch size or on another open size in a way that cannot be exported; \
          give that axis a fixed size"
     );
-    Error::new(ErrorKind::Shape, subject, reason)
+    Error::new(ErrorKind::Shape, subject, reason).with_detail(Detail::DynamicAxis)
 }
 
 impl Builder<'_> {
-    /// An `i64` vector of one element: a line in the product of up to three sizes that earlier values have.
+    /// An `i64` vector of one element. A size that varies is read from the shape of an earlier value, or else computed
+    /// as `factor * product + rest`, where the product is of up to three such sizes.
     pub fn size(&mut self, size: Size) -> Result<Name> {
         if let Some(value) = size.fixed() {
             return Ok(self.ints(&[value]));
@@ -88,7 +91,7 @@ impl Builder<'_> {
             }
             return Ok(name);
         }
-        Err(unfollowable(format!("a number that was {:?} in turn", size.0), "it"))
+        Err(cannot_follow_size(format!("a number that was {:?} in turn", size.0), "it"))
     }
 
     /// An `i64` vector.

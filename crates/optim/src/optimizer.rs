@@ -262,7 +262,9 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if let (Some(sum), Some(is_due)) = (&slots.accumulator, &outlook.is_due) {
             outlook.assign(sum, &is_due.select(0.0, total)?)?;
         }
-        weight = param.constrained(weight)?;
+        if let Some(constraint) = param.hook("constraint") {
+            weight = constraint(&weight)?;
+        }
         if weight.dtype() != dtype {
             weight = weight.cast(dtype)?;
         }

@@ -22,7 +22,7 @@ mod verdict;
 
 use std::rc::Rc;
 
-use tinsmith_tensor::watch::{self, Activity};
+use tinsmith_tensor::watch::{self, Activity, Level};
 use tinsmith_tensor::{Module, Result};
 
 pub use report::{
@@ -37,7 +37,7 @@ pub use tinsmith_tensor as tensor;
 #[track_caller]
 pub fn profile<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
     let recorder = Rc::new(recorder::Recorder::new());
-    let value = watch::observing(recorder.clone(), work)?;
+    let value = watch::watching_to_the_end(Level::Runs, recorder.clone(), work)?;
     Ok((value, Profile::from_log(recorder.finish()?)))
 }
 

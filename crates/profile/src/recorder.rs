@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use tinsmith_graph::plan::Outline;
 use tinsmith_graph::timing::{Lap, Timer};
-use tinsmith_tensor::watch::{Activity, Observer, Phase, Run};
+use tinsmith_tensor::watch::{Activity, Phase, Run, Watcher};
 use tinsmith_tensor::{DType, Device, Result};
 
 use crate::LargeTensor;
@@ -99,10 +99,9 @@ impl Own {
     }
 
     /// One plan may serve several layers, so its rows are checked at each run.
-    fn rows(&mut self, log: &mut Log, device: usize, run: &Run<'_>) -> Arc<[u32]> {
-        let (address, steps) = (Arc::as_ptr(run.outline).addr(), &run.outline.steps);
-        let origin = |node: usize| run.origins.get(node).and_then(Option::as_ref);
-        let place = |node: usize| origin(node).map_or(("", Phase::Forward), |it| (&**it.layer(), it.phase));
+    fn rows(&mut self, log: &mut Log, device: usize, run: &Run<'_>, outline: &Arc<Outline>) -> Arc<[u32]> {
+        let (address, steps) = (Arc::as_ptr(outline).addr(), &outline.steps);
+        let place = |node: usize| run.origin(node).map_or(("", Phase::Forward), |it| (&**it.layer(), it.phase));
         if let Some((_, rows)) = self.last_rows.get(&address)
             && rows
                 .iter()
@@ -115,20 +114,22 @@ impl Own {
         let rows = steps.iter().map(|effort| {
             let (layer, phase) = place(effort.node);
             *self.rows.entry((device, effort.name.as_str().into(), layer.into(), phase)).or_insert_with_key(|key| {
-                let (name, layer, line) = (key.1.clone(), key.2.clone(), origin(effort.node).map(|it| it.line));
+                let (name, layer, line) = (key.1.clone(), key.2.clone(), run.origin(effort.node).map(|it| it.line));
                 let (shaders, calls, operations, bytes) = Default::default();
                 log.rows.push(Row { device, name, layer, phase, line, shaders, calls, operations, bytes });
                 log.rows.len() as u32 - 1
             })
         });
         let rows: Arc<[u32]> = rows.collect();
-        self.last_rows.insert(address, (run.outline.clone(), rows.clone()));
+        self.last_rows.insert(address, (outline.clone(), rows.clone()));
         rows
     }
 }
 
-impl Observer for Recorder {
-    fn run(&self, run: &Run<'_>) -> Option<Arc<dyn Timer>> {
+impl Watcher for Recorder {
+    fn before_run(&self, run: &Run<'_>) -> Option<Arc<dyn Timer>> {
+        // Before the log is borrowed, since making the outline reports a span.
+        let outline = (run.outline)()?;
         let (own, log) = (&mut *self.own.borrow_mut(), &mut *self.shared.log.lock());
         // Work that never reads or flushes has no step to stop at.
         if own.is_full || own.events >= 2 * MOST_EVENTS {
@@ -136,8 +137,8 @@ impl Observer for Recorder {
             return None;
         }
         let device = own.device(log, run.device);
-        let rows = own.rows(log, device, run);
-        for (&row, effort) in rows.iter().zip(&run.outline.steps) {
+        let rows = own.rows(log, device, run, &outline);
+        for (&row, effort) in rows.iter().zip(&outline.steps) {
             let row = &mut log.rows[row as usize];
             (row.calls, row.operations, row.bytes) =
                 (row.calls + 1, row.operations + effort.operations, row.bytes + effort.bytes);
@@ -148,7 +149,7 @@ impl Observer for Recorder {
         let (active_bytes, known) = (usage.active_bytes + run.needs, &mut log.devices[device]);
         known.limit = run.device.memory_limit().0;
         if active_bytes > known.peak {
-            (known.peak, known.largest) = (active_bytes, largest(run));
+            (known.peak, known.largest) = (active_bytes, largest(run, &outline));
         }
         log.runs.push(RunLog {
             device,
@@ -203,7 +204,7 @@ impl Timer for RunTimer {
 }
 
 /// The run's inputs and the results that are in memory with them, with those that are alike counted together.
-fn largest(run: &Run<'_>) -> Vec<LargeTensor> {
+fn largest(run: &Run<'_>, outline: &Outline) -> Vec<LargeTensor> {
     let (graph, half) = (run.graph, if run.device.has_native_f16() { 2 } else { 4 });
     let mut shapes = vec![None; graph.values.len()];
     for operand in &graph.operands {
@@ -213,13 +214,13 @@ fn largest(run: &Run<'_>) -> Vec<LargeTensor> {
     }
     let inputs = graph.inputs().map(|id| {
         let value = graph.values[id];
-        let name = (run.name_of)(id).map_or_else(|| "data, or an earlier result".into(), |name| name.to_string());
+        let name = run.name_of(id).map_or_else(|| "data, or an earlier result".into(), |name| name.to_string());
         let shape = shapes[id].map_or_else(|| vec![value.elements], |shape| shape.to_vec());
         (name, shape, value.dtype, value.elements * if value.dtype == DType::F16 { half } else { 4 })
     });
-    let results = run.outline.fullest.iter().map(|stored| {
+    let results = outline.fullest.iter().map(|stored| {
         let (node, value) = (&graph.nodes[stored.node], graph.values[stored.value]);
-        let name = match run.origins.get(stored.node).and_then(Option::as_ref) {
+        let name = match run.origin(stored.node) {
             Some(origin) if origin.layer().is_empty() => {
                 format!("{} ({})", node.op.name(), crate::Pass::of(origin.phase))
             }

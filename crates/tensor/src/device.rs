@@ -83,7 +83,6 @@ impl Device {
         let (plans, kept) = Default::default();
         let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept }));
         crate::limit::register(&device);
-        crate::watch::read_environment();
         device
     }
 

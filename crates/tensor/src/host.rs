@@ -131,7 +131,7 @@ impl Tensor {
         if T::DTYPE.class() != self.dtype.class() {
             return Err(Error::new(ErrorKind::DType, "read", refuse(format!("a tensor of {}", self.dtype))));
         }
-        crate::trace::read()?;
+        crate::watch::read()?;
         match T::unpack(self.download()?) {
             Ok(values) => Ok(values),
             Err(value) => Err(Error::new(ErrorKind::DType, "read", refuse(value.to_string()))),

@@ -39,8 +39,6 @@ pub mod ranks;
 #[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
-pub mod trace;
-#[doc(hidden)]
 pub mod watch;
 
 pub use axes::{Axes, Index, Keep};
@@ -62,6 +60,8 @@ pub use random::Random;
 #[doc(hidden)]
 pub use runtime::{Term, formula};
 pub use tensor::Tensor;
+#[doc(hidden)]
+pub use tinsmith_graph::Detail;
 #[doc(hidden)]
 pub use tinsmith_graph::fallback::FallbackPermit;
 pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};

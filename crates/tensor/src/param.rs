@@ -9,9 +9,8 @@ use parking_lot::Mutex;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::same_shape;
 
-use crate::record::paused;
+use crate::record::{paused, same};
 use crate::tensor::Data;
-use crate::trace;
 use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot, watch};
 
 /// A weight, or state such as a moving average: a cell that holds a tensor.
@@ -27,8 +26,8 @@ struct Cell {
     frozen: AtomicBool,
     /// Its path in the model that was last profiled or checked.
     name: Mutex<Option<Arc<str>>>,
-    regularizer: Mutex<Option<Function>>,
-    constraint: Mutex<Option<Function>>,
+    /// Functions of its value that other crates have attached, by name.
+    hooks: Mutex<Vec<(&'static str, Function)>>,
     /// Whether the user chose its device.
     placed: AtomicBool,
 }
@@ -54,10 +53,9 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        let ((frozen, name, regularizer, constraint), placed) =
-            (Default::default(), AtomicBool::new(Device::is_named()));
+        let ((frozen, name, hooks), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
         let value = Mutex::new(own(value)?);
-        Ok(Self(Arc::new(Cell { value, is_state, frozen, name, regularizer, constraint, placed })))
+        Ok(Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })))
     }
 
     /// The tensor that it holds now. Later writes do not change that tensor.
@@ -65,7 +63,7 @@ impl Param {
     pub fn value(&self) -> Tensor {
         let mut value = self.0.value.lock().clone();
         snapshot::see(self, &mut value);
-        if watch::is_on() {
+        if watch::watches_runs() {
             watch::read_weight(self, &value, std::panic::Location::caller());
         }
         value
@@ -96,7 +94,7 @@ impl Param {
             Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
             // There is no old value to fall back on.
             _ if matches!(&old.data, Data::Stored(value) if value.is_spoiled()) => own(new)?,
-            _ => trace::same(new, Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?),
+            _ => same(new, Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?),
         };
         Ok(())
     }
@@ -124,30 +122,18 @@ impl Param {
         self.0.frozen.store(!trainable, Ordering::Relaxed);
     }
 
-    /// Internal: sets the function from its value to what it adds to the loss.
+    /// Internal: attaches a function of its value, in place of any other of that name. Nothing in this crate calls it.
     #[doc(hidden)]
-    pub fn set_regularizer(&self, regularizer: Function) {
-        *self.0.regularizer.lock() = Some(regularizer);
+    pub fn set_hook(&self, name: &'static str, hook: Function) {
+        let mut hooks = self.0.hooks.lock();
+        hooks.retain(|(other, _)| *other != name);
+        hooks.push((name, hook));
     }
 
-    /// Internal: what it adds to the loss, if it has a regularizer and is trainable.
+    /// Internal: the function that was attached under this name.
     #[doc(hidden)]
-    pub fn penalty(&self) -> Result<Option<Tensor>> {
-        let regularizer = self.0.regularizer.lock().clone().filter(|_| self.is_trainable());
-        regularizer.map(|regularizer| regularizer(&self.value())).transpose()
-    }
-
-    /// Internal: sets the function through which an optimizer passes each new value.
-    #[doc(hidden)]
-    pub fn set_constraint(&self, constraint: Function) {
-        *self.0.constraint.lock() = Some(constraint);
-    }
-
-    /// Internal: a new value, within its constraint if it has one.
-    #[doc(hidden)]
-    pub fn constrained(&self, new: Tensor) -> Result<Tensor> {
-        let constraint = self.0.constraint.lock().clone();
-        if let Some(constraint) = constraint { constraint(&new) } else { Ok(new) }
+    pub fn hook(&self, name: &str) -> Option<Function> {
+        self.0.hooks.lock().iter().find(|(other, _)| *other == name).map(|(_, hook)| hook.clone())
     }
 
     /// Internal: whether it was made while a device was current, or has been moved to one.
@@ -183,7 +169,7 @@ impl Param {
 /// The same elements in a whole buffer, with no history.
 #[track_caller]
 fn own(value: &Tensor) -> Result<Tensor> {
-    Ok(trace::same(value, if value.is_whole() { value.view(value.layout.clone()) } else { value.copied()? }))
+    Ok(same(value, if value.is_whole() { value.view(value.layout.clone()) } else { value.copied()? }))
 }
 
 impl PartialEq for Param {

@@ -6,8 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use tinsmith_graph::func::Func;
 
 use crate::create::count;
-use crate::record::{Call, composite};
-use crate::trace::{Whole, shown};
+use crate::record::{Call, composite, summarized};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 /// A stream of random draws. A clone replays it. Tensors are drawn on the [current device](Device::current).
@@ -82,7 +81,7 @@ impl Random {
         let (key, counter) = (self.next_u64(), Tensor::positions(device, shape));
         let [first, second] = [key, key >> 32].map(|half| counter.constant(half as u32, DType::I32, &[]));
         let draws = Tensor::apply("random", Func::Random, [&counter, &first, &second], DType::F32)?;
-        Ok(shown(|| Whole::Opaque("a random draw"), &[], draws))
+        Ok(summarized(Call::Draw, &[], draws))
     }
 }
 

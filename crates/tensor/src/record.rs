@@ -1,23 +1,28 @@
-//! Internal: lets another crate watch the operations that a closure runs. Nothing here knows of derivatives.
+//! Internal: the list of operations that [watchers](crate::watch) know, and how an operation reports itself to them.
+//!
+//! An operation that is made of others reports itself in one of two ways. A [`composite`] hides its parts from the
+//! gradient tape, and has a gradient rule of its own. A [`summary`] is differentiated through its parts, and only an
+//! exporter sees it. An exporter sees the parts of both, and keeps the largest operation that its format has.
 
 use std::any::Any;
-use std::cell::{Cell, RefCell};
 use std::ops::Range;
 use std::panic::Location;
 use std::rc::Rc;
 
 pub use tinsmith_graph::func::Func;
 pub use tinsmith_graph::op::Reducer;
-pub use tinsmith_graph::window::{Conv, Direction, Pool};
+pub use tinsmith_graph::window::{Conv, Direction, Pool, Window};
 
 pub use crate::snapshot::Snapshot;
-use crate::trace::{self, Event};
-use crate::{Random, Result, Tensor, watch};
+use crate::tensor::Data;
+pub use crate::watch::paused;
+use crate::watch::{self, Level};
+use crate::{Padding, Random, Result, Tensor};
 
 /// A function of tensors that gives the same results whenever it is called.
 pub type Pure = Rc<dyn Fn(&[Tensor]) -> Result<Vec<Tensor>>>;
 
-/// An operation as a recorder sees it. Every public operation is one of these, or is made of them.
+/// An operation as a watcher sees it. Every public operation is one of these, or is made of them.
 #[derive(Clone, Copy)]
 pub enum Call<'a> {
     /// The operands broadcast to the result's shape.
@@ -47,7 +52,7 @@ pub enum Call<'a> {
     /// Along neighbouring axes, which the result keeps with size 1.
     Reduce(Reducer, &'a Range<usize>),
     CumSum(usize),
-    /// Both operands have the same batch shape.
+    /// Both operands have the same batch shape, except in a summary, where their batches broadcast.
     Matmul,
     /// See [`Tensor::take_rows`].
     TakeRows,
@@ -82,8 +87,55 @@ pub enum Call<'a> {
     },
     /// A function that is cheaper to run again than its intermediate values are to keep.
     Recomputed(&'a Pure),
-    /// An operation that only its recorder understands.
+    /// An operation of another crate, such as a custom gradient or a recurrent layer, which a watcher may downcast.
     Custom(&'a dyn Any),
+
+    // The rest are only ever summaries, and so need no gradient rule.
+    Gelu {
+        tanh: bool,
+    },
+    Mean {
+        axes: &'a [usize],
+        keep: bool,
+    },
+    /// `(table, indices)`, along an axis.
+    Gather(usize),
+    /// Along the last axis.
+    ArgSort {
+        descending: bool,
+    },
+    /// A slice as in Python: a negative bound counts from the end, and one beyond the axis stops there.
+    ClampedSlice {
+        axis: usize,
+        bounds: &'a [Option<isize>; 2],
+        step: isize,
+    },
+    /// Of an image with two spatial axes.
+    BilinearResize,
+    /// The image, and for a convolution the kernel.
+    Windowed(WindowOp, &'a Window, &'a Padding),
+    /// `(query, key, value)` and perhaps a mask, in either of its forms. If it is causal, it has an offset.
+    DotProductAttention {
+        offset: Option<usize>,
+        scale: f32,
+        has_dropout: bool,
+    },
+    /// `(x, scale, shift, mean, variance)`.
+    BatchNorm {
+        axis: usize,
+        epsilon: f32,
+    },
+    /// Random numbers.
+    Draw,
+}
+
+/// What is computed from each place of a sliding window.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WindowOp {
+    Conv { groups: usize },
+    ConvTranspose { groups: usize },
+    MaxPool,
+    AveragePool,
 }
 
 impl Call<'_> {
@@ -106,25 +158,8 @@ impl Call<'_> {
     }
 }
 
-/// Sees operations after they succeed. It must not run any itself.
-pub trait Recorder {
-    fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]);
-}
-
-thread_local! {
-    static RECORDERS: RefCell<Vec<Rc<dyn Recorder>>> = const { RefCell::new(Vec::new()) };
-    /// How many of the innermost recorders are not paused.
-    static ACTIVE: Cell<usize> = const { Cell::new(0) };
-}
-
-/// Whether any recorder sees what this thread does.
-#[inline(always)]
-pub(crate) fn is_on() -> bool {
-    ACTIVE.get() > 0
-}
-
 /// Runs its function when dropped, so that a panic in the user's closure leaves the thread as it was.
-pub(crate) struct Finally<F: FnMut()>(pub F);
+pub struct Finally<F: FnMut()>(pub F);
 
 impl<F: FnMut()> Drop for Finally<F> {
     fn drop(&mut self) {
@@ -132,39 +167,20 @@ impl<F: FnMut()> Drop for Finally<F> {
     }
 }
 
-/// Shows `recorder` what `work` does on this thread. Recorders outside it see that too.
-pub fn recording<T>(recorder: Rc<dyn Recorder>, work: impl FnOnce() -> T) -> T {
-    RECORDERS.with_borrow_mut(|recorders| recorders.push(recorder));
-    let outer = ACTIVE.replace(ACTIVE.get() + 1);
-    let _pop = Finally(|| {
-        ACTIVE.set(outer);
-        drop(RECORDERS.with_borrow_mut(Vec::pop));
-    });
-    work()
-}
-
-/// Hides what `work` does from the present recorders.
-pub fn paused<T>(work: impl FnOnce() -> T) -> T {
-    let active = ACTIVE.replace(0);
-    let _resume = Finally(|| ACTIVE.set(active));
-    work()
-}
-
-/// Shows the recorders an operation whose outputs have new ids.
+/// Reports an operation whose outputs have new ids.
 #[inline(always)]
 #[track_caller]
 pub fn note(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
-    if is_on() || trace::is_on() {
-        show(call, inputs, outputs);
+    #[inline(never)]
+    fn report(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor], line: watch::Line) {
+        if watch::is_watching(Level::Parts) {
+            watch::notify(Level::Parts, |watcher| watcher.call(call, inputs, outputs, line));
+        }
+        watch::notify(Level::Calls, |watcher| watcher.call(call, inputs, outputs, line));
     }
-}
-
-#[track_caller]
-fn show(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
-    trace::show(|| Event::Call(call), inputs, outputs);
-    RECORDERS.with_borrow(|recorders| {
-        recorders[recorders.len() - ACTIVE.get()..].iter().for_each(|recorder| recorder.record(call, inputs, outputs));
-    });
+    if watch::watches_calls() {
+        report(call, inputs, outputs, Location::caller());
+    }
 }
 
 #[inline(always)]
@@ -174,11 +190,11 @@ pub(crate) fn noted(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tenso
     output
 }
 
-/// Runs `work`, which recorders see as the one operation `call`.
+/// Runs `work`, which the gradient tape sees as the one operation `call`.
 #[track_caller]
 pub fn composite(call: Call<'_>, inputs: &[&Tensor], work: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     let here = Location::caller();
-    watch::composite(here);
+    let _line = watch::at(here);
     let mut output = paused(work).map_err(|error| error.at(here))?;
     renew(&mut output);
     Ok(noted(call, inputs, output))
@@ -191,18 +207,18 @@ pub fn composite_many(
     inputs: &[&Tensor],
     work: impl FnOnce() -> Result<Vec<Tensor>>,
 ) -> Result<Vec<Tensor>> {
-    watch::composite(Location::caller());
+    let _line = watch::at_caller();
     let mut outputs = paused(work)?;
     outputs.iter_mut().for_each(renew);
     note(call, inputs, &outputs);
     Ok(outputs)
 }
 
-/// Gives a composite's result an id that recorders have not seen.
+/// Gives a composite's result an id that watchers have not seen.
 #[inline]
 fn renew(output: &mut Tensor) {
-    if trace::is_on() {
-        *output = trace::same(output, output.view(output.layout.clone()));
+    if watch::is_watching(Level::Parts) {
+        *output = same(output, output.view(output.layout.clone()));
     } else {
         output.make_new();
     }
@@ -215,4 +231,47 @@ pub fn recomputed(inputs: &[&Tensor], function: impl Fn(&[Tensor]) -> Result<Ten
     let owned: Vec<Tensor> = inputs.iter().copied().cloned().collect();
     let pure: Pure = Rc::new(move |inputs| Ok(vec![function(inputs)?]));
     composite(Call::Recomputed(&pure), inputs, || Ok(pure(&owned)?.swap_remove(0)))
+}
+
+/// Tells an exporter that `outputs`, whose parts have been reported, are the results of `call`.
+#[inline]
+#[track_caller]
+pub fn summary(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+    if watch::is_watching(Level::Parts) {
+        let line = Location::caller();
+        watch::notify(Level::Parts, |watcher| watcher.call(call, inputs, outputs, line));
+    }
+}
+
+/// As [`summary`], for one output, which it passes on.
+#[inline]
+#[track_caller]
+pub fn summarized(call: Call<'_>, inputs: &[&Tensor], output: Tensor) -> Tensor {
+    summary(call, inputs, std::slice::from_ref(&output));
+    output
+}
+
+/// Tells an exporter that `new` holds what `old` does, and passes it on.
+#[inline]
+#[track_caller]
+pub(crate) fn same(old: &Tensor, new: Tensor) -> Tensor {
+    summarized(Call::Identity, &[old], new)
+}
+
+/// Where a tensor's elements come from.
+pub enum Source<'a> {
+    Memory,
+    /// One number everywhere, by its bits.
+    Filled(u32),
+    /// The sum of each index times its stride.
+    Positions(&'a [isize]),
+}
+
+/// Where the elements of a tensor that no operation made come from.
+pub fn source(tensor: &Tensor) -> Source<'_> {
+    match tensor.data {
+        Data::Constant(word) => Source::Filled(word),
+        Data::Position if tensor.layout.offset == 0 => Source::Positions(&tensor.layout.strides),
+        _ => Source::Memory,
+    }
 }

@@ -107,7 +107,7 @@ impl Tensor {
         self
     }
 
-    /// What recorders know it by. Clones share it; the result of any operation has a new one.
+    /// What watchers know it by. Clones share it; the result of any operation has a new one.
     #[doc(hidden)]
     #[inline]
     pub fn id(&self) -> u64 {

@@ -102,8 +102,9 @@ impl<'a> Objective<'a> {
 
     pub fn forward(&self, batch: &Batch, context: &mut Context) -> Result<Outcome> {
         let scope = watch::layer("", self.caller);
+        let user_scope = self.model.user_scope();
         let outputs = self.model.forward_all(&batch.inputs, context);
-        drop(scope);
+        drop((user_scope, scope));
         let _scope = watch::layer("loss", self.caller);
         let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
         self.losses(outputs, batch, context).map_err(|error| error.at(self.caller))

@@ -111,7 +111,9 @@ impl<'a> Pass for Prediction<'a> {
         watch::name_params(self.model);
         let _line = watch::layer("", self.caller);
         let mut context = Context::inference().precision(self.precision);
+        let scope = self.model.user_scope();
         let outputs = self.copies.scope(|| self.model.forward_all(&inputs, &mut context));
+        drop(scope);
         let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
         self.outputs.resize_with(outputs.len().max(self.outputs.len()), Output::default);
         let mut pairs = self.outputs.iter_mut().zip(outputs);

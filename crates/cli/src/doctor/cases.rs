@@ -1,6 +1,6 @@
 //! The self-test's cases: one for each family of kernels, at sizes that reach it.
 
-use tinsmith::tensor::{AttentionOptions, DType, Padding, Random, Result, Sliding, Tensor};
+use tinsmith::tensor::{AttentionOptions, DType, Detail, Padding, Random, Result, Sliding, Tensor};
 
 pub struct Case {
     pub name: &'static str,
@@ -61,7 +61,8 @@ pub const ALL: &[Case] = &[
     }),
     values("a bad index", &[&[3, 4]], |x| {
         let read = x[0].gather(&Tensor::from_vec(vec![1, 3], [2])?, 0)?.cast(DType::F32)?.to_vec::<f32>();
-        Ok(vec![Tensor::from_vec(vec![read.is_err_and(|error| error.message().contains("index 3 is outside"))], [])?])
+        let is_found = read.is_err_and(|error| matches!(error.detail(), Some(Detail::BadIndex { index: 3, limit: 3 })));
+        Ok(vec![Tensor::from_vec(vec![is_found], [])?])
     }),
 ];
 

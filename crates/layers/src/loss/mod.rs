@@ -77,8 +77,9 @@ pub use regression::{
 };
 pub use similarity::{ContrastiveLoss, TripletHardLoss, TripletSemiHardLoss};
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, by_name, name_of};
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks};
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks, watch};
 
+use crate::layer::user_scope;
 use crate::mask;
 
 /// How near a probability may come to 0 or 1 before its logarithm is taken.
@@ -150,7 +151,10 @@ pub trait Loss: Send + Sync {
     /// [mask](Tensor::mask) marks as padding do not count.
     #[track_caller]
     fn compute(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
+        let _line = watch::at_caller();
+        let scope = user_scope::<Self>();
         let losses = self.per_sample(predictions, targets)?;
+        drop(scope);
         let mut mask = mask::of_steps(predictions)?.cloned();
         if let Some(class) = self.ignored_class() {
             let counts = targets.not_equal(class)?.reshape(losses.shape())?;

@@ -39,6 +39,11 @@ pub struct Functional {
 }
 
 impl Functional {
+    pub(crate) fn loaded(mut self) -> Self {
+        self.graph.is_loaded = true;
+        self
+    }
+
     /// The model that leads from these inputs to these outputs. This checks that the layers fit together, and creates
     /// their weights on the current device. Models that are made from the same symbols share their layers.
     #[track_caller]

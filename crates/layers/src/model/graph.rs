@@ -5,7 +5,6 @@ use std::panic::Location;
 
 use tinsmith_formats::Value;
 use tinsmith_tensor::record::paused;
-use tinsmith_tensor::trace::in_layer;
 use tinsmith_tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{ANY, Argument, Arguments, Input, InputLayer, SharedLayer, Signature};
@@ -32,6 +31,8 @@ pub struct Graph {
     pub(crate) outputs: Vec<(usize, usize)>,
     /// How Python groups the inputs, and the outputs.
     pub(crate) nesting: [Argument; 2],
+    /// Whether it was read from a file, so that no line of the user's added its layers.
+    pub(crate) is_loaded: bool,
 }
 
 /// One call of a layer.
@@ -154,6 +155,7 @@ impl Graph {
             let reason = format!("the model takes {:?}, but was given {}", self.input_names(), inputs.len());
             return Err(Error::new(ErrorKind::Argument, "inputs", reason).at(line));
         }
+        let _line = watch::at(line);
         self.walk(inputs, Some(line), |layer, arguments| {
             let training = match arguments.signature.keywords.get("training") {
                 Some(Argument::Value(Value::Bool(training))) => Some(*training),
@@ -187,10 +189,9 @@ impl Graph {
                 }
             }
             let (name, layer) = &self.layers[node.layer];
-            let _scope = watch::layer(name, node.line);
-            let outputs = attach_masks(&node.signature, &mut tensors).and_then(|()| {
-                in_layer(name, || call(layer, Arguments { signature: &node.signature, tensors: &tensors }))
-            });
+            let _scope = watch::layer(name, (!self.is_loaded).then_some(node.line));
+            let outputs = attach_masks(&node.signature, &mut tensors)
+                .and_then(|()| call(layer, Arguments { signature: &node.signature, tensors: &tensors }));
             if tensors.iter().any(|x| x.mask().is_some()) && layer.takes_masks_away() {
                 let is_input = |value: &&mut Tensor| tensors.iter().any(|x| x.id() == value.id());
                 values.iter_mut().flatten().filter(is_input).for_each(|value| *value = value.clone().with_mask(None));

@@ -40,6 +40,7 @@ pub(super) fn graph_between(inputs: &[Symbol], outputs: &[Symbol], nesting: [Arg
         inputs: described,
         outputs: Vec::new(),
         nesting,
+        is_loaded: false,
     };
     let mut places: HashMap<*const Call, usize> = HashMap::new();
     for call in inputs.iter().map(|input| &*input.call).chain(calls.into_iter().filter(|call| call.input.is_none())) {

@@ -27,6 +27,11 @@ impl Default for Sequential {
 }
 
 impl Sequential {
+    pub(crate) fn loaded(mut self) -> Self {
+        self.graph.is_loaded = true;
+        self
+    }
+
     /// A model for samples of this shape: no batch axis. A size may be [`ANY`](crate::ANY).
     #[track_caller]
     pub fn new(input_shape: impl AsRef<[usize]>) -> Self {
@@ -45,6 +50,7 @@ impl Sequential {
             inputs: vec![input],
             outputs: vec![(0, 0)],
             nesting: [Argument::Tensor(0), Argument::Tensor(0)],
+            is_loaded: false,
         };
         graph.push(0, Vec::new(), Signature::positional([Argument::Tensor(0)]), Location::caller());
         Self { graph }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use tinsmith_formats::{Map, Spec, Value};
-use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{Arguments, Graph, Signature};
 use crate::options::require;
@@ -125,7 +125,9 @@ impl SharedLayer {
     ) -> Result<T> {
         let slot = self.0.read_recursive();
         let work = |inputs: &[Tensor], context: &mut Context| {
+            let scope = slot.layer.user_scope();
             let mut outputs = work(&*slot.layer, inputs, context)?;
+            drop(scope);
             if slot.drops_mask {
                 outputs.as_mut().iter_mut().for_each(|output| *output = output.clone().with_mask(None));
             }
@@ -150,14 +152,14 @@ impl Module for SharedLayer {
 impl Layer for SharedLayer {
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let here = Location::caller();
+        let (here, _line) = (Location::caller(), watch::at_caller());
         let y = self.run(std::slice::from_ref(x), context, |layer, x, context| Ok([layer.forward(&x[0], context)?]));
         y.map(|[y]| y).map_err(|error| self.blame(error, here))
     }
 
     #[track_caller]
     fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
-        let here = Location::caller();
+        let (here, _line) = (Location::caller(), watch::at_caller());
         let outputs = self.run(inputs, context, |layer, inputs, context| layer.forward_all(inputs, context));
         outputs.map_err(|error| self.blame(error, here))
     }

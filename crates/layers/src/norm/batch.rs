@@ -1,7 +1,7 @@
 //! Batch normalization.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::trace::{Whole, shown};
+use tinsmith_tensor::record::{Call, summarized};
 use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, ranks};
 
 use super::{Affine, affine_options, laid_along, resolve};
@@ -110,7 +110,7 @@ impl Layer for BatchNormalization {
         if !context.is_training() || moving[0].is_frozen() || x.size() == 0 {
             let inputs = [x, &gamma, &beta, &old_mean, &old_variance];
             let y =
-                shown(|| Whole::BatchNorm { axis: axis[0], epsilon }, &inputs, normalize(&old_mean, &old_variance)?);
+                summarized(Call::BatchNorm { axis: axis[0], epsilon }, &inputs, normalize(&old_mean, &old_variance)?);
             return Ok(context.cast(&y)?.with_mask(x.mask()));
         }
 

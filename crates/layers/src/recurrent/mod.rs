@@ -6,8 +6,10 @@ mod convolutional;
 mod projection;
 mod spec;
 mod stacked;
+mod summary;
 
-use tinsmith_tensor::trace::{self, Event, Recurrence, Whole};
+use tinsmith_tensor::record::{Call, summary};
+use tinsmith_tensor::watch::{self, Level};
 use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
 pub use bidirectional::{Bidirectional, MergeMode};
@@ -17,6 +19,7 @@ pub use convolutional::{ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D};
 use projection::Projection;
 pub(crate) use spec::read_bidirectional;
 pub(crate) use stacked::read_rnn;
+pub use summary::Recurrence;
 
 use crate::layer::built;
 use crate::options::{options, require, require_count, require_rate};
@@ -152,7 +155,7 @@ impl<C: Cell> Recurrent<C> {
         let mask = mask::of_steps(x)?;
         built(&self.kernel, "kernel")?;
         let mut state = self.first_state(x, state, context)?;
-        let first_state = (trace::is_on() && !context.is_training()).then(|| state.clone());
+        let first_state = (watch::is_watching(Level::Parts) && !context.is_training()).then(|| state.clone());
         let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
 
         // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
@@ -184,7 +187,7 @@ impl<C: Cell> Recurrent<C> {
             outputs.swap_remove(0)
         };
         let y = match first_state {
-            Some(first_state) => self.show([x, &y], [&first_state, &state], context)?,
+            Some(first_state) => self.summarize([x, &y], [&first_state, &state], context)?,
             None => y,
         };
         regularize(self.activity_regularizer, state.iter().filter(|_| self.return_state).chain([&y]), context)?;
@@ -193,7 +196,7 @@ impl<C: Cell> Recurrent<C> {
 
     /// Shows an exporter the whole loop. The output may be one of the states, so it gets an id of its own.
     #[track_caller]
-    fn show(
+    fn summarize(
         &self,
         [x, y]: [&Tensor; 2],
         [first_state, last_state]: [&[Tensor]; 2],
@@ -221,7 +224,7 @@ impl<C: Cell> Recurrent<C> {
         let inputs: Vec<_> =
             [x, &kernel, &recurrent_kernel].into_iter().chain(first_state).chain(&bias).chain(x.mask()).collect();
         let outputs = [std::slice::from_ref(&y), last_state].concat();
-        trace::show(|| Event::Whole(Whole::Recurrent(options)), &inputs, &outputs);
+        summary(Call::Custom(&options), &inputs, &outputs);
         Ok(y)
     }
 

@@ -6,9 +6,9 @@ use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, by_name, inva
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use super::{POLICIES, registry};
-use crate::initializer::with_blank_weights;
 use crate::model::ops::{Op, is_op};
 use crate::model::{Argument, InputLayer, Signature};
+use crate::seed::with_blank_weights;
 use crate::{Functional, Layer, Precision, Sequential, SharedLayer, Symbol};
 
 /// The most layers and calls that one model in a file may have.
@@ -67,8 +67,10 @@ impl Reader {
         let spec = Spec::from_value(value)?;
         let mut layer = match spec.class_name() {
             _ if is_op(&spec) => SharedLayer::new(Op::from_spec(&spec)?),
-            "Sequential" => SharedLayer::new(spec.read(|config| self.sequential(config, &value["build_config"]))?),
-            "Functional" => SharedLayer::new(spec.read(|config| self.functional(config))?),
+            "Sequential" => {
+                SharedLayer::new(spec.read(|config| self.sequential(config, &value["build_config"]))?.loaded())
+            }
+            "Functional" => SharedLayer::new(spec.read(|config| self.functional(config))?.loaded()),
             _ => spec.read(|config| self.stock(&spec, config))?,
         };
         if let Some(name) = name_of(value) {

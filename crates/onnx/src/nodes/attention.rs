@@ -5,7 +5,7 @@ use tinsmith_layers::tensor::{DType, Result};
 use crate::builder::{Builder, Name};
 use crate::proto::{FLOAT, int};
 use crate::recording::Id;
-use crate::sizes::unfollowable;
+use crate::sizes::cannot_follow_size;
 
 impl Builder<'_> {
     pub(super) fn attention(&mut self, inputs: &[Id], offset: Option<usize>, scale: f32) -> Result<Name> {
@@ -47,7 +47,7 @@ impl Builder<'_> {
                 let indices = self.ints(&Vec::from_iter((0..heads).map(|head| head / (heads / fewer))));
                 Ok(self.node("Gather", &[&name, &indices], [int("axis", 1)]))
             }
-            _ => Err(unfollowable("attention", "the number of heads")),
+            _ => Err(cannot_follow_size("attention", "the number of heads")),
         }
     }
 }

@@ -1,17 +1,16 @@
 //! Functions of each element.
 
-use tinsmith_layers::tensor::record::Func;
-use tinsmith_layers::tensor::trace::{Slide, Whole};
+use tinsmith_layers::tensor::record::{Func, WindowOp};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
-use super::Made;
+use super::Emitted;
 use crate::builder::{Builder, Form, Name};
-use crate::program::Instruction;
+use crate::merged::Instruction;
 use crate::proto::{int, type_of};
 use crate::recording::{Id, Op};
 
 impl Builder<'_> {
-    pub(super) fn map(&mut self, instruction: &Instruction, func: Func) -> Result<Made> {
+    pub(super) fn map(&mut self, instruction: &Instruction, func: Func) -> Result<Emitted> {
         let (inputs, rank) = (&instruction.inputs, instruction.results[0].shape.len());
         if func == Func::Add
             && let Some(sum) = self.with_bias(inputs[0], inputs[1])?
@@ -30,11 +29,10 @@ impl Builder<'_> {
     }
 
     /// Makes a constant vector the bias of the product that nothing else reads, if `product` is one.
-    fn with_bias(&mut self, product: Id, bias: Id) -> Result<Option<Made>> {
+    fn with_bias(&mut self, product: Id, bias: Id) -> Result<Option<Emitted>> {
         let (source, shape) = (&self.program.instructions[product.0], self.shape_of(product));
-        let is_matrix = source.op == Op::Whole(Whole::Matmul) && shape.len() == 2;
-        let is_conv =
-            matches!(source.op, Op::Whole(Whole::Slide(Slide::Conv { .. } | Slide::ConvTranspose { .. }, ..)));
+        let is_matrix = source.op == Op::Matmul && shape.len() == 2;
+        let is_conv = matches!(source.op, Op::Windowed(WindowOp::Conv { .. } | WindowOp::ConvTranspose { .. }, ..));
         let fits = (is_matrix || is_conv)
             && self.program.value(product).readers == 1
             && self.constant(product).is_none()

@@ -7,17 +7,16 @@ mod shaping;
 mod windows;
 
 use tinsmith_layers::tensor::record::Reducer;
-use tinsmith_layers::tensor::trace::Whole;
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use crate::builder::{Builder, Form, Name};
-use crate::program::Instruction;
+use crate::merged::Instruction;
 use crate::proto::{FLOAT, INT32, INT64, float, int, signed, text};
 use crate::recording::{Id, Op};
 use crate::sizes::Size;
 
 /// A result, and the form that it has.
-type Made = (Form, Name);
+type Emitted = (Form, Name);
 
 impl Builder<'_> {
     /// Adds the nodes for an instruction that is not constant.
@@ -25,7 +24,7 @@ impl Builder<'_> {
         let instruction = &self.program.instructions[at];
         let results = match &instruction.op {
             &Op::Split(axis) => self.split(instruction, axis)?,
-            Op::Whole(Whole::Recurrent(options)) => {
+            Op::Recurrent(options) => {
                 self.recurrent(instruction, options)?.into_iter().map(|name| (Form::Plain, name)).collect()
             }
             _ => vec![self.single(instruction)?],
@@ -35,18 +34,18 @@ impl Builder<'_> {
     }
 
     /// The operations that can leave the channels first.
-    fn single(&mut self, instruction: &Instruction) -> Result<Made> {
+    fn single(&mut self, instruction: &Instruction) -> Result<Emitted> {
         let Instruction { op, inputs, number, .. } = instruction;
         let shape = &instruction.results[0].shape;
         match op {
             &Op::Map(func) => self.map(instruction, func),
             Op::Relu => self.unary(inputs[0], |builder, x| builder.op("Relu", &[x])),
-            &Op::Whole(Whole::Gelu { tanh }) => self.unary(inputs[0], |builder, x| {
+            &Op::Gelu { tanh } => self.unary(inputs[0], |builder, x| {
                 builder.node("Gelu", &[x], [text("approximate", if tanh { "tanh" } else { "none" })])
             }),
             &Op::Slice { axis, step } => self.slice(inputs[0], axis, [*number, shape[axis]], step),
-            &Op::Whole(Whole::Clamped { axis, bounds, step }) => self.clamped(inputs[0], axis, bounds, step),
-            Op::Whole(Whole::Bilinear) => Ok((Form::ChannelsFirst, self.bilinear(inputs[0], shape)?)),
+            &Op::ClampedSlice { axis, bounds, step } => self.clamped(inputs[0], axis, bounds, step),
+            Op::BilinearResize => Ok((Form::ChannelsFirst, self.bilinear(inputs[0], shape)?)),
             &Op::Flip(axis) => {
                 let (x, axis) = self.any_form(inputs[0], axis)?;
                 Ok((self.form_of(inputs[0]), self.flip(&x, axis)))
@@ -65,11 +64,11 @@ impl Builder<'_> {
                 };
                 self.reduce(operator, inputs[0], axes, true)
             }
-            Op::Whole(Whole::Mean { axes, keep }) => self.reduce("ReduceMean", inputs[0], axes, *keep),
-            Op::Whole(Whole::Slide(slide, window, padding)) => {
-                Ok((Form::ChannelsFirst, self.slide(instruction, *slide, window, padding)?))
+            Op::Mean { axes, keep } => self.reduce("ReduceMean", inputs[0], axes, *keep),
+            Op::Windowed(op, window, padding) => {
+                Ok((Form::ChannelsFirst, self.windowed(instruction, *op, window, padding)?))
             }
-            &Op::Whole(Whole::BatchNorm { axis, epsilon }) => self.batch_norm(inputs, axis, epsilon),
+            &Op::BatchNorm { axis, epsilon } => self.batch_norm(inputs, axis, epsilon),
             _ => Ok((Form::Plain, self.in_plain_form(instruction)?)),
         }
     }
@@ -82,8 +81,8 @@ impl Builder<'_> {
             Op::Positions(strides) => return self.positions(strides, shape),
             Op::Reshape => return self.reshape(inputs[0], shape),
             &Op::Update(axis) => return self.update(inputs, axis, *number),
-            &Op::Whole(Whole::Attention { offset, scale }) => return self.attention(inputs, offset, scale),
-            Op::Whole(Whole::Opaque(name)) => {
+            &Op::Attention { offset, scale } => return self.attention(inputs, offset, scale),
+            Op::Unsupported(name) => {
                 return Err(Error::new(ErrorKind::Argument, name, "it cannot be exported"));
             }
             _ => {}
@@ -115,9 +114,9 @@ impl Builder<'_> {
                 let zeros = self.filled(Size::of(0), shape, dtype)?;
                 self.node("ScatterElements", &[&zeros, &indices, names[0]], [int("axis", 1), text("reduction", "add")])
             }
-            Op::Whole(Whole::Matmul) => self.op("MatMul", &names),
-            &Op::Whole(Whole::Gather(axis)) => self.node("Gather", &names, [int("axis", axis)]),
-            &Op::Whole(Whole::ArgSort { descending }) => {
+            Op::Matmul => self.op("MatMul", &names),
+            &Op::Gather(axis) => self.node("Gather", &names, [int("axis", axis)]),
+            &Op::ArgSort { descending } => {
                 let order = self.order(names[0], shape[shape.len() - 1], descending)?;
                 self.cast(&order, INT32)
             }
@@ -136,14 +135,14 @@ impl Builder<'_> {
         if self.program.value(id).dtype.is_float() { name.into() } else { self.cast(name, FLOAT) }
     }
 
-    fn unary(&mut self, input: Id, node: impl FnOnce(&mut Self, &str) -> Name) -> Result<Made> {
+    fn unary(&mut self, input: Id, node: impl FnOnce(&mut Self, &str) -> Name) -> Result<Emitted> {
         let form = self.form_of(input);
         let x = self.get(input, form)?;
         let x = self.floats(input, &x);
         Ok((form, node(self, &x)))
     }
 
-    fn reduce(&mut self, operator: &str, input: Id, axes: &[usize], keep: bool) -> Result<Made> {
+    fn reduce(&mut self, operator: &str, input: Id, axes: &[usize], keep: bool) -> Result<Emitted> {
         let rank = self.shape_of(input).len();
         let is_global = axes.len() + 2 == rank && (1..rank - 1).all(|axis| axes.contains(&axis));
         let form = if keep || is_global { self.form_of(input) } else { Form::Plain };

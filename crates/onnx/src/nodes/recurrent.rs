@@ -1,10 +1,10 @@
 //! Recurrent layers, as ONNX's `RNN`, `GRU` and `LSTM`.
 
-use tinsmith_layers::tensor::trace::Recurrence;
+use tinsmith_layers::Recurrence;
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::builder::{Builder, Name};
-use crate::program::Instruction;
+use crate::merged::Instruction;
 use crate::proto::{BOOL, FLOAT, INT32, int, texts};
 use crate::recording::Id;
 
@@ -26,7 +26,7 @@ impl Builder<'_> {
         let weights = self.recurrent_weights([inputs[1], inputs[2]], bias.first().copied(), options)?;
         let units = instruction.results[1].shape[1].0[0] as usize;
         let Some(live) = live else {
-            let mut results = self.walk(&x, &weights, "", &first, units, options);
+            let mut results = self.recurrent_node(&x, &weights, "", &first, units, options);
             if !options.return_sequences {
                 results[0] = results[1].clone();
             }
@@ -39,7 +39,7 @@ impl Builder<'_> {
         // A sample with no real step is walked for one, and then keeps its first state.
         let (one, lengths) = (self.scalar(1.0, DType::I32), self.with_ints("Squeeze", &counts, &[1]));
         let (lengths, has_steps) = (self.op("Max", &[&lengths, &one]), self.cast(&counts, BOOL));
-        let mut results = self.walk(&packed, &weights, &lengths, &first, units, options);
+        let mut results = self.recurrent_node(&packed, &weights, &lengths, &first, units, options);
         for (last, first) in results[1..].iter_mut().zip(&first) {
             *last = self.op("Where", &[&has_steps, last, first]);
         }
@@ -60,7 +60,7 @@ impl Builder<'_> {
     }
 
     /// The node itself, which has the steps first and an axis for the direction: every output, then the last states.
-    fn walk(
+    fn recurrent_node(
         &mut self,
         x: &str,
         weights: &[Name; 3],

@@ -2,12 +2,12 @@
 
 use tinsmith_layers::tensor::{DType, Result};
 
-use super::Made;
+use super::Emitted;
 use crate::builder::{Builder, Name};
-use crate::program::Instruction;
+use crate::merged::Instruction;
 use crate::proto::{INT32, int, type_of};
 use crate::recording::Id;
-use crate::sizes::{Size, unfollowable};
+use crate::sizes::{Size, cannot_follow_size};
 
 impl Builder<'_> {
     pub(super) fn expand(&mut self, x: &str, from: &[Size], to: &[Size]) -> Result<Name> {
@@ -32,7 +32,7 @@ impl Builder<'_> {
                 false => f64::from(bits as i32),
             };
             let numbers = bits.0.map(number);
-            let refusal = || unfollowable(format!("a constant that was {numbers:?} in turn"), "it");
+            let refusal = || cannot_follow_size(format!("a constant that was {numbers:?} in turn"), "it");
             if dtype == DType::Bool || numbers.iter().any(|number| number.fract() != 0.0 || number.abs() > 1e15) {
                 return Err(refusal());
             }
@@ -47,7 +47,7 @@ impl Builder<'_> {
         let axis = match moving[..] {
             [] => return self.filled(Size::of(0), shape, DType::I32),
             [axis] if strides[axis] == 1 => axis,
-            _ => return Err(unfollowable("a tensor of positions", "its order")),
+            _ => return Err(cannot_follow_size("a tensor of positions", "its order")),
         };
         let mut line = vec![Size::ONE; shape.len() - axis];
         line[0] = shape[axis];
@@ -77,7 +77,7 @@ impl Builder<'_> {
         Ok(self.node("Reshape", &[&x, &sizes], Vec::from_iter(is_empty.then(|| int("allowzero", 1)))))
     }
 
-    pub(super) fn slice(&mut self, input: Id, axis: usize, [start, count]: [Size; 2], step: usize) -> Result<Made> {
+    pub(super) fn slice(&mut self, input: Id, axis: usize, [start, count]: [Size; 2], step: usize) -> Result<Emitted> {
         let (length, step) = (self.shape_of(input)[axis], step as i64);
         // A slice with a step always runs to the end. A fixed distance from either end needs no arithmetic.
         let last = start.with(count, |start, count| start + count);
@@ -97,7 +97,13 @@ impl Builder<'_> {
     }
 
     /// ONNX's bounds stop at the ends too, but differ from Python's when the step is negative.
-    pub(super) fn clamped(&mut self, input: Id, axis: usize, bounds: [Option<isize>; 2], step: isize) -> Result<Made> {
+    pub(super) fn clamped(
+        &mut self,
+        input: Id,
+        axis: usize,
+        bounds: [Option<isize>; 2],
+        step: isize,
+    ) -> Result<Emitted> {
         let (mut x, axis) = self.any_form(input, axis)?;
         if step < 0 {
             x = self.flip(&x, axis);
@@ -120,7 +126,7 @@ impl Builder<'_> {
         self.slice_by(x, [-1, i64::MIN, axis as i64, -1])
     }
 
-    pub(super) fn split(&mut self, instruction: &Instruction, axis: usize) -> Result<Vec<Made>> {
+    pub(super) fn split(&mut self, instruction: &Instruction, axis: usize) -> Result<Vec<Emitted>> {
         let (input, sizes) = (instruction.inputs[0], Vec::from_iter(instruction.results.iter().map(|y| y.shape[axis])));
         let ((x, axis), lengths) = (self.any_form(input, axis)?, self.shape(&sizes)?);
         let parts = self.many("Split", &[&x, &lengths], vec![int("axis", axis)], sizes.len());

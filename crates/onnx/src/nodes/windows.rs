@@ -1,14 +1,14 @@
 //! Convolution, pooling and batch normalization, which ONNX does with the channels first.
 
-use tinsmith_layers::tensor::trace::{Slide, Window};
+use tinsmith_layers::tensor::record::{Window, WindowOp};
 use tinsmith_layers::tensor::{Error, ErrorKind, Padding, Result};
 
-use super::Made;
+use super::Emitted;
 use crate::builder::{Builder, Form, Name};
-use crate::program::Instruction;
+use crate::merged::Instruction;
 use crate::proto::{Attribute, float, int, ints, text};
 use crate::recording::Id;
-use crate::sizes::{Size, unfollowable};
+use crate::sizes::{Size, cannot_follow_size};
 
 /// One spatial axis of a window.
 struct Axis {
@@ -26,10 +26,10 @@ impl Axis {
 }
 
 impl Builder<'_> {
-    pub(super) fn slide(
+    pub(super) fn windowed(
         &mut self,
         step: &Instruction,
-        slide: Slide,
+        op: WindowOp,
         window: &Window,
         padding: &Padding,
     ) -> Result<Name> {
@@ -44,19 +44,19 @@ impl Builder<'_> {
         let axes: Vec<_> = (first..3).map(axis).collect();
         let mut attributes =
             vec![ints("kernel_shape", &window.taps[first..]), ints("strides", &window.stride[first..])];
-        let operator = match slide {
-            Slide::Conv { .. } => "Conv",
-            Slide::ConvTranspose { .. } => "ConvTranspose",
-            Slide::MaxPool => "MaxPool",
-            Slide::AveragePool => "AveragePool",
+        let operator = match op {
+            WindowOp::Conv { .. } => "Conv",
+            WindowOp::ConvTranspose { .. } => "ConvTranspose",
+            WindowOp::MaxPool => "MaxPool",
+            WindowOp::AveragePool => "AveragePool",
         };
-        let attempt = match slide {
-            Slide::ConvTranspose { .. } => cuts(&axes, &window.before[first..]),
+        let attempt = match op {
+            WindowOp::ConvTranspose { .. } => cuts(&axes, &window.before[first..]),
             _ => pads(&axes, padding).map(|pads| vec![pads]),
         };
-        attributes.extend(attempt.ok_or_else(|| unfollowable(operator, "its padding"))?);
+        attributes.extend(attempt.ok_or_else(|| cannot_follow_size(operator, "its padding"))?);
         let x = self.get(step.inputs[0], Form::ChannelsFirst)?;
-        let (Slide::Conv { groups } | Slide::ConvTranspose { groups }) = slide else {
+        let (WindowOp::Conv { groups } | WindowOp::ConvTranspose { groups }) = op else {
             return Ok(self.node(operator, &[&x], attributes));
         };
         attributes.extend([ints("dilations", &window.dilation[first..]), int("group", groups)]);
@@ -71,7 +71,7 @@ impl Builder<'_> {
         Ok(self.node("Resize", &[&x, "", "", &sizes], [text("mode", "linear")]))
     }
 
-    pub(super) fn batch_norm(&mut self, inputs: &[Id], axis: usize, epsilon: f32) -> Result<Made> {
+    pub(super) fn batch_norm(&mut self, inputs: &[Id], axis: usize, epsilon: f32) -> Result<Emitted> {
         let rank = self.shape_of(inputs[0]).len();
         let form = if axis > 1 && axis + 1 == rank { Form::ChannelsFirst } else { Form::Plain };
         let x = self.get(inputs[0], form)?;

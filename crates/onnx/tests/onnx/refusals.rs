@@ -43,6 +43,16 @@ fn what_cannot_follow_the_batch_size() {
 }
 
 #[test]
+fn what_only_sizes_beyond_the_recorded_ones_show() {
+    assert_refuses_layer(|x, _| if x.dim(0)? > 100 { x.sin() } else { x.cos() }, "which operations it runs");
+    assert_refuses_layer(|x, _| x / x.dim(0)?.min(32) as f32, "a constant that was");
+    let model = own(|x, _| Ok(vec![x.slice(1, ..x.dim(1)?.min(512))?]));
+    assert_refuses(Export::new(&model).input("x", [ANY], DType::F32), &["512] in turn", "refusals.rs"]);
+    let model = own(|x, _| Ok(vec![(x * (1 + x.dim(2)? / 300) as f32)?]));
+    assert_refuses(Export::new(&model).input("x", [ANY, ANY], DType::F32), &["a constant that was"]);
+}
+
+#[test]
 fn what_changes_from_pass_to_pass() -> Result<()> {
     static PASSES: AtomicU8 = AtomicU8::new(0);
     assert_refuses_layer(|x, _| x * f32::from(PASSES.fetch_add(1, Ordering::Relaxed)), "a constant that was");

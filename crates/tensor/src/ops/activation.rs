@@ -3,9 +3,8 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
-use crate::record::{Call, composite, recomputed};
+use crate::record::{Call, composite, recomputed, summarized};
 use crate::tensor::Notes;
-use crate::trace::{Whole, shown};
 use crate::{DType, Result, Tensor};
 
 /// Internal: an activation that turns logits into probabilities.
@@ -28,7 +27,7 @@ impl Tensor {
     #[track_caller]
     pub fn gelu(&self) -> Result<Self> {
         let y = recomputed(&[self], |x| ((&x[0] * FRAC_1_SQRT_2)?.erf()? + 1.0)? * (&x[0] * 0.5))?;
-        Ok(shown(|| Whole::Gelu { tanh: false }, &[self], y))
+        Ok(summarized(Call::Gelu { tanh: false }, &[self], y))
     }
 
     /// GELU by its approximation with `tanh`, as GPT-2 has it.
@@ -42,7 +41,7 @@ impl Tensor {
             let inner = (((near.square()? * (SCALE * 0.044715))? + SCALE) * &near)?;
             inner.sigmoid()? * &x[0]
         })?;
-        Ok(shown(|| Whole::Gelu { tanh: true }, &[self], y))
+        Ok(summarized(Call::Gelu { tanh: true }, &[self], y))
     }
 
     /// `x sigmoid(x)`, also called swish.

@@ -6,8 +6,7 @@ use tinsmith_graph::window::{Conv, Direction};
 
 use super::operand::common_type;
 use crate::create::count;
-use crate::record::{Call, noted};
-use crate::trace::{Slide, Whole, shown};
+use crate::record::{Call, WindowOp, noted, summarized};
 use crate::{Error, ErrorKind, Result, Sliding, Tensor, runtime};
 
 /// `[batch, sizes.., channels]`, from the last `rank` of a window's three sizes.
@@ -67,9 +66,9 @@ impl Tensor {
         } else {
             x.convolve(&kernel, direction, &conv, &image_shape(conv.batch, &window.output, rank, conv.out_channels))
         };
-        let slide =
-            if direction == Direction::Image { Slide::ConvTranspose { groups } } else { Slide::Conv { groups } };
-        Ok(shown(|| Whole::Slide(slide, Box::new(window.clone()), sliding.padding.clone()), &[&x, &kernel], y?))
+        let op =
+            if direction == Direction::Image { WindowOp::ConvTranspose { groups } } else { WindowOp::Conv { groups } };
+        Ok(summarized(Call::Windowed(op, &window, &sliding.padding), &[&x, &kernel], y?))
     }
 
     /// One of a convolution's three arrays, in `shape`, from the other two.

@@ -9,8 +9,7 @@ use tinsmith_graph::op::{Fixed, Op, Split};
 
 use super::operand::{common_type, number_type};
 use crate::create::count;
-use crate::record::{Call, noted};
-use crate::trace::{Whole, same, shown};
+use crate::record::{Call, noted, same, summarized};
 use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
 
 /// `shape`, with `sizes` in place of one axis.
@@ -37,8 +36,8 @@ impl Tensor {
         indices.usable_as_indices("gather", self.shape()[axis])?;
         let table = self.reshape(cube(self.shape(), axis, self.shape()[axis]))?;
         let taken = table.take_rows("gather", &indices.reshape([1, indices.size(), 1])?)?;
-        Ok(shown(
-            || Whole::Gather(axis),
+        Ok(summarized(
+            Call::Gather(axis),
             &[self, indices],
             taken.reshape(spliced(self.shape(), axis, indices.shape()))?,
         ))

@@ -6,8 +6,7 @@ use tinsmith_graph::op::{Op, Product};
 use super::apply::broadcast_shapes;
 use super::operand::common_type;
 use crate::create::count;
-use crate::record::{Call, noted};
-use crate::trace::{Whole, shown};
+use crate::record::{Call, noted, summarized};
 use crate::{Error, ErrorKind, Result, Tensor, runtime};
 
 fn with_matrix(batch: &[usize], matrix: &[usize]) -> Dims {
@@ -44,7 +43,7 @@ impl Tensor {
                 a.broadcast_to(with_matrix(&batch, a_matrix))?.product(&b.broadcast_to(with_matrix(&batch, b_matrix))?)
             }
         };
-        Ok(shown(|| Whole::Matmul, &[&a, &b], product?))
+        Ok(summarized(Call::Matmul, &[&a, &b], product?))
     }
 
     #[track_caller]

@@ -6,8 +6,7 @@ use tinsmith_graph::window::{Conv, Direction, Pool};
 
 use super::conv::image_shape;
 use crate::create::count;
-use crate::record::{Call, note, noted};
-use crate::trace::{Slide, Whole, shown};
+use crate::record::{Call, WindowOp, note, noted, summarized};
 use crate::{DType, Padding, PerAxis, Result, Sliding, Tensor, runtime};
 
 /// A window may have this many taps over any image. Each costs memory, even if it never meets a pixel.
@@ -25,8 +24,8 @@ impl Tensor {
         let (op, results) = (Fixed::MaxPool(Box::new(pool.clone())), [(self.dtype, &shape[..]), (DType::I32, &shape)]);
         let mut outputs = runtime::push_many(Op::Fixed(op), &[self.packed()?.input()], &results)?;
         note(Call::MaxPool(&pool), &[self], &outputs);
-        Ok(shown(
-            || Whole::Slide(Slide::MaxPool, Box::new(pool.window), sliding.padding),
+        Ok(summarized(
+            Call::Windowed(WindowOp::MaxPool, &pool.window, &sliding.padding),
             &[self],
             outputs.swap_remove(0),
         ))
@@ -54,13 +53,13 @@ impl Tensor {
         };
         count("average_pool", &[taps, channels])?;
         let total = sums(self, batch, channels, &shape)?;
-        let whole = || Whole::Slide(Slide::AveragePool, Box::new(window.clone()), sliding.padding);
+        let call = Call::Windowed(WindowOp::AveragePool, &window, &sliding.padding);
         if unpadded {
-            return Ok(shown(whole, &[self], (total / (taps as f32 * weight))?));
+            return Ok(summarized(call, &[self], (total / (taps as f32 * weight))?));
         }
         let [input, output] = [window.input, window.output].map(|sizes| image_shape(1, &sizes, self.rank() - 2, 1));
         let counts = sums(&self.constant(1f32.to_bits(), DType::F32, &input), 1, 1, &output)?;
-        Ok(shown(whole, &[self], (total / counts)?.cast(self.dtype)?))
+        Ok(summarized(call, &[self], (total / counts)?.cast(self.dtype)?))
     }
 
     /// An image of `shape`: zeros, plus each of these values at the place that max pooling took it from.

@@ -7,8 +7,7 @@ use tinsmith_graph::layout::{Dims, Layout, copied, same_shape};
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
 use super::operand::{float_type, number_type};
-use crate::record::{Call, noted};
-use crate::trace::{Whole, shown};
+use crate::record::{Call, noted, summarized};
 use crate::{Axes, DType, Index, Keep, Result, Tensor, runtime};
 
 impl Tensor {
@@ -43,7 +42,7 @@ impl Tensor {
         let extent: usize = axes.iter().map(|&axis| self.shape()[axis]).product();
         let sum = self.as_type(DType::F32)?.reduce_resolved("mean", Reducer::Sum, axes.clone(), keep)?;
         let mean = (sum / extent as f32)?.into_type(float_type(self.dtype))?;
-        Ok(shown(|| Whole::Mean { axes: axes.to_vec(), keep }, &[self], mean))
+        Ok(summarized(Call::Mean { axes: &axes, keep }, &[self], mean))
     }
 
     /// The variance along some axes, dividing by the count.

@@ -3,7 +3,8 @@
 use tinsmith_graph::layout::{Dims, checked_elements};
 
 use super::operand::float_type;
-use crate::trace::{self, Whole};
+use crate::record::{Call, summarized};
+use crate::watch::{self, Level};
 use crate::{DType, Result, Tensor};
 
 /// How [`Tensor::resize`] fills in between pixels.
@@ -39,8 +40,8 @@ impl Tensor {
             return Ok(image);
         }
         let image = image.cast(float_type(self.dtype))?;
-        let is_shown = trace::is_on() && sizes.len() == 2;
-        Ok(if is_shown { trace::shown(|| Whole::Bilinear, &[self], image.alias()) } else { image })
+        let is_exported = watch::is_watching(Level::Parts) && sizes.len() == 2;
+        Ok(if is_exported { summarized(Call::BilinearResize, &[self], image.alias()) } else { image })
     }
 
     /// Where each new pixel's centre lies among the old, in whole steps so that it is exact, and the even number of

@@ -4,7 +4,7 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op};
 
 use super::operand::number_type;
-use crate::trace::{Whole, shown};
+use crate::record::{Call, summarized};
 use crate::{DType, Index, Result, Tensor, runtime};
 
 impl Tensor {
@@ -42,6 +42,6 @@ impl Tensor {
         let layout = Layout { offset: packed.layout.offset, ..Layout::packed(&matrix) };
         let order =
             runtime::push(Op::Fixed(Fixed::ArgSort { descending }), &[(&packed, &layout)], DType::I32, &matrix)?;
-        shown(|| Whole::ArgSort { descending }, &[&rows], order.reshape(rows.shape())?).swap_axes(axis, -1)
+        summarized(Call::ArgSort { descending }, &[&rows], order.reshape(rows.shape())?).swap_axes(axis, -1)
     }
 }

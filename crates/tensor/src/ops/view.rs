@@ -8,6 +8,7 @@ use super::apply::broadcast_shapes;
 use crate::axes::{from_start, signed};
 use crate::create::count;
 use crate::record::{Call, noted};
+use crate::watch::{self, Level};
 use crate::{Axes, Index, Result, Tensor};
 
 /// In [`Tensor::reshape`], the one size that follows from the others, as -1 does in NumPy.
@@ -160,7 +161,7 @@ impl Tensor {
             return Err(self.misfit("slice", "the step must be at least 1"));
         }
         // An exporter could not tell the end from the number of elements.
-        if step > 1 && crate::trace::is_on() && (start > 0 || bounds[1] != Bound::Unbounded) {
+        if step > 1 && watch::is_watching(Level::Parts) && (start > 0 || bounds[1] != Bound::Unbounded) {
             return self.slice(axis, start..end)?.slice_step(axis, 0.., step);
         }
         let step = step.min(size.max(1));

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tinsmith_graph::backend::{Buffer, Download, FAULT_WORDS, HostData};
 
 use super::queue::Queue;
-use crate::{DType, Device, Error, ErrorKind, Result};
+use crate::{DType, Detail, Device, Error, ErrorKind, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 struct Site {
@@ -80,7 +80,9 @@ fn judge(record: Option<HostData>) -> Result<()> {
         }
         if let Some(Site { operation, noun, location }) = site(number) {
             let reason = format!("{noun} {index} is outside the range 0..{limit}");
-            return Err(Error::new(ErrorKind::Index, operation, reason).at(location));
+            return Err(Error::new(ErrorKind::Index, operation, reason)
+                .with_detail(Detail::BadIndex { index, limit })
+                .at(location));
         }
     }
     Err(Error::new(ErrorKind::Device, "read", format!("the device returned a corrupt fault record: {record:?}")))

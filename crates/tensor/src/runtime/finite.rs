@@ -3,18 +3,18 @@
 //! A run's results are checked on the device. Only if one is not finite does the graph run again, from the same
 //! inputs, with a check after every node; the blame is then followed from node to node.
 
-use std::panic::Location;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
-use tinsmith_graph::backend::{Backend, Buffer, Download, Executable, HostData};
+use tinsmith_graph::backend::{Buffer, Download, Executable, HostData};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value, ValueId};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
-use crate::watch::{Origin, Phase};
+use crate::watch::{Origin, Phase, Run, Watcher};
 use crate::{DType, Error, Result};
 
 const MAX_CHECKS: usize = 32;
@@ -28,19 +28,15 @@ const NAN: i32 = 2;
 #[derive(Default)]
 pub(crate) struct Checks(Mutex<FxHashMap<Graph, Arc<dyn Executable>>>);
 
-/// A run that has ended, and has left its inputs as they were.
-pub(super) struct Suspect<'a> {
-    pub backend: &'a dyn Backend,
-    pub checks: &'a Checks,
-    pub graph: &'a Graph,
-    pub inputs: &'a [Buffer],
-    pub args: &'a [u32],
-    pub fault: &'a Buffer,
-    pub origins: &'a [Option<Origin>],
-    /// Whether an input is an overflow that was let pass in an earlier run.
-    pub is_excused: &'a dyn Fn(ValueId) -> bool,
-    pub name_of: &'a dyn Fn(ValueId) -> Option<Arc<str>>,
-    pub caller: &'static Location<'static>,
+/// The watcher that fails a run which has made a NaN or an infinity.
+pub(crate) struct NanCheck;
+
+impl Watcher for NanCheck {
+    fn after_run(&self, run: &Run<'_>, outputs: &[Buffer]) -> Result<()> {
+        let overflows = run.check_finite(outputs)?.into_iter().filter_map(run.value_of);
+        overflows.for_each(|value| value.is_scaled_overflow.store(true, Ordering::Relaxed));
+        Ok(())
+    }
 }
 
 /// Why a value is not finite. Of several reasons the least counts, so a fault wins, and the first of them.
@@ -54,23 +50,23 @@ enum Cause {
     None,
 }
 
-impl Suspect<'_> {
+impl Run<'_> {
     /// Fails if an output shows a fault. Otherwise gives the outputs that are overflows of scaled gradients.
-    pub fn examine(&self, outputs: &[Buffer]) -> Result<Vec<ValueId>> {
+    fn check_finite(&self, outputs: &[Buffer]) -> Result<Vec<ValueId>> {
         let graph = self.graph;
         let floats = graph.outputs().zip(outputs).filter(|&(id, _)| graph.values[id].dtype.is_float());
         let (ids, buffers): (Vec<_>, Vec<_>) = floats.map(|(id, buffer)| (id, buffer.clone())).unzip();
         let values = ids.iter().map(|&id| Value { is_input: true, ..graph.values[id] }).collect();
         let mut probe = Probe::new(Graph { values, ..Graph::default() }, 0);
         (0..ids.len()).for_each(|id| probe.check(id));
-        let found = self.run(probe, &buffers, &[])?;
+        let found = self.run_probe(probe, &buffers, &[])?;
         let bad = ids.iter().zip(found).filter(|&(_, worst)| worst != FINITE);
         let bad: Vec<_> = bad.map(|(&id, worst)| (id, worst)).collect();
         if bad.is_empty() {
             return Ok(Vec::new());
         }
 
-        let mut worst = self.replay()?;
+        let mut worst = self.worst_elements()?;
         bad.iter().for_each(|&(id, found)| worst[id] = worst[id].max(found));
         let causes = self.causes(&worst);
         match bad.iter().map(|&(id, _)| causes[id]).min() {
@@ -79,8 +75,8 @@ impl Suspect<'_> {
         }
     }
 
-    /// The worst element of every value.
-    fn replay(&self) -> Result<Vec<i32>> {
+    /// Runs the graph again, to find the worst element of every value.
+    fn worst_elements(&self) -> Result<Vec<i32>> {
         let graph = self.graph;
         let values = graph.values.iter().map(|&value| Value { held: value.is_input, ..value }).collect();
         let mut probe =
@@ -91,22 +87,25 @@ impl Suspect<'_> {
             checked_results(node).for_each(|id| probe.check(id));
         }
         let (checked, mut worst) = (probe.checked.clone(), vec![FINITE; graph.values.len()]);
-        checked.into_iter().zip(self.run(probe, self.inputs, self.args)?).for_each(|(id, found)| worst[id] = found);
+        checked
+            .into_iter()
+            .zip(self.run_probe(probe, self.inputs, self.args)?)
+            .for_each(|(id, found)| worst[id] = found);
         Ok(worst)
     }
 
-    fn run(&self, probe: Probe, inputs: &[Buffer], args: &[u32]) -> Result<Vec<i32>> {
+    fn run_probe(&self, probe: Probe, inputs: &[Buffer], args: &[u32]) -> Result<Vec<i32>> {
         let count = probe.checked.len();
         if count == 0 {
             return Ok(Vec::new());
         }
-        let graph = probe.finish();
-        let known = self.checks.0.lock().get(&graph).cloned();
+        let (graph, backend, checks) = (probe.finish(), &self.device.0.backend, &self.device.0.plans.checks.0);
+        let known = checks.lock().get(&graph).cloned();
         let check = match known {
             Some(check) => check,
             None => {
-                let check: Arc<dyn Executable> = self.backend.compile(&graph)?.into();
-                let mut checks = self.checks.0.lock();
+                let check: Arc<dyn Executable> = backend.compile(&graph)?.into();
+                let mut checks = checks.lock();
                 if checks.len() >= MAX_CHECKS {
                     checks.clear();
                 }
@@ -115,7 +114,7 @@ impl Suspect<'_> {
         };
         let found =
             check.run(inputs, &[args, &[FINITE, INFINITE, NAN].map(i32::cast_unsigned)].concat(), self.fault)?;
-        match self.backend.download(&[Download { buffer: &found[0], dtype: DType::I32, range: 0..count }])?.pop() {
+        match backend.download(&[Download { buffer: &found[0], dtype: DType::I32, range: 0..count }])?.pop() {
             Some(HostData::I32(worst)) => Ok(worst),
             _ => unreachable!("integers were asked for"),
         }
@@ -123,9 +122,12 @@ impl Suspect<'_> {
 
     fn causes(&self, worst: &[i32]) -> Vec<Cause> {
         let mut causes = vec![Cause::None; worst.len()];
+        // An overflow that an earlier run let pass, since the optimizer will skip its step.
+        let is_scaled_overflow =
+            |id| (self.value_of)(id).is_some_and(|value| value.is_scaled_overflow.load(Ordering::Relaxed));
         for (index, node) in self.graph.nodes.iter().enumerate() {
             let inherited = |id: ValueId| match self.graph.values[id].is_input {
-                true if (self.is_excused)(id) => Cause::Overflow,
+                true if is_scaled_overflow(id) => Cause::Overflow,
                 true if worst[id] == NAN => Cause::Fault { node: index, input: Some(id) },
                 _ => causes[id],
             };
@@ -154,7 +156,7 @@ impl Suspect<'_> {
     /// An infinity may go anywhere but into the update of a weight that did not have it.
     fn passes_infinity_on(&self, index: usize, worst: &[i32]) -> bool {
         let is_update = self.origin(index).is_some_and(|origin| origin.phase == Phase::Update);
-        let is_foreign = |(_, input)| (self.name_of)(input).is_none();
+        let is_foreign = |(_, input)| self.name_of(input).is_none();
         self.reads_infinity(&self.graph.nodes[index], worst)
             && !(is_update && self.infinity_behind(index, worst).is_some_and(is_foreign))
     }
@@ -172,10 +174,6 @@ impl Suspect<'_> {
         }
     }
 
-    fn origin(&self, node: usize) -> Option<&Origin> {
-        self.origins.get(node)?.as_ref()
-    }
-
     fn blame(&self, index: usize, input: Option<ValueId>, worst: &[i32]) -> Error {
         let (node, line) = (&self.graph.nodes[index], |at| self.origin(at).map_or(self.caller, |origin| origin.line));
         if let Some(input) = input {
@@ -183,17 +181,17 @@ impl Suspect<'_> {
         }
         let (name, result) = (node.op.name(), self.graph.values[node.results.start]);
         let made = if checked_results(node).any(|id| worst[id] == NAN) { "a NaN" } else { "an infinity" };
-        let deed =
+        let event =
             format!("`{name}` made {made}{}, in a result of {:?} {}", self.place(index), node.shape, result.dtype);
         match self.infinity_behind(index, worst) {
             Some((reader, input)) if reader != index => {
                 let arrival = self.arrival(reader, input, "an infinity");
-                Error::not_finite(format!("{arrival}; from that, {deed}"), line(reader))
+                Error::not_finite(format!("{arrival}; from that, {event}"), line(reader))
             }
             _ if self.reads_infinity(node, worst) => {
-                Error::not_finite(format!("{deed}, from an operand that was infinite"), line(index))
+                Error::not_finite(format!("{event}, from an operand that was infinite"), line(index))
             }
-            _ => Error::not_finite(deed, line(index)),
+            _ => Error::not_finite(event, line(index)),
         }
     }
 
@@ -202,7 +200,7 @@ impl Suspect<'_> {
         if self.origin(index).is_some_and(Origin::is_data) {
             return format!("the data holds {what}");
         }
-        let holder = (self.name_of)(input).map_or("its input".into(), |name| format!("the parameter `{name}`"));
+        let holder = self.name_of(input).map_or("its input".into(), |name| format!("the parameter `{name}`"));
         format!("`{}` read {what}{}: {holder} held one already", self.graph.nodes[index].op.name(), self.place(index))
     }
 

@@ -14,7 +14,7 @@ use tinsmith_graph::op::Op;
 
 use super::with_queue;
 use crate::tensor::Data;
-use crate::{DType, Result, Tensor, record, trace};
+use crate::{DType, Result, Tensor, watch};
 
 /// The most operations in a formula that takes no memory from the heap.
 const USUAL_STEPS: usize = 16;
@@ -125,8 +125,7 @@ fn shape_if_plain<'a>(inputs: &[&'a Tensor], steps: &Steps, wanted: &[Source]) -
         Source::Number(_) => false,
     };
     let is_new = |(at, source): (usize, &Source)| matches!(source, Source::Step(_)) && !wanted[..at].contains(source);
-    let is_plain = !record::is_on()
-        && !trace::is_on()
+    let is_plain = !watch::watches_calls()
         && !shape.contains(&0)
         && inputs.iter().all(fits)
         && steps.iter().all(|(_, operands)| operands.iter().any(varies))

@@ -22,6 +22,7 @@ use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Op;
 
 pub(crate) use fault::site;
+pub(crate) use finite::NanCheck;
 pub use formula::{Term, formula};
 pub(crate) use plans::Plans;
 use queue::{Caller, Queue};
@@ -151,9 +152,7 @@ pub(crate) fn flush(device: &Device) -> Result<()> {
 }
 
 /// Runs this thread's queue on each device.
-#[track_caller]
-pub(crate) fn run_queues() -> Result<()> {
-    let here = Location::caller();
+pub(crate) fn run_queues(here: Caller) -> Result<()> {
     let devices: Vec<_> = QUEUES.with_borrow(|queues| queues.iter().filter_map(|it| it.device.upgrade()).collect());
     devices.into_iter().map(Device).try_for_each(|device| queue_of(&device).flush(&device, here))
 }

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::collections::hash_map;
 use std::panic::Location;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -15,7 +14,6 @@ use tinsmith_graph::graph::{self, ValueId};
 use tinsmith_graph::op::Op;
 
 use super::fault::Watch;
-use super::finite::Suspect;
 use super::room;
 use super::sketch::Sketch;
 use super::value::{State, Value};
@@ -221,8 +219,8 @@ impl Recording {
         if self.sketch.outputs().next().is_none() {
             return Ok(());
         }
-        let is_watched = watch::is_on();
-        if is_watched && watch::checks() {
+        let is_watched = watch::watches_runs();
+        if watch::checks_results() {
             // The check may need to run it again, and the parameters to stay as they were.
             self.sketch.values.iter_mut().for_each(|value| value.held |= value.is_input);
         }
@@ -255,29 +253,20 @@ impl Recording {
 
     #[cold]
     fn run_watched(&self, device: &Device, inputs: &[Buffer], fault: &Buffer, caller: Caller) -> Result<Vec<Buffer>> {
-        let (backend, plans, args, origins) = (&*device.0.backend, &device.0.plans, &self.args, &self.origins);
-        let plan = plans.get(&self.sketch, backend)?;
+        let (backend, args, origins) = (&*device.0.backend, &self.args, &self.origins);
+        let plan = device.0.plans.get(&self.sketch, backend)?;
         let (graph, needs) = (plan.graph(&self.sketch), plan.executable.needs());
-        let name_of = &|id: ValueId| watch::weight_name(&*self.entries[id].value()?);
-        let timer = watch::observer().and_then(|observer| {
-            observer.run(&Run { device, graph, outline: plan.outline(&self.sketch, backend)?, origins, needs, name_of })
-        });
+        let outline = &|| plan.outline(&self.sketch, backend).cloned();
+        let value_of = &|id: ValueId| self.entries[id].value().map(Cow::into_owned);
+        let run = Run { device, graph, outline, origins, needs, inputs, args, fault, value_of, caller };
+        let timer = watch::before_run(&run);
         let span = watch::span(Activity::Launch);
         let outputs = match timer {
             Some(timer) => plan.executable.run_timed(inputs, args, fault, timer)?,
             None => plan.executable.run(inputs, args, fault)?,
         };
         drop(span);
-        if watch::checks() {
-            let is_excused =
-                &|id: ValueId| self.entries[id].value().is_some_and(|it| it.is_excused.load(Ordering::Relaxed));
-            let checks = &plans.checks;
-            let suspect = Suspect { backend, checks, graph, inputs, args, fault, origins, is_excused, name_of, caller };
-            for id in suspect.examine(&outputs)? {
-                self.entries[id].value().inspect(|value| value.is_excused.store(true, Ordering::Relaxed));
-            }
-        }
-        watch::ran();
+        watch::after_run(&run, &outputs)?;
         Ok(outputs)
     }
 

@@ -17,7 +17,7 @@ pub(crate) struct Value {
     id: ValueId,
     pending_in: AtomicUsize,
     /// Whether the check for NaN has let it pass as an overflow of a scaled gradient.
-    pub(super) is_excused: AtomicBool,
+    pub(super) is_scaled_overflow: AtomicBool,
     /// Lock a queue before this, never after.
     pub(super) state: Mutex<State>,
 }
@@ -38,7 +38,7 @@ pub(super) enum State {
 impl Value {
     pub(super) fn ready(buffer: Buffer, elements: usize) -> Arc<Self> {
         let state = Mutex::new(State::Ready { buffer, watch: None, aliased: false });
-        Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), is_excused: false.into(), state })
+        Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), is_scaled_overflow: false.into(), state })
     }
 
     /// A result of `queue`. `spare` is one that the queue made earlier and that nothing needed, which is cheaper to
@@ -56,7 +56,7 @@ impl Value {
             elements,
             id,
             pending_in,
-            is_excused: false.into(),
+            is_scaled_overflow: false.into(),
             state: Mutex::new(State::Pending(queue.clone())),
         })
     }

@@ -110,7 +110,7 @@ impl Writer<'_> {
     /// Returns the id of the node's first result.
     #[inline(always)]
     pub fn end(&mut self, node: Node<'_>, op: Op, caller: Caller) -> ValueId {
-        if watch::is_on() {
+        if watch::watches_runs() {
             self.note_origin(caller);
         }
         self.recording.sketch.end_node(op, node.first_result);

@@ -1,119 +1,186 @@
-//! Internal: what the profiler and the check for NaN learn of a thread's work. With both off, each hook is one load.
+//! Internal: the one way to watch a thread's operations. The gradient tape, the exporter, the profiler and the check
+//! for NaN are each a [`Watcher`] at one [`Level`]. While nobody watches, a hook only reads a thread-local number.
 
 mod origin;
-mod whose;
+mod run;
 
 use std::cell::{Cell, RefCell};
+use std::panic::Location;
 use std::rc::Rc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Instant;
 
-use tinsmith_graph::graph::{Graph, ValueId};
-use tinsmith_graph::plan::Outline;
+use tinsmith_graph::backend::Buffer;
 use tinsmith_graph::timing::Timer;
 
 pub use origin::{
-    DATA, Origin, Phase, Scope, gradient_origin, layer, loss_is_scaled, name_params, resume, update, update_of,
+    DATA, FixedLine, Origin, Phase, Scope, at, at_caller, gradient_origin, layer, line, loss_is_scaled, name_params,
+    origin, resume, update, update_of, user_code,
 };
-pub(crate) use origin::{composite, of_operation, ran, read_weight, weight_name};
+pub(crate) use origin::{of_operation, read_weight};
+pub use run::{Activity, Run, Span, span};
+pub(crate) use run::{after_run, before_run, end_step};
 
-use crate::record::Finally;
-use crate::{Device, Result, runtime};
+use crate::record::{Call, Finally};
+use crate::runtime::{self, NanCheck};
+use crate::{Device, Result, Tensor};
 
-/// The scopes that are open on any thread, and one more if the environment turns the check on.
-static WATCHERS: AtomicUsize = AtomicUsize::new(0);
+/// A line of source code.
+pub type Line = &'static Location<'static>;
 
-static ALWAYS_CHECKS: LazyLock<bool> = LazyLock::new(|| {
-    let is_on = std::env::var_os("TINSMITH_DEBUG_NAN").is_some_and(|value| !value.is_empty() && value != "0");
-    WATCHERS.fetch_add(is_on.into(), Ordering::Relaxed);
-    is_on
-});
-
-thread_local! {
-    static CHECKS: Cell<bool> = const { Cell::new(false) };
-    static OBSERVER: RefCell<Option<Rc<dyn Observer>>> = const { RefCell::new(None) };
-}
-
-/// What a thread can be doing, other than running its own code.
+/// What a watcher is shown. Watchers of [`Calls`](Self::Calls) nest, which gives higher derivatives. At the other
+/// levels, the innermost takes the place of those outside it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activity {
-    /// Getting a batch.
-    Input,
-    /// Making a plan and its shaders.
-    Compile,
-    /// Handing work or data to a device, or waiting for it to take more.
-    Launch,
-    /// Waiting for a device, and for values from it.
-    Read,
+pub enum Level {
+    /// Each [`Call`], but not the parts of a composite, nor what is [`paused`]. The gradient tape watches here.
+    Calls,
+    /// Each [`Call`], where a composite comes after its parts, and each read of a value. The exporter watches here.
+    Parts,
+    /// Each plan before it runs, and what the thread waits for. The profiler watches here.
+    Runs,
+    /// Each plan after it has run, with its inputs intact. The check for NaN watches here.
+    Results,
 }
 
-/// A plan that is about to run.
-pub struct Run<'a> {
-    pub device: &'a Device,
-    pub graph: &'a Graph,
-    pub outline: &'a Arc<Outline>,
-    /// For each node, as far as they are known.
-    pub origins: &'a [Option<Origin>],
-    /// The bytes that it takes beside its inputs.
-    pub needs: usize,
-    /// The name of an input that is a parameter.
-    pub name_of: &'a dyn Fn(ValueId) -> Option<Arc<str>>,
+/// Hears of one thread's work, through the methods of its [`Level`]. It must not run any operation itself.
+pub trait Watcher {
+    /// `Calls` and `Parts`: an operation has succeeded.
+    fn call(&self, _call: Call<'_>, _inputs: &[&Tensor], _outputs: &[Tensor], _line: Line) {}
+
+    /// `Parts`: a value is about to be read on the host. An error refuses the read.
+    fn read(&self, _line: Line) -> Result<()> {
+        Ok(())
+    }
+
+    /// `Runs`: a plan is about to run. If a timer is returned, it is told how long each kernel takes.
+    fn before_run(&self, _run: &Run<'_>) -> Option<Arc<dyn Timer>> {
+        None
+    }
+
+    /// `Runs`: an activity has just ended. Others may have been within it.
+    fn span(&self, _activity: Activity, _start: Instant) {}
+
+    /// `Runs`: an optimizer has stepped, or the device has been flushed.
+    fn step(&self, _device: &Device) {}
+
+    /// `Results`: a plan has run. An error fails the run, and parameters keep their old values.
+    fn after_run(&self, _run: &Run<'_>, _outputs: &[Buffer]) -> Result<()> {
+        Ok(())
+    }
 }
 
-/// Hears of one thread's work. It must not run any itself.
-pub trait Observer {
-    /// `None` if the run is not to be timed.
-    fn run(&self, run: &Run<'_>) -> Option<Arc<dyn Timer>>;
-
-    /// An activity that has just ended. Others may have been within it.
-    fn span(&self, activity: Activity, start: Instant);
-
-    /// An optimizer has stepped, or the device has been flushed.
-    fn step(&self, device: &Device);
+#[derive(Default)]
+struct Thread {
+    /// For each level, how many of its innermost watchers are listening.
+    listening: [Cell<u16>; 4],
+    /// The outermost comes first.
+    watchers: RefCell<Vec<(Level, Rc<dyn Watcher>)>>,
+    origins: RefCell<origin::State>,
 }
 
-pub(crate) fn read_environment() {
-    LazyLock::force(&ALWAYS_CHECKS);
+thread_local!(static THREAD: Thread = Thread::new());
+
+impl Thread {
+    #[cold]
+    fn new() -> Self {
+        let thread = Self::default();
+        if std::env::var_os("TINSMITH_DEBUG_NAN").is_some_and(|value| !value.is_empty() && value != "0") {
+            thread.push(Level::Results, Rc::new(NanCheck));
+        }
+        thread
+    }
+
+    /// Returns how many were listening before.
+    fn push(&self, level: Level, watcher: Rc<dyn Watcher>) -> u16 {
+        self.watchers.borrow_mut().push((level, watcher));
+        let listening = &self.listening[level as usize];
+        listening.replace(if level == Level::Calls { listening.get() + 1 } else { 1 })
+    }
 }
 
-/// Whether this thread is being profiled or checked.
-#[inline]
-pub(crate) fn is_on() -> bool {
-    WATCHERS.load(Ordering::Relaxed) != 0 && is_on_here()
-}
-
-#[inline(never)]
-fn is_on_here() -> bool {
-    checks() || OBSERVER.with_borrow(Option::is_some)
-}
-
-pub(crate) fn checks() -> bool {
-    CHECKS.get() || *ALWAYS_CHECKS
-}
-
-pub(crate) fn observer() -> Option<Rc<dyn Observer>> {
-    OBSERVER.with_borrow(Clone::clone)
-}
-
-/// Runs `work` and then what it has left queued, with the hooks on.
-#[track_caller]
-fn watching<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    WATCHERS.fetch_add(1, Ordering::Relaxed);
-    let _end = Finally(|| {
-        WATCHERS.fetch_sub(1, Ordering::Relaxed);
-        origin::end_step();
+/// Shows `watcher` what `work` does on this thread.
+pub fn watching<T>(level: Level, watcher: Rc<dyn Watcher>, work: impl FnOnce() -> T) -> T {
+    let before = THREAD.with(|thread| thread.push(level, watcher));
+    let _pop = Finally(|| {
+        let _watcher = THREAD.with(|thread| {
+            thread.listening[level as usize].set(before);
+            thread.watchers.borrow_mut().pop()
+        });
     });
-    let value = work()?;
-    runtime::run_queues().map(|()| value)
+    work()
 }
 
-/// Tells `observer`, in place of any other, what `work` does on this thread.
+/// As [`watching`], and then runs what `work` has left queued, so that a watcher of runs or results misses none.
 #[track_caller]
-pub fn observing<T>(observer: Rc<dyn Observer>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut outer = OBSERVER.replace(Some(observer));
-    let _restore = Finally(|| OBSERVER.set(outer.take()));
-    watching(work)
+pub fn watching_to_the_end<T>(level: Level, watcher: Rc<dyn Watcher>, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let here = Location::caller();
+    let _end = Finally(origin::end_step);
+    watching(level, watcher, || {
+        let value = work()?;
+        runtime::run_queues(here).map(|()| value)
+    })
+}
+
+/// Hides what `work` does from the present watchers of [`Level::Calls`], so no gradient flows through it.
+#[inline]
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    let before = THREAD.with(|thread| thread.listening[Level::Calls as usize].replace(0));
+    let _resume = Finally(|| THREAD.with(|thread| thread.listening[Level::Calls as usize].set(before)));
+    work()
+}
+
+/// Whether anyone is watching this thread at this level.
+#[inline(always)]
+pub fn is_watching(level: Level) -> bool {
+    is_watching_any(&[level])
+}
+
+#[inline(always)]
+fn is_watching_any(levels: &[Level]) -> bool {
+    let count = |thread: &Thread| levels.iter().fold(0, |any, &level| any | thread.listening[level as usize].get());
+    THREAD.try_with(count).is_ok_and(|any| any != 0)
+}
+
+/// Whether a tape or an exporter is watching, which must be shown every operation.
+#[inline(always)]
+pub(crate) fn watches_calls() -> bool {
+    is_watching_any(&[Level::Calls, Level::Parts])
+}
+
+/// Whether this thread is being profiled or checked, so that its queued operations need origins.
+#[inline(always)]
+pub(crate) fn watches_runs() -> bool {
+    is_watching_any(&[Level::Runs, Level::Results])
+}
+
+/// Whether a run must leave its inputs as they were, for the check for NaN.
+#[inline(always)]
+pub(crate) fn checks_results() -> bool {
+    is_watching(Level::Results)
+}
+
+/// Tells each watcher that is listening at a level.
+#[inline]
+pub(crate) fn notify(level: Level, mut tell: impl FnMut(&dyn Watcher)) {
+    THREAD.with(|thread| {
+        let (watchers, listening) = (thread.watchers.borrow(), thread.listening[level as usize].get());
+        let at_level = watchers.iter().rev().filter(|(other, _)| *other == level);
+        at_level.take(listening.into()).for_each(|(_, watcher)| tell(&**watcher));
+    });
+}
+
+/// The answer of the one watcher at a level other than `Calls`, if there is one.
+fn ask<T>(level: Level, question: impl Fn(&dyn Watcher) -> T) -> Option<T> {
+    let mut answer = None;
+    notify(level, |watcher| answer = Some(question(watcher)));
+    answer
+}
+
+/// Asks whether a value may be read on the host.
+#[track_caller]
+pub(crate) fn read() -> Result<()> {
+    let here = Location::caller();
+    ask(Level::Parts, |watcher| watcher.read(here)).unwrap_or(Ok(()))
 }
 
 /// Runs `work`, and fails at the first NaN or infinity that its operations make on this thread.
@@ -138,35 +205,5 @@ pub fn observing<T>(observer: Rc<dyn Observer>, work: impl FnOnce() -> Result<T>
 #[doc(alias = "check_numerics", alias = "detect_anomaly")]
 #[track_caller]
 pub fn debug_nan<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = CHECKS.replace(true);
-    let _restore = Finally(|| CHECKS.set(outer));
-    watching(work)
-}
-
-/// An activity, which ends when this is dropped.
-#[must_use]
-pub struct Span(Option<(Activity, Instant)>);
-
-#[inline]
-pub fn span(activity: Activity) -> Span {
-    Span(is_on().then(|| (activity, Instant::now())))
-}
-
-impl Drop for Span {
-    #[inline]
-    fn drop(&mut self) {
-        #[cold]
-        fn report(activity: Activity, start: Instant) {
-            observer().inspect(|observer| observer.span(activity, start));
-        }
-        self.0.inspect(|&(activity, start)| report(activity, start));
-    }
-}
-
-#[inline]
-pub(crate) fn end_step(device: &Device) {
-    if is_on() {
-        origin::end_step();
-        observer().inspect(|observer| observer.step(device));
-    }
+    watching_to_the_end(Level::Results, Rc::new(NanCheck), work)
 }

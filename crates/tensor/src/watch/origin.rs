@@ -1,18 +1,20 @@
 //! Where an operation comes from: its layer, its source line and its part of the step.
 //!
-//! A graph model opens a [`Scope`] for each of its layers. A struct of layers opens none, so there the weights tell:
-//! reading one starts its layer, which lasts until an operation comes from another of the user's lines. What lies
-//! between two such layers belongs to the module that holds them both.
+//! **The line** is the operation's caller. Library code that records operations on a user's behalf, such as a stock
+//! layer, fixes the line to that of its own caller with [`at_caller`]. Where it calls the user back, [`user_code`]
+//! frees the line again.
+//!
+//! **The layer** is named by a graph model, which opens a [`Scope`] for each of its layers. A struct of layers opens
+//! none, so there the weights tell: reading one starts its layer, which lasts until an operation comes from another
+//! line. What lies between two such layers belongs to the module that holds them both.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::{Arc, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 
-use super::whose::{Whose, whose};
-use super::{checks, is_on};
+use super::{Level, Line, THREAD, checks_results, is_watching_any, watches_runs};
 use crate::record::Call;
 use crate::runtime::Value;
 use crate::tensor::Data;
@@ -21,9 +23,8 @@ use crate::{Module, Param, Tensor};
 /// What stands for the layer while a data set makes a batch.
 pub const DATA: &str = "(data)";
 
-type Line = &'static Location<'static>;
 /// A path that is not known yet.
-type Later = Arc<OnceLock<Arc<str>>>;
+type PendingPath = Arc<OnceLock<Arc<str>>>;
 
 /// A part of a training step.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -36,7 +37,8 @@ pub enum Phase {
 
 #[derive(Clone, Debug)]
 pub struct Origin {
-    scope: Arc<str>,
+    /// The names of the open scopes, joined by slashes.
+    pub scope: Arc<str>,
     layer: Path,
     pub line: Line,
     pub phase: Phase,
@@ -50,27 +52,29 @@ pub struct Origin {
 struct Path {
     known: Arc<str>,
     /// A better one, once the next weight has been read.
-    later: Option<Later>,
+    later: Option<PendingPath>,
 }
 
 /// What a [`Scope`] changes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Place {
     scope: Arc<str>,
-    /// The last of the user's lines to have asked for anything here.
+    /// If it is set, it stands in for each operation's own caller.
     line: Option<Line>,
+    /// Whether the scope's layer is the user's own, whose weights may then name layers within it.
+    is_users: bool,
     phase: Phase,
     gradient_of: Option<&'static str>,
     /// The layer whose gradient or update this is.
     layer: Option<Path>,
-    /// The layer whose weight was read last, and the user's line that is running it.
-    reading: Option<(Arc<str>, Option<Line>)>,
+    /// The layer whose weight was read last, and the line that read it.
+    reading: Option<(Arc<str>, Line)>,
     /// The layer before, and the path of what has come since.
-    gap: Option<(Arc<str>, Later)>,
+    gap: Option<(Arc<str>, PendingPath)>,
 }
 
 #[derive(Default)]
-struct State {
+pub(super) struct State {
     place: Place,
     /// The parameters read since the last run, by the address of their values, which no other value can then take.
     weights: FxHashMap<usize, (Weak<Value>, Arc<str>)>,
@@ -78,7 +82,16 @@ struct State {
     scaled: Option<Tensor>,
 }
 
-thread_local!(static STATE: RefCell<State> = RefCell::default());
+/// Whether anyone asks where operations come from.
+#[inline(always)]
+fn is_wanted() -> bool {
+    is_watching_any(&[Level::Parts, Level::Runs, Level::Results])
+}
+
+#[cold]
+fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
+    THREAD.with(|thread| work(&mut thread.origins.borrow_mut()))
+}
 
 impl Origin {
     /// Such as `encoder/blocks/0/up`. Empty outside any layer.
@@ -106,29 +119,9 @@ impl fmt::Display for Origin {
     }
 }
 
-impl Place {
-    fn arrive_at(&mut self, caller: Line) {
-        let whose = whose(caller);
-        let has_left = |(_, line): &mut (Arc<str>, Option<Line>)| match whose {
-            Whose::User => {
-                let line = line.get_or_insert(caller);
-                (line.line(), line.file()) != (caller.line(), caller.file())
-            }
-            Whose::Driver => true,
-            Whose::Layer | Whose::Operation => false,
-        };
-        if let Some((layer, _)) = self.reading.take_if(has_left) {
-            self.gap = Some((layer, Arc::default()));
-        }
-        if whose == Whose::User {
-            self.line = Some(caller);
-        }
-    }
-}
-
 impl State {
-    fn origin(&self, line: Line) -> Origin {
-        let place = &self.place;
+    fn origin(&self, caller: Line) -> Origin {
+        let (place, line) = (&self.place, self.place.line.unwrap_or(caller));
         let layer = match (&place.reading, &place.layer) {
             (Some((layer, _)), _) => Path { known: layer.clone(), later: None },
             (None, Some(layer)) => layer.clone(),
@@ -153,36 +146,73 @@ pub struct Scope(Option<Box<Place>>);
 impl Scope {
     #[inline]
     fn new(inner: impl FnOnce(&Place) -> Place) -> Self {
-        #[cold]
-        fn enter(inner: impl FnOnce(&Place) -> Place) -> Box<Place> {
-            STATE.with_borrow_mut(|state| {
-                let inner = inner(&state.place);
-                Box::new(std::mem::replace(&mut state.place, inner))
-            })
-        }
-        Self(is_on().then(|| enter(inner)))
+        let enter = |state: &mut State| {
+            let inner = inner(&state.place);
+            Box::new(std::mem::replace(&mut state.place, inner))
+        };
+        Self(is_wanted().then(|| with_state(enter)))
     }
 }
 
 impl Drop for Scope {
     #[inline]
     fn drop(&mut self) {
-        #[cold]
-        fn leave(outer: Place) {
-            STATE.with_borrow_mut(|state| state.place = Place { reading: None, gap: None, ..outer });
-        }
         if let Some(outer) = self.0.take() {
-            leave(*outer);
+            with_state(|state| state.place = Place { reading: None, gap: None, ..*outer });
         }
     }
 }
 
-/// Operations belong to this layer, within the present one, or to that if it has no name. `line` stands in for the lines of stock layers.
+/// Frees the line when it is dropped, if it was the one to fix it.
+#[must_use]
+pub struct FixedLine(bool);
+
+impl Drop for FixedLine {
+    #[inline]
+    fn drop(&mut self) {
+        if self.0 {
+            with_state(|state| state.place.line = None);
+        }
+    }
+}
+
+/// Operations come from this line, unless a caller has fixed one already.
 #[inline]
-pub fn layer(name: &str, line: Line) -> Scope {
+pub fn at(line: Line) -> FixedLine {
+    let fix = |state: &mut State| {
+        let was_free = state.place.line.is_none();
+        state.place.line.get_or_insert(line);
+        was_free
+    };
+    FixedLine(is_wanted() && with_state(fix))
+}
+
+/// Operations come from the line that called this `#[track_caller]` function, even those that its closures record.
+#[inline]
+#[track_caller]
+pub fn at_caller() -> FixedLine {
+    at(Location::caller())
+}
+
+/// The line that an operation would come from, if this were its caller.
+#[inline]
+pub fn line(caller: Line) -> Line {
+    if is_wanted() { with_state(|state| state.place.line.unwrap_or(caller)) } else { caller }
+}
+
+/// Operations come from the user's own code, and so each from its own line.
+#[inline]
+pub fn user_code() -> Scope {
+    Scope::new(|outer| Place { line: None, is_users: true, ..outer.clone() })
+}
+
+/// Operations belong to the layer of this name within the present one, or to the present one if the name is empty.
+/// They come from `line`, if one is given.
+#[inline]
+pub fn layer(name: &str, line: impl Into<Option<Line>>) -> Scope {
     Scope::new(|outer| Place {
         scope: format!("{}/{name}", outer.scope).trim_matches('/').into(),
-        line: Some(line).filter(|line| whose(line) == Whose::User).or(outer.line),
+        line: line.into().or(outer.line),
         phase: outer.phase,
         ..Place::default()
     })
@@ -204,11 +234,7 @@ pub fn resume(origin: &Origin) -> Scope {
 /// Operations are an optimizer's step, which was asked for on this line.
 #[inline]
 pub fn update(line: Line) -> Scope {
-    Scope::new(|outer| Place {
-        line: Some(line).filter(|it| whose(it) == Whose::User).or(outer.line),
-        phase: Phase::Update,
-        ..Place::default()
-    })
+    Scope::new(|outer| Place { line: outer.line.or(Some(line)), phase: Phase::Update, ..Place::default() })
 }
 
 /// Within [`update`], operations are for this weight.
@@ -222,23 +248,21 @@ pub fn update_of(weight: &Param) -> Scope {
     })
 }
 
-/// The origin of an operation that a recorder has just been shown, for its gradient.
+/// The origin of the call that a watcher is being shown.
+pub fn origin(line: Line) -> Origin {
+    with_state(|state| state.origin(line))
+}
+
+/// As [`origin`], for the call's gradient. It is `None` unless the thread is being profiled or checked.
 #[inline]
-pub fn gradient_origin(call: &Call<'_>) -> Option<Box<Origin>> {
-    #[cold]
-    fn find(call: &Call<'_>) -> Box<Origin> {
-        STATE.with_borrow(|state| {
-            let line = state.place.line.unwrap_or(Location::caller());
-            Box::new(Origin { gradient_of: call.name(), ..state.origin(line) })
-        })
-    }
-    is_on().then(|| find(call))
+pub fn gradient_origin(call: &Call<'_>, line: Line) -> Option<Box<Origin>> {
+    watches_runs().then(|| with_state(|state| Box::new(Origin { gradient_of: call.name(), ..state.origin(line) })))
 }
 
 /// Lets each of a model's parameters know its path.
 #[inline]
 pub fn name_params<M: Module + ?Sized>(model: &M) {
-    if is_on() {
+    if watches_runs() {
         model.named_params().into_iter().for_each(|(path, param)| param.set_name(&path));
     }
 }
@@ -246,80 +270,63 @@ pub fn name_params<M: Module + ?Sized>(model: &M) {
 /// The gradients of this step may overflow, and the optimizer will then skip it.
 #[inline]
 pub fn loss_is_scaled(loss: &Tensor) {
-    if is_on() && checks() {
-        STATE.with_borrow_mut(|state| state.scaled = Some(loss.clone()));
+    if checks_results() {
+        with_state(|state| state.scaled = Some(loss.clone()));
     }
 }
 
 pub(super) fn end_step() {
-    let _loss = STATE.with_borrow_mut(|state| {
+    let _loss = with_state(|state| {
         (state.place.reading, state.place.gap) = (None, None);
         state.scaled.take()
     });
 }
 
-/// The origin of an operation that is being recorded.
+/// The origin of an operation that is being queued.
 #[cold]
 pub(crate) fn of_operation(caller: Line) -> Origin {
-    STATE.with_borrow_mut(|state| {
-        state.place.arrive_at(caller);
-        state.origin(state.place.line.unwrap_or(caller))
+    with_state(|state| {
+        let (place, row) = (&mut state.place, |line: Line| (line.file(), line.line()));
+        let line = place.line.unwrap_or(caller);
+        if let Some((layer, _)) = place.reading.take_if(|(_, read_at)| row(read_at) != row(line)) {
+            place.gap = Some((layer, Arc::default()));
+        }
+        state.origin(caller)
     })
-}
-
-/// A composite is asked for on this line. The operations that it is made of will come from lines of our own.
-#[inline]
-pub(crate) fn composite(caller: Line) {
-    #[cold]
-    fn arrive(caller: Line) {
-        STATE.with_borrow_mut(|state| state.place.arrive_at(caller));
-    }
-    if is_on() {
-        arrive(caller);
-    }
 }
 
 #[cold]
 pub(crate) fn read_weight(weight: &Param, value: &Tensor, caller: Line) {
-    STATE.with_borrow_mut(|state| {
+    with_state(|state| {
         let (name, place) = (weight.name(), &mut state.place);
         if let Data::Stored(value) = &value.data {
             let slot = || Some(format!("{} (optimizer)", place.layer.as_ref()?.known).into());
             let known = name.clone().or_else(|| slot().filter(|_| place.phase == Phase::Update));
             state.weights.extend(known.map(|name| (Arc::as_ptr(value).addr(), (Arc::downgrade(value), name))));
         }
-        let whose = whose(caller);
-        let Some(name) = name.filter(|_| place.phase != Phase::Update && matches!(whose, Whose::User | Whose::Layer))
-        else {
-            return;
-        };
+        let Some(name) = name.filter(|_| place.phase != Phase::Update) else { return };
         let mut layer = holder(&name);
-        if whose == Whose::User {
-            place.line = Some(caller);
-        }
         if !place.scope.is_empty() {
             // A graph model's names hold, but it may be a part of a struct, or have one for a layer.
             let Some(start) = format!("/{layer}/").find(&format!("/{}/", place.scope)) else { return };
-            if whose == Whose::Layer {
+            if !place.is_users {
                 layer = &layer[..start + place.scope.len()];
             }
         }
         if let Some((before, between)) = place.gap.take() {
             between.get_or_init(|| shared_start(&before, layer).into());
         }
-        let same = place.reading.take().filter(|(known, _)| **known == *layer);
-        let (layer, line) = same.unwrap_or_else(|| (layer.into(), None));
-        place.reading = Some((layer, if whose == Whose::User { Some(caller) } else { line }));
+        place.reading = Some((layer.into(), place.line.unwrap_or(caller)));
     });
 }
 
-pub(crate) fn weight_name(value: &Arc<Value>) -> Option<Arc<str>> {
-    STATE.with_borrow(|state| state.weights.get(&Arc::as_ptr(value).addr()).map(|(_, name)| name.clone()))
+pub(super) fn weight_name(value: &Arc<Value>) -> Option<Arc<str>> {
+    with_state(|state| state.weights.get(&Arc::as_ptr(value).addr()).map(|(_, name)| name.clone()))
 }
 
 /// The queue has run, and needs its inputs' names no more.
-pub(crate) fn ran() {
-    STATE.with_borrow_mut(|state| state.weights.clear());
+pub(super) fn forget_weights() {
+    with_state(|state| state.weights.clear());
 }
 
 /// The path of the layer that holds a weight.

@@ -6,7 +6,8 @@ use std::rc::Rc;
 
 use tinsmith_data::Arrays;
 use tinsmith_layers::{Context, Layer};
-use tinsmith_tensor::record::{Call, Conv, Direction, Recorder, paused, recording};
+use tinsmith_tensor::record::{Call, Conv, Direction, paused};
+use tinsmith_tensor::watch::{Level, Line, Watcher, watching};
 use tinsmith_tensor::{Device, Error, ErrorKind, Module, Result, Tensor};
 
 /// Enough samples to learn the cost of one from.
@@ -71,7 +72,7 @@ impl Cost {
         let (counter, mut cost) = (Rc::new(Counter::default()), None);
         _ = Context::inference().atomically(|context| {
             let few = inputs.as_slice().iter().map(|array| array.first(samples)).collect::<Result<Vec<_>>>()?;
-            paused(|| recording(counter.clone(), || model.forward_all(&few, context)))?;
+            paused(|| watching(Level::Calls, counter.clone(), || model.forward_all(&few, context)))?;
             cost = Some(Self { writes_state: context.is_holding_writes(), ..counter.0.get() });
             Err::<(), _>(Error::new(ErrorKind::Argument, "trial", "its writes are not wanted"))
         });
@@ -119,8 +120,8 @@ fn count_weights(model: &dyn Module) -> f64 {
 #[derive(Default)]
 struct Counter(Cell<Cost>);
 
-impl Recorder for Counter {
-    fn record(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) {
+impl Watcher for Counter {
+    fn call(&self, call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor], _: Line) {
         let size = outputs.first().map_or(0, Tensor::size) as f64;
         let axis = |input: usize, axis: isize| inputs.get(input).and_then(|x| x.dim(axis).ok()).unwrap_or(1) as f64;
         let products = match call {

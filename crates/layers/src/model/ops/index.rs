@@ -1,7 +1,7 @@
 //! Python's indexing and slicing.
 
 use tinsmith_formats::{FromValue, Value};
-use tinsmith_tensor::trace::{Whole, shown};
+use tinsmith_tensor::record::{Call, summarized};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 /// `x[key]`, where the key holds integers, slices, `None` and `...`.
@@ -36,7 +36,7 @@ fn slice(x: &Tensor, axis: usize, bounds: [Option<isize>; 2], step: isize) -> Re
     };
     let start = start.unwrap_or(0).clamp(0, size);
     let y = ahead.slice_step(axis, start..stop.unwrap_or(size).clamp(start, size), step.unsigned_abs())?;
-    Ok(shown(|| Whole::Clamped { axis, bounds, step }, &[x], y))
+    Ok(summarized(Call::ClampedSlice { axis, bounds: &bounds, step }, &[x], y))
 }
 
 /// Into equal parts, or at a list of positions.

@@ -1,6 +1,7 @@
 //! Contractions, and operations that pick elements by their places or their order.
 
 use tinsmith_formats::{Config, FromValue, Value};
+use tinsmith_tensor::watch::{self, Level};
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{Function, unary};
@@ -67,7 +68,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
                 axes.iter().zip(shifts.iter().cycle()).try_fold(x.clone(), |x, (&axis, shift)| {
                     let size = x.dim(axis)?;
                     // An exported axis may turn out shorter than the shift.
-                    if tinsmith_tensor::trace::is_on() {
+                    if watch::is_watching(Level::Parts) {
                         let shift =
                             i32::try_from(*shift).map_err(|error| Error::new(ErrorKind::Argument, "roll", error))?;
                         return x.gather(&((Tensor::arange(size)? - shift)? % size as i32)?, axis);

@@ -12,7 +12,8 @@ pub use options::AttentionOptions;
 use super::apply::broadcast_shapes;
 use super::operand::common_type;
 use crate::create::count;
-use crate::trace::{self, Whole};
+use crate::record::{Call, summarized};
+use crate::watch::{self, Level};
 use crate::{DType, Error, ErrorKind, Result, Tensor};
 
 const NAME: &str = "attention";
@@ -55,13 +56,13 @@ impl Tensor {
         } else {
             options.unfused([&query, &key, &value])
         }?;
-        if !trace::is_on() {
+        if !watch::is_watching(Level::Parts) {
             return Ok(result);
         }
         let (offset, scale) = (options.causal.then_some(options.offset), options.scale_for(sizes.depth));
-        let whole = if options.rate > 0.0 { Whole::Opaque("dropout") } else { Whole::Attention { offset, scale } };
+        let call = Call::DotProductAttention { offset, scale, has_dropout: options.rate > 0.0 };
         let inputs: Vec<_> = [&*query, &key, &value].into_iter().chain(&options.mask).collect();
-        Ok(trace::shown(|| whole, &inputs, result))
+        Ok(summarized(call, &inputs, result))
     }
 }
 

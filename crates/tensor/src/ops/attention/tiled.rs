@@ -16,7 +16,7 @@ impl AttentionOptions {
     pub(super) fn tiled(&self, operands: [&Tensor; 3]) -> Result<Tensor> {
         let sizes = Sizes::of(operands.map(Tensor::shape));
         count(NAME, &[sizes.batch, sizes.queries, sizes.heads, 3])?;
-        // Copies are made in the recorders' sight, so that the backward pass uses them too.
+        // Copies are made in the tape's sight, so that the backward pass uses them too.
         let [query, key, value] = [in_lines(operands[0])?, in_lines(operands[1])?, in_lines(operands[2])?];
         let operands = [&query, &key, &value];
         let statistics = [sizes.batch, sizes.queries, sizes.heads, 2];
@@ -26,7 +26,7 @@ impl AttentionOptions {
     }
 
     /// The gradients for the inputs of [`Call::Attention`], from its outputs and its result's gradient.
-    /// Recorders must be paused.
+    /// The tape must be paused.
     #[doc(hidden)]
     pub fn gradients(&self, operands: [&Tensor; 3], outputs: [&Tensor; 2], gradient: &Tensor) -> Result<Vec<Tensor>> {
         let ([query, key, value], [result, statistics]) = (operands, outputs);

@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use tinsmith_layers::tensor::{Bytes, DType, Error, ErrorKind, Result, Tensor};
 
 use crate::proto::MAX_BYTES;
-use crate::recording::{Id, Op, Outcome, Place, Recording, Step};
-use crate::sizes::{RECORDINGS, Size, unfollowable};
+use crate::recording::{Id, Op, Operation, Output, Place, Recording};
+use crate::sizes::{RECORDINGS, Size, cannot_follow_size};
 
 pub struct Value {
     pub shape: Vec<Size>,
@@ -27,16 +27,16 @@ pub struct Instruction {
     pub place: Place,
 }
 
-pub struct Program {
+pub struct Merged {
     pub instructions: Vec<Instruction>,
     pub outputs: Vec<Id>,
 }
 
-impl Program {
+impl Merged {
     pub fn of(recordings: &[Recording]) -> Result<Self> {
         let first = &recordings[0];
         let mut program = Self { instructions: Vec::new(), outputs: first.outputs.clone() };
-        let differs = || unfollowable("the model", "which operations it runs");
+        let differs = || cannot_follow_size("the model", "which operations it runs");
         for (at, step) in first.steps.iter().enumerate() {
             let alike = recordings.iter().filter_map(|other| other.steps.get(at).filter(|other| step.is_like(other)));
             let steps = Vec::from_iter(alike).try_into().map_err(|_| step.place.blame(differs()))?;
@@ -66,8 +66,8 @@ impl Program {
         &self.instructions[step].results[at]
     }
 
-    fn push(&mut self, steps: [&Step; RECORDINGS]) -> Result<()> {
-        let Step { op, inputs, results, place, .. } = steps[0];
+    fn push(&mut self, steps: [&Operation; RECORDINGS]) -> Result<()> {
+        let Operation { op, inputs, results, place, .. } = steps[0];
         let number = Size(steps.map(|step| step.number as i64));
         let shape = |at: usize| -> Vec<Size> {
             let size = |axis: usize| Size(from_fn(|run| steps[run].results[at].shape[axis] as i64));
@@ -83,10 +83,10 @@ impl Program {
                     format!("a tensor {:?} that is made on the host or on another thread", results[0].shape),
                     "its values differ from one pass to the next, or with the batch size or another open size",
                 ),
-                false => unfollowable("a tensor that is made on the host, as by `from_vec`", "its shape"),
+                false => cannot_follow_size("a tensor that is made on the host, as by `from_vec`", "its shape"),
             });
         }
-        let value = |(at, result): (usize, &Outcome)| Value {
+        let value = |(at, result): (usize, &Output)| Value {
             shape: shape(at),
             dtype: result.dtype,
             constant: result.tensor.clone().filter(|_| is_constant),
@@ -104,15 +104,15 @@ impl Program {
     }
 }
 
-impl Step {
+impl Operation {
     fn is_like(&self, other: &Self) -> bool {
-        let kind = |result: &Outcome| (result.shape.len(), result.dtype);
+        let kind = |result: &Output| (result.shape.len(), result.dtype);
         (&self.op, &self.inputs) == (&other.op, &other.inputs)
             && self.results.iter().map(kind).eq(other.results.iter().map(kind))
     }
 }
 
-fn all_equal(outcomes: [&Outcome; RECORDINGS]) -> Result<bool> {
+fn all_equal(outcomes: [&Output; RECORDINGS]) -> Result<bool> {
     let tensors: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.tensor.as_ref()).collect();
     for pair in tensors.windows(2) {
         if pair[0].id() != pair[1].id() && bytes_of(pair[0])? != bytes_of(pair[1])? {
