@@ -26,6 +26,16 @@ pub enum HostData {
     I32(Vec<i32>),
 }
 
+impl HostData {
+    pub fn as_bytes(&self) -> &[u8] {
+        match self {
+            Self::F32(values) => bytemuck::cast_slice(values),
+            Self::F16(values) => bytemuck::cast_slice(values),
+            Self::I32(values) => bytemuck::cast_slice(values),
+        }
+    }
+}
+
 /// A part of a buffer to bring to the host.
 pub struct Download<'a> {
     pub buffer: &'a Buffer,

@@ -23,6 +23,8 @@ pub mod budget;
 #[doc(hidden)]
 pub mod fallback;
 #[doc(hidden)]
+pub mod fork;
+#[doc(hidden)]
 pub mod func;
 #[doc(hidden)]
 pub mod graph;

@@ -130,7 +130,8 @@ impl Context {
         // A context of its own, so that a panic in `work` cannot leave this one holding writes back.
         let mut inner = Self { writes: Writes::Held(Vec::new()), ..self.replay() };
         let result = work(&mut inner)?;
-        self.random = inner.random;
+        // In place, since a program that is being captured knows this context's stream.
+        self.random.set_state(inner.random.state());
         inner.loss.iter().try_for_each(|loss| self.add_loss(loss))?;
         if let Writes::Held(held) = inner.writes {
             for (state, value) in held {

@@ -8,12 +8,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::ranks::Buckets;
 use tinsmith_tensor::{
-    DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, formula, watch,
+    DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Setting, Tensor, Visitor, formula, watch,
 };
 
 use crate::options::{Options, is_multiple};
 use crate::rule::require_not_negative;
-use crate::scaling::{Scaling, Verdict};
+use crate::scaling::{ScaledStep, Scaling};
 use crate::slots::Slots;
 use crate::{Rule, Step};
 
@@ -22,7 +22,9 @@ use crate::{Rule, Step};
 /// It is a [`Module`] whose parameters are the loss scale's, if it has one, the iteration count, and then each weight's
 /// slots. They are created at a weight's first step, and follow the weights to another device.
 pub struct Optimizer<R: ?Sized = dyn Rule> {
-    pub(crate) learning_rate: f64,
+    learning_rate: f64,
+    /// The same as kernels get it, so that a captured step follows [`set_learning_rate`](Self::set_learning_rate).
+    rate: Setting,
     pub(crate) weight_decay: f64,
     undecayed: FxHashSet<Param>,
     /// On the device, so that a step which a bad index stops is not counted.
@@ -37,22 +39,24 @@ pub struct Optimizer<R: ?Sized = dyn Rule> {
     pub(crate) rule: R,
 }
 
-/// What one step knows before any weight changes. Each is `None` if its option is off.
-struct Outlook {
-    verdict: Option<Verdict>,
+/// What holds for every weight in one step. Each is `None` if its option is off.
+struct Conditions {
+    scaled: Option<ScaledStep>,
     /// Whether this step ends an accumulation.
     is_due: Option<Tensor>,
     global_factor: Option<Tensor>,
+    /// The share of each weight that decay takes.
+    decay: Option<Tensor>,
 }
 
-impl Outlook {
+impl Conditions {
     /// The new value if the step updates, and the old if it only accumulates.
     fn if_due(&self, new: Tensor, old: &Param) -> Result<Tensor> {
         if let Some(is_due) = &self.is_due { is_due.select(new, old.value()) } else { Ok(new) }
     }
 
     fn assign(&self, param: &Param, new: &Tensor) -> Result<()> {
-        Verdict::assign(self.verdict.as_ref(), param, new)
+        ScaledStep::assign(self.scaled.as_ref(), param, new)
     }
 }
 
@@ -60,7 +64,20 @@ impl<R: Rule> Optimizer<R> {
     /// An optimizer that follows a rule of your own.
     pub fn with_rule(rule: R, learning_rate: f64) -> Self {
         let (undecayed, iterations, carried, slots, places, scaling, options) = Default::default();
-        Self { learning_rate, weight_decay: 0.0, undecayed, iterations, carried, slots, places, scaling, options, rule }
+        let rate = Setting::new("the learning rate", usable(learning_rate));
+        Self {
+            learning_rate,
+            rate,
+            weight_decay: 0.0,
+            undecayed,
+            iterations,
+            carried,
+            slots,
+            places,
+            scaling,
+            options,
+            rule,
+        }
     }
 
     /// Before each update, takes `weight_decay × learning_rate` of each weight away.
@@ -118,11 +135,12 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     /// Changes the learning rate. Doing so at every step costs nothing.
     pub fn set_learning_rate(&mut self, learning_rate: f64) {
         self.learning_rate = learning_rate;
+        self.rate.set(usable(learning_rate));
     }
 
     /// Turns [`loss_scaling`](Self::loss_scaling) on or off.
     pub fn set_loss_scaling(&mut self, on: bool) {
-        self.scaling.is_on = on;
+        self.scaling.turn(on);
     }
 
     /// The loss times its present scale, or the loss itself without [`loss_scaling`](Self::loss_scaling).
@@ -198,8 +216,11 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         // Slots made after a change of settings would be right, so it is the oldest that tell.
         self.slots[0].check(&self.rule, &self.options)?;
         let learning_rate = device.scope(|| match &self.options.schedule {
-            Some(schedule) => schedule.rate(self.learning_rate, &iterations.value().cast(DType::F32)?),
-            None => Tensor::scalar(self.learning_rate),
+            Some(schedule) => {
+                self.rate.freeze();
+                schedule.rate(self.learning_rate, &iterations.value().cast(DType::F32)?)
+            }
+            None => Ok(self.rate.tensor(&device)),
         })?;
         let count = (iterations.value() + 1)?;
         let (number, is_due) = match self.options.gradient_accumulation_steps {
@@ -207,24 +228,25 @@ impl<R: Rule + ?Sized> Optimizer<R> {
             None => (count.clone(), None),
         };
         let carried = self.carried.as_ref().map(Param::value);
+        let decay = (self.weight_decay != 0.0).then(|| &learning_rate * self.weight_decay).transpose()?;
         let mut step = Step { learning_rate, number, shared: Vec::new(), carried };
         step.shared = self.rule.prepare(&step)?;
-        let mut outlook = Outlook { verdict: self.scaling.judge(gradients)?, is_due, global_factor: None };
-        let means = gradients.iter().map(|(param, gradient)| self.mean(self.total(&outlook, param, gradient)?));
-        outlook.global_factor = self.options.global_factor(means)?;
+        let mut conditions = Conditions { scaled: self.scaling.judge(gradients)?, is_due, global_factor: None, decay };
+        let means = gradients.iter().map(|(param, gradient)| self.mean(self.total(&conditions, param, gradient)?));
+        conditions.global_factor = self.options.global_factor(means)?;
         for (param, gradient) in gradients.iter() {
-            self.update(&step, &outlook, param, gradient)?;
+            self.update(&step, &conditions, param, gradient)?;
         }
         if let (Some(carried), Some(next)) = (&self.carried, step.shared.first()) {
-            outlook.assign(carried, &outlook.if_due(next.clone(), carried)?)?;
+            conditions.assign(carried, &conditions.if_due(next.clone(), carried)?)?;
         }
-        outlook.assign(&iterations, &count)?;
+        conditions.assign(&iterations, &count)?;
         Ok(device)
     }
 
     /// A gradient at its true size, with those accumulated before it.
-    fn total(&self, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<Tensor> {
-        let gradient = Verdict::unscaled(outlook.verdict.as_ref(), gradient)?;
+    fn total(&self, conditions: &Conditions, param: &Param, gradient: &Tensor) -> Result<Tensor> {
+        let gradient = ScaledStep::unscaled(conditions.scaled.as_ref(), gradient)?;
         if let Some(sum) = &self.slots[self.places[param]].accumulator { gradient + sum.value() } else { Ok(gradient) }
     }
 
@@ -232,35 +254,34 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if let Some(steps) = self.options.gradient_accumulation_steps { total / steps as f32 } else { Ok(total) }
     }
 
-    fn update(&self, step: &Step, outlook: &Outlook, param: &Param, gradient: &Tensor) -> Result<()> {
+    fn update(&self, step: &Step, conditions: &Conditions, param: &Param, gradient: &Tensor) -> Result<()> {
         let _scope = watch::update_of(param);
         let (mut weight, slots) = (param.value(), &self.slots[self.places[param]]);
         let dtype = weight.dtype();
         if dtype != DType::F32 {
             weight = weight.cast(DType::F32)?;
         }
-        if self.weight_decay != 0.0 && !self.undecayed.contains(param) {
-            let share = (&step.learning_rate * self.weight_decay)?;
-            [weight] = formula([&weight, &share], |[weight, share]| [weight - weight * share])?;
+        if let Some(share) = conditions.decay.as_ref().filter(|_| !self.undecayed.contains(param)) {
+            [weight] = formula([&weight, share], |[weight, share]| [weight - weight * share])?;
         }
-        let total = self.total(outlook, param, gradient)?;
-        let gradient = self.options.clipped(self.mean(total.clone())?, outlook.global_factor.as_ref())?;
+        let total = self.total(conditions, param, gradient)?;
+        let gradient = self.options.clipped(self.mean(total.clone())?, conditions.global_factor.as_ref())?;
         let mut values = SmallVec::<[_; 3]>::new();
         slots.own.iter().for_each(|(_, slot)| values.push(slot.value()));
         weight = self.rule.update(step, &weight, &gradient, &mut values)?;
         if let Some(slow) = &slots.slow {
             let next;
             (next, weight) = self.options.looked_ahead(&step.number, slow.value(), weight)?;
-            outlook.assign(slow, &outlook.if_due(next, slow)?)?;
+            conditions.assign(slow, &conditions.if_due(next, slow)?)?;
         }
-        weight = outlook.if_due(weight, param)?;
+        weight = conditions.if_due(weight, param)?;
         if let Some(average) = &slots.average {
             let next;
             (next, weight) = self.options.averaged(&step.number, average.value(), weight)?;
-            outlook.assign(average, &next)?;
+            conditions.assign(average, &next)?;
         }
-        if let (Some(sum), Some(is_due)) = (&slots.accumulator, &outlook.is_due) {
-            outlook.assign(sum, &is_due.select(0.0, total)?)?;
+        if let (Some(sum), Some(is_due)) = (&slots.accumulator, &conditions.is_due) {
+            conditions.assign(sum, &is_due.select(0.0, total)?)?;
         }
         if let Some(constraint) = param.hook("constraint") {
             weight = constraint(&weight)?;
@@ -268,10 +289,10 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if weight.dtype() != dtype {
             weight = weight.cast(dtype)?;
         }
-        outlook.assign(param, &weight)?;
-        slots.own.iter().zip(&values).try_for_each(|((_, slot), new)| match outlook.is_due {
-            Some(_) => outlook.assign(slot, &outlook.if_due(new.clone(), slot)?),
-            None => outlook.assign(slot, new),
+        conditions.assign(param, &weight)?;
+        slots.own.iter().zip(&values).try_for_each(|((_, slot), new)| match conditions.is_due {
+            Some(_) => conditions.assign(slot, &conditions.if_due(new.clone(), slot)?),
+            None => conditions.assign(slot, new),
         })
     }
 
@@ -315,6 +336,11 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         }
         Ok(self.iterations.insert(iterations).clone())
     }
+}
+
+/// NaN stands for any rate that a step would refuse.
+fn usable(learning_rate: f64) -> f32 {
+    if learning_rate >= 0.0 { learning_rate as f32 } else { f32::NAN }
 }
 
 /// Checks everything before anything is written.

@@ -69,7 +69,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     #[doc(hidden)]
     pub fn to_saved(&self, weights: &[Param]) -> Result<(Spec, SavedState)> {
         let (spec, own) = (self.spec()?, self.variables(weights)?);
-        if !self.scaling.is_on {
+        if !self.scaling.is_on() {
             return Ok((spec, SavedState { outer: own, inner: Vec::new() }));
         }
         let wrapper = Spec::new(format!("keras.optimizers.{WRAPPER}"))

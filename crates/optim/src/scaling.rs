@@ -1,6 +1,6 @@
 //! Dynamic loss scaling, as Keras's `LossScaleOptimizer` does it. Nothing here waits for the device.
 
-use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, watch};
+use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Setting, Tensor, Visitor, watch};
 
 use crate::rule::require;
 
@@ -8,7 +8,9 @@ use crate::rule::require;
 const RANGE: f32 = (1u128 << 64) as f32;
 
 pub(crate) struct Scaling {
-    pub is_on: bool,
+    is_on: bool,
+    /// The same, for a captured step to check.
+    switch: Setting,
     pub initial_scale: f64,
     pub growth_steps: usize,
     pub state: Option<State>,
@@ -23,18 +25,34 @@ pub(crate) struct State {
 }
 
 /// What one step needs to know of its gradients. Both have rank 0.
-pub(crate) struct Verdict {
+pub(crate) struct ScaledStep {
     finite: Tensor,
     unscale: Tensor,
 }
 
 impl Default for Scaling {
     fn default() -> Self {
-        Self { is_on: false, initial_scale: 32768.0, growth_steps: 2000, state: None, has_scaled: false }
+        Self {
+            is_on: false,
+            switch: Setting::new("loss scaling", 0.0),
+            initial_scale: 32768.0,
+            growth_steps: 2000,
+            state: None,
+            has_scaled: false,
+        }
     }
 }
 
 impl Scaling {
+    pub fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    pub fn turn(&mut self, on: bool) {
+        self.is_on = on;
+        self.switch.set(u8::from(on).into());
+    }
+
     pub fn scale(&self) -> Result<f64> {
         match &self.state {
             _ if !self.is_on => Ok(1.0),
@@ -81,7 +99,8 @@ impl Scaling {
     }
 
     /// Judges a step's gradients, and sets the scale for the next. `None` with scaling off.
-    pub fn judge(&mut self, gradients: &Gradients) -> Result<Option<Verdict>> {
+    pub fn judge(&mut self, gradients: &Gradients) -> Result<Option<ScaledStep>> {
+        self.switch.freeze();
         if !self.is_on {
             return Ok(None);
         }
@@ -99,21 +118,21 @@ impl Scaling {
         let next = finite.select(grows.select(&scale * 2.0, &scale)?, &scale * 0.5)?;
         dynamic_scale.assign(&next.clip(1.0 / RANGE, RANGE)?)?;
         step_counter.assign(&finite.select(grows.select(0, &count)?, 0)?)?;
-        Ok(Some(Verdict { finite, unscale: (1.0 / scale)? }))
+        Ok(Some(ScaledStep { finite, unscale: (1.0 / scale)? }))
     }
 }
 
-impl Verdict {
+impl ScaledStep {
     /// A gradient at its true size. Only the update reads it, so it is never stored.
-    pub fn unscaled(verdict: Option<&Self>, gradient: &Tensor) -> Result<Tensor> {
+    pub fn unscaled(scaled: Option<&Self>, gradient: &Tensor) -> Result<Tensor> {
         let gradient = gradient.cast(DType::F32)?;
-        if let Some(verdict) = verdict { gradient * &verdict.unscale } else { Ok(gradient) }
+        if let Some(scaled) = scaled { gradient * &scaled.unscale } else { Ok(gradient) }
     }
 
     /// Writes a new value, unless the step is skipped.
-    pub fn assign(verdict: Option<&Self>, param: &Param, new: &Tensor) -> Result<()> {
-        match verdict {
-            Some(verdict) => param.assign(&verdict.finite.select(new, param.value())?),
+    pub fn assign(scaled: Option<&Self>, param: &Param, new: &Tensor) -> Result<()> {
+        match scaled {
+            Some(scaled) => param.assign(&scaled.finite.select(new, param.value())?),
             None => param.assign(new),
         }
     }

@@ -50,10 +50,11 @@ where
     match config.optional::<Value>("learning_rate")? {
         Some(schedule) if schedule.get("module").is_some() => {
             let (initial, schedule) = schedules::from_value(&schedule)?;
-            (optimizer.learning_rate, optimizer.options.schedule) = (initial, Some(schedule));
+            optimizer.set_learning_rate(initial);
+            optimizer.options.schedule = Some(schedule);
         }
         Some(rate) => {
-            optimizer.learning_rate = f64::from_value(&rate).map_err(|error| config.error("learning_rate", error))?;
+            optimizer.set_learning_rate(f64::from_value(&rate).map_err(|error| config.error("learning_rate", error))?);
         }
         None => {}
     }
@@ -70,8 +71,8 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     pub fn spec(&self) -> Result<Spec> {
         let spec = self.options.write(self.rule.spec()?)?.with("weight_decay", &self.weight_decay)?;
         Ok(match &self.options.schedule {
-            Some(schedule) => spec.with("learning_rate", &schedule.spec(self.learning_rate)?)?,
-            None => spec.with("learning_rate", &self.learning_rate)?,
+            Some(schedule) => spec.with("learning_rate", &schedule.spec(self.learning_rate())?)?,
+            None => spec.with("learning_rate", &self.learning_rate())?,
         })
     }
 
@@ -80,7 +81,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     #[doc(hidden)]
     pub fn variables(&self, weights: &[Param]) -> Result<Vec<Tensor>> {
         let iterations = self.iterations.as_ref().map_or_else(|| Tensor::scalar(0), |count| Ok(count.value()))?;
-        let rate = self.options.schedule.is_none().then(|| Tensor::scalar(self.learning_rate)).transpose()?;
+        let rate = self.options.schedule.is_none().then(|| Tensor::scalar(self.learning_rate())).transpose()?;
         let slots = self.in_keras_order(weights)?;
         Ok([iterations].into_iter().chain(rate).chain(slots.iter().map(Param::value)).collect())
     }
@@ -100,7 +101,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         }
         iterations.assign(&variables[0].cast(DType::I32)?)?;
         if let [_, learning_rate] = &variables[..first] {
-            self.learning_rate = learning_rate.item()?;
+            self.set_learning_rate(learning_rate.item()?);
         }
         slots.iter().zip(&variables[first..]).try_for_each(|(slot, value)| slot.assign(&value.cast(DType::F32)?))
     }

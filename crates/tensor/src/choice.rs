@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::io::{Write, stderr};
+use std::time::Duration;
 
 use crate::{Device, Error, ErrorKind, Result, ranks};
 
@@ -90,6 +91,26 @@ impl fmt::Display for DeviceChoice {
     }
 }
 
+/// Keeps Tinsmith from installing an exit handler, for a program that embeds it, such as an interpreter.
+///
+/// On Linux, a process that exits while another thread is in a GPU's driver may crash. By default a handler of ours
+/// then ends it at once, with its status. After this call that is the host's job: see [`close_gpus`].
+pub fn leave_exit_to_host() {
+    #[cfg(feature = "wgpu")]
+    tinsmith_wgpu::leave_exit_to_host();
+}
+
+/// Waits until the GPUs have finished their work, and then keeps every thread out of their drivers for good, so that
+/// the process can exit. A thread that uses or drops a GPU after this never returns from that call.
+///
+/// It gives `false`, and closes nothing, if a driver is still at work after `patience`.
+pub fn close_gpus(patience: Duration) -> bool {
+    let gpus = crate::limit::open_devices().into_iter().filter(Device::is_gpu);
+    // One that has failed has no work left.
+    gpus.for_each(|gpu| _ = gpu.check_process().and_then(|()| gpu.0.backend.wait()));
+    close_driver(patience)
+}
+
 /// The CPU's threads, where 0 is one for each core.
 pub(crate) fn threads() -> usize {
     let given = std::env::var(THREADS).ok().filter(|text| !text.is_empty()).and_then(|text| {
@@ -111,7 +132,7 @@ fn real_gpu() -> Option<Device> {
 }
 
 pub(crate) use gpus::named_gpu;
-use gpus::{chosen_gpu, count_real_gpus, gpu_names};
+use gpus::{chosen_gpu, close_driver, count_real_gpus, gpu_names};
 
 #[cfg(feature = "wgpu")]
 mod gpus {
@@ -119,6 +140,7 @@ mod gpus {
 
     use parking_lot::Mutex;
     use tinsmith_graph::fallback::FallbackPermit;
+    pub use tinsmith_wgpu::close_driver;
     use tinsmith_wgpu::{Gpu, GpuOptions, adapters};
 
     use crate::{Device, Result};
@@ -163,6 +185,10 @@ mod gpus {
 #[cfg(not(feature = "wgpu"))]
 mod gpus {
     use crate::{Device, Error, ErrorKind, Result};
+
+    pub fn close_driver(_: std::time::Duration) -> bool {
+        true
+    }
 
     pub fn chosen_gpu(_: usize) -> Option<Device> {
         None

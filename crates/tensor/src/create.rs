@@ -2,6 +2,7 @@
 
 use tinsmith_graph::layout::{Layout, MAX_ELEMENTS, checked_elements};
 
+use crate::runtime::ArgumentId;
 use crate::tensor::Data;
 use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, host};
 
@@ -80,6 +81,11 @@ impl Tensor {
     #[inline]
     pub(crate) fn constant(&self, word: u32, dtype: DType, shape: &[usize]) -> Self {
         Self::new(Data::Constant(word), Layout::repeated(shape), dtype, self.device.clone())
+    }
+
+    /// A number of rank 0 that a capture knows as `source`.
+    pub(crate) fn argument(device: &Device, word: u32, dtype: DType, source: Option<ArgumentId>) -> Self {
+        Self::new(Data::Argument(word, source), Layout::default(), dtype, device.clone())
     }
 
     /// Each element's row-major index.

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use tinsmith_cpu::{Cpu, CpuOptions};
 use tinsmith_graph::backend::{Backend, Description};
 use tinsmith_graph::fallback::FallbackPermit;
+use tinsmith_graph::fork::Process;
 
 use crate::runtime::{self, Plans};
 use crate::{DeviceChoice, Error, Result, choice};
@@ -21,6 +22,16 @@ pub(crate) struct Shared {
     pub backend: Box<dyn Backend>,
     pub plans: Plans,
     pub kept: crate::limit::Shelf,
+    process: Process,
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // Closing the back end would wait for threads that a forked child does not have.
+        if !self.process.is_current() {
+            std::mem::forget(std::mem::replace(&mut self.backend, Box::new(Cpu::new(&CpuOptions::default()))));
+        }
+    }
 }
 
 /// What a device has used and done since it was opened.
@@ -81,7 +92,7 @@ impl Device {
     #[doc(hidden)]
     pub fn from_backend(backend: impl Backend + 'static) -> Self {
         let (plans, kept) = Default::default();
-        let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept }));
+        let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept, process: Process::current() }));
         crate::limit::register(&device);
         device
     }
@@ -170,6 +181,12 @@ impl Device {
             plans: self.0.plans.made(),
             shaders: counters.shaders,
         }
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.0.process.check()
     }
 
     fn description(&self) -> &Description {

@@ -1,7 +1,8 @@
 //! Tensors for Tinsmith: eager code, planned execution.
 //!
 //! An operation checks its operands at once and joins this thread's queue. The queue runs, fused, when a value is
-//! read. There is nothing to compile or capture.
+//! read. There is nothing to compile. A step that never changes can be captured as a [`Program`], and run again with
+//! none of your code.
 //!
 //! ```
 //! use tinsmith_tensor::{Result, Tensor};
@@ -20,6 +21,7 @@
 
 mod axes;
 mod choice;
+mod cond;
 mod create;
 mod device;
 mod display;
@@ -31,7 +33,8 @@ mod ops;
 mod param;
 mod random;
 mod runtime;
-mod snapshot;
+mod scopes;
+mod setting;
 mod tensor;
 
 #[doc(hidden)]
@@ -42,7 +45,8 @@ pub mod record;
 pub mod watch;
 
 pub use axes::{Axes, Index, Keep};
-pub use choice::DeviceChoice;
+pub use choice::{DeviceChoice, close_gpus, leave_exit_to_host};
+pub use cond::cond;
 pub use device::{Device, Usage};
 pub use gradients::Gradients;
 pub use half::{bf16, f16};
@@ -57,8 +61,11 @@ pub use ops::Squash;
 pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use param::Param;
 pub use random::Random;
+pub use runtime::Program;
 #[doc(hidden)]
 pub use runtime::{Term, formula};
+#[doc(hidden)]
+pub use setting::Setting;
 pub use tensor::Tensor;
 #[doc(hidden)]
 pub use tinsmith_graph::Detail;

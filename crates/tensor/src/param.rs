@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -11,7 +12,7 @@ use tinsmith_graph::layout::same_shape;
 
 use crate::record::{paused, same};
 use crate::tensor::Data;
-use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, snapshot, watch};
+use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, scopes, watch};
 
 /// A weight, or state such as a moving average: a cell that holds a tensor.
 ///
@@ -54,19 +55,43 @@ impl Param {
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
         let ((frozen, name, hooks), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
-        let value = Mutex::new(own(value)?);
-        Ok(Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })))
+        let value = Mutex::new(runtime::outside_capture(value, own)?);
+        let (param, caller) = (Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })), Location::caller());
+        scopes::with_capture(|capture| capture.add_param(&param, caller));
+        Ok(param)
     }
 
     /// The tensor that it holds now. Later writes do not change that tensor.
     #[track_caller]
     pub fn value(&self) -> Tensor {
         let mut value = self.0.value.lock().clone();
-        snapshot::see(self, &mut value);
+        let caller = Location::caller();
+        scopes::with(|scopes| scopes.see(self, &mut value, caller));
         if watch::watches_runs() {
-            watch::read_weight(self, &value, std::panic::Location::caller());
+            watch::read_weight(self, &value, caller);
         }
         value
+    }
+
+    /// What it holds for every other thread.
+    pub(crate) fn stored(&self) -> Tensor {
+        self.0.value.lock().clone()
+    }
+
+    /// What this thread last assigned to it, whatever a snapshot says.
+    #[track_caller]
+    pub(crate) fn assigned(&self) -> Tensor {
+        let (mut value, caller) = (self.stored(), Location::caller());
+        scopes::with(|scopes| scopes.see_assigned(self, &mut value, caller));
+        value
+    }
+
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
+    }
+
+    pub(crate) fn has_other_handles(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     pub(crate) fn name(&self) -> Option<Arc<str>> {
@@ -83,13 +108,11 @@ impl Param {
     /// the parameter keeps its old value.
     #[track_caller]
     pub fn assign(&self, new: &Tensor) -> Result<()> {
-        let mut old = self.0.value.lock();
-        if new.dtype != old.dtype || !same_shape(new.shape(), old.shape()) {
-            let kind = if new.dtype == old.dtype { ErrorKind::Shape } else { ErrorKind::DType };
-            let reason = format!("{:?} {} cannot replace {:?} {}", new.shape(), new.dtype, old.shape(), old.dtype);
-            return Err(Error::new(kind, "assign", reason));
+        if scopes::with(|scopes| scopes.defers_assignments()) {
+            return self.defer(new);
         }
-        old.same_device("assign", new)?;
+        let mut old = self.0.value.lock();
+        check_fit(new, &old)?;
         *old = match &new.data {
             Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
             // There is no old value to fall back on.
@@ -99,10 +122,41 @@ impl Param {
         Ok(())
     }
 
+    /// Gives the assignment to the innermost branch, or else to the capture.
+    #[cold]
+    #[track_caller]
+    fn defer(&self, new: &Tensor) -> Result<()> {
+        let old = self.assigned();
+        check_fit(new, &old)?;
+        if scopes::with(|scopes| !scopes.branches.is_empty()) {
+            let new = own(new)?;
+            scopes::with(|scopes| scopes.branches.last_mut().map(|branch| branch.set(self, new)));
+        } else if new.size() > 0 {
+            // Whether an earlier index was bad is known only when the program runs, so this is always a commit.
+            let new = Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?;
+            scopes::with_capture(|capture| capture.write_param(self, new));
+        }
+        Ok(())
+    }
+
+    /// Only an assignment can be a part of a program or of a branch.
+    #[track_caller]
+    fn require_direct_access(&self, operation: &str) -> Result<()> {
+        match scopes::with(|scopes| scopes.defers_assignments()) {
+            true => Err(Error::new(
+                ErrorKind::Argument,
+                operation,
+                "it cannot be done in a capture or in a branch of `cond`",
+            )),
+            false => Ok(()),
+        }
+    }
+
     /// Internal: replaces the tensor with any other, for a loader that decides its type.
     #[doc(hidden)]
     #[track_caller]
     pub fn replace(&self, new: &Tensor) -> Result<()> {
+        self.require_direct_access("loading a weight")?;
         *self.0.value.lock() = own(new)?;
         Ok(())
     }
@@ -160,10 +214,22 @@ impl Param {
     pub fn lend_to(&self, device: &Device) -> Result<()> {
         let mut value = self.0.value.lock();
         if value.device != *device {
+            self.require_direct_access("moving a weight")?;
             *value = own(&paused(|| value.to_device(device))?)?;
         }
         Ok(())
     }
+}
+
+#[inline]
+#[track_caller]
+fn check_fit(new: &Tensor, old: &Tensor) -> Result<()> {
+    if new.dtype != old.dtype || !same_shape(new.shape(), old.shape()) {
+        let kind = if new.dtype == old.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+        let reason = format!("{:?} {} cannot replace {:?} {}", new.shape(), new.dtype, old.shape(), old.dtype);
+        return Err(Error::new(kind, "assign", reason));
+    }
+    old.same_device("assign", new)
 }
 
 /// The same elements in a whole buffer, with no history.

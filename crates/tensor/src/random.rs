@@ -1,45 +1,144 @@
 //! Random numbers. Each element's draw is a function of a key and its index, so all devices draw the same.
 
 use std::f32::consts::TAU;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, Hasher, RandomState};
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tinsmith_graph::func::Func;
 
 use crate::create::count;
 use crate::record::{Call, composite, summarized};
+use crate::runtime::Lineage;
+use crate::scopes::with_capture;
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 /// A stream of random draws. A clone replays it. Tensors are drawn on the [current device](Device::current).
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Random {
-    state: u64,
+///
+/// A [`Program`](crate::Program) that was captured drawing from a stream goes on drawing from it at every run.
+#[derive(Debug)]
+pub struct Random(Stream);
+
+/// The state of SplitMix64, in a cell that programs can share. It compares by identity.
+#[derive(Clone, Debug)]
+pub(crate) struct Stream(Arc<AtomicU64>);
+
+/// What each draw adds to the state.
+pub(crate) const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
+
+/// The bits that a state gives.
+pub(crate) fn mix(state: u64) -> u64 {
+    let bits = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
 }
+
+impl Stream {
+    pub fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, state: u64) {
+        self.0.store(state, Ordering::Relaxed);
+    }
+
+    /// Gives the state before.
+    pub fn advance(&self, by: u64) -> u64 {
+        self.0.fetch_add(by, Ordering::Relaxed)
+    }
+
+    pub fn has_other_handles(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+}
+
+impl PartialEq for Stream {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Stream {}
+
+impl Hash for Stream {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl Clone for Random {
+    fn clone(&self) -> Self {
+        let copy = Stream(Arc::new(self.0.get().into()));
+        with_capture(|capture| capture.copy_stream(&self.0, &copy));
+        Self(copy)
+    }
+}
+
+impl PartialEq for Random {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get()
+    }
+}
+
+impl Eq for Random {}
 
 impl Random {
     /// The stream that this seed always gives.
     pub fn new(seed: u64) -> Self {
-        // Mixed, so that no two simple seeds give the same stream a few draws apart.
-        Self { state: Self { state: seed }.next_u64() }
+        Self::starting(seed, Lineage::Seeded)
     }
 
     /// A stream that differs from run to run.
     pub fn unseeded() -> Self {
-        Self::new(RandomState::new().hash_one(0))
+        Self::starting(RandomState::new().hash_one(0), Lineage::Unseeded)
+    }
+
+    fn starting(seed: u64, lineage: Lineage) -> Self {
+        // Mixed, so that no two simple seeds give the same stream a few draws apart.
+        let stream = Stream(Arc::new(mix(seed.wrapping_add(INCREMENT)).into()));
+        with_capture(|capture| capture.add_stream(&stream, lineage));
+        Self(stream)
     }
 
     /// Internal: all that a checkpoint must hold of the stream.
     #[doc(hidden)]
-    pub fn state_mut(&mut self) -> &mut u64 {
-        &mut self.state
+    pub fn state(&self) -> u64 {
+        self.0.get()
     }
 
-    /// 64 random bits, such as a seed for another generator.
+    #[doc(hidden)]
+    pub fn set_state(&mut self, state: u64) {
+        self.0.set(state);
+    }
+
+    /// 64 random bits, such as a seed for another generator. They are drawn on the host, which ends a capture.
+    #[track_caller]
     pub fn next_u64(&mut self) -> u64 {
-        // SplitMix64.
-        self.state = self.state.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let bits = (self.state ^ (self.state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ (bits >> 31)
+        let caller = Location::caller();
+        with_capture(|capture| capture.read_stream(&self.0, caller));
+        self.step()
+    }
+
+    fn step(&mut self) -> u64 {
+        mix(self.0.advance(INCREMENT).wrapping_add(INCREMENT))
+    }
+
+    /// The next 64 bits as two `i32`s of rank 0, for a kernel to draw with.
+    #[track_caller]
+    pub(crate) fn key(&mut self, device: &Device) -> [Tensor; 2] {
+        let caller = Location::caller();
+        let sources = with_capture(|capture| capture.draw_key(&self.0, device, caller)).flatten();
+        let key = self.step();
+        [0, 1]
+            .map(|half| Tensor::argument(device, (key >> (32 * half)) as u32, DType::I32, sources.map(|ids| ids[half])))
+    }
+
+    /// A stream whose first key is this one's next, which this one skips.
+    pub(crate) fn split_off_key(&mut self) -> Self {
+        let copy = self.clone();
+        self.step();
+        copy
     }
 
     /// `f32`s from `low` up to, but not including, `high`.
@@ -78,8 +177,7 @@ impl Random {
     #[track_caller]
     fn unit(&mut self, device: &Device, shape: &[usize]) -> Result<Tensor> {
         count("random", shape)?;
-        let (key, counter) = (self.next_u64(), Tensor::positions(device, shape));
-        let [first, second] = [key, key >> 32].map(|half| counter.constant(half as u32, DType::I32, &[]));
+        let ([first, second], counter) = (self.key(device), Tensor::positions(device, shape));
         let draws = Tensor::apply("random", Func::Random, [&counter, &first, &second], DType::F32)?;
         Ok(summarized(Call::Draw, &[], draws))
     }

@@ -13,7 +13,7 @@ pub use tinsmith_graph::func::Func;
 pub use tinsmith_graph::op::Reducer;
 pub use tinsmith_graph::window::{Conv, Direction, Pool, Window};
 
-pub use crate::snapshot::Snapshot;
+pub use crate::scopes::Snapshot;
 use crate::tensor::Data;
 pub use crate::watch::paused;
 use crate::watch::{self, Level};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tinsmith_graph::layout::Layout;
 
 use crate::ops::Squash;
-use crate::runtime::Value;
+use crate::runtime::{ArgumentId, Value};
 use crate::{DType, Device};
 
 /// An immutable array of numbers on a device. Clones and views share their elements.
@@ -35,6 +35,8 @@ pub(crate) enum Data {
     Stored(Arc<Value>),
     /// One number everywhere, which kernels receive as an argument.
     Constant(u32),
+    /// The same, but it may be another number when a program runs, so nothing is worked out from it on the host.
+    Argument(u32, Option<ArgumentId>),
     /// 0, 1, 2, …, which kernels compute.
     Position,
 }

@@ -80,8 +80,8 @@ pub mod prelude {
     pub use tinsmith_optim::{Adagrad, Adam, AdamW, Optimizer, RMSprop, Rule, SGD, Step, schedules};
     pub use tinsmith_profile::profile;
     pub use tinsmith_tensor::{
-        DType, Device, Error, ErrorKind, Gradients, INFER, Keep, Module, Padding, Param, Random, Result, Tensor,
-        debug_nan, impl_module, set_memory_limit,
+        DType, Device, Error, ErrorKind, Gradients, INFER, Keep, Module, Padding, Param, Program, Random, Result,
+        Tensor, debug_nan, impl_module, set_memory_limit,
     };
     pub use tinsmith_train::{
         Accuracy, Fit, Head, History, Metric, Tally, TrainStep, Trainer, callbacks, load_model, load_weights, metrics,

@@ -48,6 +48,8 @@ mod tuning;
 mod warnings;
 mod worker;
 
+#[doc(hidden)]
+pub use exit::{close_driver, leave_exit_to_host};
 pub use gpu::Gpu;
 #[doc(hidden)]
 pub use health::Fault;

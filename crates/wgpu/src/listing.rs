@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::OnceLock;
 
+use tinsmith_graph::fork::Process;
 use tinsmith_graph::{Error, Result};
 use wgpu::DeviceType;
 
@@ -26,8 +27,11 @@ pub struct Adapter {
 /// Internal: discrete GPUs, then integrated ones, then the rest, and last those that are imitated on the CPU.
 /// The first call loads the drivers.
 pub fn adapters() -> Result<&'static [Adapter]> {
-    static ALL: OnceLock<Result<Vec<Adapter>>> = OnceLock::new();
-    ALL.get_or_init(|| Patience::HARDWARE.watch("looking for adapters", find)).as_deref().map_err(Clone::clone)
+    static ALL: OnceLock<(Process, Result<Vec<Adapter>>)> = OnceLock::new();
+    let (process, all) =
+        ALL.get_or_init(|| (Process::current(), Patience::HARDWARE.watch("looking for adapters", find)));
+    process.check()?;
+    all.as_deref().map_err(Clone::clone)
 }
 
 fn find() -> Result<Vec<Adapter>> {

@@ -7,7 +7,7 @@ use tinsmith_layers::{
     set_seed,
 };
 use tinsmith_optim::Adam;
-use tinsmith_tensor::{AttentionOptions, Device, Param, Random, Result, Tensor};
+use tinsmith_tensor::{AttentionOptions, Device, Param, Program, Random, Result, Tensor};
 use tinsmith_train::Trainer;
 
 use crate::assert_close;
@@ -110,6 +110,14 @@ pub fn memory_is_flat_over_2000_sequence_lengths(device: &Device) -> Result<()> 
 }
 
 pub fn memory_is_flat_over_200000_training_steps(device: &Device) -> Result<()> {
+    train_200000_steps(device, false)
+}
+
+pub fn memory_is_flat_over_200000_replayed_steps(device: &Device) -> Result<()> {
+    train_200000_steps(device, true)
+}
+
+fn train_200000_steps(device: &Device, replays: bool) -> Result<()> {
     // A software adapter would take an hour at MNIST's sizes. The steps and their kernels are the same.
     let [pixels, hidden] = if device.is_software() { [16, 8] } else { [784, 128] };
     set_seed(0);
@@ -121,13 +129,20 @@ pub fn memory_is_flat_over_200000_training_steps(device: &Device) -> Result<()> 
     let images = Random::new(0).normal([3200, pixels], 0.0, 1.0)?;
     let labels = images.slice(1, ..10)?.argmax(1)?;
     let (mut adam, mut context, mut losses) = (Adam::default(), Context::training(0), Vec::new());
+    let batch = |step: usize| {
+        let rows = step % 100 * 32..step % 100 * 32 + 32;
+        Result::<_>::Ok([images.slice(0, rows.clone())?, labels.slice(0, rows)?])
+    };
+    let mut train = |batch: &[Tensor]| {
+        let (loss, gradients) =
+            value_and_grad(&model, || cross_entropy(&model.forward(&batch[0], &mut context)?, &batch[1]))?;
+        adam.step(gradients).map(|()| vec![loss])
+    };
+    let program = Program::capture(&batch(0)?, &mut train)?;
     assert_flat(200_000, |step| {
-        let batch = step % 100 * 32..step % 100 * 32 + 32;
-        let (x, y) = (images.slice(0, batch.clone())?, labels.slice(0, batch)?);
-        let (loss, gradients) = value_and_grad(&model, || cross_entropy(&model.forward(&x, &mut context)?, &y))?;
-        adam.step(gradients)?;
+        let outputs = if replays { program.run(&batch(step)?)? } else { train(&batch(step)?)? };
         if step % 10_000 == 0 {
-            losses.push(loss.item::<f32>()?);
+            losses.push(outputs[0].item::<f32>()?);
         }
         Ok(())
     })?;

@@ -80,6 +80,7 @@ faults! {
     }
     slow {
         memory::memory_is_flat_over_200000_training_steps,
+        memory::memory_is_flat_over_200000_replayed_steps,
         memory::memory_is_flat_over_200000_unread_steps,
         memory::memory_is_flat_over_100000_matmuls,
         memory::memory_is_flat_over_10000_bounds,

@@ -39,6 +39,9 @@ pub struct Arguments {
     /// Trains in a hand-written loop rather than through `fit`.
     #[arg(long = "loop")]
     by_hand: bool,
+    /// Captures that loop's step as a `Program`, and replays it.
+    #[arg(long, requires = "by_hand")]
+    replay: bool,
     /// In that loop, waits this many milliseconds for each batch, as a slow loader would.
     #[arg(long, value_name = "MS", requires = "by_hand")]
     input_delay: Option<u64>,
@@ -146,7 +149,7 @@ fn print(arguments: &Arguments, [name, kind, precision]: [String; 3], device: &D
         let line = json!({
             "workload": name, "device": kind, "precision": precision, "ms_per_step": ms_per_step,
             "first_step_s": first_step_s, "peak_bytes": peak_bytes, "dispatches": dispatches, "tflops": tflops,
-            "loop": if arguments.by_hand { "hand-written" } else { "fit" }, "adapter": device.to_string(),
+            "loop": if arguments.replay { "replayed" } else if arguments.by_hand { "hand-written" } else { "fit" }, "adapter": device.to_string(),
         });
         println!("{line}");
     } else {

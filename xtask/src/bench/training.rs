@@ -24,7 +24,7 @@ pub fn measure(
 ) -> Result<Figures> {
     let device = Device::current();
     let epoch = RefCell::new(if arguments.by_hand {
-        own_loop(workload, precision, arguments.input_delay)?
+        own_loop(workload, precision, arguments)?
     } else {
         fit(workload, precision)
     });
@@ -69,23 +69,30 @@ fn fit(workload: &Workload, precision: Precision) -> Epoch<'_> {
     Box::new(move |data| Ok(trainer.fit(&*workload.model, data).run()?.get("loss")?[0]))
 }
 
-fn own_loop(workload: &Workload, precision: Precision, input_delay: Option<u64>) -> Result<Epoch<'_>> {
+fn own_loop<'a>(workload: &'a Workload, precision: Precision, arguments: &'a Arguments) -> Result<Epoch<'a>> {
     if precision != Precision::F32 {
         return Err(Error::new(ErrorKind::Argument, "bench", "--loop is for f32 only"));
     }
     let (model, mut adam, mut context) = (&*workload.model, workload.optimizer(), Context::training(0));
     let loss_of = if workload.classes.is_some() { cross_entropy } else { mean_squared_error };
+    let mut step = move |batch: &[Tensor]| {
+        let (loss, gradients) = value_and_grad(model, || loss_of(&model.forward(&batch[0], &mut context)?, &batch[1]))?;
+        adam.step(&gradients).map(|()| vec![loss])
+    };
+    let (mut shuffles, mut program) = (Random::new(1), None::<Program>);
     Ok(Box::new(move |data| {
-        let mut last = Tensor::scalar(f32::NAN)?;
-        for batch in data.batches(workload.batch_size).shuffle(context.random().next_u64()) {
-            let Batch { x, y, .. } = batch?;
-            if let Some(milliseconds) = input_delay {
+        let mut last = vec![Tensor::scalar(f32::NAN)?];
+        for batch in data.batches(workload.batch_size).shuffle(shuffles.next_u64()) {
+            let batch = batch.map(|Batch { x, y, .. }| [x, y])?;
+            if let Some(milliseconds) = arguments.input_delay {
                 waiting_for_input(|| std::thread::sleep(Duration::from_millis(milliseconds)));
             }
-            let (loss, gradients) = value_and_grad(model, || loss_of(&model.forward(&x, &mut context)?, &y))?;
-            adam.step(&gradients)?;
-            last = loss;
+            last = match &program {
+                Some(program) => program.run(&batch)?,
+                None if arguments.replay => program.insert(Program::capture(&batch, &mut step)?).run(&batch)?,
+                None => step(&batch)?,
+            };
         }
-        last.item()
+        last[0].item()
     }))
 }

@@ -4,6 +4,7 @@ mod fault;
 mod finite;
 mod formula;
 mod plans;
+mod program;
 mod queue;
 mod room;
 mod sketch;
@@ -25,13 +26,15 @@ pub(crate) use fault::site;
 pub(crate) use finite::NanCheck;
 pub use formula::{Term, formula};
 pub(crate) use plans::Plans;
+pub use program::Program;
+pub(crate) use program::{ArgumentId, Capture, Lineage, outside_capture};
 use queue::{Caller, Queue};
 pub(crate) use value::Value;
 
 use crate::device::Shared;
 use crate::tensor::Data;
 use crate::watch::{self, Activity};
-use crate::{DType, Device, Error, Result, Tensor};
+use crate::{DType, Device, Error, Result, Tensor, scopes};
 
 thread_local!(static QUEUES: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) });
 
@@ -160,9 +163,13 @@ pub(crate) fn run_queues(here: Caller) -> Result<()> {
 #[track_caller]
 pub(crate) fn upload(device: &Device, data: HostData, elements: usize) -> Result<Arc<Value>> {
     let here = Location::caller();
+    device.check_process()?;
     queue_of(device).count_upload(device, elements, here)?;
     let _span = watch::span(Activity::Launch);
-    Ok(Value::ready(room::upload(device, data).map_err(|error| error.at(here))?, elements))
+    let digest = scopes::with_capture(|_| program::digest(&data));
+    let value = Value::ready(room::upload(device, data).map_err(|error| error.at(here))?, elements);
+    digest.inspect(|&digest| _ = scopes::with_capture(|capture| capture.add_upload(&value, digest)));
+    Ok(value)
 }
 
 /// Fails this thread's queued work as if the device had refused it.
@@ -175,7 +182,12 @@ pub(crate) fn refuse(device: &Device, error: &Error) {
 pub(crate) fn read(device: &Device, part: Option<(&Value, DType, Range<usize>)>) -> Result<Option<HostData>> {
     let here = Location::caller();
     let queue = queue_of(device);
-    queue.flush(device, here)?;
+    device.check_process()?;
+    let is_captured = scopes::with_capture(|capture| capture.read(device, part.as_ref().map(|part| part.0), here));
+    // Within a capture, only what was there before it can be read, so the step need not be cut in two for that.
+    if !(is_captured.transpose()? == Some(true) && part.is_some()) {
+        queue.flush(device, here)?;
+    }
     let mut buffer = None;
     if let Some((value, ..)) = &part {
         value.settle(&queue, device)?;

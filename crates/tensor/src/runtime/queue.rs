@@ -14,6 +14,7 @@ use tinsmith_graph::graph::{self, ValueId};
 use tinsmith_graph::op::Op;
 
 use super::fault::Watch;
+use super::program::{self, ArgumentId};
 use super::room;
 use super::sketch::Sketch;
 use super::value::{State, Value};
@@ -31,12 +32,16 @@ pub(super) type Caller = &'static Location<'static>;
 
 /// Only its own thread adds to it, but any thread that needs one of its results may run it.
 #[derive(Default)]
-pub(super) struct Queue(Mutex<Recording>);
+pub(super) struct Queue(pub Mutex<Recording>);
 
 #[derive(Default)]
 pub(super) struct Recording {
     pub sketch: Sketch,
     pub args: Vec<u32>,
+    /// Whether a capture takes what is recorded, and nothing runs.
+    pub is_captured: bool,
+    /// For that capture: which of `args` may differ from run to run.
+    pub live_args: Vec<(usize, ArgumentId)>,
     /// For each node, as far as the last that was recorded under a profile or the check for NaN.
     pub origins: Vec<Option<Origin>>,
     /// For each of the graph's values.
@@ -64,7 +69,7 @@ pub(super) enum Handle {
     Result(Arc<Value>),
     /// A result whose thread has ended. It holds the queue, so the queue must not hold it.
     Orphan(Weak<Value>),
-    /// A result within a formula, which no tensor ever holds.
+    /// A result within a formula or a program, which no tensor ever holds.
     Inner,
 }
 
@@ -101,7 +106,7 @@ impl Queue {
     fn settle(self: &Arc<Self>, device: &Device, operands: &[&Tensor]) -> Result<()> {
         operands.iter().try_for_each(|tensor| match &tensor.data {
             Data::Stored(value) => value.settle(self, device),
-            Data::Constant(_) | Data::Position => Ok(()),
+            Data::Constant(_) | Data::Argument(..) | Data::Position => Ok(()),
         })
     }
 
@@ -210,6 +215,7 @@ impl Recording {
         }
         self.sketch.clear();
         self.args.clear();
+        self.live_args.clear();
         self.origins.clear();
         self.input_ids.clear();
         self.uploaded = 0;
@@ -219,6 +225,10 @@ impl Recording {
         if self.sketch.outputs().next().is_none() {
             return Ok(());
         }
+        if self.is_captured {
+            return program::add_stage(self);
+        }
+        device.check_process()?;
         let is_watched = watch::watches_runs();
         if watch::checks_results() {
             // The check may need to run it again, and the parameters to stay as they were.
@@ -298,7 +308,7 @@ impl Recording {
 }
 
 impl Entry {
-    fn value(&self) -> Option<Cow<'_, Arc<Value>>> {
+    pub fn value(&self) -> Option<Cow<'_, Arc<Value>>> {
         match &self.handle {
             Handle::Input(value) | Handle::Result(value) => Some(Cow::Borrowed(value)),
             Handle::Orphan(value) => value.upgrade().map(Cow::Owned),

@@ -2,6 +2,7 @@
 //! graph only when no plan matches it.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value, ValueId};
 use tinsmith_graph::layout::{Dims, Layout, same_shape};
@@ -39,6 +40,13 @@ const TYPE: u32 = 16;
 const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::I32, DType::Bool];
 
 impl Sketch {
+    /// As `clone_from`, in the memory that it has.
+    pub fn copy(&mut self, other: &Self) {
+        self.values.clone_from(&other.values);
+        self.ops.clone_from(&other.ops);
+        self.words.clone_from(&other.words);
+    }
+
     pub fn clear(&mut self) {
         self.values.clear();
         self.ops.clear();
@@ -86,7 +94,12 @@ impl Sketch {
     /// The node's results are the values from `first_result` on.
     #[inline(always)]
     pub fn end_node(&mut self, op: Op, first_result: ValueId) {
-        self.words.extend_from_slice(&[END, first_result as u32, self.values.len() as u32]);
+        self.end_node_with(op, first_result..self.values.len());
+    }
+
+    #[inline(always)]
+    pub fn end_node_with(&mut self, op: Op, results: Range<ValueId>) {
+        self.words.extend_from_slice(&[END, results.start as u32, results.end as u32]);
         self.ops.push(op);
     }
 

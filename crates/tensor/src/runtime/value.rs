@@ -118,11 +118,15 @@ impl Value {
         matches!(&*self.state.lock(), State::Ready { aliased: true, buffer, .. } if Arc::strong_count(buffer) > 1)
     }
 
+    pub(super) fn is_pending(&self) -> bool {
+        self.pending_in.load(Ordering::Relaxed) != 0
+    }
+
     pub fn is_spoiled(&self) -> bool {
         matches!(*self.state.lock(), State::Failed(_))
     }
 
     pub(super) fn is_certain(&self) -> bool {
-        self.pending_in.load(Ordering::Relaxed) == 0 && matches!(*self.state.lock(), State::Ready { watch: None, .. })
+        !self.is_pending() && matches!(*self.state.lock(), State::Ready { watch: None, .. })
     }
 }

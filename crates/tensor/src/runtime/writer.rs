@@ -45,6 +45,10 @@ impl Writer<'_> {
         // The remainder stays in, to tell the back end whether vector loads are aligned.
         let (id, shifted) = match &tensor.data {
             &Data::Constant(word) => return self.number(word, tensor.dtype, &layout.shape),
+            &Data::Argument(word, source) => {
+                recording.live_args.extend(source.map(|source| (recording.args.len(), source)));
+                return self.number(word, tensor.dtype, &layout.shape);
+            }
             Data::Position => (None, layout.offset != 0),
             Data::Stored(value) => {
                 let axes = layout.shape.iter().zip(&layout.strides);

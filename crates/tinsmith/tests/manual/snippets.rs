@@ -263,3 +263,21 @@ fn fine_tuning() -> Result<()> {
     assert!(Path::new("reviews-model/model.safetensors").exists());
     Ok(())
 }
+
+#[test]
+#[rustfmt::skip]
+fn programs() -> Result<()> {
+    let (model, mut adam, mut context) = (Dense::new(2).build_for([2])?, Adam::new(0.1), Context::training(0));
+    let batches = vec![[Tensor::eye(2)?, Tensor::arange(2)?]; 10];
+    let mut train_step = |batch: &[Tensor]| {
+        let loss = || cross_entropy(&model.forward(&batch[0], &mut context)?, &batch[1]);
+        let (loss, gradients) = value_and_grad(&model, loss)?;
+        adam.step(gradients)?;
+        Ok(vec![loss])
+    };
+    let step = Program::capture(&batches[0], &mut train_step)?;   // computes nothing, and changes nothing
+    let outputs = step.run(&batches[0])?;                         // one step, with none of your code
+    let all_outputs = step.run_each(&batches)?;                   // many steps in one call
+    assert!(all_outputs[9][0].item::<f32>()? < outputs[0].item::<f32>()? / 2.0 && adam.iterations()? == 11);
+    Ok(())
+}

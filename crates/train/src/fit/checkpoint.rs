@@ -177,8 +177,8 @@ impl State {
             batch: run.batch,
             has_ended: run.epoch >= run.settings.epochs,
             is_stopped: run.is_stopped,
-            draws: *run.streams.context.random().state_mut(),
-            shuffles: *run.streams.shuffles.state_mut(),
+            draws: run.streams.context.random().state(),
+            shuffles: run.streams.shuffles.state(),
             history: run.history.epochs.iter().map(bits).collect(),
             logged: bits(&run.logged),
             sums: tally.sums.iter().map(sum).collect(),
@@ -233,7 +233,8 @@ impl State {
         };
         (run.history.epochs, run.logged) = (self.history.iter().map(scores).collect(), scores(&self.logged));
         (run.epoch, run.batch, run.is_stopped) = (self.epoch, self.batch, self.is_stopped);
-        (*run.streams.context.random().state_mut(), *run.streams.shuffles.state_mut()) = (self.draws, self.shuffles);
+        run.streams.context.random().set_state(self.draws);
+        run.streams.shuffles.set_state(self.shuffles);
         run.notes.extend(notes);
         run.note(match self.batch {
             _ if self.is_stopped || self.epoch >= run.settings.epochs => {

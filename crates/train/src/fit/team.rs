@@ -35,10 +35,10 @@ pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
         let reason = "this rank's model, data or settings differ from rank 0's. Every rank takes all the data";
         return Err(Error::new(ErrorKind::Argument, "MPI", reason));
     }
-    for state in [run.streams.context.random().state_mut(), run.streams.shuffles.state_mut()] {
-        let mut bytes = state.to_le_bytes().to_vec();
+    for random in [run.streams.context.random(), &mut run.streams.shuffles] {
+        let mut bytes = random.state().to_le_bytes().to_vec();
         member.group.broadcast(&mut bytes)?;
-        *state = bytes.try_into().map_or(*state, u64::from_le_bytes);
+        random.set_state(bytes.try_into().map_or(random.state(), u64::from_le_bytes));
     }
     params.iter().try_for_each(|param| {
         let (old, Array { shape, values }) = (param.value(), to_array(&param.value())?);

@@ -1,6 +1,6 @@
 //! The options of attention.
 
-use crate::{Random, Tensor};
+use crate::{DType, Random, Tensor};
 
 /// The options of [`Tensor::attention`]. By default every query sees every key, and nothing is dropped.
 #[derive(Clone, Debug, Default)]
@@ -10,7 +10,8 @@ pub struct AttentionOptions {
     pub(super) offset: usize,
     pub(super) mask: Option<Tensor>,
     pub(super) rate: f32,
-    pub(super) seed: u64,
+    /// Its next key decides what is dropped.
+    random: Option<Random>,
     pub(super) scale: Option<f32>,
     pub(super) tiled: Option<bool>,
 }
@@ -42,7 +43,7 @@ impl AttentionOptions {
     ///
     /// The draw is made here, so calls that share these options drop the same probabilities.
     pub fn dropout(self, rate: f32, random: &mut Random) -> Self {
-        Self { rate, seed: if rate == 0.0 { 0 } else { random.next_u64() }, ..self }
+        Self { rate, random: (rate != 0.0).then(|| random.split_off_key()), ..self }
     }
 
     /// What the scores are multiplied by before the softmax. The default is `1 / sqrt(depth)`.
@@ -60,7 +61,8 @@ impl AttentionOptions {
         self.scale.unwrap_or(1.0 / (depth.max(1) as f32).sqrt())
     }
 
-    pub(super) fn random_keys(&self) -> [u32; 2] {
-        [self.seed as u32, (self.seed >> 32) as u32]
+    pub(super) fn random_keys(&self, beside: &Tensor) -> [Tensor; 2] {
+        let zeros = || [0; 2].map(|word| beside.constant(word, DType::I32, &[]));
+        self.random.clone().map_or_else(zeros, |mut random| random.key(&beside.device))
     }
 }

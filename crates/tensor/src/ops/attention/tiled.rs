@@ -44,10 +44,12 @@ impl AttentionOptions {
             scale: self.scale_for(sizes.depth),
             offset: if self.causal { self.offset.min(sizes.keys) } else { sizes.keys },
             rate: self.rate,
-            random_keys: self.random_keys(),
+            random_keys: [0; 2],
         };
         let words = scalars.to_words().into_iter().zip(Scalars::TYPES);
-        let scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
+        let mut scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
+        // They come last, and are no constants to a program.
+        scalars.splice(scalars.len() - 2.., self.random_keys(operands[0]));
         let mask = self.mask.as_ref().map(without_repeats);
         let mask = mask.as_ref().map(Tensor::stored).transpose()?;
         let mask = mask.as_deref().map(|mask| (mask, mask.layout.stretched(&sizes.scores())));

@@ -47,8 +47,8 @@ impl AttentionOptions {
         if self.rate == 0.0 {
             return Ok(weights.clone());
         }
-        let ([first, second], shape) = (self.random_keys(), weights.shape());
-        let [first, second, spacing] = [first, second, ROW_SPACING].map(|word| weights.constant(word, DType::I32, &[]));
+        let ([first, second], shape) = (self.random_keys(weights), weights.shape());
+        let spacing = weights.constant(ROW_SPACING, DType::I32, &[]);
         let rows = Tensor::positions(&weights.device, &shape[..3]).expand_dims(3)?.broadcast_to(shape)?;
         let second = (rows * spacing + second)?;
         let draws =

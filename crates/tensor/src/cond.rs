@@ -1,0 +1,69 @@
+//! A branch that is taken on the device.
+
+use crate::record::{Finally, paused};
+use crate::scopes::{self, Assignments};
+use crate::{DType, Error, ErrorKind, Result, Tensor};
+
+/// The results of `if_true` or of `if_false`, as a bool of rank 0 says, without reading that bool on the host.
+///
+/// Both closures are called, and the device computes both. But only the chosen branch's results and its assignments to
+/// [`Param`](crate::Param)s count, and neither branch sees what the other assigns. The results must agree in number,
+/// shape and type. Random draws advance their stream in both branches, a bad index is an error in either, and a
+/// branch that is not taken must still have finite gradients.
+///
+/// ```
+/// use tinsmith_tensor::{Param, Tensor, cond};
+///
+/// let (loss, skipped) = (Tensor::from_vec(vec![f32::NAN], [])?, Param::state(Tensor::scalar(0)?)?);
+/// let skip = || skipped.assign(&(skipped.value() + 1)?).map(|()| vec![loss.zeros_like()]);
+/// let counted = cond(&loss.is_finite()?, || Ok(vec![loss.clone()]), skip)?;
+/// assert_eq!((counted[0].item::<f32>()?, skipped.value().item::<i32>()?), (0.0, 1));
+/// # Ok::<(), tinsmith_tensor::Error>(())
+/// ```
+#[track_caller]
+pub fn cond(
+    predicate: &Tensor,
+    if_true: impl FnOnce() -> Result<Vec<Tensor>>,
+    if_false: impl FnOnce() -> Result<Vec<Tensor>>,
+) -> Result<Vec<Tensor>> {
+    if predicate.dtype() != DType::Bool {
+        return Err(predicate.mistyped("cond", "a bool"));
+    }
+    if predicate.rank() != 0 {
+        return Err(Error::new(
+            ErrorKind::Shape,
+            "cond",
+            format!("needs a bool of rank 0, not {:?}", predicate.shape()),
+        ));
+    }
+    let ((yes, assigned_if_true), (no, assigned_if_false)) = (branch(if_true)?, branch(if_false)?);
+    let [of_yes, of_no] = [&yes, &no].map(|results| Vec::from_iter(results.iter().map(|x| (x.shape(), x.dtype()))));
+    if of_yes != of_no {
+        return Err(Error::new(
+            ErrorKind::Shape,
+            "cond",
+            format!("one branch gives {of_yes:?} and the other {of_no:?}"),
+        ));
+    }
+    let results = yes.iter().zip(&no).map(|(yes, no)| predicate.select(yes, no)).collect::<Result<_>>()?;
+
+    let only_if_false = assigned_if_false.in_order.iter().filter(|(param, _)| assigned_if_true.get(param).is_none());
+    let mut chosen = Vec::new();
+    for (param, _) in assigned_if_true.in_order.iter().chain(only_if_false) {
+        let [yes, no] = [&assigned_if_true, &assigned_if_false]
+            .map(|it| it.get(param).cloned().unwrap_or_else(|| param.assigned()));
+        chosen.push((param, paused(|| predicate.select(&yes, &no))?));
+    }
+    chosen.iter().try_for_each(|(param, value)| param.assign(value))?;
+    Ok(results)
+}
+
+fn branch(work: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<(Vec<Tensor>, Assignments)> {
+    scopes::with(|scopes| scopes.branches.push(Assignments::default()));
+    let mut assignments = None;
+    let results = {
+        let _pop = Finally(|| assignments = scopes::with(|scopes| scopes.branches.pop()));
+        work()?
+    };
+    Ok((results, assignments.unwrap_or_default()))
+}
