@@ -41,7 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         .add(Dense::new(10).activation(Softmax))
         .build()?;
     let mut trainer = Trainer::new(Adam::default(), SparseCategoricalCrossentropy::default()).metric(Accuracy);
-    let history = trainer.fit(&model, &train).epochs(arguments.epochs).run()?;
+    let history = trainer.fit(&model, &train).epochs(arguments.epochs).interruptible(true).run()?;
     let accuracy = trainer.evaluate(&model, &test)?.get("accuracy")?;
     say(format_args!("device: {}", history.device()))?;
     say("data: a sample of MNIST by LeCun, Cortes and Burges (CC BY-SA 3.0), 5,000 of its 60,000 digits")?;

@@ -88,11 +88,12 @@ impl Arguments {
             let chosen = inputs.iter_mut().filter(|input| wanted.as_ref().is_none_or(|wanted| *wanted == input.0));
             chosen.for_each(|input| input.1.clone_from(sizes));
         }
+        let has_open_axis = self.batch_size.is_none() || inputs.iter().any(|input| input.1.contains(&ANY));
         for (name, shape, dtype) in inputs {
             export = export.input(name, shape, dtype);
         }
         self.batch_size.into_iter().fold(export, Export::batch_size).write(&self.out).inspect_err(|error| {
-            if error.message().contains("a fixed size") {
+            if error.kind() == ErrorKind::Shape && has_open_axis {
                 tell("note: --shape and --batch-size fix the sizes of axes");
             }
         })?;

@@ -2,22 +2,26 @@
 
 mod samples;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tinsmith::finetune::FineTuner;
 use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind, ranks};
+use tinsmith::train::began_with_version_1;
 
 use self::samples::{Samples, Sources};
 use crate::data::blame;
 use crate::options::{Options, at_least_one, precision, seconds};
 use crate::outcome::Outcome;
-use crate::output::{resolved, say, tell, tell_notes};
+use crate::output::{resolved, tell_notes};
 
 /// A language model's samples are long.
 const BLOCKS_A_BATCH: usize = 8;
+
+/// The settings of `config.json` that say where a model came from, and nothing about what it computes.
+const PROVENANCE: [&str; 5] = ["_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -26,7 +30,8 @@ pub struct Arguments {
     model: PathBuf,
     #[command(flatten)]
     sources: Sources,
-    /// The folder to save the model in, which `transformers` loads too. Ctrl-C saves it as well
+    /// The folder to save the model in, which `transformers` loads too. An interrupted run saves it as well, but beside
+    /// any model that is there
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Train only adapters of this rank, such as 8, and a classifier's head. They are merged into the saved model
@@ -67,15 +72,21 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    if arguments.checkpoint.as_ref().is_some_and(|folder| resolved(folder).starts_with(resolved(&arguments.out))) {
-        let reason = "it must not be within --out, which is replaced as a whole";
-        return Err(Error::new(ErrorKind::Argument, "--checkpoint", reason));
+    let places = [("--checkpoint", arguments.checkpoint.as_ref()), ("--data", Some(&arguments.sources.data))];
+    let is_within = |path: &PathBuf| resolved(path).starts_with(resolved(&arguments.out));
+    if let Some((flag, _)) = places.into_iter().find(|(_, path)| path.is_some_and(is_within)) {
+        let reason = "it must not be within --out, which is replaced as a whole, so that it would be lost";
+        return Err(Error::new(ErrorKind::Argument, flag, reason));
     }
     arguments.seed.into_iter().for_each(set_seed);
     let (source, sources) = (Pretrained::open(&arguments.model)?, &arguments.sources);
     match source.kind() {
         ModelKind::TextEncoder => arguments.train::<BertClassifier>(source, None, |source| sources.table(source)),
-        ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source, false)),
+        ModelKind::ImageClassifier => {
+            let checkpoint = arguments.checkpoint.as_deref().filter(|_| arguments.resume);
+            let is_old = checkpoint.map_or(Ok(false), began_with_version_1)?;
+            arguments.train::<ResNet>(source, None, |source| sources.images(source, is_old))
+        }
         _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source)),
     }
 }
@@ -105,30 +116,23 @@ impl Arguments {
         tuner = self.micro_batch_size.into_iter().fold(tuner, FineTuner::micro_batch_size);
         tuner = self.recompute.then_some(true).into_iter().fold(tuner, FineTuner::recompute);
 
-        let mut outcome = Outcome::default();
+        let mut outcome = Outcome::of_folder(&self.out);
         let mut fit = validation.iter().fold(tuner.fit(&training)?.epochs(self.epochs), Fit::validation_data);
         fit = self.checkpoint.iter().fold(fit, Fit::checkpoint);
         fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible(true);
+        let settings =
+            Vec::from_iter(source.settings().iter().filter(|(name, _)| !PROVENANCE.contains(&name.as_str())));
+        fit = settings.iter().fold(fit, |fit, (name, value)| fit.depends_on(format!("model's `{name}`"), value));
+        let names = Vec::from_iter(settings.iter().map(|(name, _)| name.as_str()));
+        fit = fit.depends_on("model's list of settings", names.join(" "));
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));
-        if outcome.0.is_some() && ranks::is_first() {
-            self.save(&source, &tuner.finish()?)?;
-        }
-        ended?.epochs().last().map_or(Ok(()), say)
-    }
 
-    /// The folder may have gained a file during the run, or be a mount point. That must not cost the training.
-    fn save(&self, source: &Pretrained, model: &impl Architecture) -> Result<()> {
-        let Err(error) = source.save(model, &self.out) else {
-            tell(format_args!("saved {}", self.out.display()));
-            return Ok(());
+        let model = tuner.finish().map_err(|error| ended.clone().err().unwrap_or(error))?;
+        let save = |folder: &Path, is_unfinished| {
+            source.save(&model, folder)?;
+            if is_unfinished { Pretrained::mark_unfinished(folder) } else { Ok(()) }
         };
-        let out = resolved(&self.out);
-        let beside = |number| out.with_file_name(format!("{}-{number}", out.file_name().unwrap_or_default().display()));
-        match (2..100).map(beside).find(|folder| !folder.exists()) {
-            Some(folder) if source.save(model, &folder).is_ok() => {
-                Err(error.within(format_args!("the model was saved as {} instead", folder.display())))
-            }
-            _ => Err(error),
-        }
+        outcome.save(&ended, &model, Pretrained::is_unfinished, save)?;
+        outcome.report(ended)
     }
 }

@@ -1,20 +1,25 @@
 //! `tinsmith fit`.
 
+mod best;
+
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tinsmith::data::Schema;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind, ranks};
-use tinsmith::train::callbacks::TensorBoard;
+use tinsmith::train::callbacks::{EarlyStopping, ReduceLROnPlateau, TensorBoard};
+use tinsmith::train::{Save, SavedModel, began_with_version_1};
 use tinsmith_formats::write_atomically;
 
+use self::best::Best;
 use crate::compile::{Compile, Model};
 use crate::data::{Data, blame, open};
 use crate::options::{Options, at_least_one, seconds};
-use crate::outcome::Outcome;
-use crate::output::{check_destination, ending, say, tell};
+use crate::outcome::{Outcome, check_weights};
+use crate::output::{check_destination, ending, tell};
+use crate::places::for_unfinished;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,7 +27,8 @@ pub struct Arguments {
     model: Model,
     #[command(flatten)]
     data: Data,
-    /// Where to save the trained model, with its optimizer's state. Ctrl-C saves it too
+    /// Where to save the trained model, with its optimizer's state. An interrupted run saves it too, but beside any
+    /// model that is there
     #[arg(long, value_name = "TRAINED.keras")]
     out: PathBuf,
     /// Passes through the data, with those before a --resume
@@ -43,6 +49,21 @@ pub struct Arguments {
     /// Keep this share of the data, from its end, to score after each epoch
     #[arg(long, value_name = "F", conflicts_with = "validation_data")]
     validation_split: Option<f64>,
+    /// Give each input feature a mean of 0 and a variance of 1, by a Normalization layer that is saved with the model
+    #[arg(long)]
+    standardize: bool,
+    /// Stop when the score has not improved for so many epochs
+    #[arg(long, value_name = "EPOCHS", num_args = 0..=1, default_missing_value = "5")]
+    early_stopping: Option<usize>,
+    /// Save the best epoch's model: in this file as the run goes, or without one as --out
+    #[arg(long, value_name = "BEST.keras")]
+    save_best: Option<Option<PathBuf>>,
+    /// Divide the learning rate by 10 when the score has not improved for so many epochs
+    #[arg(long, value_name = "EPOCHS", num_args = 0..=1, default_missing_value = "3")]
+    reduce_lr_on_plateau: Option<usize>,
+    /// The score that those three watch [default: val_loss, or loss if there is no validation data]
+    #[arg(long, value_name = "SCORE")]
+    monitor: Option<String>,
     /// Write each epoch's scores, as Keras's history.history
     #[arg(long, value_name = "FILE.json")]
     history: Option<PathBuf>,
@@ -71,50 +92,139 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let Arguments { model, data, out, .. } = arguments;
-    let sources = || [&data.data].into_iter().chain(&arguments.validation_data).map(PathBuf::as_path);
-    ending(out, &["keras"])?;
-    check_destination(out, sources())?;
-    arguments.history.iter().try_for_each(|path| check_destination(path, sources().chain([&*model.path, out])))?;
-
+    arguments.check_files()?;
     arguments.seed.into_iter().for_each(set_seed);
-    let mut saved = model.load()?;
-    arguments.compile.apply(&mut saved, &model.path, arguments.optimizer.as_deref())?;
-    let mut trainer = saved.trainer()?.batch_size(model.batch_size);
-    arguments.learning_rate.into_iter().for_each(|rate| trainer.optimizer_mut().set_learning_rate(rate));
+    let (saved, mut trainer) = arguments.load()?;
+    let (samples, validation, schema) = arguments.read(&saved)?;
+    let weights = arguments.class_weight.as_ref().map(|text| class_weight(text, &samples, schema.as_ref()));
+    let weights = weights.transpose()?;
+    trainer = trainer.schema(schema);
 
-    let reader = data.reader(saved.reader()?);
-    let contents = open(&reader, &data.data, Purpose::Fit)?;
-    let (mut samples, mut validation) = (contents.dataset()?, None);
-    if let Some(path) = &arguments.validation_data {
-        validation = Some(open(&reader.schema(contents.schema.clone()), path, Purpose::Evaluate)?.dataset()?);
-    } else if let Some(fraction) = arguments.validation_split {
-        (samples, validation) = samples.validation_split(fraction).map(|(kept, rest)| (kept, Some(rest)))?;
-    }
-    let weights = arguments.class_weight.as_ref().map(|text| class_weight(text, &samples, contents.schema.as_ref()));
-    let (weights, mut trainer, mut outcome) =
-        (weights.transpose()?, trainer.schema(contents.schema), Outcome::default());
-
+    let mut outcome = Outcome::of_file(&arguments.out, arguments.save_best == Some(None));
     let mut fit = trainer.fit(&saved.model, &samples).epochs(arguments.epochs).shuffle(!arguments.no_shuffle);
     fit = weights.into_iter().fold(fit, Fit::class_weight);
     fit = validation.iter().fold(fit, Fit::validation_data);
     fit = arguments.checkpoint.iter().fold(fit, Fit::checkpoint);
-    if let Some(folder) = &arguments.tensorboard {
-        fit = fit.callback(TensorBoard::new(folder).histogram_freq(1).write_images(true));
-    }
     fit = fit.checkpoint_every(arguments.checkpoint_every).resume(arguments.resume).interruptible(true);
-    let ended = fit.callback(&mut outcome).run().map_err(|error| {
-        let is_of_validation = error.message().contains("validation data: ");
-        blame(error, arguments.validation_data.as_ref().filter(|_| is_of_validation).unwrap_or(&data.data))
-    });
-    let Some(history) = outcome.0 else { return ended.map(drop) };
+    let ended = arguments.with_callbacks(fit.callback(&mut outcome), validation.is_some())?.run();
 
-    trainer.save(&saved.model, out)?;
-    tell(format_args!("saved {}", out.display()));
-    if let Some(path) = arguments.history.as_ref().filter(|_| ranks::is_first()) {
-        write_atomically(path, |file| writeln!(file, "{}", history.to_json()))?;
+    trainer = trainer.verbose(false);
+    let ended = ended.map_err(|error| arguments.blame(error, &trainer, &saved, &samples, validation.as_ref()));
+    // After a run that diverged, the best epoch's weights may be sound where the optimizer's state is not.
+    if ended.is_err() && check_weights(&trainer.optimizer()).is_err() {
+        trainer.optimizer_mut().rebuild(&[], false, |_| Ok(()))?;
     }
-    ended?.epochs().last().map_or(Ok(()), say)
+    let save =
+        |path: &Path, is_unfinished| Save::new(&saved.model).trainer(&trainer).unfinished(is_unfinished).write(path);
+    let place = outcome.save(&ended, &saved.model, Save::is_unfinished, save);
+    let mut logged = Ok(());
+    if let Some((path, history)) =
+        arguments.history.as_ref().zip(outcome.history.as_ref()).filter(|_| ranks::is_first())
+    {
+        // An unfinished history replaces another only as its model has.
+        let is_own = outcome.has_resumed && place.as_ref().is_ok_and(|place| *place == arguments.out);
+        let path = if ended.is_ok() {
+            path.clone()
+        } else {
+            for_unfinished(path, |other| is_own || outcome.has_resumed && other != path)
+        };
+        logged = write_atomically(path, |file| writeln!(file, "{}", history.to_json()));
+    }
+    place?;
+    logged?;
+    outcome.report(ended)
+}
+
+impl Arguments {
+    /// That each result can be written, and replaces nothing else of this command's. Only `--out` may replace the model.
+    fn check_files(&self) -> Result<()> {
+        let checkpoint = self.checkpoint.as_ref().map(|folder| folder.join("checkpoint.tinsmith"));
+        let others = [&self.data.data].into_iter().chain(&self.validation_data).chain(&checkpoint);
+        let mut others = Vec::from_iter(others.chain(&self.checkpoint).chain(&self.tensorboard).map(PathBuf::as_path));
+        let best = self.save_best.iter().flatten();
+        best.clone().chain([&self.out]).try_for_each(|path| ending(path, &["keras"]).map(drop))?;
+        for path in [&self.out].into_iter().chain(best).chain(&self.history) {
+            check_destination(path, others.iter().copied())?;
+            others.extend([&**path, &self.model.path]);
+        }
+        Ok(())
+    }
+
+    fn load(&self) -> Result<(SavedModel, Trainer)> {
+        let mut saved = self.model.load()?;
+        self.compile.apply(&mut saved, &self.model.path, self.optimizer.as_deref())?;
+        if self.standardize {
+            saved.standardize()?.iter().for_each(|note| tell(format_args!("note: --standardize: {note}")));
+        }
+        let mut trainer = saved.trainer()?.batch_size(self.model.batch_size);
+        self.learning_rate.into_iter().for_each(|rate| trainer.optimizer_mut().set_learning_rate(rate));
+        Ok((saved, trainer))
+    }
+
+    /// The training data, the validation data, and how they were read.
+    fn read(&self, saved: &SavedModel) -> Result<(Dataset, Option<Dataset>, Option<Schema>)> {
+        let is_old = self.checkpoint.as_deref().filter(|_| self.resume).map_or(Ok(false), began_with_version_1)?;
+        let reader = self.data.reader(saved.reader()?).as_version_1(is_old);
+        let reader = self.validation_split.into_iter().fold(reader, Reader::held_out);
+        let contents = open(&reader, &self.data.data, Purpose::Fit)?;
+        let (mut samples, mut validation) = (contents.dataset()?, None);
+        if let Some(path) = &self.validation_data {
+            validation = Some(open(&reader.schema(contents.schema.clone()), path, Purpose::Evaluate)?.dataset()?);
+        } else if let Some(fraction) = self.validation_split {
+            (samples, validation) = samples.validation_split(fraction).map(|(kept, rest)| (kept, Some(rest)))?;
+        }
+        Ok((samples, validation, contents.schema))
+    }
+
+    fn with_callbacks<'a>(&self, mut fit: Fit<'a>, has_validation: bool) -> Result<Fit<'a>> {
+        let score = self.monitor.as_deref().unwrap_or(if has_validation { "val_loss" } else { "loss" });
+        let keeps_best = self.save_best == Some(None);
+        let is_watched = self.early_stopping.or(self.reduce_lr_on_plateau).is_some() || self.save_best.is_some();
+        if self.monitor.is_some() && !is_watched {
+            let reason = "it needs --early-stopping, --save-best or --reduce-lr-on-plateau";
+            return Err(Error::new(ErrorKind::Argument, "--monitor", reason));
+        }
+        if is_watched && self.monitor.is_none() && !has_validation {
+            tell("note: there is no validation data, so the score that is watched is the training loss");
+        }
+        if let Some(patience) = self.reduce_lr_on_plateau {
+            fit = fit.callback(ReduceLROnPlateau::default().monitor(score).patience(patience));
+        }
+        if let Some(Some(path)) = &self.save_best {
+            fit = fit.callback(Best::new(path, score, self.epochs));
+        }
+        if let Some(patience) = self.early_stopping.or(keeps_best.then_some(usize::MAX)) {
+            fit = fit
+                .callback(EarlyStopping::default().monitor(score).patience(patience).restore_best_weights(keeps_best));
+        }
+        if let Some(folder) = &self.tensorboard {
+            fit = fit.callback(TensorBoard::new(folder).histogram_freq(1).write_images(true));
+        }
+        Ok(fit)
+    }
+
+    /// Names the file whose samples caused an error. The validation data is at fault if it cannot be scored alone, or
+    /// if its targets have another shape.
+    fn blame(
+        &self,
+        error: Error,
+        trainer: &Trainer,
+        saved: &SavedModel,
+        samples: &Dataset,
+        validation: Option<&Dataset>,
+    ) -> Error {
+        let could_be = matches!(error.kind(), ErrorKind::Index | ErrorKind::Shape);
+        let Some((path, validation)) = self.validation_data.as_ref().zip(validation).filter(|_| could_be) else {
+            return blame(error, &self.data.data);
+        };
+        match trainer.evaluate(&saved.model, validation) {
+            Err(own) => blame(own.within("validation data"), path),
+            Ok(_) if error.kind() == ErrorKind::Shape && samples.y().shape()[1..] != validation.y().shape()[1..] => {
+                blame(error, path)
+            }
+            Ok(_) => blame(error, &self.data.data),
+        }
+    }
 }
 
 /// Reads `balanced`, or pairs of a class and its weight. A class is its name, if the labels were text, or its number.

@@ -45,10 +45,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (tokenizer, model) = (source.tokenizer()?, arguments.model.load::<LanguageModel>(&source)?);
 
     let (prompt, started, mut count) = (tokenizer.encode_whole(&arguments.prompt)?, Instant::now(), 0);
+    if let ([start], [first, second, ..]) = (&tokenizer.encode_whole("")?[..], &prompt[..])
+        && [first, second] == [start; 2]
+    {
+        tell("note: the tokenizer adds a start token and the prompt begins with one too, so the model sees it twice");
+    }
     let mut generation = model.generate(&prompt, max_new_tokens, &sampling)?;
     let printed = print(tokenizer.stream(&prompt, generation.by_ref().inspect(|_| count += 1)));
-    // Stdout has the continuation and nothing more, so it is stderr that ends the line.
-    if stdout().is_terminal() && stderr().is_terminal() {
+    // Stdout has the continuation and nothing more, so it is stderr that ends the line. An error must start its own
+    // line in a log of both, too.
+    if printed.is_err() || stdout().is_terminal() && stderr().is_terminal() {
         tell("");
     }
     printed?;

@@ -14,20 +14,20 @@ mod generate;
 mod options;
 mod outcome;
 mod output;
+mod places;
 mod predict;
 mod pretrained;
 mod progress;
 mod summary;
 
 use std::io::{Write, stderr};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use tinsmith::distributed;
 use tinsmith::tensor::{Error, ErrorKind, Result};
-
-/// What a shell reports for a process that Ctrl-C ended.
-const INTERRUPTED: u8 = 130;
+use tinsmith::train::signals;
 
 /// Trains and runs neural networks on the CPU or on any GPU.
 #[derive(Parser)]
@@ -86,12 +86,24 @@ fn quieten_mesa() {
     }
 }
 
+/// That no file of `--profile` would replace another that the command names, whichever command it is.
+fn check_profile(matches: &ArgMatches) -> Result<()> {
+    let Some((_, flags)) = matches.subcommand() else { return Ok(()) };
+    let paths = |flag: &str| flags.try_get_many::<PathBuf>(flag).ok().flatten().into_iter().flatten();
+    let others = Vec::from_iter(flags.ids().flat_map(|flag| paths(flag.as_str())).map(PathBuf::as_path));
+    let mut files = paths("profile").flat_map(|folder| options::PROFILE_FILES.map(|name| folder.join(name)));
+    files.try_for_each(|file| output::check_distinct(&file, others.iter().copied()))
+}
+
 fn main() -> ExitCode {
     quieten_mesa();
-    let command = Command::parse();
+    let matches = Command::command().get_matches();
+    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let error = match distributed::init() {
         Ok(world) => {
-            let (Err(error), rank) = (command.run(world.size()), world.rank()) else { return ExitCode::SUCCESS };
+            let outcome =
+                signals::install().and_then(|()| check_profile(&matches)).and_then(|()| command.run(world.size()));
+            let (Err(error), rank) = (outcome, world.rank()) else { return ExitCode::SUCCESS };
             world.fail(|| report(&error, rank));
             error
         }
@@ -100,7 +112,7 @@ fn main() -> ExitCode {
             error
         }
     };
-    if error.kind() == ErrorKind::Interrupted { ExitCode::from(INTERRUPTED) } else { ExitCode::FAILURE }
+    if error.kind() == ErrorKind::Interrupted { ExitCode::from(signals::exit_status()) } else { ExitCode::FAILURE }
 }
 
 /// In one write, so that `mpirun`'s own words cannot split it. The line of our source that met the error means nothing

@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind, ranks};
+use tinsmith_formats::Saving;
 
 use crate::output;
+
+pub const PROFILE_FILES: [&str; 3] = ["profile.json", "trace.json", "report.html"];
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -51,7 +54,7 @@ impl Options {
 /// Work that fails or is interrupted still leaves the profile of what it ran.
 fn profiled(folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
     std::fs::create_dir_all(folder).map_err(|error| Error::new(ErrorKind::Io, folder.display(), error))?;
-    output::check_destination(&folder.join("profile.json"), [])?;
+    PROFILE_FILES.iter().try_for_each(|name| output::check_destination(&folder.join(name), []))?;
     let mut outcome = Ok(());
     let report = profile(|| {
         outcome = work();
@@ -65,6 +68,7 @@ fn profiled(folder: &Path, work: impl FnOnce() -> Result<()>) -> Result<()> {
         if outcome.as_ref().err().is_none_or(|error| error.kind() == ErrorKind::Interrupted) {
             output::tell(format_args!("\n{report}\n"));
         }
+        let _saving = Saving::start();
         report.write(folder).map(|()| output::tell(format_args!("wrote {}", folder.join("report.html").display())))
     });
     outcome.and(written)

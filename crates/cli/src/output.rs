@@ -32,16 +32,35 @@ pub fn tell_notes(path: &Path, notes: &[String]) {
 
 /// The one name of a file, whether it exists or not.
 pub fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().or_else(|_| std::path::absolute(path)).unwrap_or(path.into())
+    let path = std::path::absolute(path).unwrap_or(path.into());
+    let in_folder = || Some(resolved(path.parent()?).join(path.file_name()?));
+    path.canonicalize().ok().or_else(in_folder).unwrap_or_else(|| path.clone())
 }
 
 /// Checks, before the work, that a result can be written and would not replace one of the `others`.
 pub fn check_destination<'a>(path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    match others.into_iter().find(|other| resolved(other) == resolved(path)) {
-        Some(_) => {
-            Err(Error::new(ErrorKind::Argument, path.display(), "it would replace another file of this command"))
+    check_distinct(path, others)?;
+    if ranks::is_first() { Ok(check_writable(path)?) } else { Ok(()) }
+}
+
+/// Checks that a result would replace none of the `others`, nor a file that is read from one that is a folder.
+pub fn check_distinct<'a>(path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    // A folder of data is never read for files of these kinds, so an earlier result may lie in it.
+    let could_be_data = path.is_file() && ending(path, &["keras", "csv", "json", "onnx", "html", "npz"]).is_err();
+    let own = resolved(path);
+    let holds = |folder: &Path| {
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        own.starts_with(resolved(folder))
+            || entries.any(|entry| entry.path().is_symlink() && resolved(&entry.path()) == own)
+    };
+    match others.into_iter().find(|other| resolved(other) == own || could_be_data && holds(other)) {
+        Some(other) => {
+            let reason = match other.is_dir() {
+                true => format!("it would replace a file of the folder {}, which this command reads", other.display()),
+                false => "it would replace another file of this command".into(),
+            };
+            Err(Error::new(ErrorKind::Argument, path.display(), reason))
         }
-        None if ranks::is_first() => Ok(check_writable(path)?),
         None => Ok(()),
     }
 }

@@ -15,12 +15,14 @@ pub struct Progress {
     total: Option<usize>,
     started: Instant,
     shown: Option<Instant>,
+    /// Whether the count is on the terminal's last line.
+    is_drawn: bool,
 }
 
 impl Progress {
     pub fn new(noun: &'static str, total: Option<usize>) -> Self {
         let now = Instant::now();
-        Self { noun, done: 0, total, started: now, shown: stderr().is_terminal().then_some(now) }
+        Self { noun, done: 0, total, started: now, shown: stderr().is_terminal().then_some(now), is_drawn: false }
     }
 
     /// Passes on one sample's output, unless it is not finite.
@@ -33,13 +35,24 @@ impl Progress {
         if self.shown.is_some_and(|shown| shown.elapsed() >= Duration::from_millis(100)) {
             let total = self.total.map(|total| format!("/{total}")).unwrap_or_default();
             _ = write!(stderr(), "{}{total} {}\r", self.done, self.noun);
-            self.shown = Some(Instant::now());
+            (self.shown, self.is_drawn) = (Some(Instant::now()), true);
         }
         Ok(output)
     }
 
-    pub fn finish(self) {
+    /// The last line takes the place of the count.
+    pub fn finish(mut self) {
         tell_rate(self.done, self.noun, self.started);
+        self.is_drawn = false;
+    }
+}
+
+impl Drop for Progress {
+    /// An error starts its own line, below the count that was reached.
+    fn drop(&mut self) {
+        if self.is_drawn {
+            tell("");
+        }
     }
 }
 

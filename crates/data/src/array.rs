@@ -241,7 +241,8 @@ impl Array {
     }
 
     /// Goes through the elements in row-major order, as far as the first that is wanted, and gives it with its place.
-    pub(crate) fn find(&self, mut wanted: impl FnMut(usize, f64) -> bool) -> Result<Option<(usize, f64)>> {
+    #[doc(hidden)]
+    pub fn find(&self, mut wanted: impl FnMut(usize, f64) -> bool) -> Result<Option<(usize, f64)>> {
         let Some(step) = SCAN_ELEMENTS.checked_div(self.width()).map(|step| step.max(1)) else { return Ok(None) };
         for start in (0..self.len()).step_by(step) {
             let values = self.read(start..self.len().min(start + step))?.into_f64();

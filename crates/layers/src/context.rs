@@ -22,6 +22,8 @@ pub struct Context {
     pub(crate) is_trial: bool,
     /// What [`weight`](Self::weight) gives in place of a parameter's value.
     substitute: Option<(Param, Tensor)>,
+    /// Where each `Normalization` that is being adapted reports its input.
+    pub(crate) adapting: Option<crate::norm::Adapting>,
 }
 
 #[derive(Debug)]
@@ -42,6 +44,7 @@ impl Context {
             loss: None,
             is_trial: false,
             substitute: None,
+            adapting: None,
         }
     }
 
@@ -177,6 +180,7 @@ impl Context {
             writes: Writes::Discarded,
             loss: None,
             substitute: self.substitute.clone(),
+            adapting: self.adapting.clone(),
             ..*self
         }
     }

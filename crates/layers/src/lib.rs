@@ -127,3 +127,5 @@ pub use softmax::SoftmaxAlong;
 pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value};
 pub use tinsmith_tensor as tensor;
 pub use wrappers::{SpectralNormalization, TimeDistributed};
+#[doc(hidden)]
+pub use {model::outline, norm::Unadapted, recurrent::STATES};

@@ -35,17 +35,22 @@ mod predict;
 mod progress;
 mod saving;
 mod scores;
+#[doc(hidden)]
+pub mod signals;
 mod step;
 mod tally;
 pub mod tensorboard;
 mod trainer;
 
 pub use fit::Fit;
+#[doc(hidden)]
+pub use fit::began_with_version_1;
 pub use head::Head;
 pub use metric::{Accuracy, Metric, Mode};
 #[doc(hidden)]
 pub use metrics::spec::metric_from_value;
 pub use predict::{Predict, predict};
+pub use saving::save_or_rescue;
 pub use saving::{Save, SavedModel, load_model, load_weights, save_model, save_weights};
 pub use scores::{History, Scores};
 pub use step::TrainStep;

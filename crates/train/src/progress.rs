@@ -55,6 +55,11 @@ impl Progress {
         }
     }
 
+    /// Prints a warning above the bar.
+    pub fn warn(&self, line: &str) {
+        if let Some(bar) = &self.bar { bar.suspend(|| warn(line)) } else { warn(line) }
+    }
+
     /// To be called once the device has finished the steps, if validation follows them.
     pub fn start_validating(&mut self) {
         self.took = Some(self.started.elapsed());
@@ -77,6 +82,11 @@ pub(crate) fn say(line: &str) {
     if ranks::is_first() {
         _ = writeln!(stderr(), "{line}");
     }
+}
+
+/// Even a quiet run warns.
+pub(crate) fn warn(line: &str) {
+    say(&format!("warning: {line}"));
 }
 
 fn suffix(scores: &str) -> String {

@@ -5,11 +5,14 @@ mod doctor;
 mod export;
 mod finetune;
 mod keras;
+#[cfg(unix)]
+mod lost_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod pretrained;
 #[cfg(unix)]
 mod signals;
+mod steering;
 mod tables;
 
 use std::fs;

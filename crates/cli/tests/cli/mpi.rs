@@ -166,3 +166,37 @@ fn fine_tuning_on_three_ranks_follows_one() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn each_rank_resumes_with_its_own_state() -> Result<()> {
+    set_seed(1);
+    let model = Sequential::new([5]).batch_size(4).add(Reshape::new([5, 1])).add(SimpleRNN::new(3).stateful(true));
+    let desk = desk(model.add(Dense::new(1)), Trainer::new(SGD::new(0.1), MeanSquaredError::default()), 2, &[])?;
+    let x = ArrayD::from_shape_fn(IxDyn(&[16, 5]), |at| (at[0] * at[1] % 7) as f32 / 7.0);
+    npz::write(desk.path("data.npz"), [("x", &x), ("y", &ArrayD::ones(IxDyn(&[16])))])?;
+    let line = "fit model.keras --data data.npz --batch-size 8 --no-shuffle --resume";
+    for (name, epochs) in [("unbroken", 3), ("broken", 1), ("broken", 3)] {
+        run(
+            &desk,
+            2,
+            &format!("{line} --epochs {epochs} --out {name}.keras --history {name}.json --checkpoint {name}"),
+        )?;
+    }
+    assert_eq!(results(&desk, "broken")?, results(&desk, "unbroken")?);
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_signal_to_one_rank_stops_all_and_saves_the_model() -> Result<()> {
+    let desk = classifier(0.0)?;
+    let mut job = mpirun(&desk, 2, &flags("stopped", 1_000_000)).stderr(Stdio::piped()).spawn()?;
+    let mut lines = BufReader::new(job.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("Epoch 2/")));
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", job.id()))?;
+    let rank = children.split_whitespace().last().unwrap();
+    assert!(Command::new("sh").args(["-c", &format!("kill -TERM {rank}")]).status()?.success());
+    let said = Vec::from_iter(lines);
+    assert!(!job.wait()?.success() && !results(&desk, "stopped")?.is_empty(), "{said:?}");
+    Ok(())
+}

@@ -3,6 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Keep, Param, Result, Tensor, impl_module};
 
+use super::adapt::{Moments, assign};
 use super::resolve;
 use crate::layer::built;
 use crate::numbers::Numbers;
@@ -85,7 +86,7 @@ impl Default for Normalization {
 }
 
 impl Normalization {
-    /// A layer that changes nothing until it is adapted or loaded.
+    /// A layer that changes nothing until it is adapted or loaded. `fit` adapts it to the training data if need be.
     pub fn new() -> Self {
         Self::default()
     }
@@ -112,38 +113,15 @@ impl Normalization {
     #[track_caller]
     pub fn adapt(mut self, batches: impl IntoIterator<Item = Result<Tensor>>) -> Result<Self> {
         require(self.given_mean.is_none(), "adapt", "the layer was given its statistics")?;
-        // For each feature, the mean and the sum of squares about it.
-        let (mut count, mut moments) = (0.0, Vec::<(f64, f64)>::new());
+        let mut moments = Moments::default();
         for batch in batches {
             let x = batch?.cast(DType::F32)?;
             self.set_up(&mut Setup::new(sample_shape(&x)))?;
-            let (kept, features) = (self.kept(x.rank())?, self.statistics(&x)?[0].size());
-            if x.size() == 0 {
-                continue;
-            }
-            let others: Vec<_> = (0..x.rank()).filter(|axis| !kept.contains(axis)).collect();
-            let (means, variances) = (x.mean(&others[..])?.to_vec::<f32>()?, x.var(&others[..])?.to_vec::<f32>()?);
-            let added = (x.size() / features) as f64;
-            moments.resize(features, (0.0, 0.0));
-            for ((mean, squares), (new_mean, variance)) in moments.iter_mut().zip(means.into_iter().zip(variances)) {
-                let shift = f64::from(new_mean) - *mean;
-                *squares += f64::from(variance) * added + shift * shift * count * added / (count + added);
-                *mean += shift * added / (count + added);
-            }
-            count += added;
+            self.statistics(&x)?;
+            moments.add(&x, &self.kept(x.rank())?)?;
         }
-        require(count > 0.0, "adapt", "there are no samples")?;
-        let (means, variances): (Vec<_>, Vec<_>) =
-            moments.into_iter().map(|(mean, squares)| (mean as f32, (squares / count) as f32)).unzip();
-        require(
-            means.iter().chain(&variances).all(|value| value.is_finite()),
-            "adapt",
-            "the samples are not all finite",
-        )?;
-        for (state, values) in self.mean.iter().chain(&self.variance).zip([means, variances]) {
-            let old = state.value();
-            state.assign(&old.device().scope(|| Tensor::from_vec(values, old.shape()))?)?;
-        }
+        let statistics = moments.statistics(None)?;
+        self.mean.iter().chain(&self.variance).zip(statistics).try_for_each(|(state, values)| assign(state, values))?;
         Ok(self)
     }
 
@@ -189,6 +167,11 @@ impl Layer for Normalization {
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let ([mean, variance], wide) = (self.statistics(x)?, x.cast(DType::F32)?);
+        if let (Some(adapting), Some(state), false) = (&context.adapting, &self.mean, self.invert)
+            && let Some(moments) = adapting.lock().get_mut(state)
+        {
+            moments.add(&wide, &self.kept(x.rank())?)?;
+        }
         let stddev = variance.sqrt()?.maximum(1e-7)?;
         let y = if self.invert { wide * stddev + mean } else { (wide - mean) / stddev };
         Ok(context.cast(&y?)?.with_mask(x.mask()))

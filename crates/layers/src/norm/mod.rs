@@ -1,6 +1,7 @@
 //! Normalization layers. Their weights and statistics are `f32` at any precision, and a clone of a built layer
 //! shares them.
 
+mod adapt;
 mod batch;
 mod fixed;
 mod group;
@@ -8,6 +9,8 @@ mod layer;
 
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
 
+pub(crate) use adapt::Adapting;
+pub use adapt::Unadapted;
 pub use batch::BatchNormalization;
 pub use fixed::{Normalization, Rescaling, UnitNormalization};
 pub use group::GroupNormalization;

@@ -24,7 +24,8 @@ use crate::regularizer::{Rules, regularize, rules};
 use crate::{Activation, Context, Initializer, Layer, Regularizer, Setup, mask};
 
 /// The part of a path that marks what a stateful layer carries from batch to batch.
-pub(crate) const STATES: &str = "rnn_state";
+#[doc(hidden)]
+pub const STATES: &str = "rnn_state";
 
 /// A file does not hold that state, so its size is no bound on it.
 const MAX_STATE: usize = 1 << 26;

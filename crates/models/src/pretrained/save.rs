@@ -1,12 +1,15 @@
 //! Writing a folder that `transformers` loads.
 
+use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use half::f16;
+use safetensors::{Dtype, SafeTensorError, View};
 use tempfile::TempDir;
-use tinsmith_formats::{Map, Value, json, sync_file};
+use tinsmith_formats::{Map, Saving, Value, json, sync_file};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use super::names::Link;
@@ -28,10 +31,36 @@ const CARRIED: [&str; 7] = [
 /// What macOS leaves in any folder that it has shown.
 const FINDER: &str = ".DS_Store";
 
+/// The file that marks the model of a run which did not reach its end.
+const UNFINISHED: &str = "UNFINISHED.txt";
+
+impl Pretrained {
+    /// Internal: the settings of `config.json`.
+    #[doc(hidden)]
+    pub fn settings(&self) -> &Map<String, Value> {
+        &self.json
+    }
+
+    /// Internal: marks a saved model as that of a run which did not reach its end. Saving there again removes the mark.
+    #[doc(hidden)]
+    pub fn mark_unfinished(folder: &Path) -> Result<()> {
+        let line = "This model's training was interrupted. A run that resumes it may replace it.\n";
+        Ok(tinsmith_formats::write_atomically(folder.join(UNFINISHED), |file| file.write_all(line.as_bytes()))?)
+    }
+
+    /// Internal: whether a folder has that mark.
+    #[doc(hidden)]
+    pub fn is_unfinished(folder: &Path) -> bool {
+        folder.join(UNFINISHED).is_file()
+    }
+}
+
 /// A folder that is being made beside its destination, and vanishes unless it is finished.
 pub(super) struct Draft {
     temporary: TempDir,
     destination: PathBuf,
+    /// Last, so that a signal waits until the temporary folder is gone.
+    _saving: Saving,
 }
 
 impl Draft {
@@ -40,8 +69,13 @@ impl Draft {
         // A link stays a link, and its target is replaced.
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
         let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
+        let mut found = Vec::new();
+        for name in &carried {
+            found.extend(source.files.find(name)?.map(|path| (name, path)));
+        }
         if destination.exists() {
-            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, FINDER]));
+            refuse_base(source, &destination)?;
+            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, FINDER, UNFINISHED]));
             require_only(&destination, Path::new(""), &ours)?;
             // Without weights beside it, a `config.json` or a `vocab.txt` is someone's own.
             let stray = ours.iter().find(|&&name| name != FINDER && destination.join(name).exists());
@@ -52,15 +86,28 @@ impl Draft {
         }
         let parent = destination.parent().unwrap_or(&destination);
         fs::create_dir_all(parent)?;
+        let _saving = Saving::start();
         let temporary = tempfile::Builder::new().prefix(".saving-").tempdir_in(parent)?;
-        let draft = Self { temporary, destination };
+        let draft = Self { temporary, destination, _saving };
         fs::create_dir(draft.folder())?;
-        for name in carried {
-            if let Some(path) = source.files.find(&name)? {
-                draft.write(&name, |file| Ok(io::copy(&mut File::open(path)?, file).map(drop)?))?;
-            }
+        draft.check_replaceable()?;
+        for (name, path) in found {
+            draft.write(name, |file| Ok(io::copy(&mut File::open(path)?, file).map(drop)?))?;
         }
         Ok(draft)
+    }
+
+    /// A folder that takes no file from beside it is read-only or a mount point, and cannot be moved either.
+    fn check_replaceable(&self) -> Result<()> {
+        let (outside, name) = (self.temporary.path().join("probe"), self.temporary.path().file_name());
+        let Some(inside) = name.filter(|_| self.destination.exists()).map(|name| self.destination.join(name)) else {
+            return Ok(());
+        };
+        fs::write(&outside, "")?;
+        fs::rename(outside, &inside).and_then(|()| fs::remove_file(inside)).map_err(|error| {
+            let reason = format!("it cannot be replaced ({error}); if it is a mount point, name a folder within it");
+            Error::new(ErrorKind::Io, "cannot save there", reason)
+        })
     }
 
     /// Within the temporary folder, which only its owner could read.
@@ -91,6 +138,19 @@ impl Draft {
             return Err(Error::new(ErrorKind::Io, "cannot replace it", format!("it is now in {}", old.display())));
         }
         Ok(outcome?)
+    }
+}
+
+/// Refuses the folder that the model was loaded from, or that its files are links into.
+fn refuse_base(source: &Pretrained, destination: &Path) -> Result<()> {
+    let Some(config) = source.files.find(CONFIG)? else { return Ok(()) };
+    let places = [config.with_file_name(""), config.with_file_name(WEIGHTS), config];
+    match places.iter().filter_map(|path| fs::canonicalize(path).ok()).any(|path| path.starts_with(destination)) {
+        true => {
+            let reason = "it holds the model that this one was loaded from, which would be lost; name another folder";
+            Err(Error::new(ErrorKind::Argument, "cannot save there", reason))
+        }
+        false => Ok(()),
     }
 }
 
@@ -140,38 +200,70 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
     }
     let draft = Draft::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
-    draft.write(WEIGHTS, |file| write_weights(&links, file))?;
+    write_weights(&links, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
     draft.finish()
 }
 
-/// Safetensors, a tensor at a time.
-fn write_weights(links: &[Link], file: &mut impl Write) -> Result<()> {
-    let (mut header, mut end) = (Map::from_iter([("__metadata__".into(), json!({ "format": "pt" }))]), 0);
-    let mut list = |name: String, (dtype, bytes): (&str, usize), shape: Vec<usize>| {
-        let start = end;
-        end += bytes * shape.iter().product::<usize>();
-        header.insert(name, json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, end] }));
-    };
-    // PyTorch's batch norms count their steps, and expect to find the count. The widest types go first, to stay aligned.
-    let counted = Vec::from_iter(links.iter().filter_map(|link| link.parts[0].0.strip_suffix(".running_var")));
-    counted.iter().for_each(|norm| list(format!("{norm}.num_batches_tracked"), ("I64", 8), Vec::new()));
-    let mut values = Vec::from_iter(links.iter().map(|link| (link, link.param.value())));
-    values.sort_by_key(|(_, value)| value.dtype() == DType::F16);
-    for (link, value) in &values {
-        let dtype = if value.dtype() == DType::F16 { ("F16", 2) } else { ("F32", 4) };
-        link.parts.iter().for_each(|(name, outputs)| list(name.clone(), dtype, link.stored_shape(*outputs)));
+/// A tensor of the file, which is read from its device only when the library comes to write it.
+struct Stored<'a> {
+    dtype: Dtype,
+    shape: Vec<usize>,
+    /// A weight and which of its parts this is. Without one it is zeros.
+    part: Option<(&'a Link, usize)>,
+    /// The library takes no error from a tensor, so the first one waits here.
+    failure: &'a OnceCell<Error>,
+}
+
+impl View for Stored<'_> {
+    fn dtype(&self) -> Dtype {
+        self.dtype
     }
-    let mut header = Value::Object(header).to_string().into_bytes();
-    header.resize(header.len().next_multiple_of(8), b' ');
-    file.write_all(&[&(header.len() as u64).to_le_bytes()[..], &header, &vec![0; 8 * counted.len()]].concat())?;
-    for (link, value) in values {
-        for part in value.split_sizes(Vec::from_iter(link.parts.iter().map(|part| part.1)), -1)? {
-            let part = part.permute(&link.axes()[..])?;
-            match part.dtype() {
-                DType::F16 => file.write_all(bytemuck::cast_slice(&part.to_vec::<f16>()?)),
-                _ => file.write_all(bytemuck::cast_slice(&part.to_vec::<f32>()?)),
-            }?;
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let Some((link, at)) = self.part else { return vec![0; self.data_len()].into() };
+        let read = || {
+            let parts = link.param.value().split_sizes(Vec::from_iter(link.parts.iter().map(|part| part.1)), -1)?;
+            let part = parts[at].permute(&link.axes()[..])?;
+            Ok(match self.dtype {
+                Dtype::F16 => bytemuck::cast_slice(&part.to_vec::<f16>()?).to_vec(),
+                _ => bytemuck::cast_slice(&part.to_vec::<f32>()?).to_vec(),
+            })
+        };
+        read().map_err(|error: Error| self.failure.set(error)).unwrap_or_default().into()
+    }
+
+    fn data_len(&self) -> usize {
+        self.shape.iter().product::<usize>() * self.dtype.bitsize() / 8
+    }
+}
+
+/// Adds the weights to a folder that has its `config.json`.
+fn write_weights(links: &[Link], folder: &Path) -> Result<()> {
+    let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
+    for link in links {
+        let dtype = if link.param.value().dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };
+        for (at, (name, outputs)) in link.parts.iter().enumerate() {
+            let shape = link.stored_shape(*outputs);
+            tensors.push((name.clone(), Stored { dtype, shape, part: Some((link, at)), failure }));
+        }
+        // PyTorch's batch norms count their steps, and expect to find the count.
+        if let Some(norm) = link.parts[0].0.strip_suffix(".running_var") {
+            let count = Stored { dtype: Dtype::I64, shape: Vec::new(), part: None, failure };
+            tensors.push((format!("{norm}.num_batches_tracked"), count));
         }
     }
+    let written = safetensors::serialize_to_file(tensors, Some([("format".into(), "pt".into())].into()), &path);
+    failure.get().cloned().map_or(Ok(()), Err)?;
+    written.map_err(|error| match error {
+        SafeTensorError::IoError(error) => error,
+        other => tinsmith_formats::invalid(other),
+    })?;
+    sync_file(&File::options().write(true).open(&path)?)?;
+    // The library's file is its owner's alone. A disk without permissions may refuse to change them.
+    _ = fs::set_permissions(&path, fs::metadata(folder.join(CONFIG))?.permissions());
     Ok(())
 }

@@ -11,19 +11,22 @@ use tinsmith_tensor::{Error, Result, ranks};
 
 use super::{Callback, Run};
 use crate::Scores;
+use crate::progress::warn;
 
 /// Writes a CSV file with a row for each epoch, counted from 0 as Keras does. After a resume it has the earlier rows too.
+/// If the file cannot be written in mid-run, the run warns and goes on.
 #[derive(Clone, Debug)]
 pub struct CSVLogger {
     path: PathBuf,
     /// Those of the file as it is.
     columns: Vec<String>,
+    is_failing: bool,
 }
 
 impl CSVLogger {
     /// The file is replaced when the first epoch ends.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), columns: Vec::new() }
+        Self { path: path.into(), columns: Vec::new(), is_failing: false }
     }
 
     /// The rows from one epoch on, with the heading if that is the first.
@@ -55,10 +58,20 @@ impl Callback for CSVLogger {
         self.columns.extend(unseen.iter().flat_map(Scores::iter).map(|(name, _)| name.to_owned()));
         self.columns.sort();
         self.columns.dedup();
-        if self.columns.len() > known {
-            return Ok(write_atomically(&self.path, |file| file.write_all(&self.rows(epochs, 0)?))?);
+        let outcome = if self.columns.len() > known {
+            write_atomically(&self.path, |file| file.write_all(&self.rows(epochs, 0)?)).map_err(Error::from)
+        } else {
+            let append = || File::options().append(true).open(&self.path)?.write_all(&self.rows(epochs, run.epoch())?);
+            append().map_err(|error| Error::from(error).within(self.path.display()))
+        };
+        let was_failing = std::mem::replace(&mut self.is_failing, outcome.is_err());
+        if let Err(error) = outcome {
+            // The next epoch then writes the whole file again.
+            self.columns.clear();
+            if !was_failing {
+                warn(&format!("the log was not written; the run goes on, and will try again: {}", error.message()));
+            }
         }
-        let append = || File::options().append(true).open(&self.path)?.write_all(&self.rows(epochs, run.epoch())?);
-        append().map_err(|error| Error::from(error).within(self.path.display()))
+        Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Stopping when a score no longer improves.
 
-use tinsmith_tensor::Result;
+use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use super::monitor::{Monitor, monitoring};
 use super::{Callback, Run};
@@ -77,7 +77,26 @@ impl Callback for EarlyStopping {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         self.monitor.begin("EarlyStopping", run)?;
         (self.waited, self.best_epoch) = (0, None);
-        run.history().epochs().iter().enumerate().try_for_each(|(epoch, scores)| self.observe(epoch, scores).map(drop))
+        for (epoch, scores) in run.history().epochs().iter().enumerate() {
+            self.observe(epoch, scores)?;
+        }
+        // A checkpoint of version 1 does not say which epoch it kept, and one of a run with other settings has another.
+        match self.best_epoch.filter(|_| self.restore_best_weights) {
+            Some(best) if run.has_kept_weights() && run.kept_epoch.is_none_or(|kept| kept == best) => {
+                run.kept_epoch = Some(best);
+            }
+            Some(best) if (best + 1, 0) == (run.epoch(), run.batch()) => {
+                run.keep_weights()?;
+                run.kept_epoch = Some(best);
+            }
+            Some(best) => {
+                let reason = "resume with the settings that the run had, or use another folder";
+                let subject = format!("the checkpoint lacks the weights of epoch {}, the best so far", best + 1);
+                return Err(Error::new(ErrorKind::Data, subject, reason));
+            }
+            None => {}
+        }
+        Ok(())
     }
 
     fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {

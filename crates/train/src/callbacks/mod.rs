@@ -55,7 +55,7 @@ pub trait Callback {
         Ok(())
     }
 
-    /// After the last epoch or Ctrl-C, with the final weights in the model.
+    /// After the last epoch or a signal that stops the run, with the final weights in the model.
     fn on_train_end(&mut self, _run: &mut Run<'_>) -> Result<()> {
         Ok(())
     }

@@ -1,16 +1,21 @@
 //! Saving the model as a run goes.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use tinsmith_formats::check_writable;
+use tinsmith_formats::reserve_room;
 use tinsmith_tensor::{Error, ErrorKind, Result, ranks};
 
 use super::monitor::{Monitor, monitoring};
 use super::{Callback, Run};
+use crate::progress::warn;
+use crate::save_or_rescue;
 
 /// Saves the model after each epoch, or only after the best so far. To go on with a run after a crash, use
 /// [`Fit::checkpoint`](crate::Fit::checkpoint).
+///
+/// Weights that are not finite are not saved. If a file cannot be written, the model goes to a new folder among the
+/// system's temporary files, and the run ends with an error that says where.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ModelCheckpoint {
@@ -33,8 +38,8 @@ impl ModelCheckpoint {
         Self { save_best_only, ..self }
     }
 
-    /// The file for an epoch, whose folder then exists.
-    fn prepare(&self, epoch: usize, score: impl Fn(&str) -> Result<f64>) -> Result<PathBuf> {
+    /// The file for an epoch.
+    fn name(&self, epoch: usize, score: impl Fn(&str) -> Result<f64>) -> Result<PathBuf> {
         let fill = |field: &str| {
             let (name, format) = field.split_once(':').unwrap_or((field, ""));
             let digits =
@@ -49,7 +54,7 @@ impl ModelCheckpoint {
                 }
             }
         };
-        let path = match self.path.to_str() {
+        Ok(match self.path.to_str() {
             Some(mut rest) => {
                 let mut path = String::new();
                 while let Some((before, (field, after))) =
@@ -60,18 +65,22 @@ impl ModelCheckpoint {
                 PathBuf::from(path + rest)
             }
             None => self.path.clone(),
-        };
-        if let Some(folder) = path.parent() {
-            fs::create_dir_all(folder).map_err(|error| Error::from(error).within(folder.display()))?;
-        }
-        Ok(path)
+        })
     }
+}
+
+fn make_folder(file: &Path) -> Result<()> {
+    let Some(folder) = file.parent() else { return Ok(()) };
+    fs::create_dir_all(folder).map_err(|error| Error::from(error).within(folder.display()))
 }
 
 impl Callback for ModelCheckpoint {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         if ranks::is_first() {
-            check_writable(&self.prepare(1, |_| Ok(0.0))?)?;
+            let path = self.name(1, |_| Ok(0.0))?;
+            let has_optimizer = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("keras"));
+            make_folder(&path)?;
+            reserve_room(&path, run.bytes_to_save(has_optimizer)?)?;
         }
         if !self.save_best_only {
             return Ok(());
@@ -85,6 +94,11 @@ impl Callback for ModelCheckpoint {
             return Ok(());
         }
         let scores = run.scores()?;
-        run.save(self.prepare(run.epoch() + 1, |name| scores.get(name))?)
+        let path = self.name(run.epoch() + 1, |name| scores.get(name))?;
+        if run.has_diverged()? {
+            warn(&format!("the weights are not finite, so they were not saved as {}", path.display()));
+            return Ok(());
+        }
+        save_or_rescue(path, [], |path| make_folder(path).and_then(|()| run.save(path)))
     }
 }

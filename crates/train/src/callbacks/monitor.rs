@@ -28,7 +28,10 @@ impl Monitor {
             _ if name.starts_with("val_") && !run.has_validation() => {
                 format!("it watches `{name}`, but the run has no validation data")
             }
-            None => format!("`{name}` is no loss or metric that is known to be better high or low: give its `mode`"),
+            None => format!(
+                "`{name}` is no loss or metric that is known to be better high or low{}: give its `mode`",
+                run.metric_names().map(|names| format!(" (the metrics are {names})")).unwrap_or_default()
+            ),
             Some(mode) => {
                 (self.sign, self.best) = (if mode == Mode::Max { 1.0 } else { -1.0 }, None);
                 return Ok(());

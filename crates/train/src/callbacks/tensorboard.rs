@@ -2,16 +2,18 @@
 
 use std::path::PathBuf;
 
-use tinsmith_tensor::{Device, Result, Tensor, ranks};
+use tinsmith_tensor::{Device, ErrorKind, Result, Tensor, ranks};
 
 use super::{Callback, Run};
+use crate::progress::warn;
 use crate::tensorboard::Writer;
 
 /// The most rows or columns of a weight's picture. A larger one is thinned out.
 const MOST_PIXELS: usize = 256;
 
 /// Logs each epoch for TensorBoard as Keras does: the scores as `epoch_loss` and so on, in the runs `train` and
-/// `validation`. For anything else, use a [`Writer`].
+/// `validation`. For anything else, use a [`Writer`]. If a log cannot be written in mid-run, the run warns and goes
+/// on without it.
 #[derive(Debug)]
 #[must_use]
 pub struct TensorBoard {
@@ -50,6 +52,19 @@ impl Callback for TensorBoard {
     }
 
     fn on_epoch_end(&mut self, run: &mut Run<'_>) -> Result<()> {
+        match self.log(run) {
+            Err(error) if error.kind() == ErrorKind::Io => {
+                warn(&format!("the run goes on without TensorBoard's log: {}", error.message()));
+                self.writers.clear();
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+}
+
+impl TensorBoard {
+    fn log(&mut self, run: &mut Run<'_>) -> Result<()> {
         let (epoch, mut scores) = (run.epoch(), run.scores()?);
         let [train, validation @ ..] = &mut self.writers[..] else { return Ok(()) };
         if let Some(optimizer) = run.optimizers().first().filter(|_| scores.get("learning_rate").is_err()) {

@@ -1,30 +1,34 @@
 //! All that a run needs to go on as if it had never stopped.
 
-use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tinsmith_formats::files::Values;
-use tinsmith_formats::{check_writable, remove_partial_files};
+use tinsmith_formats::{Saving, reserve_room};
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, ranks};
 
 use super::checkpoint_file::{self, Stored};
-use super::course::{Course, course};
+use super::checkpoint_folder::{FILE, Folder, PREVIOUS};
+use super::fingerprint::{self, Fingerprint};
 use super::{Run, team};
-use crate::progress::say;
 use crate::saving::{to_array, to_tensor};
 use crate::tally::Sum;
 use crate::{Scores, Tally};
 
-const FILE: &str = "checkpoint.tinsmith";
-
-/// The arrays are `weights/N`, `kept/N`, `optimizers/N/PATH` and `sums/N`. Floats here are their bits, which JSON
-/// keeps exactly, NaN included.
+/// The arrays are `weights/N`, `kept/N`, `optimizers/N/PATH`, `sums/N`, and `ranks/N` for a weight of which each rank
+/// has its own. Floats here are their bits, which JSON keeps exactly, NaN included.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct State {
-    course: Course,
+    #[serde(alias = "course")]
+    fingerprint: Fingerprint,
+    /// Whether the run has ever resumed from version 1, whose Tinsmith put a table's categories in another order.
+    #[serde(default)]
+    began_with_version_1: bool,
+    /// The epoch whose weights are the `kept` ones. Version 1 does not say.
+    #[serde(default)]
+    kept_epoch: Option<usize>,
     /// `None` while the devices are being timed.
     is_on_gpu: Option<bool>,
     epoch: usize,
@@ -51,47 +55,70 @@ struct OptimizerState {
     weights: Vec<usize>,
 }
 
+/// Internal: whether the run in this folder began with a checkpoint of version 1, and so must read its data as then.
+pub fn began_with_version_1(folder: &Path) -> Result<bool> {
+    // A checkpoint that cannot be read is for the run to report.
+    let read = || Stored::open::<State>(&folder.join(FILE));
+    let began =
+        ranks::is_first() && read().is_ok_and(|(state, stored)| stored.version == 1 || state.began_with_version_1);
+    Ok(team::any([began])? == [true])
+}
+
 pub(super) struct Checkpoints {
     path: PathBuf,
+    /// Only the first rank has it.
+    folder: Option<Folder>,
     interval: Duration,
     saved: Instant,
-    course: Course,
+    /// Whether the last attempt to save left the file as it was.
+    pub is_stale: bool,
+    fingerprint: Fingerprint,
+    began_with_version_1: bool,
     given_rates: Vec<f64>,
 }
 
 impl Checkpoints {
     pub fn open(run: &mut Run<'_>) -> Result<Option<Self>> {
         let settings = run.settings;
-        let Some(folder) = &settings.checkpoint else {
+        let Some(path) = &settings.checkpoint else {
             return match settings.resume {
                 true => Err(Error::new(ErrorKind::Argument, "resume", "it needs a checkpoint's folder")),
                 false => Ok(None),
             };
         };
-        let path = folder.join(FILE);
-        if ranks::is_first() {
-            let prepared = fs::create_dir_all(folder).and_then(|()| remove_partial_files(&path));
-            prepared.map_err(|error| Error::from(error).within(folder.display()))?;
-            check_writable(&path)?;
-        }
-        let given_rates = run.optimizers().iter().map(|optimizer| optimizer.learning_rate()).collect();
+        let folder = ranks::is_first().then(|| Folder::open(path)).transpose();
         Ok(Some(Self {
-            path,
+            folder: folder.map_err(|error| Error::from(error).within(path.display()))?,
+            path: path.join(FILE),
             interval: settings.checkpoint_every,
+            fingerprint: fingerprint::whole(run)?,
             saved: Instant::now(),
-            course: course(run)?,
-            given_rates,
+            is_stale: false,
+            began_with_version_1: false,
+            given_rates: run.optimizers().iter().map(|optimizer| optimizer.learning_rate()).collect(),
         }))
+    }
+
+    /// That there is room for a new checkpoint beside the last one.
+    pub fn check_room(&self, run: &mut Run<'_>) -> Result<()> {
+        let needed = 1 + u64::from(!self.path.exists() && run.settings.epochs > 1);
+        if ranks::is_first() {
+            reserve_room(&self.path, needed * run.bytes_to_save(true)?)?;
+        }
+        Ok(())
     }
 
     pub fn is_due(&self) -> bool {
         ranks::is_first() && self.saved.elapsed() >= self.interval
     }
 
-    pub fn save(&mut self, run: &mut Run<'_>, is_on_gpu: Option<bool>) -> Result<()> {
-        let tally = team::total(&run.tally)?;
+    /// A disk that fails is no reason to end the run, and lose what it has learned: the result is then a warning.
+    pub fn save(&mut self, run: &mut Run<'_>, is_on_gpu: Option<bool>) -> Result<Option<String>> {
+        let (tally, _saving) = (team::total(&run.tally)?, Saving::start());
+        let gather = |(at, state): (usize, Param)| Ok((format!("ranks/{at}"), team::gather(&state.value())?));
+        let of_ranks = team::own_states(run.model()).into_iter().map(gather).collect::<Result<Vec<_>>>()?;
         if !ranks::is_first() {
-            return Ok(());
+            return Ok(None);
         }
         let (weights, state) = (run.step.params(), State::of(self, run, &tally, is_on_gpu)?);
         let mut is_spoiled = false;
@@ -113,41 +140,57 @@ impl Checkpoints {
         others.extend(sums.filter_map(|(at, sum)| Some((format!("sums/{at}"), sum.on_device.clone()?))));
         let others = others.into_iter().map(|(name, tensor)| Ok((name, to_array(&tensor)?)));
         let kept = run.kept.iter().enumerate().map(|(at, array)| Ok((format!("kept/{at}"), array.clone())));
-        let outcome = checkpoint_file::write(&self.path, &state, of_weights.chain(others).chain(kept));
+        let arrays = of_weights.chain(others).chain(kept).chain(of_ranks.into_iter().map(Ok));
+        let reclaimed = self.folder.iter_mut().try_for_each(Folder::reclaim);
+        let outcome = (reclaimed.map_err(|error| Error::from(error).within(self.path.display())))
+            .and_then(|()| checkpoint_file::write(&self.path, &state, arrays));
         self.saved = Instant::now();
-        if is_spoiled {
-            say(&format!("warning: the weights are not finite, so {} was left as it was", self.path.display()));
-            return Ok(());
-        }
-        outcome
+        let was_stale = std::mem::replace(&mut self.is_stale, outcome.is_err());
+        let warning = match outcome {
+            Ok(()) => {
+                self.folder.iter_mut().for_each(Folder::forget_previous);
+                return Ok(None);
+            }
+            Err(_) if is_spoiled => {
+                format!("the weights are not finite, so {} was left as it was", self.path.display())
+            }
+            Err(error) if error.kind() == ErrorKind::Io => {
+                format!("the checkpoint was not written; the run goes on, and will try again: {}", error.message())
+            }
+            Err(error) => return Err(error),
+        };
+        Ok((!was_stale).then_some(warning))
     }
 
     /// Goes on from the checkpoint if that is wanted, and then says whether it was made on a GPU.
-    pub fn restore(&self, run: &mut Run<'_>) -> Result<Option<bool>> {
-        let mut attempt = || {
-            if team::any([ranks::is_first() && self.path.try_exists()?])? == [false] {
-                if run.settings.resume {
-                    run.note(format!(
-                        "There is no {} yet, so this run starts from the beginning.",
-                        self.path.display()
-                    ));
-                }
-                return Ok(None);
+    pub fn restore(&mut self, run: &mut Run<'_>) -> Result<Option<bool>> {
+        self.try_restore(run).map_err(|error| error.within(self.path.display()))
+    }
+
+    fn try_restore(&mut self, run: &mut Run<'_>) -> Result<Option<bool>> {
+        if team::any([ranks::is_first() && self.path.try_exists()?])? == [false] {
+            if run.settings.resume {
+                run.note(format!("There is no {} yet, so this run starts from the beginning.", self.path.display()));
             }
-            let copy = team::distribute(&self.path)?;
-            let (state, mut stored): (State, _) = Stored::open(copy.as_ref().map_or(&self.path, |copy| copy.path()))?;
-            match run.settings.resume {
-                true => run.device().scope(|| state.restore(self, &mut stored, run)).map(|()| state.is_on_gpu),
-                // It must not pass for this run's, if this one is killed before it has a checkpoint.
-                false if state.has_ended || state.is_stopped => {
-                    drop(stored);
-                    ranks::is_first().then(|| fs::remove_file(&self.path)).transpose()?;
-                    Ok(None)
-                }
-                false => Err(misfit("it holds a run that has not ended", "resume it, or remove the file")),
+            if self.path.with_file_name(PREVIOUS).exists() {
+                run.note(format!("An earlier run's checkpoint is kept as {PREVIOUS} until this run has one."));
             }
-        };
-        attempt().map_err(|error: Error| error.within(self.path.display()))
+            return Ok(None);
+        }
+        let copy = team::distribute(&self.path)?;
+        let (state, mut stored): (State, _) = Stored::open(copy.as_ref().map_or(&self.path, |copy| copy.path()))?;
+        match run.settings.resume {
+            true => {
+                self.began_with_version_1 = stored.version == 1 || state.began_with_version_1;
+                run.device().scope(|| state.restore(self, &mut stored, run)).map(|()| state.is_on_gpu)
+            }
+            false if state.has_ended || state.is_stopped => {
+                drop(stored);
+                self.folder.iter_mut().try_for_each(Folder::set_aside)?;
+                Ok(None)
+            }
+            false => Err(misfit("it holds a run that has not ended", "resume it, or remove the file")),
+        }
     }
 }
 
@@ -171,7 +214,9 @@ impl State {
         let bits = |scores: &Scores| scores.iter().map(|(name, score)| (name.into(), score.to_bits())).collect();
         let sum = |sum: &Sum| (sum.name.clone(), sum.samples, sum.on_host.iter().map(|x| x.to_bits()).collect());
         Ok(Self {
-            course: folder.course.clone(),
+            fingerprint: folder.fingerprint.clone(),
+            began_with_version_1: folder.began_with_version_1,
+            kept_epoch: run.kept_epoch,
             is_on_gpu,
             epoch: run.epoch,
             batch: run.batch,
@@ -188,8 +233,12 @@ impl State {
 
     /// The model is not touched until all of it is known to fit.
     fn restore(&self, folder: &Checkpoints, stored: &mut Stored, run: &mut Run<'_>) -> Result<()> {
-        if let Some(((name, then), (_, now))) = self.course.iter().zip(&folder.course).find(|(then, now)| then != now) {
-            return Err(misfit(&format!("its {name} was {then}, and is now {now}"), ADVICE));
+        if let Some([name, then, now]) = fingerprint::difference(&self.fingerprint, &folder.fingerprint) {
+            let advice = match folder.began_with_version_1 && name.contains("data") {
+                true => format!("{ADVICE}. It began as version 1, so a `Reader` of its data needs `as_version_1`"),
+                false => ADVICE.into(),
+            };
+            return Err(misfit(&format!("its {name} was {then}, and is now {now}"), &advice));
         }
         let steps = run.data.len().div_ceil(run.settings.batch_size);
         if self.history.len() != self.epoch || self.batch >= steps || self.optimizers.len() != run.optimizers().len() {
@@ -200,6 +249,13 @@ impl State {
         let kept = if stored.count("kept/") > 0 { numbered("kept") } else { Vec::new() };
         check_fit(stored, "weights/", &numbered("weights"), &weights)?;
         check_fit(stored, "kept/", &kept, &weights)?;
+        // Version 1 has the first rank's state alone.
+        let (rank, count) = ranks::member().map_or((0, 1), |member| (member.rank, member.ranks));
+        let of_ranks = numbered("ranks");
+        if let Some(then) = of_ranks.iter().find_map(|name| stored.shape(name)?.first()).filter(|&&then| then != count)
+        {
+            return Err(misfit(&format!("it has the states of {then} ranks, and there are now {count}"), ADVICE));
+        }
         let mut notes = Vec::new();
         for ((at, state), optimizer) in self.optimizers.iter().enumerate().zip(run.optimizers()) {
             let (group, found) =
@@ -219,7 +275,14 @@ impl State {
             }
         }
         fill(stored, &numbered("weights"), &weights)?;
+        for (name, (_, state)) in of_ranks.iter().zip(&weights) {
+            if stored.shape(name).is_some() {
+                let (all, old) = (to_tensor(stored.read(name)?)?, state.value());
+                state.assign(&all.slice(0, rank..rank + 1)?.reshape(old.shape())?.cast(old.dtype())?)?;
+            }
+        }
         run.kept = kept.iter().map(|name| stored.read(name)).collect::<Result<_, _>>()?;
+        run.kept_epoch = self.kept_epoch;
         for (at, (name, samples, on_host)) in self.sums.iter().enumerate() {
             let (array, on_host) = (format!("sums/{at}"), on_host.iter().copied().map(f64::from_bits).collect());
             let on_device = stored.shape(&array).is_some().then(|| to_tensor(stored.read(&array)?)).transpose()?;
@@ -277,7 +340,7 @@ fn fill(stored: &mut Stored, names: &[String], params: &[(String, Param)]) -> Re
 }
 
 /// State may hold minus infinity on purpose, as a mask does.
-fn is_spoiled_by(param: &Param, values: &[f32]) -> bool {
+pub(super) fn is_spoiled_by(param: &Param, values: &[f32]) -> bool {
     let is_trainable = param.is_trainable();
     values.iter().any(|&value| !value.is_finite() && (is_trainable || value != f32::NEG_INFINITY))
 }

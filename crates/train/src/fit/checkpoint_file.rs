@@ -15,7 +15,8 @@ use tinsmith_formats::{invalid, write_atomically};
 use tinsmith_tensor::Result;
 
 const FORMAT: &str = "tinsmith checkpoint ";
-const VERSION: &str = "1\n";
+/// Version 1 has the same layout, with less in its JSON.
+const VERSION: u8 = 2;
 const TRAILER: u64 = 12;
 
 #[derive(Serialize, Deserialize)]
@@ -42,7 +43,7 @@ pub(super) fn write(
     let mut cause = None;
     let outcome = write_atomically(path, |file| {
         let (mut file, mut entries) = (Crc32cWriter::new(file), Vec::new());
-        write!(file, "{FORMAT}{VERSION}")?;
+        writeln!(file, "{FORMAT}{VERSION}")?;
         for array in arrays {
             let (name, Array { shape, values }) = array.map_err(|error| invalid(cause.insert(error).message()))?;
             file.write_all(&values.to_le_bytes())?;
@@ -62,6 +63,7 @@ pub(super) fn write(
 
 /// An open checkpoint whose checksum is right.
 pub(super) struct Stored {
+    pub version: u8,
     file: BufReader<File>,
     /// Each with where it starts.
     entries: BTreeMap<String, (Entry, u64)>,
@@ -72,14 +74,14 @@ impl Stored {
         let mut file = BufReader::new(File::open(path)?);
         let (size, mut first) = (file.get_ref().metadata()?.len(), Vec::new());
         file.by_ref().take(64).read_until(b'\n', &mut first)?;
-        match first.strip_prefix(FORMAT.as_bytes()) {
+        let version = match first.strip_prefix(FORMAT.as_bytes()) {
             None => return Err(invalid("it is not a checkpoint")),
-            Some(version) if version != VERSION.as_bytes() => {
+            Some(&[digit, b'\n']) if (b'1'..=b'0' + VERSION).contains(&digit) => digit - b'0',
+            Some(version) => {
                 let version = version.trim_ascii().escape_ascii();
                 return Err(invalid(format_args!("it has version {version}, which this Tinsmith does not read")));
             }
-            Some(_) => {}
-        }
+        };
         let damaged = || invalid("it is damaged");
         let body = size.checked_sub(TRAILER + first.len() as u64).ok_or_else(damaged)?;
         file.rewind()?;
@@ -100,7 +102,7 @@ impl Stored {
             entries.insert(entry.name.clone(), (entry, start));
             start = next;
         }
-        Ok((state, Self { file, entries }))
+        Ok((state, Self { version, file, entries }))
     }
 
     pub fn shape(&self, name: &str) -> Option<&[usize]> {

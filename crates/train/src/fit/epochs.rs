@@ -1,16 +1,18 @@
 //! The loop over epochs.
 
 use tinsmith_data::Batch;
+use tinsmith_formats::Saving;
 use tinsmith_layers::Context;
 use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor, ranks};
 
 use super::checkpoint::Checkpoints;
-use super::interrupt::Listener;
-use super::{Run, team};
+use super::counted::Counts;
+use super::{Run, adapting, team};
 use crate::callbacks::Callback;
 use crate::pass::{Pass, count_steps, drive};
 use crate::placement::{Cost, Job, Placement, home};
-use crate::progress::{Progress, say};
+use crate::progress::{Progress, say, warn};
+use crate::signals::Listener;
 use crate::{History, Scores, Tally};
 
 struct Training<'a, 'c> {
@@ -19,8 +21,13 @@ struct Training<'a, 'c> {
     checkpoints: Option<Checkpoints>,
     listener: Option<Listener>,
     is_interrupted: bool,
+    /// From the end of an interrupted step on, the run only saves, which even a second Ctrl-C waits for.
+    saving: Option<Saving>,
+    counts: Counts,
     /// In an epoch.
     steps: usize,
+    /// Since the run began or resumed.
+    steps_taken: usize,
     /// Until a step has succeeded on the new device, which might be lost with all that is on it.
     before_move: Option<Before>,
 }
@@ -37,9 +44,16 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
     let ours = |error: Error| error.at(settings.caller);
     let steps = count_steps(data.len(), settings.batch_size).map_err(ours)?;
     team::align(&mut run).map_err(ours)?;
-    let listener = Listener::start(settings).map_err(ours)?;
-    let checkpoints = Checkpoints::open(&mut run).map_err(ours)?;
-    let was_on_gpu = checkpoints.as_ref().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
+    let counts = Counts::before(&mut run).map_err(ours)?;
+    let mut checkpoints = Checkpoints::open(&mut run).map_err(ours)?;
+    let was_on_gpu = checkpoints.as_mut().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
+    let counts = counts.restored(&mut run).map_err(ours)?;
+    if (run.epoch, run.batch) == (0, 0) && settings.epochs > 0 {
+        adapting::adapt(&mut run).map_err(ours)?;
+    }
+    let insists = settings.interruptible == Some(true);
+    let listens = settings.interruptible.unwrap_or(checkpoints.is_some());
+    let listener = listens.then(|| Listener::start(insists)).transpose().map_err(ours)?;
 
     let cost = || match model {
         Some(model) => Cost::of_model(model, data.inputs(), settings.batch_size).of_training(),
@@ -50,9 +64,24 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
         Job { model: run.model(), steps: left, may_move: model.is_some() && ranks::member().is_none(), cost: &cost };
     let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
 
-    let mut training =
-        Training { run, callbacks, checkpoints, listener, is_interrupted: false, steps, before_move: None };
+    let (is_interrupted, saving, steps_taken, before_move) = Default::default();
+    let mut training = Training {
+        run,
+        callbacks,
+        checkpoints,
+        listener,
+        is_interrupted,
+        saving,
+        counts,
+        steps,
+        steps_taken,
+        before_move,
+    };
     let outcome = training.run_on(&mut placement);
+    if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Interrupted) {
+        // The first error is the one to report.
+        _ = training.run.device().scope(|| training.run.restore_kept());
+    }
     // The program goes on with the model where it had it.
     let returned = training.run.move_to(&home).map_err(ours);
     outcome.and(returned).map(|()| training.run.history)
@@ -71,6 +100,10 @@ impl Training<'_, '_> {
         self.run.notes.extend(placement.take_report());
         device.scope(|| self.call(|callback, run| callback.on_train_begin(run)))?;
         let is_unfinished = |run: &Run<'_>| run.epoch < settings.epochs && !run.is_stopped;
+        // After the callbacks, which may have taken room for files of their own.
+        if let Some(checkpoints) = self.checkpoints.as_ref().filter(|_| is_unfinished(&self.run)) {
+            checkpoints.check_room(&mut self.run).map_err(ours)?;
+        }
         while is_unfinished(&self.run) && !self.is_interrupted {
             self.epoch(placement)?;
         }
@@ -111,19 +144,22 @@ impl Training<'_, '_> {
             }
             (self.run.epoch, self.run.batch) = (self.run.epoch + 1, 0);
             self.agree()?;
-            self.checkpoint(placement)
+            let has_ended = self.run.epoch >= settings.epochs || self.run.is_stopped;
+            self.counts.check(&mut self.run, self.steps_taken, has_ended).map_err(ours)?;
+            self.checkpoint(placement).map(|warning| warning.iter().for_each(|warning| warn(warning)))
         })
     }
 
     fn validate(&mut self) -> Result<Scores> {
         let (mut tally, settings) = (Tally::default(), self.run.settings);
         let ours = |error: Error| error.at(settings.caller);
+        // A layer may draw in inference too. Its draws follow from what a checkpoint holds, and leave that as it is.
+        let mut context = Context::inference().precision(self.run.step.precision());
+        *context.random() = Random::new(!self.run.streams.context.random().clone().next_u64() ^ self.run.epoch as u64);
         for (at, batch) in
             self.run.validation.iter().flat_map(|data| team::parted(data.batches(settings.batch_size))).enumerate()
         {
-            let (batch, mut context) =
-                (batch.map_err(ours)?, Context::inference().precision(self.run.step.precision()));
-            team::share(batch, &mut context, &mut tally, |batch, context, tally| {
+            team::share(batch.map_err(ours)?, &mut context, &mut tally, |batch, context, tally| {
                 self.run.step.test(batch, context, tally)
             })?;
             Device::current().flush().and_then(|()| tally.end_batch(at + 1)).map_err(ours)?;
@@ -139,13 +175,11 @@ impl Training<'_, '_> {
         outcome.and_then(|()| Device::current().flush())
     }
 
-    fn checkpoint(&mut self, placement: &Placement) -> Result<()> {
-        let (caller, is_on_gpu) =
-            (self.run.settings.caller, placement.is_settled().then(|| placement.device().is_gpu()));
-        self.checkpoints
-            .iter_mut()
-            .try_for_each(|folder| folder.save(&mut self.run, is_on_gpu))
-            .map_err(|error| error.at(caller))
+    /// Gives a warning if it could not be written.
+    fn checkpoint(&mut self, placement: &Placement) -> Result<Option<String>> {
+        let Some(checkpoints) = &mut self.checkpoints else { return Ok(None) };
+        let is_on_gpu = placement.is_settled().then(|| placement.device().is_gpu());
+        checkpoints.save(&mut self.run, is_on_gpu).map_err(|error| error.at(self.run.settings.caller))
     }
 
     /// Stops if any rank is to, and says whether a checkpoint is due.
@@ -154,6 +188,9 @@ impl Training<'_, '_> {
         let is_due;
         [self.run.is_stopped, self.is_interrupted, is_due] =
             team::any([self.run.is_stopped, has_heard, self.checkpoints.as_ref().is_some_and(Checkpoints::is_due)])?;
+        if self.is_interrupted {
+            self.saving.get_or_insert_with(Saving::start);
+        }
         Ok(is_due)
     }
 
@@ -164,7 +201,12 @@ impl Training<'_, '_> {
             _ => format!("in epoch {}, after step {batch} of {}", epoch + 1, self.steps),
         };
         let advice =
-            settings.checkpoint.as_ref().map(|folder| format!("; it can be resumed from {}", folder.display()));
+            settings.checkpoint.as_ref().zip(self.checkpoints.as_ref()).map(|(folder, checkpoints)| match checkpoints
+                .is_stale
+            {
+                true => format!("; no checkpoint of this step could be written to {}", folder.display()),
+                false => format!("; it can be resumed from {}", folder.display()),
+            });
         Error::new(ErrorKind::Interrupted, "interrupted", place + &advice.unwrap_or_default()).at(settings.caller)
     }
 }
@@ -188,6 +230,7 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
 
     fn after_step(&mut self, done: usize, placement: &Placement, progress: &Progress) -> Result<bool> {
         (self.run.batch, self.before_move) = (done, None);
+        self.steps_taken += 1;
         self.run.tally.end_batch(done)?;
         if !self.callbacks.is_empty() {
             self.callbacks.iter_mut().try_for_each(|callback| callback.on_batch_end(&mut self.run))?;
@@ -200,7 +243,7 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
             return Ok(false);
         }
         if self.is_interrupted || is_due {
-            self.checkpoint(placement)?;
+            self.checkpoint(placement)?.iter().for_each(|warning| progress.warn(warning));
         }
         Ok(!self.is_interrupted)
     }

@@ -1,10 +1,12 @@
 //! A training run and its settings.
 
+mod adapting;
 mod checkpoint;
 mod checkpoint_file;
-mod course;
+mod checkpoint_folder;
+mod counted;
 mod epochs;
-mod interrupt;
+mod fingerprint;
 mod run;
 mod team;
 
@@ -13,11 +15,13 @@ use std::panic::Location;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use checkpoint::began_with_version_1;
 pub use run::Run;
 use tinsmith_data::Dataset;
 use tinsmith_layers::Layer;
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
+use self::fingerprint::Fingerprint;
 use crate::callbacks::{Callback, OnEpochEnd};
 use crate::objective::Objective;
 use crate::step::Supervised;
@@ -55,7 +59,10 @@ struct Settings {
     checkpoint: Option<PathBuf>,
     checkpoint_every: Duration,
     resume: bool,
-    interruptible: bool,
+    /// Unless it is set, a run listens for signals only to write its checkpoint.
+    interruptible: Option<bool>,
+    /// What a resume must find the same, besides what the run sees for itself.
+    facts: Fingerprint,
     caller: &'static Location<'static>,
 }
 
@@ -83,7 +90,8 @@ impl<'a> Fit<'a> {
             checkpoint: None,
             checkpoint_every: Duration::from_secs(60),
             resume: false,
-            interruptible: false,
+            interruptible: None,
+            facts: Vec::new(),
             caller: Location::caller(),
         };
         Self { trainee, data, validation: Validation::None, class_weight: None, callbacks: Vec::new(), settings }
@@ -141,8 +149,9 @@ impl<'a> Fit<'a> {
     }
 
     /// Keeps a checkpoint in this folder, from which the run can [`resume`](Self::resume) as if it had never stopped.
-    /// It is replaced, whole or not at all, after each epoch, each minute, and at Ctrl-C. That installs a handler for
-    /// the whole process, as [`interruptible`](Self::interruptible) does.
+    /// It is replaced, whole or not at all, after each epoch, each minute, and at Ctrl-C, SIGTERM or SIGHUP. For those
+    /// it installs a handler, unless the program has its own or turns [`interruptible`](Self::interruptible) off.
+    /// The folder is locked while the run lasts. If a checkpoint cannot be written, the run warns and goes on.
     #[doc(alias = "BackupAndRestore")]
     pub fn checkpoint(mut self, folder: impl Into<PathBuf>) -> Self {
         self.settings.checkpoint = Some(folder.into());
@@ -162,18 +171,29 @@ impl<'a> Fit<'a> {
         self
     }
 
-    /// Whether Ctrl-C finishes the step and ends the run with an error of the kind
-    /// [`Interrupted`](ErrorKind::Interrupted), after which the model can be saved. A run with a checkpoint does so
-    /// anyway, unless the program handles the signal itself. A second Ctrl-C ends the process at once.
+    /// Has a [`resume`](Self::resume) refuse a checkpoint that was made with another value of this. It is for what the
+    /// run cannot see for itself, such as the options of a layer or a step of your own.
+    pub fn depends_on(mut self, name: impl Into<String>, value: impl fmt::Display) -> Self {
+        self.settings.facts.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Whether Ctrl-C, SIGTERM and SIGHUP finish the step and end the run with an error of the kind
+    /// [`Interrupted`](ErrorKind::Interrupted), after which the model can be saved. A second Ctrl-C ends the process.
+    ///
+    /// `true` installs a handler for the whole process, and `false` installs none. By default only a run with a
+    /// [`checkpoint`](Self::checkpoint) installs one, for the signals that the program does not handle itself.
     pub fn interruptible(mut self, interruptible: bool) -> Self {
-        self.settings.interruptible = interruptible;
+        self.settings.interruptible = Some(interruptible);
         self
     }
 
     /// Trains the model. A label that is out of range anywhere in the data is an error before any weight changes.
+    /// A [`Normalization`](tinsmith_layers::Normalization) that was never adapted is adapted to the training data
+    /// first. A run in which no step counted is an error. After any error the model keeps what it has learned.
     #[track_caller]
     pub fn run(self) -> Result<History> {
-        let Self { trainee, data, validation, class_weight, callbacks, settings } = self;
+        let Self { trainee, data, validation, class_weight, callbacks, mut settings } = self;
         let (data, validation) = match validation {
             Validation::None => (data.clone(), None),
             Validation::Data(validation) => (data.clone(), Some(validation.clone())),
@@ -198,6 +218,7 @@ impl<'a> Fit<'a> {
                     let reason = format!("targets {targets:?} have a label at each position; use sample weights");
                     return Err(Error::new(ErrorKind::Argument, "class_weight", reason));
                 }
+                settings.facts.extend(fingerprint::of_losses(compiled, model)?);
                 let step = &mut Supervised { compiled, objective: &objective };
                 let run = Run::new(step, streams, &objective.data, &settings, Some(&objective));
                 epochs::train(run, callbacks)

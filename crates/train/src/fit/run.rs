@@ -6,9 +6,10 @@ use std::path::Path;
 use tinsmith_data::Dataset;
 use tinsmith_formats::files::Array;
 use tinsmith_optim::Optimizer;
-use tinsmith_tensor::{Device, Module, Param, Result};
+use tinsmith_tensor::{Device, Module, Param, Result, Tensor};
 
 use super::Settings;
+use super::checkpoint::is_spoiled_by;
 use crate::objective::Objective;
 use crate::placement::home;
 use crate::saving::{to_array, to_tensor};
@@ -32,6 +33,7 @@ pub struct Run<'a> {
     pub(super) logged: Scores,
     /// The weights to end with. On the host, where they take no room from the device and change no plan.
     pub(super) kept: Vec<Array>,
+    pub(crate) kept_epoch: Option<usize>,
     pub(super) is_stopped: bool,
     pub(super) notes: Vec<String>,
 }
@@ -60,6 +62,7 @@ impl<'a> Run<'a> {
             tally,
             logged,
             kept,
+            kept_epoch: None,
             is_stopped,
             notes,
         }
@@ -80,6 +83,23 @@ impl<'a> Run<'a> {
     pub fn batch_size_and_steps(&self) -> (usize, usize) {
         let Settings { batch_size, epochs, .. } = *self.settings;
         (batch_size, self.data.len().div_ceil(batch_size).saturating_mul(epochs))
+    }
+
+    /// Internal: about the size of a file with the weights, and with the optimizers' state or not.
+    #[doc(hidden)]
+    pub fn bytes_to_save(&mut self, with_optimizer: bool) -> Result<u64> {
+        /// A weight from which to learn how many numbers an optimizer keeps for each of its own.
+        const SAMPLE: [usize; 2] = [32, 32];
+        /// The bytes that describe a whole file, and each array in it.
+        const OVERHEAD: [usize; 2] = [16 << 10, 512];
+        let mut slots = 0;
+        for optimizer in self.optimizers().iter().filter(|_| with_optimizer) {
+            let state = Device::cpu().scope(|| optimizer.variables(&[Param::new(Tensor::zeros(SAMPLE)?)?]))?;
+            slots = slots.max(state.iter().filter(|slot| slot.shape() == SAMPLE).count());
+        }
+        let bytes =
+            |param: &Param| (4 * param.value().size() + OVERHEAD[1]) * if param.is_trainable() { 1 + slots } else { 1 };
+        Ok((OVERHEAD[0] + self.step.params().iter().map(bytes).sum::<usize>()) as u64)
     }
 
     /// The epochs that have ended, those before a resume included. In `on_epoch_end`, the last is this one.
@@ -121,10 +141,21 @@ impl<'a> Run<'a> {
         self.step.save(path.as_ref())
     }
 
-    /// Has the run end with the weights that the model has now. Checkpoints hold them too.
+    /// Has the run end with the weights that the model has now, even if it fails. Checkpoints hold them too.
     pub fn keep_weights(&mut self) -> Result<()> {
         self.kept = self.step.params().iter().map(|param| to_array(&param.value())).collect::<Result<_>>()?;
+        self.kept_epoch = Some(self.epoch);
         Ok(())
+    }
+
+    /// Undoes [`keep_weights`](Self::keep_weights), even if that was before a resume.
+    pub fn forget_weights(&mut self) {
+        (self.kept, self.kept_epoch) = (Vec::new(), None);
+    }
+
+    /// The epoch in which [`keep_weights`](Self::keep_weights) was last called.
+    pub fn kept_epoch(&self) -> Option<usize> {
+        self.kept_epoch
     }
 
     /// Ends the run after this batch. The epoch is still validated and recorded.
@@ -144,11 +175,27 @@ impl<'a> Run<'a> {
         of_metric.or((name == "loss" || name.ends_with("_loss")).then_some(Mode::Min))
     }
 
+    /// A trainer's metrics, as a list for a person to read.
+    pub(crate) fn metric_names(&self) -> Option<String> {
+        self.objective.map(|objective| objective.outline()).map(|[_, metrics]| metrics)
+    }
+
     pub(crate) fn has_kept_weights(&self) -> bool {
         !self.kept.is_empty()
     }
 
-    pub(crate) fn is_stopped(&self) -> bool {
+    /// Whether any weight is NaN or infinite. This reads them all.
+    pub(crate) fn has_diverged(&self) -> Result<bool> {
+        for param in self.step.params().iter().filter(|param| param.value().dtype().is_float()) {
+            if is_spoiled_by(param, &param.value().to_vec()?) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether a callback has called [`stop`](Self::stop).
+    pub fn is_stopped(&self) -> bool {
         self.is_stopped
     }
 

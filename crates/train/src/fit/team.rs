@@ -6,14 +6,13 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 use tinsmith_data::{Batch, Batches};
-use tinsmith_formats::files::Array;
-use tinsmith_layers::Context;
+use tinsmith_formats::files::{Array, Values};
+use tinsmith_layers::{Context, STATES};
 use tinsmith_tensor::ranks::{self, member};
-use tinsmith_tensor::{Error, ErrorKind, Random, Result};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
-use super::Run;
 use super::checkpoint_file::from_bytes;
-use super::course::course;
+use super::{Run, fingerprint};
 use crate::Tally;
 use crate::saving::{to_array, to_tensor};
 
@@ -25,10 +24,10 @@ pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
     ranks::check_joined()?;
     let Some(member) = member() else { return Ok(()) };
     let rates = Vec::from_iter(run.optimizers().iter().map(|optimizer| optimizer.learning_rate()));
-    let (params, course) = (run.all_params(), course(run)?);
+    let (params, fingerprint) = (run.all_params(), fingerprint::quick(run)?);
     let (settings, shapes) = (run.settings, Vec::from_iter(params.iter().map(|param| param.value().shape().to_vec())));
-    let own =
-        format!("{:?}", (course, run.validation.map(|data| data.len()), settings.epochs, rates, shapes)).into_bytes();
+    let own = format!("{:?}", (fingerprint, run.validation.map(|data| data.len()), settings.epochs, rates, shapes))
+        .into_bytes();
     let mut firsts = own.clone();
     member.group.broadcast(&mut firsts)?;
     if firsts != own {
@@ -94,6 +93,24 @@ pub(super) fn total(tally: &Tally) -> Result<Tally> {
         Result::<_>::Ok(())
     })?;
     Ok(total)
+}
+
+/// The states of `stateful` layers, in which ranks differ, by their numbers among the weights. Alone, there are none.
+pub(super) fn own_states(model: &dyn Module) -> Vec<(usize, Param)> {
+    let params = model.named_params().into_iter().enumerate().filter(|_| member().is_some());
+    params
+        .filter(|(_, (path, _))| path.rsplit('/').nth(1) == Some(STATES))
+        .map(|(at, (_, state))| (at, state))
+        .collect()
+}
+
+/// Every rank's value of a tensor, along a new first axis.
+pub(super) fn gather(own: &Tensor) -> Result<Array> {
+    let (rank, ranks) = member().map_or((0, 1), |member| (member.rank, member.ranks));
+    let mut all = vec![0.0; ranks * own.size()];
+    all[rank * own.size()..][..own.size()].copy_from_slice(&own.to_vec::<f32>()?);
+    member().iter().try_for_each(|member| member.group.sum(&mut all))?;
+    Ok(Array { shape: [&[ranks], own.shape()].concat(), values: Values::F32(all) })
 }
 
 /// Sends the first rank's file to the others, whose machines need not share its disk. They get a temporary copy.

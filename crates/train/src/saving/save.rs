@@ -5,13 +5,17 @@ use std::panic::Location;
 use std::path::Path;
 
 use tinsmith_formats::files::{Archive, Extras};
+use tinsmith_formats::{Saving, Value};
 use tinsmith_layers::{Layer, Precision, model_to_value};
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, ranks};
 
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
-use super::{compile, versions};
+use super::{compile, save_or_rescue, versions};
 use crate::Trainer;
 use crate::trainer::Compiled;
+
+/// The note that marks the model of a run which did not reach its end. It holds `true`.
+const UNFINISHED: (&str, u64) = ("tinsmith/unfinished", 1);
 
 /// Saves a model of stock layers as a `.keras` file that Keras 3 loads. [`Trainer::save`] adds the optimizer, the
 /// loss and the metrics, and [`SavedModel::save`](crate::SavedModel::save) keeps all that a loaded model came with.
@@ -24,9 +28,14 @@ pub fn save_model(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
 impl Trainer {
     /// Saves a model with this trainer's settings and its optimizer's state, so that Keras or
     /// [`load_model`](crate::load_model) can carry on training it.
+    ///
+    /// If the trainer has taken steps and the file cannot be written, the model goes to a new folder among the system's
+    /// temporary files, and the error says where. [`Save`] writes nowhere else than it is told to.
     #[track_caller]
     pub fn save(&self, model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
-        Save::new(model).trainer(self).write(path)
+        let (save, here) = (|path: &Path| Save::new(model).trainer(self).write(path), Location::caller());
+        let is_trained = self.optimizer().iterations().is_ok_and(|steps| steps > 0);
+        (if is_trained { save_or_rescue(path, [], save) } else { save(path.as_ref()) }).map_err(|error| error.at(here))
     }
 }
 
@@ -64,6 +73,21 @@ impl<'a> Save<'a> {
         Self { extras, ..self }
     }
 
+    /// Internal: marks the model as that of a run which did not reach its end, or not.
+    #[doc(hidden)]
+    pub fn unfinished(mut self, is_unfinished: bool) -> Self {
+        if is_unfinished {
+            self.extras.insert(UNFINISHED.0, UNFINISHED.1, Value::Bool(true));
+        }
+        self
+    }
+
+    /// Internal: whether this is a file with that mark.
+    #[doc(hidden)]
+    pub fn is_unfinished(path: &Path) -> bool {
+        Archive::read(path).is_ok_and(|archive| matches!(archive.extras.get(UNFINISHED.0, UNFINISHED.1), Ok(Some(_))))
+    }
+
     /// Writes the file whole or not at all. Its name must end in `.keras`, or Keras would not open it.
     /// Under MPI, only rank 0 writes.
     #[track_caller]
@@ -75,6 +99,7 @@ impl<'a> Save<'a> {
         if !ranks::is_first() {
             return Ok(());
         }
+        let _saving = Saving::start();
         Ok(self.archive().map_err(|error| error.within(path.display()).at(here))?.write(path)?)
     }
 
@@ -83,6 +108,8 @@ impl<'a> Save<'a> {
             Archive::new(model_to_value(self.model, self.precision)?, to_arrays(&keras_paths(self.model))?);
         if let Some(compiled) = self.compiled {
             archive.extras = compiled.extras.clone();
+            // It was about the run that saved the file which this trainer came from.
+            archive.extras.remove(UNFINISHED.0);
             let trainable: Vec<_> = self.model.params().into_iter().filter(Param::is_trainable).collect();
             let (optimizer, state) = compiled.optimizer.to_saved(&trainable)?;
             archive.config["compile_config"] = compile::write(compiled, self.model, &optimizer)?;

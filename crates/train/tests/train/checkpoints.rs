@@ -184,10 +184,6 @@ fn a_resume_takes_a_new_learning_rate_and_no_other_change() -> Result<()> {
     let mut slower = trainer(Adam::new(0.001)).metric(metrics::Accuracy);
     resuming(slower.fit(&model, &data()?), folder.path(), 99).run()?;
     assert_eq!((slower.optimizer().learning_rate(), slower.optimizer().iterations()?), (0.001, 18));
-
-    // A fresh run that dies at once must not leave the ended one to be resumed in its place.
-    attempt(&model, folder.path(), |fit| fit.resume(false).callback(Crash(0))).unwrap_err();
-    assert!(!folder.path().join(FILE).exists());
     Ok(())
 }
 
