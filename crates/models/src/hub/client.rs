@@ -3,39 +3,53 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant, SystemTime};
 
-use sha2::{Digest, Sha256};
+use tinsmith_formats::Value;
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use ureq::http::{Response, Uri};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use super::Settings;
 use super::progress::{Progress, note};
+use super::{Settings, checksum};
+use crate::pretrained::CONFIG;
 
 pub(super) const ATTEMPTS: u32 = 5;
 const MAX_REDIRECTS: usize = 10;
+/// The hub counts requests over five minutes, so it has no reason to ask for a longer pause.
+const MAX_PAUSE: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug)]
 pub(super) struct Client {
     agent: Agent,
     pub settings: Settings,
+    learned: Arc<Mutex<Learned>>,
+}
+
+/// What earlier answers mean for later requests.
+#[derive(Debug, Default)]
+struct Learned {
+    /// When the server last asked for a pause, and for how long.
+    pause: Option<(Instant, Duration)>,
+    is_token_refused: bool,
 }
 
 /// What the hub says of a file.
 pub(super) struct Listing {
-    pub commit: Option<String>,
+    pub commit: String,
     /// The SHA-256 of a large file, and Git's hash of a small one.
-    pub etag: Option<String>,
+    pub etag: String,
     pub size: Option<u64>,
 }
 
 pub(super) enum Failure {
     /// Another attempt may succeed.
     Passing(String),
+    /// The hub says that the commit has no such file. A 404 alone does not say so: any proxy may give one.
+    NoSuchFile,
     /// The server's answer.
     Status(u16),
     Lasting(String),
@@ -45,6 +59,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let reason = match failure {
             Failure::Passing(reason) | Failure::Lasting(reason) => reason,
+            Failure::NoSuchFile => "the hub has no such file".into(),
             Failure::Status(status @ (401 | 403)) => {
                 format!("the hub answers {status}: check the name, and for a private or gated model, HF_TOKEN")
             }
@@ -64,6 +79,20 @@ fn unwritable(error: io::Error) -> Failure {
 
 fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
+}
+
+/// The pause that an answer asks for: in seconds, as a date, or as the time until the hub's rate limit starts anew.
+fn pause_asked(response: &Response<Body>) -> Option<Duration> {
+    let seconds = |text: &str| text.trim().parse().ok().map(Duration::from_secs);
+    let until = |text: &str| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    let limit = || header(response, "ratelimit")?.split(';').find_map(|part| seconds(part.trim().strip_prefix("t=")?));
+    let asked = header(response, "retry-after").and_then(|text| seconds(text).or_else(|| until(text)));
+    asked.or_else(|| limit().filter(|_| response.status() == 429))
+}
+
+/// Whether what the server calls something can be the name of a file.
+pub(super) fn is_hash(text: &str) -> bool {
+    (1..=128).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 /// The scheme, the host and the port.
@@ -88,10 +117,58 @@ impl Client {
         if settings.endpoint.parse::<Uri>().is_ok_and(|uri| matches!(uri.host(), Some("localhost" | "127.0.0.1"))) {
             config = config.proxy(None);
         }
-        Self { agent: config.build().new_agent(), settings }
+        Self { agent: config.build().new_agent(), settings, learned: Arc::default() }
     }
 
-    /// Follows redirects until a response succeeds or `is_enough`. The token goes to the endpoint alone.
+    fn learned(&self) -> MutexGuard<'_, Learned> {
+        self.learned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits out what is left of a pause that the server has asked for.
+    fn wait(&self) -> Result<(), Failure> {
+        let left = self.learned().pause.map_or(Duration::ZERO, |(since, pause)| pause.saturating_sub(since.elapsed()));
+        if left > MAX_PAUSE {
+            return Err(Failure::Lasting(format!("the hub asks for a pause of {} s; try again then", left.as_secs())));
+        }
+        if left > Duration::from_secs(1) {
+            note(format_args!("waiting {:.0} s, as the hub asks", left.as_secs_f32()));
+        }
+        thread::sleep(left);
+        Ok(())
+    }
+
+    /// One `HEAD`, or a `GET` from a byte on. The token goes to the endpoint alone.
+    fn send(&self, url: &str, from: Option<u64>) -> Result<Response<Body>, Failure> {
+        let call = |token: Option<&String>| {
+            let mut request = if from.is_some() { self.agent.get(url) } else { self.agent.head(url) };
+            request = request.header("Accept-Encoding", "identity");
+            if let Some(token) = token {
+                request = request.header("Authorization", format!("Bearer {token}"));
+            }
+            if let Some(from @ 1..) = from {
+                request = request.header("Range", format!("bytes={from}-"));
+            }
+            request.call().map_err(passing)
+        };
+        self.wait()?;
+        let sends_token = origin(url) == origin(&self.settings.endpoint) && !self.learned().is_token_refused;
+        let token = self.settings.token.as_ref().filter(|_| sends_token);
+        let mut response = call(token)?;
+        // The hub refuses a token that has expired even for a model that needs none.
+        if response.status() == 401 && token.is_some() {
+            response = call(None)?;
+            if response.status().as_u16() < 400 {
+                note("the hub refuses the token, which may have expired; going on without it");
+                self.learned().is_token_refused = true;
+            }
+        }
+        if let Some(pause) = pause_asked(&response).filter(|_| response.status().as_u16() >= 400) {
+            self.learned().pause = Some((Instant::now(), pause));
+        }
+        Ok(response)
+    }
+
+    /// Follows redirects until a response succeeds or `is_enough`.
     fn ask(
         &self,
         url: &str,
@@ -100,23 +177,16 @@ impl Client {
     ) -> Result<Response<Body>, Failure> {
         let mut url = url.to_owned();
         for _ in 0..MAX_REDIRECTS {
-            let mut request = if from.is_some() { self.agent.get(&url) } else { self.agent.head(&url) };
-            request = request.header("Accept-Encoding", "identity");
-            if let Some(token) =
-                self.settings.token.as_ref().filter(|_| origin(&url) == origin(&self.settings.endpoint))
-            {
-                request = request.header("Authorization", format!("Bearer {token}"));
-            }
-            if let Some(from @ 1..) = from {
-                request = request.header("Range", format!("bytes={from}-"));
-            }
-            let response = request.call().map_err(passing)?;
+            let response = self.send(&url, from)?;
             let (status, is_enough) = (response.status().as_u16(), is_enough(&response));
             url = match (status, header(&response, "location")) {
                 (200..300, _) => return Ok(response),
                 (300..400, _) if is_enough => return Ok(response),
                 (300..400, Some(path)) if path.starts_with('/') => origin(&url).unwrap_or_default() + path,
                 (300..400, Some(next)) if next.starts_with("https://") || url.starts_with("http://") => next.into(),
+                (404, _) if header(&response, "x-error-code") == Some("EntryNotFound") => {
+                    return Err(Failure::NoSuchFile);
+                }
                 (408 | 429 | 500.., _) => return Err(passing(format_args!("the hub answers {status}"))),
                 _ => return Err(Failure::Status(status)),
             };
@@ -139,29 +209,63 @@ impl Client {
         }
     }
 
-    pub fn list(&self, url: &str, attempts: u32) -> Result<Listing, Failure> {
-        self.retry(attempts, |_| {
-            let mut commit = None;
-            // A large file is described by the redirect to where it is kept.
-            let response = self.ask(url, None, |response| {
-                commit = commit.take().or_else(|| header(response, "x-repo-commit").map(str::to_owned));
-                header(response, "x-linked-etag").is_some() && header(response, "x-linked-size").is_some()
-            })?;
-            let either = |linked, own| header(&response, linked).or_else(|| header(&response, own));
-            let etag =
-                either("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"').into());
-            Ok(Listing {
-                commit,
-                etag,
-                size: either("x-linked-size", "content-length").and_then(|size| size.parse().ok()),
-            })
+    pub fn url(&self, model: &str, revision: &str, file: &str) -> String {
+        format!("{}/{model}/resolve/{revision}/{file}", self.settings.endpoint)
+    }
+
+    /// The commit that `main` is at.
+    pub fn latest(&self, model: &str, attempts: u32) -> Result<String, Failure> {
+        self.retry(attempts, |_| Ok(self.head(&self.url(model, "main", CONFIG))?.commit))
+    }
+
+    /// What the hub says of a commit's file, or `None` if it is certain that there is none.
+    pub fn list(&self, model: &str, commit: &str, file: &str) -> Result<Option<Listing>, Failure> {
+        self.retry(ATTEMPTS, |_| match self.head(&self.url(model, commit, file)) {
+            Ok(listing) if listing.commit == commit => Ok(Some(listing)),
+            Ok(listing) => Err(passing(format_args!("the server answers for the commit {}", listing.commit))),
+            Err(Failure::NoSuchFile) => Ok(None),
+            // Some mirrors say no more than this of a file that is absent.
+            Err(Failure::Status(404)) => match self.files(model, commit) {
+                Some(files) if files.iter().all(|other| other != file) => Ok(None),
+                Some(_) => Err(passing("the server answers 404 for a file that the model has")),
+                None => Err(passing("the server answers 404, and does not say which files the model has")),
+            },
+            Err(failure) => Err(failure),
         })
+    }
+
+    fn head(&self, url: &str) -> Result<Listing, Failure> {
+        let mut commit = None;
+        // A large file is described by the redirect to where it is kept.
+        let response = self.ask(url, None, |response| {
+            commit = commit.take().or_else(|| header(response, "x-repo-commit").map(str::to_owned));
+            header(response, "x-linked-etag").is_some() && header(response, "x-linked-size").is_some()
+        })?;
+        let either = |linked, own| header(&response, linked).or_else(|| header(&response, own));
+        let etag = either("x-linked-etag", "etag").map(|etag| etag.trim_start_matches("W/").trim_matches('"'));
+        let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
+        match (commit, etag) {
+            (Some(commit), Some(etag)) if is_hash(&commit) && is_hash(etag) => {
+                Ok(Listing { commit, etag: etag.into(), size })
+            }
+            _ => Err(passing("the answer names no commit or no ETag, so it is not a hub's; check HF_ENDPOINT")),
+        }
+    }
+
+    /// The names of all of a commit's files, if the server tells them.
+    fn files(&self, model: &str, commit: &str) -> Option<Vec<String>> {
+        let url = format!("{}/api/models/{model}/revision/{commit}", self.settings.endpoint);
+        let body = self.ask(&url, Some(0), |_| false).ok()?.into_body().read_to_vec().ok()?;
+        let about: Value = serde_json::from_slice(&body).ok()?;
+        let names = about["siblings"].as_array()?.iter().map(|file| file["rfilename"].as_str().map(str::to_owned));
+        let names: Vec<_> = names.collect::<Option<_>>()?;
+        (about["sha"] == commit && names.iter().any(|name| name == CONFIG)).then_some(names)
     }
 
     /// Makes `file` the whole of what is listed. What it holds already is kept only if a checksum will vouch for it.
     pub fn download(&self, url: &str, listing: &Listing, file: &mut File, label: &str) -> Result<(), Failure> {
-        let checksum = listing.etag.as_deref().filter(|etag| etag.len() == 64);
-        if checksum.is_none() {
+        let has_checksum = checksum::is_checksum(&listing.etag);
+        if !has_checksum {
             file.set_len(0).map_err(unwritable)?;
         }
         let mut furthest = 0;
@@ -172,11 +276,9 @@ impl Client {
                 (furthest, *failures) = (length, 0);
             }
             outcome?;
-            if let Some(expected) = checksum
-                && !sha256(file).map_err(unwritable)?.eq_ignore_ascii_case(expected)
-            {
+            if has_checksum && !checksum::matches(file, &listing.etag).map_err(unwritable)? {
                 file.set_len(0).map_err(unwritable)?;
-                return Err(passing("its SHA-256 is not the one that the hub lists"));
+                return Err(passing("its checksum is not the one that the hub lists"));
             }
             Ok(())
         })
@@ -187,7 +289,12 @@ impl Client {
         if size.is_none_or(|size| length >= size) {
             length = 0;
         }
-        let response = self.ask(url, Some(length), |_| false)?;
+        let response = self.ask(url, Some(length), |_| false).map_err(|failure| match failure {
+            Failure::NoSuchFile | Failure::Status(404) => {
+                passing("the server answers 404 for a file that it has listed")
+            }
+            failure => failure,
+        })?;
         if response.status() != 206 {
             length = 0;
         } else if !header(&response, "content-range")
@@ -212,13 +319,4 @@ impl Client {
             progress.show(length);
         }
     }
-}
-
-pub(super) fn sha256(file: &mut (impl Read + Seek)) -> io::Result<String> {
-    let (mut hash, mut bytes) = (Sha256::new(), vec![0; 1 << 18]);
-    file.rewind()?;
-    while let count @ 1.. = file.read(&mut bytes)? {
-        hash.update(&bytes[..count]);
-    }
-    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -55,12 +55,15 @@ impl Files {
     }
 
     pub fn missing(&self, name: &str, advice: &str) -> Error {
-        let reason = match self {
-            #[cfg(feature = "hub")]
-            Self::Hub(repository) if repository.is_offline() => "it is not in the cache, and the hub is offline",
-            _ => "the checkpoint has no such file",
-        };
-        Error::new(ErrorKind::Io, name, format!("{reason}{advice}"))
+        Error::new(ErrorKind::Io, name, format!("the checkpoint has no such file{advice}"))
+    }
+
+    /// To be called once a model has loaded from them.
+    pub fn adopt(&self) {
+        #[cfg(feature = "hub")]
+        if let Self::Hub(repository) = self {
+            repository.adopt();
+        }
     }
 
     pub fn value(&self, name: &str) -> Result<Option<Value>> {

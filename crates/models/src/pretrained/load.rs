@@ -59,6 +59,7 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     let weights = found.iter().map(|(link, _)| link).chain(&new).map(|link| link.shape.iter().product::<usize>());
     let weights = weights.sum();
     fill(source, &found, &new).map_err(|error| no_room(error, weights, source.half))?;
+    source.files.adopt();
 
     let new_weights = Vec::from_iter(new.into_iter().flat_map(|link| link.parts).map(|part| part.0));
     let unused_weights = Vec::from_iter(stored.into_values().map(|tensor| tensor.name));

@@ -7,6 +7,7 @@ mod load;
 mod names;
 mod options;
 mod save;
+mod sentences;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -129,6 +130,15 @@ impl Pretrained {
             Some([_]) => Activation::Linear,
             Some(_) => Activation::Softmax,
         }
+    }
+
+    /// The token with which a [`LanguageModel`](crate::LanguageModel) ends a text: the first of those at which it
+    /// stops generating.
+    #[track_caller]
+    pub fn end_token(&self) -> Result<u32> {
+        let none =
+            || Error::new(ErrorKind::Data, CONFIG, "it names no `eos_token_id`, so a text's end cannot be marked");
+        self.blame(self.language().and_then(|config| config.end_tokens.first().copied().ok_or_else(none)))
     }
 
     /// The model, on the current device. A weight that is missing, misshapen or surplus is an error that names it,

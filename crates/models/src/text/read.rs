@@ -3,13 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use tinsmith_formats::{Config, Map, Value, json};
+use tinsmith_formats::{Map, Value, json};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tokenizers::{NormalizerWrapper, TruncationDirection};
 
 use super::{Tokenizer, failure};
 use crate::Pretrained;
-use crate::pretrained::architectures::SENTENCE_TEXT_SETTINGS;
 use crate::pretrained::files::unreadable;
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -65,12 +64,9 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
         trims: false,
         lowercases: false,
     };
-    if let Some(json) = files.json(SENTENCE_TEXT_SETTINGS)? {
-        tokenizer.trims = true;
-        Config::read(SENTENCE_TEXT_SETTINGS, &json, |config| {
-            tokenizer.max_length = config.optional("max_seq_length")?.unwrap_or(tokenizer.max_length);
-            config.update("do_lower_case", &mut tokenizer.lowercases)
-        })?;
+    if let Some((max_length, lowercases)) = source.sentence_text_settings()? {
+        (tokenizer.trims, tokenizer.lowercases) = (true, lowercases);
+        tokenizer.max_length = max_length.unwrap_or(tokenizer.max_length);
     }
     let max_length = tokenizer.max_length.min(tokenizer.limit);
     tokenizer.with_max_length(max_length)

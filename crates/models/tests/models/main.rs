@@ -3,6 +3,7 @@
 mod checkpoints;
 mod generation;
 mod parity;
+mod sentences;
 mod text;
 mod training;
 

@@ -1,5 +1,6 @@
 //! Against what `transformers` computes: see `cases.py`.
 
+use std::io::{Write, stderr};
 use std::path::Path;
 use std::{env, fs};
 
@@ -11,6 +12,8 @@ use tinsmith_models::{
     Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
     SentenceEncoder, Stop,
 };
+
+use tinsmith_tests::Processor;
 
 use crate::fixture;
 
@@ -72,7 +75,7 @@ fn check_model<M: Architecture>(source: &Pretrained, case: &Value, half: bool) -
     let mut worst = difference(&output(&model, &inputs, &mut context)?, &case["output"])?;
     if half {
         assert!(model.params().iter().map(|param| param.value()).all(|x| x.dtype() == DType::F16 || x.rank() == 1));
-    } else if case.get("gradient").is_some() && !Device::current().is_gpu() {
+    } else if case.get("gradient").is_some() {
         for recompute in [false, true] {
             model.set_recompute(recompute);
             let loss = || Ok((output(&model, &inputs, &mut Context::inference())?.square()?.mean(..)?, ()));
@@ -152,13 +155,11 @@ fn tiny_models_in_f16() -> Result<()> {
 }
 
 #[test]
-fn a_tiny_llama_generates_on_the_gpu() -> Result<()> {
-    let gpu = match Device::gpu() {
-        Err(_) if env::var_os("TINSMITH_REQUIRE_GPU").is_none() => return Ok(()),
-        gpu => gpu?,
-    };
-    let source = Pretrained::open(fixture("llama"))?;
-    check_generation(&source, &gpu.scope(|| source.load())?.model, &cases(fixture("expected.json"))["llama"])
+fn a_tiny_llama_generates_on_the_gpu() {
+    Processor::Gpu.test(|_| {
+        let source = Pretrained::open(fixture("llama"))?;
+        check_generation(&source, &source.load()?.model, &cases(fixture("expected.json"))["llama"])
+    });
 }
 
 /// One small model, or those that `compare.py` names.
@@ -171,6 +172,8 @@ fn real_models() -> Result<()> {
         let worst = check(&source, &case, false)?;
         let tokens = case["greedy"].as_array().map(|tokens| format!("; {} greedy tokens are the same", tokens.len()));
         println!("{name}: relative difference {worst:.1e}{}", tokens.unwrap_or_default());
+        // The test harness hides what `println!` prints.
+        writeln!(stderr(), "{name} ran on the {}", Device::current())?;
         assert!(worst <= TOLERANCE);
         if let Some(folder) = env::var_os("TINSMITH_SAVE") {
             save(&source, &case, &Path::new(&folder).join("saved"))?;
