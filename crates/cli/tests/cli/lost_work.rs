@@ -147,7 +147,7 @@ fn a_model_whose_folder_has_gone_is_saved_where_the_error_says() -> Result<()> {
     let desk = desk(2)?;
     fs::create_dir(desk.path("gone"))?;
     let child = training(desk.command(&format!("{FIT} --epochs 2000 --out gone/a.keras --history a.json")));
-    fs::remove_dir_all(desk.path("gone"))?;
+    fs::remove_dir_all(desk.path("gone")).unwrap();
     let (status, stderr) = end(child);
     assert!(status == Some(1) && stderr.contains("\nerror: the model was saved as a-2.keras instead"), "{stderr}");
     assert!(steps(&desk, "a-2.keras") == 2000 && desk.path("a.json").exists());

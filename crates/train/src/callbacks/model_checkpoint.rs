@@ -78,9 +78,14 @@ impl Callback for ModelCheckpoint {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         if ranks::is_first() {
             let path = self.name(1, |_| Ok(0.0))?;
-            let has_optimizer = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("keras"));
+            let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+            // A step of the user's own may save in any format.
+            if run.has_trainer() && !["keras", "h5", "safetensors"].contains(&&*ending) {
+                let reason = "the name must end in .keras, .weights.h5 or .safetensors";
+                return Err(Error::new(ErrorKind::Argument, path.display(), reason));
+            }
             make_folder(&path)?;
-            reserve_room(&path, run.bytes_to_save(has_optimizer)?)?;
+            reserve_room(&path, run.bytes_to_save(ending == "keras")?)?;
         }
         if !self.save_best_only {
             return Ok(());

@@ -180,6 +180,10 @@ impl<'a> Run<'a> {
         self.objective.map(|objective| objective.outline()).map(|[_, metrics]| metrics)
     }
 
+    pub(crate) fn has_trainer(&self) -> bool {
+        self.objective.is_some()
+    }
+
     pub(crate) fn has_kept_weights(&self) -> bool {
         !self.kept.is_empty()
     }

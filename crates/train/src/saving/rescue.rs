@@ -19,19 +19,20 @@ pub fn save_or_rescue(
         Err(error) if error.kind() == ErrorKind::Io => error,
         outcome => return outcome,
     };
-    let in_temporary_folder = || {
-        let mut builder = tempfile::Builder::new();
-        // Others share the system's folder.
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
-        let folder = builder.prefix("tinsmith-rescued-").tempdir().ok()?;
-        let spare = folder.path().join(path.file_name().unwrap_or("model".as_ref()));
-        save(&spare).ok()?;
-        _ = folder.keep();
-        Some(spare)
-    };
-    match spares.into_iter().find(|spare| save(spare).is_ok()).or_else(in_temporary_folder) {
+    let name = path.file_name().unwrap_or("model".as_ref());
+    match spares.into_iter().find(|spare| save(spare).is_ok()).or_else(|| in_temporary_folder(name, &save)) {
         Some(spare) => Err(error.within(format_args!("the model was saved as {} instead", spare.display()))),
         None => Err(error),
     }
+}
+
+/// Saves under this name in a new folder, which stays if that succeeds.
+pub(super) fn in_temporary_folder(name: impl AsRef<Path>, save: impl Fn(&Path) -> Result<()>) -> Option<PathBuf> {
+    let mut builder = tempfile::Builder::new();
+    // Others share the system's folder.
+    #[cfg(unix)]
+    builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700));
+    let folder = builder.prefix("tinsmith-rescued-").tempdir().ok()?;
+    save(&folder.path().join(&name)).ok()?;
+    Some(folder.keep().join(name))
 }

@@ -9,8 +9,9 @@ use tinsmith_formats::{Saving, Value};
 use tinsmith_layers::{Layer, Precision, model_to_value};
 use tinsmith_tensor::{Error, ErrorKind, Param, Result, ranks};
 
+use super::rescue::in_temporary_folder;
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};
-use super::{compile, save_or_rescue, versions};
+use super::{compile, save_or_rescue, save_weights, versions};
 use crate::Trainer;
 use crate::trainer::Compiled;
 
@@ -19,7 +20,7 @@ const UNFINISHED: (&str, u64) = ("tinsmith/unfinished", 1);
 
 /// Saves a model of stock layers as a `.keras` file that Keras 3 loads. [`Trainer::save`] adds the optimizer, the
 /// loss and the metrics, and [`SavedModel::save`](crate::SavedModel::save) keeps all that a loaded model came with.
-/// For a model with layers of your own, use [`save_weights`](crate::save_weights).
+/// For a model with layers of your own, use [`save_weights`].
 #[track_caller]
 pub fn save_model(model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
     Save::new(model).write(path)
@@ -30,12 +31,23 @@ impl Trainer {
     /// [`load_model`](crate::load_model) can carry on training it.
     ///
     /// If the trainer has taken steps and the file cannot be written, the model goes to a new folder among the system's
-    /// temporary files, and the error says where. [`Save`] writes nowhere else than it is told to.
+    /// temporary files, and the error says where. If a `.keras` file cannot hold it, its weights go there. [`Save`]
+    /// writes nowhere else than it is told to.
     #[track_caller]
     pub fn save(&self, model: &dyn Layer, path: impl AsRef<Path>) -> Result<()> {
         let (save, here) = (|path: &Path| Save::new(model).trainer(self).write(path), Location::caller());
-        let is_trained = self.optimizer().iterations().is_ok_and(|steps| steps > 0);
-        (if is_trained { save_or_rescue(path, [], save) } else { save(path.as_ref()) }).map_err(|error| error.at(here))
+        if !(ranks::is_first() && self.optimizer().iterations().is_ok_and(|steps| steps > 0)) {
+            return save(path.as_ref()).map_err(|error| error.at(here));
+        }
+        let _saving = Saving::start();
+        let error = match save_or_rescue(path, [], save) {
+            Err(error) if error.kind() != ErrorKind::Io => error.at(here),
+            outcome => return outcome.map_err(|error| error.at(here)),
+        };
+        match in_temporary_folder("model.safetensors", |path| save_weights(model, path)) {
+            Some(spare) => Err(error.within(format_args!("the weights were saved as {} instead", spare.display()))),
+            None => Err(error),
+        }
     }
 }
 

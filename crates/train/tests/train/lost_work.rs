@@ -8,7 +8,7 @@ use tinsmith_train::data::{Array, Dataset};
 use tinsmith_train::layers::*;
 use tinsmith_train::optim::SGD;
 use tinsmith_train::tensor::{Error, ErrorKind, Module, Result};
-use tinsmith_train::{Fit, Trainer, load_model};
+use tinsmith_train::{Fit, Trainer, load_model, load_weights};
 
 const FILE: &str = "checkpoint.tinsmith";
 
@@ -170,7 +170,16 @@ fn a_trained_model_that_cannot_be_saved_goes_where_the_error_says() -> Result<()
     assert!(!trainer.save(&model, &path).unwrap_err().message().contains("instead"));
     let block = |_: &mut tinsmith_train::callbacks::Run<'_>| Ok(fs::remove_dir(&folder).and(fs::write(&folder, ""))?);
     check(trainer.fit(&model, &data).on_epoch_end(block).callback(ModelCheckpoint::new(&path)).run().unwrap_err())?;
-    check(trainer.save(&model, &path).unwrap_err())
+    check(trainer.save(&model, &path).unwrap_err())?;
+
+    let (misnamed, other) = (parent.path().join("model.pt"), self::model(Identity::new())?);
+    let error = trainer.save(&model, &misnamed).unwrap_err();
+    let (place, _) =
+        error.message().strip_prefix("the weights were saved as ").unwrap().split_once(" instead").unwrap();
+    load_weights(&other, place)?;
+    trainer.fit(&model, &data).callback(ModelCheckpoint::new(misnamed)).run().unwrap_err();
+    assert_eq!(numbers(&other), numbers(&model));
+    Ok(fs::remove_dir_all(Path::new(place).parent().unwrap())?)
 }
 
 #[test]
