@@ -30,7 +30,7 @@ mod tuner;
 
 pub use split::Split;
 #[cfg(feature = "text")]
-pub use text::{labelled_texts, running_text};
+pub use text::{labelled_texts, running_text, separate_texts};
 pub use tinsmith_models as models;
 pub use tinsmith_train as train;
 pub use tuner::FineTuner;

@@ -35,7 +35,7 @@ type Scores = Vec<Tensor>;
 impl Samples {
     pub fn new(inputs: Vec<Tensor>, labels: &Tensor, weights: Option<Tensor>) -> Result<Self> {
         let labels = labels.cast(DType::I32)?;
-        let (mut count, rows) = (labels.greater_equal(0)?.cast(DType::F32)?.sum(..)?.maximum(1.0)?, labels.dim(0)?);
+        let (mut count, rows) = (labels.greater_equal(0)?.cast(DType::F32)?.sum(..)?, labels.dim(0)?);
         // Ranks' losses are averaged by their rows, so each divides by what so many rows have in the whole batch.
         if ranks::share().is_some() {
             count = (ranks::mean(&(count / rows as f32)?)? * rows as f32)?;
@@ -83,7 +83,8 @@ impl Samples {
         if self.labels.rank() == 1 {
             each.push(logits.argmax(-1)?.equal(&self.labels)?.cast(DType::F32)?);
         }
-        each.iter().map(|values| values.sum(..)? / &self.count).collect()
+        let divisor = self.count.equal(0.0)?.select(1.0, &self.count)?;
+        each.iter().map(|values| values.sum(..)? / &divisor).collect()
     }
 }
 
@@ -152,8 +153,12 @@ impl<M: Architecture> Step<M> {
     }
 }
 
-fn report(scores: &Scores, tally: &mut Tally) -> Result<()> {
-    ["loss", "accuracy"].iter().zip(scores).try_for_each(|(name, score)| tally.mean(name, score))
+/// A batch counts for as many labels as it has, so a language model's loss is the mean over its tokens.
+fn report(scores: &Scores, samples: &Samples, tally: &mut Tally) -> Result<()> {
+    ["loss", "accuracy"]
+        .iter()
+        .zip(scores)
+        .try_for_each(|(name, score)| tally.weighted_mean(name, score, &samples.count))
 }
 
 impl<M: Module> Module for Step<M> {
@@ -164,8 +169,10 @@ impl<M: Module> Module for Step<M> {
 
 impl<M: Architecture> TrainStep for Step<M> {
     fn train(&mut self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
-        let (scores, gradients) = self.gradients(&Samples::of(batch)?, context)?;
-        report(&scores, tally)?;
+        let samples = Samples::of(batch)?;
+        let (scores, gradients) = self.gradients(&samples, context)?;
+        report(&scores, &samples, tally)?;
+        drop(samples);
         self.optimizer.step(gradients)
     }
 
@@ -179,7 +186,7 @@ impl<M: Architecture> TrainStep for Step<M> {
             scores = add(scores, part?.scores(&self.model, context)?)?;
             samples.labels.device().flush()?;
         }
-        report(&scores, tally)
+        report(&scores, &samples, tally)
     }
 
     fn precision(&self) -> Precision {

@@ -35,12 +35,39 @@ pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]
 /// [`LanguageModel`](tinsmith_models::LanguageModel). Each token but the first is a target once.
 #[track_caller]
 pub fn running_text(tokenizer: &Tokenizer, text: &str) -> Result<Dataset> {
-    let (mut tokens, mut rest) = (Vec::new(), text);
+    in_blocks(tokenizer, &tokens_of(tokenizer, text)?)
+}
+
+/// As [`running_text`], for texts that each have an end, such as a table's rows. Each closes with
+/// [the model's end token](tinsmith_models::Pretrained::end_token), so that it learns where to stop.
+#[track_caller]
+pub fn separate_texts(tokenizer: &Tokenizer, texts: &[impl AsRef<str>], end_token: u32) -> Result<Dataset> {
+    let mut tokens = Vec::new();
+    for text in texts {
+        tokens.extend(tokens_of(tokenizer, text.as_ref())?);
+        // The text may have it already, and an empty one is nothing to learn from.
+        if tokens.last().is_some_and(|&last| last != end_token as i32) {
+            tokens.push(end_token as i32);
+        }
+    }
+    in_blocks(tokenizer, &tokens)
+}
+
+fn tokens_of(tokenizer: &Tokenizer, text: &str) -> Result<Vec<i32>> {
+    let (mut tokens, mut rest, start) = (Vec::new(), text, tokenizer.encode_whole("")?);
     while !rest.is_empty() {
         let piece;
         (piece, rest) = rest.split_at(first_piece(rest));
-        tokens.extend(tokenizer.encode_whole(piece)?.into_iter().map(|token| token as i32));
+        let ids = tokenizer.encode_whole(piece)?;
+        // A start token belongs before the text alone, and not before each piece, nor before one that the text has.
+        let own = ids.strip_prefix(&start[..]).filter(|own| !tokens.is_empty() || own.starts_with(&start));
+        tokens.extend(own.unwrap_or(&ids).iter().map(|&token| token as i32));
     }
+    Ok(tokens)
+}
+
+#[track_caller]
+fn in_blocks(tokenizer: &Tokenizer, tokens: &[i32]) -> Result<Dataset> {
     if tokens.len() < 2 {
         return Err(Error::new(ErrorKind::Data, "the text", "it must have at least two tokens"));
     }

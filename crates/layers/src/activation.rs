@@ -119,7 +119,7 @@ impl Activation {
             Self::Threshold { threshold, default } => x.less_equal(threshold)?.select(default, x),
             Self::Softplus => x.softplus(),
             Self::SparsePlus => x.greater_equal(1.0)?.select(x, (x.clip(-1.0, 1.0)? + 1.0)?.square()? * 0.25),
-            Self::Squareplus => (x + (x.square()? + 4.0)?.sqrt())? * 0.5,
+            Self::Squareplus => squareplus(x),
             Self::Softsign => x / (x.abs()? + 1.0),
             Self::Exponential => x.exp(),
             Self::Glu => {
@@ -161,11 +161,22 @@ pub(crate) fn elu(x: &Tensor, alpha: f32) -> Result<Tensor> {
     positive.select(x, positive.select(0.0, x)?.expm1()? * alpha)
 }
 
+/// As `max(x, 0) + 2 / (sqrt(x² + 4) + |x|)`, which neither cancels nor overflows.
+#[track_caller]
+fn squareplus(x: &Tensor) -> Result<Tensor> {
+    // One branch on both sides of the sum, so that the gradient at 0 is right too.
+    let positive = x.greater(0.0)?;
+    let size = positive.select(x, -x)?;
+    positive.select(x, 0.0)? + 2.0 / ((size.square()? + 4.0)?.sqrt()? + size)?
+}
+
 /// Lowers a row until what is above zero sums to 1. Each element proposes the level that would do so if it were
 /// the least to stay, and the highest proposal is right.
 #[track_caller]
 fn sparsemax(x: &Tensor) -> Result<Tensor> {
     let wide = x.cast(DType::F32)?;
+    // Among large numbers, the 1 would be lost.
+    let wide = (&wide - wide.max(Keep(-1))?.stop_gradient())?;
     let others = wide.expand_dims(-2)?;
     let stays = others.greater_equal(wide.expand_dims(-1))?;
     let levels = ((stays.select(&others, 0.0)?.sum(-1)? - 1.0)? / stays.sum(-1))?;

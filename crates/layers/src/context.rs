@@ -8,6 +8,7 @@ use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
 
 use crate::Precision;
 use crate::layer::built;
+use crate::seed::next_inference_seed;
 
 /// The mode of a forward pass, its random stream, the type that it computes in, and where its state writes go.
 #[derive(Debug)]
@@ -48,9 +49,10 @@ impl Context {
         }
     }
 
-    /// For evaluating and predicting: dropout is off.
+    /// For evaluating and predicting: dropout is off. A layer that draws all the same gets new numbers from each
+    /// such context, which follow from [`set_seed`](crate::set_seed).
     pub fn inference() -> Self {
-        Self { training: false, ..Self::training(0) }
+        Self { training: false, ..Self::training(next_inference_seed()) }
     }
 
     /// Sets the type that layers compute in. By default, `f32`.

@@ -86,6 +86,8 @@ pub use initializer::with_blank_weights;
 pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
 pub use leaky_relu::LeakyReLU;
+#[doc(hidden)]
+pub use loss::Targets;
 pub use loss::{
     BinaryCrossentropy, BinaryFocalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
     CategoricalHinge, ContrastiveLoss, CosineSimilarity, Hinge, Huber, KLDivergence, LogCosh, Loss, MeanAbsoluteError,
@@ -124,7 +126,7 @@ pub use seed::is_seeded;
 pub use seed::{next_seed, set_seed};
 pub use softmax::SoftmaxAlong;
 #[doc(hidden)]
-pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value};
+pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value, unsupported_layers};
 pub use tinsmith_tensor as tensor;
 pub use wrappers::{SpectralNormalization, TimeDistributed};
 #[doc(hidden)]

@@ -17,19 +17,20 @@ pub struct SavedState {
 
 impl Optimizer {
     /// Internal: the optimizer of a file's compile settings, with its state for the model's trainable weights.
+    /// The flag is false if the state is for other weights, and the optimizer therefore starts afresh.
     #[doc(hidden)]
-    pub fn from_saved(value: &Value, weights: &[Param], state: &SavedState) -> Result<Box<Self>> {
+    pub fn from_saved(value: &Value, weights: &[Param], state: &SavedState) -> Result<(Box<Self>, bool)> {
         let mut optimizer = match value["class_name"] == WRAPPER {
             true => unwrapped(&Spec::from_value(value)?)?,
             false => optimizer_from_value(value)?,
         };
-        match (&state.outer[..], &state.inner[..]) {
-            ([], []) => {}
-            (own, []) => optimizer.set_variables(weights, own)?,
+        let fits = match (&state.outer[..], &state.inner[..]) {
+            ([], []) => true,
+            (own, []) => optimizer.adopt_variables(weights, own)?,
             // Under a mixed policy Keras wraps the optimizer without saying so in the settings.
             (outer, inner) => {
                 optimizer.set_loss_scaling(true);
-                optimizer.set_variables(weights, inner)?;
+                let fits = optimizer.adopt_variables(weights, inner)?;
                 match &outer[..outer.len().saturating_sub(inner.len())] {
                     [_, _] => {}
                     [_, _, step_counter, dynamic_scale] => optimizer.scaling.restore(step_counter, dynamic_scale)?,
@@ -41,9 +42,10 @@ impl Optimizer {
                         ));
                     }
                 }
+                fits
             }
-        }
-        Ok(optimizer)
+        };
+        Ok((optimizer, fits))
     }
 }
 

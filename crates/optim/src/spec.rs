@@ -85,6 +85,27 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         Ok([iterations].into_iter().chain(rate).chain(slots.iter().map(Param::value)).collect())
     }
 
+    /// How many of Keras's variables come before the slots. A scheduled learning rate is not one.
+    fn leading_variables(&self) -> usize {
+        if self.options.schedule.is_some() { 1 } else { 2 }
+    }
+
+    /// Takes the state from such a list if its slots are for these weights, and says whether they are.
+    /// If not, it takes only the learning rate.
+    pub(crate) fn adopt_variables(&mut self, weights: &[Param], variables: &[Tensor]) -> Result<bool> {
+        let (slots, first) = (self.in_keras_order(weights)?, self.leading_variables());
+        let saved = variables.get(first..).unwrap_or_default();
+        let is_like = |(slot, value): (&Param, &Tensor)| slot.value().shape() == value.shape();
+        let fits = saved.is_empty() || saved.len() == slots.len() && slots.iter().zip(saved).all(is_like);
+        drop(slots);
+        if fits {
+            self.set_variables(weights, variables)?;
+        } else if let [_, learning_rate] = &variables[..first] {
+            self.learning_rate = learning_rate.item()?;
+        }
+        Ok(fits)
+    }
+
     /// Internal: takes the state from such a list, or from the shorter one of an optimizer that Keras never built.
     #[doc(hidden)]
     pub fn set_variables(&mut self, weights: &[Param], variables: &[Tensor]) -> Result<()> {
@@ -92,8 +113,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         let stand_ins: Gradients = weights.iter().map(|weight| (weight.clone(), weight.value())).collect();
         let iterations = device.scope(|| self.create_state(&stand_ins, &device))?;
         let slots = self.in_keras_order(weights)?;
-        // A scheduled learning rate is not a variable.
-        let first = if self.options.schedule.is_some() { 1 } else { 2 };
+        let first = self.leading_variables();
         if variables.len() != first && variables.len() != first + slots.len() {
             let reason = format!("it has {} variables, not {}", first + slots.len(), variables.len());
             return Err(Error::new(ErrorKind::Data, "optimizer", reason));

@@ -14,11 +14,13 @@ pub(crate) fn run(objective: &Objective<'_>, precision: Precision, batch_size: u
     let (model, caller, data) = (objective.model, objective.caller, &objective.data[0]);
     let ours = |error: Error| error.at(caller);
     let steps = count_steps(data.len(), batch_size).map_err(ours)?;
+    // Before a device is chosen, so that the choice does not change what a seed draws.
+    let context = Context::inference().precision(precision);
     let cost = || Cost::of_model(model, data.inputs(), batch_size);
     let mut placement = Placement::choose(&Job { model, steps, may_move: true, cost: &cost }).map_err(ours)?;
     let mut pass = Evaluation {
         objective,
-        precision,
+        context,
         batch_size,
         copies: Copies::on(placement.device(), model).map_err(ours)?,
         tally: Tally::default(),
@@ -34,7 +36,7 @@ pub(crate) fn run(objective: &Objective<'_>, precision: Precision, batch_size: u
 
 struct Evaluation<'a> {
     objective: &'a Objective<'a>,
-    precision: Precision,
+    context: Context,
     batch_size: usize,
     copies: Copies,
     tally: Tally,
@@ -51,8 +53,7 @@ impl<'a> Pass for Evaluation<'a> {
 
     fn step(&mut self, batch: Batch) -> Result<()> {
         self.tally.begin_batch(batch.x.dim(0)?);
-        let mut context = Context::inference().precision(self.precision);
-        self.copies.scope(|| self.objective.test(batch, &mut context, &mut self.tally))
+        self.copies.scope(|| self.objective.test(batch, &mut self.context, &mut self.tally))
     }
 
     fn after_step(&mut self, done: usize, _: &Placement, _: &Progress) -> Result<bool> {

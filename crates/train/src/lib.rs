@@ -39,6 +39,7 @@ mod scores;
 pub mod signals;
 mod step;
 mod tally;
+mod targets;
 pub mod tensorboard;
 mod trainer;
 

@@ -1,9 +1,10 @@
 //! What is reported beside the loss.
 
 use tinsmith_formats::{Value, json};
+use tinsmith_layers::Targets;
 use tinsmith_tensor::{Error, ErrorKind, Result, Squash, Tensor};
 
-use crate::metrics::{Named, mean, mean_sums};
+use crate::metrics::{Named, added, mean, mean_sums};
 
 /// Which way a score is better.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,24 @@ pub trait Metric: Send + Sync {
         Named { name: name.into(), metric: Box::new(self) }
     }
 
+    /// Internal: what the targets must be.
+    #[doc(hidden)]
+    fn targets(&self, _predictions: &Tensor, _targets: &Tensor) -> Targets {
+        Targets::Any
+    }
+
+    /// Internal: the sums of two sets of samples together, where there is a way that rounds less than adding them.
+    #[doc(hidden)]
+    fn merge(&self, earlier: &Tensor, more: &Tensor) -> Result<Tensor> {
+        earlier + more
+    }
+
+    /// Internal: the same, on the host.
+    #[doc(hidden)]
+    fn merge_on_host(&self, earlier: &[f64], more: &[f64]) -> Vec<f64> {
+        added(earlier, more)
+    }
+
     /// Internal: what Keras would save for a stock metric, which is a string or a spec.
     #[doc(hidden)]
     fn spec(&self) -> Result<Value> {
@@ -67,6 +86,15 @@ impl Metric for Accuracy {
 
     fn mode(&self) -> Option<Mode> {
         Some(Mode::Max)
+    }
+
+    fn targets(&self, predictions: &Tensor, targets: &Tensor) -> Targets {
+        match predictions.shape() {
+            [_, .., count @ (2..)] if targets.size() < predictions.size() => {
+                Targets::Classes { count: *count, ignored: None }
+            }
+            _ => Targets::Shares,
+        }
     }
 
     #[track_caller]

@@ -4,13 +4,12 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use tinsmith_data::{Arrays, Batch, Dataset};
-use tinsmith_layers::{Context, Layer, Loss};
+use tinsmith_layers::{Context, Layer, Loss, Targets};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor, watch};
 
+use crate::targets::{Checks, Demand, VALIDATION};
 use crate::trainer::Compiled;
 use crate::{Head, Metric, Mode, Tally};
-
-const VALIDATION: &str = "validation data";
 
 pub(crate) struct Objective<'a> {
     pub model: &'a dyn Layer,
@@ -20,6 +19,7 @@ pub(crate) struct Objective<'a> {
     outputs: usize,
     terms: Vec<Term>,
     scores: Vec<Score>,
+    checks: Checks,
 }
 
 /// An output's number among the model's, and its target's among the data's.
@@ -37,6 +37,12 @@ struct Term {
     weight: f64,
 }
 
+impl Term {
+    fn weighted(&self, value: &Tensor) -> Result<Tensor> {
+        if self.weight == 1.0 { Ok(value.clone()) } else { value * self.weight }
+    }
+}
+
 struct Score {
     pair: Pair,
     name: String,
@@ -48,7 +54,10 @@ struct Score {
 pub(crate) struct Outcome {
     /// The weighted sum of the terms, and the layers' penalties.
     pub loss: Tensor,
-    terms: Vec<Tensor>,
+    /// Each with what it was divided by, if that is not the same for any batch of its size.
+    terms: Vec<(Tensor, Option<Tensor>)>,
+    penalty: Option<Tensor>,
+    /// As the metrics get them.
     outputs: Vec<Tensor>,
 }
 
@@ -75,7 +84,7 @@ impl<'a> Objective<'a> {
             let pairs = targeted.iter().enumerate().map(|(target, &output)| Pair { output, target });
             let scored: Vec<_> = pairs.map(|pair| (pair, names[pair.output].as_str(), heads[pair.output])).collect();
             let (terms, scores) = (terms(&scored)?, scores(&scored, names.len() > 1));
-            Ok(Self { model, data, caller, outputs: names.len(), terms, scores })
+            Ok(Self { model, data, caller, outputs: names.len(), terms, scores, checks: Checks::default() })
         };
         make().map_err(|error: Error| error.at(caller))
     }
@@ -109,40 +118,83 @@ impl<'a> Objective<'a> {
         self.losses(outputs, batch, context).map_err(|error| error.at(self.caller))
     }
 
-    fn losses(&self, outputs: Vec<Tensor>, batch: &Batch, context: &mut Context) -> Result<Outcome> {
+    fn losses(&self, mut outputs: Vec<Tensor>, batch: &Batch, context: &mut Context) -> Result<Outcome> {
         if outputs.len() != self.outputs {
             let reason = format!("it gave {} outputs, but `output_names` lists {}", outputs.len(), self.outputs);
             return Err(Error::new(ErrorKind::Argument, "model", reason));
         }
-        let term = |Term { pair, name, loss, .. }: &Term| {
-            let predictions = &outputs[pair.output];
-            let mean = || {
-                for (at, data) in self.data.iter().enumerate().filter(|_| loss.takes_labels()) {
-                    let checked = data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?);
-                    checked.map_err(|error| if at > 0 { error.within(VALIDATION) } else { error })?;
+        let mut terms = Vec::new();
+        for term in &self.terms {
+            let (predictions, targets) = (&mut outputs[term.pair.output], &batch.targets[term.pair.target]);
+            let weights = batch.sample_weight.as_ref();
+            let mut compute = || {
+                self.check_labels(term, predictions)?;
+                let value = term.loss.compute(predictions, targets, weights)?;
+                self.check_targets(term, predictions, batch)?;
+                let divisor = term.loss.divisor(predictions, targets, weights)?;
+                if term.loss.ignored_class().is_some() {
+                    *predictions = term.loss.masked(predictions.clone(), targets)?;
                 }
-                loss.compute(predictions, &batch.targets[pair.target], batch.sample_weight.as_ref())
+                Ok((value, divisor))
             };
-            mean().map_err(|error: Error| if self.outputs > 1 { error.within(name) } else { error })
-        };
-        let terms = self.terms.iter().map(term).collect::<Result<Vec<_>>>()?;
-        let weighted = |at: usize| match self.terms[at].weight {
-            1.0 => Ok(terms[at].clone()),
-            weight => &terms[at] * weight,
-        };
+            terms.push(
+                compute().map_err(|error: Error| if self.outputs > 1 { error.within(&term.name) } else { error })?,
+            );
+        }
+        self.scores.iter().try_for_each(|score| self.check_for_metric(score, &outputs[score.pair.output], batch))?;
+        let weighted = |at: usize| self.terms[at].weighted(&terms[at].0);
         let mut loss = (1..terms.len()).try_fold(weighted(0)?, |total, at| total + weighted(at))?;
-        if let Some(penalty) = self.model.penalty(context)? {
+        let penalty = self.model.penalty(context)?;
+        if let Some(penalty) = &penalty {
             loss = (loss + penalty)?;
         }
-        Ok(Outcome { loss, terms, outputs })
+        Ok(Outcome { loss, terms, penalty, outputs })
+    }
+
+    /// Class numbers are indices, so even those of padding must be in range.
+    fn check_labels(&self, Term { pair, loss, .. }: &Term, predictions: &Tensor) -> Result<()> {
+        for (at, data) in self.data.iter().enumerate().filter(|_| loss.takes_labels() && loss.ignored_class().is_none())
+        {
+            let checked = data.targets().as_slice()[pair.target].check_labels(predictions.dim(-1)?);
+            checked.map_err(|error| if at > 0 { error.within(VALIDATION) } else { error })?;
+        }
+        Ok(())
+    }
+
+    fn check_targets(&self, Term { pair, loss, .. }: &Term, predictions: &Tensor, batch: &Batch) -> Result<()> {
+        let range = loss.targets(predictions.shape().last().copied().unwrap_or(1));
+        let excuses = match range {
+            Targets::Classes { ignored: None, .. } => return Ok(()),
+            Targets::Classes { .. } => [None, None],
+            _ => [predictions.mask(), batch.sample_weight.as_ref()],
+        };
+        let user = || loss.spec().map_or("the loss".into(), |spec| format!("the loss {}", spec.class_name()));
+        let demand = Demand { target: pair.target, range, ignored: None };
+        self.checks.check((demand, user), &self.data, &batch.targets[pair.target], excuses)
+    }
+
+    fn check_for_metric(&self, score: &Score, predictions: &Tensor, batch: &Batch) -> Result<()> {
+        let (target, weights) = (score.pair.target, batch.sample_weight.as_ref().filter(|_| score.is_weighted));
+        let ignored =
+            self.terms.iter().find(|term| term.pair.target == target).and_then(|term| term.loss.ignored_class());
+        let demand = Demand { target, range: score.metric.targets(predictions, &batch.targets[target]), ignored };
+        let user = || format!("the metric {}", score.name);
+        self.checks.check((demand, user), &self.data, &batch.targets[target], [predictions.mask(), weights])
     }
 
     /// Queues the scores' sums. It takes what it is given, since what is held when the queue runs must be stored.
     pub fn record(&self, outcome: Outcome, batch: Batch, tally: &mut Tally) -> Result<()> {
         let _scope = watch::layer("metrics", self.caller);
-        tally.mean("loss", &outcome.loss)?;
+        let terms = || self.terms.iter().zip(&outcome.terms);
+        if outcome.terms.iter().all(|(_, divisor)| divisor.is_none()) {
+            tally.mean("loss", &outcome.loss)?;
+        } else {
+            let parts = terms().map(|(term, (value, divisor))| Ok((term.weighted(value)?, divisor.clone())));
+            let parts = parts.chain(outcome.penalty.iter().map(|penalty| Ok((penalty.clone(), None))));
+            tally.mean_of_parts("loss", &parts.collect::<Result<Vec<_>>>()?)?;
+        }
         if self.terms.len() > 1 {
-            self.terms.iter().zip(&outcome.terms).try_for_each(|(term, value)| tally.mean(&term.name, value))?;
+            terms().try_for_each(|(term, part)| tally.mean_of_parts(&term.name, std::slice::from_ref(part)))?;
         }
         self.scores.iter().try_for_each(|Score { pair, name, metric, is_weighted }| {
             let weights = batch.sample_weight.as_ref().filter(|_| *is_weighted);

@@ -74,10 +74,12 @@ impl Predict<'_> {
         let inputs = inputs.in_order(&input_names(model, &inputs))?;
         // With no samples, one empty batch still gives the outputs' shapes.
         let steps = count_steps(inputs.samples().max(1), batch_size).map_err(ours)?;
+        // Before a device is chosen, so that the choice does not change what a seed draws.
+        let context = Context::inference().precision(precision);
         let cost = || Cost::of_model(model, &inputs, batch_size);
         let mut placement = Placement::choose(&Job { model, steps, may_move: true, cost: &cost }).map_err(ours)?;
         let copies = Copies::on(placement.device(), model).map_err(ours)?;
-        let mut pass = Prediction { model, inputs, batch_size, precision, caller, copies, outputs: Vec::new() };
+        let mut pass = Prediction { model, inputs, batch_size, context, caller, copies, outputs: Vec::new() };
         let mut progress = Progress::new("Predict".into(), (0, steps), verbose);
         drive(&mut pass, &mut placement, &mut progress, (0, steps))?;
         let outputs = pass.outputs.into_iter().map(Output::finish).collect::<Result<_>>().map_err(ours)?;
@@ -91,7 +93,7 @@ struct Prediction<'a> {
     model: &'a dyn Layer,
     inputs: Arrays,
     batch_size: usize,
-    precision: Precision,
+    context: Context,
     caller: &'static Location<'static>,
     copies: Copies,
     outputs: Vec<Output>,
@@ -110,8 +112,7 @@ impl<'a> Pass for Prediction<'a> {
     fn step(&mut self, inputs: Vec<Tensor>) -> Result<()> {
         watch::name_params(self.model);
         let _line = watch::layer("", self.caller);
-        let mut context = Context::inference().precision(self.precision);
-        let outputs = self.copies.scope(|| self.model.forward_all(&inputs, &mut context));
+        let outputs = self.copies.scope(|| self.model.forward_all(&inputs, &mut self.context));
         let outputs = outputs.map_err(|error| self.model.blame(error, self.caller))?;
         self.outputs.resize_with(outputs.len().max(self.outputs.len()), Output::default);
         let mut pairs = self.outputs.iter_mut().zip(outputs);
@@ -162,15 +163,25 @@ impl Output {
             let reason = format!("outputs {:?} cannot follow samples of shape {sample:?}", output.shape());
             return Err(Error::new(ErrorKind::Shape, "predict", reason));
         }
+        let dtype = if output.dtype() == DType::I32 { DType::I32 } else { DType::F32 };
         // Under a new handle, which does not keep an activation's logits alive.
-        self.waiting.push(output.cast(DType::F32)?.stop_gradient());
+        self.waiting.push(output.cast(dtype)?.stop_gradient());
         Ok(())
     }
 
     fn read(&mut self) -> Result<()> {
         if !self.waiting.is_empty() {
             let all = Tensor::concat(self.waiting.drain(..), 0)?;
-            self.values.extend(all.to_vec::<f32>()?);
+            if all.dtype() == DType::I32 {
+                let whole = all.to_vec::<i32>()?;
+                if let Some(value) = whole.iter().find(|&&value| f64::from(value as f32) != f64::from(value)) {
+                    let reason = format!("the model gives the whole number {value}, which an f32 cannot hold exactly");
+                    return Err(Error::new(ErrorKind::DType, "predict", reason));
+                }
+                self.values.extend(whole.into_iter().map(|value| value as f32));
+            } else {
+                self.values.extend(all.to_vec::<f32>()?);
+            }
             self.rows += all.dim(0)?;
         }
         Ok(())

@@ -7,6 +7,7 @@ mod built;
 mod coverage;
 mod damage;
 mod graphs;
+mod loading;
 mod parity;
 mod refusals;
 mod weights;

@@ -90,16 +90,35 @@ impl Archive {
     /// Reads a file that Keras 3 wrote. An error names it.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        File::open(path).and_then(Self::decode).map_err(|error| within(path.display(), error))
+        if path.join("saved_model.pb").is_file() {
+            let start = "run `tf_keras.models.load_model(FOLDER).save(\"old.h5\")`, and in Keras 3";
+            let reason = format!("it is a TensorFlow SavedModel: {}", conversion(start, "old.h5"));
+            return Err(within(path.display(), invalid(reason)));
+        }
+        if path.to_string_lossy().ends_with(".weights.h5") {
+            let reason = "it holds weights and no model: save the whole model with `model.save(\"new.keras\")`";
+            return Err(within(path.display(), invalid(reason)));
+        }
+        File::open(path)
+            .and_then(|file| Self::decode(file, hdf5::decode))
+            .map_err(|error| within(path.display(), error))
     }
 
-    fn decode(mut file: File) -> Result<Self> {
+    /// The model's settings alone, for a file whose weights are of a type that is `Unsupported`.
+    pub fn read_config(path: impl AsRef<Path>) -> Result<Value> {
+        Ok(Self::decode(File::open(path)?, |_| Ok(Arrays::new()))?.config)
+    }
+
+    fn decode(mut file: File, decode_weights: fn(Vec<u8>) -> Result<Arrays>) -> Result<Self> {
         let (size, mut start) = (file.metadata()?.len(), Vec::new());
         Read::take(&mut file, 8).read_to_end(&mut start)?;
         if hdf5_pure::is_hdf5_bytes(&start) {
-            return Err(invalid(
-                "it is an HDF5 file: load it in Keras 3, and save the model with a name that ends in `.keras`",
-            ));
+            // Keras goes by a file's name, and so cannot open this one as `.keras`.
+            let advice = conversion("copy it to old.h5, and in Keras 3", "old.h5");
+            return Err(invalid(format_args!(
+                "it is an HDF5 file, as Keras 2 wrote them: {advice}. For a model of dense and plain convolutional \
+                 layers, `keras.models.load_model(\"old.h5\", compile=False).save(\"new.keras\")` is enough"
+            )));
         }
         let not_keras = |error| invalid(format_args!("it is not a `.keras` file, or is damaged: {error}"));
         let mut zip = ZipArchive::new(BufReader::new(file)).map_err(not_keras)?;
@@ -126,7 +145,7 @@ impl Archive {
         let config = text(CONFIG)?.ok_or_else(|| missing(CONFIG))?;
         let extras = text(EXTRAS)?.map(|value| Extras::decode(&value).map_err(|error| within(EXTRAS, error)));
         let weights = entry(WEIGHTS, MAX_WEIGHT_BYTES)?.ok_or_else(|| missing(WEIGHTS))?;
-        let weights = hdf5::decode(weights).map_err(|error| within(WEIGHTS, error))?;
+        let weights = decode_weights(weights).map_err(|error| within(WEIGHTS, error))?;
         Ok(Self { config, weights, extras: extras.transpose()?.unwrap_or_default(), keras_version, is_tinsmiths })
     }
 
@@ -173,6 +192,17 @@ fn version(metadata: &Value) -> Result<[u32; 3]> {
     let mut numbers = text.split(|letter: char| !letter.is_ascii_digit()).map(|digits| digits.parse().ok());
     match [(); 3].map(|()| numbers.next().flatten()) {
         [Some(major), Some(minor), patch] if major >= 3 => Ok([major, minor, patch.unwrap_or(0)]),
-        _ => Err(invalid(format_args!("Keras {text} wrote it: load it in Keras 3, and save it again"))),
+        _ => {
+            let advice = conversion("copy it to old.keras, and in Keras 3", "old.keras");
+            Err(invalid(format_args!("Keras {text} wrote it: {advice}")))
+        }
     }
+}
+
+/// Keras 3's `load_model` fails on most of Keras 2's models, but its `load_weights` reads their weights.
+fn conversion(start: &str, old: &str) -> String {
+    format!(
+        "{start} build the same model with the code that made it, then run \
+         `model.load_weights(\"{old}\"); model.save(\"new.keras\")`"
+    )
 }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::panic::catch_unwind;
 
-use hdf5_pure::{DType, Dataset, DatasetBuilder, File, FileBuilder, FinishedGroup, GroupBuilder, Layout};
+use half::f16;
+use hdf5_pure::{
+    DType, Dataset, DatasetBuilder, Datatype, DatatypeByteOrder, File, FileBuilder, FinishedGroup, GroupBuilder, Layout,
+};
 
 use super::{Array, Arrays, Values, narrowed};
 use crate::{Result, invalid, within};
@@ -62,10 +65,22 @@ fn read(dataset: &Dataset, spend: &mut impl FnMut(u64) -> Result<()>) -> Result<
         DType::I8 | DType::I16 | DType::I32 | DType::I64 | DType::U8 | DType::U16 | DType::U32 => {
             narrowed(dataset.read_i64().map_err(damaged)?)?
         }
-        other => return Err(invalid(format_args!("its type, {other}, is not supported"))),
+        DType::Other(other) if is_half(&other) => {
+            let bytes = dataset.read_raw().map_err(damaged)?;
+            Values::F32(bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half).to_f32()).collect())
+        }
+        other => {
+            return Err(io::Error::new(io::ErrorKind::Unsupported, format!("its type, {other}, is not supported")));
+        }
     };
     let array = Array { shape: shape.into_iter().map(|size| size as usize).collect(), values };
     array.check().map(|()| array)
+}
+
+/// HDF5 has no name for `float16`, and describes it by its bits.
+fn is_half(datatype: &Datatype) -> bool {
+    matches!(datatype, Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, layout }
+        if (layout.exponent_size, layout.mantissa_size, layout.exponent_bias) == (5, 10, 15))
 }
 
 #[derive(Default)]

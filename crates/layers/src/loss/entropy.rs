@@ -91,9 +91,8 @@ impl Loss for SparseCategoricalCrossentropy {
         if let Some(ignored) = ignored { ignored.select(0.0, losses) } else { Ok(losses) }
     }
 
-    /// An ignored label is out of range, so the others are left to the device to check.
     fn takes_labels(&self) -> bool {
-        self.ignore_class.is_none()
+        true
     }
 
     fn reduced_by(&self) -> Reduction {
@@ -115,7 +114,7 @@ impl Loss for SparseCategoricalCrossentropy {
 }
 
 impl Loss for CategoricalCrossentropy {
-    reduced!();
+    reduced!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -149,7 +148,7 @@ impl ToValue for ClassWeights {
 }
 
 impl Loss for CategoricalFocalCrossentropy {
-    reduced!();
+    reduced!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -168,7 +167,7 @@ impl Loss for CategoricalFocalCrossentropy {
 }
 
 impl Loss for BinaryCrossentropy {
-    reduced!();
+    reduced!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -177,7 +176,7 @@ impl Loss for BinaryCrossentropy {
 }
 
 impl Loss for BinaryFocalCrossentropy {
-    reduced!();
+    reduced!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -246,6 +245,10 @@ fn distribution(predictions: &Tensor, targets: &Tensor, label_smoothing: f32) ->
             "targets {targets:?} differ from predictions {predictions:?}; \
              for class numbers use SparseCategoricalCrossentropy"
         );
+        return Err(Error::new(ErrorKind::Shape, "categorical cross-entropy", reason));
+    }
+    if predictions.dim(-1)? == 1 {
+        let reason = "with one output it is always 0; for two classes use BinaryCrossentropy, or two outputs";
         return Err(Error::new(ErrorKind::Shape, "categorical cross-entropy", reason));
     }
     smoothed(targets.clone(), label_smoothing, predictions.dim(-1)?)

@@ -51,9 +51,13 @@ macro_rules! stock_losses {
     )*};
 }
 
-/// The methods that all of those share.
+/// The methods that all of those share, and the kind of `Targets` if not every number is one.
 macro_rules! reduced {
-    () => {
+    ($($targets:ident)?) => {
+        $(fn targets(&self, _: usize) -> crate::Targets {
+            crate::Targets::$targets
+        })?
+
         crate::spec::stock!();
 
         fn reduced_by(&self) -> crate::Reduction {
@@ -65,6 +69,7 @@ macro_rules! reduced {
 mod entropy;
 mod regression;
 mod similarity;
+mod targets;
 
 pub use entropy::{
     BinaryCrossentropy, BinaryFocalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
@@ -76,6 +81,7 @@ pub use regression::{
     mean_squared_error,
 };
 pub use similarity::{ContrastiveLoss, TripletHardLoss, TripletSemiHardLoss};
+pub use targets::Targets;
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, by_name, name_of};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks};
 
@@ -127,6 +133,15 @@ pub trait Loss: Send + Sync {
         false
     }
 
+    /// Internal: what the targets must be, for predictions whose last axis has this size.
+    #[doc(hidden)]
+    fn targets(&self, width: usize) -> Targets {
+        match self.ignored_class() {
+            None if !self.takes_labels() => Targets::Any,
+            ignored => Targets::Classes { count: width, ignored },
+        }
+    }
+
     /// How [`compute`](Self::compute) makes one number of the losses.
     fn reduced_by(&self) -> Reduction {
         Reduction::Mean
@@ -151,14 +166,49 @@ pub trait Loss: Send + Sync {
     #[track_caller]
     fn compute(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
         let losses = self.per_sample(predictions, targets)?;
-        let mut mask = mask::of_steps(predictions)?.cloned();
-        if let Some(class) = self.ignored_class() {
-            let counts = targets.not_equal(class)?.reshape(losses.shape())?;
-            mask = Some(if let Some(mask) = mask { (mask & counts)? } else { counts });
-        }
-        let weights = sample_weight.map(|weights| aligned(weights, &losses)).transpose()?;
+        let mask = counted_steps(self.ignored_class(), predictions, targets)?;
+        let weights = sample_weight.map(|weights| aligned(weights, losses.shape())).transpose()?;
         reduce(self.reduced_by(), losses, mask, weights)
     }
+
+    /// Internal: what [`compute`](Self::compute) divides by, if that is not just the number of losses. It is how much
+    /// the batch counts for in the mean over all the data.
+    #[doc(hidden)]
+    fn divisor(
+        &self,
+        predictions: &Tensor,
+        targets: &Tensor,
+        sample_weight: Option<&Tensor>,
+    ) -> Result<Option<Tensor>> {
+        let mask = counted_steps(self.ignored_class(), predictions, targets)?;
+        let weights = sample_weight.filter(|_| self.reduced_by() == Reduction::MeanWithSampleWeight);
+        let weights = weights.map(|weights| aligned(weights, steps(predictions))).transpose()?;
+        if self.reduced_by() == Reduction::Sum { Ok(None) } else { divisor(mask, weights) }
+    }
+
+    /// Internal: the predictions as metrics get them, with the steps that the loss ignores masked.
+    #[doc(hidden)]
+    fn masked(&self, predictions: Tensor, targets: &Tensor) -> Result<Tensor> {
+        let mask = counted_steps(self.ignored_class(), &predictions, targets)?;
+        Ok(predictions.with_mask(mask.as_ref()))
+    }
+}
+
+/// The shape of the predictions' losses.
+fn steps(predictions: &Tensor) -> &[usize] {
+    match predictions.shape() {
+        [steps @ .., _] if !steps.is_empty() => steps,
+        rows => rows,
+    }
+}
+
+/// Which steps are neither padding nor of the ignored class, or `None` if all count.
+#[track_caller]
+fn counted_steps(ignored: Option<i32>, predictions: &Tensor, targets: &Tensor) -> Result<Option<Tensor>> {
+    let mask = mask::of_steps(predictions)?.cloned();
+    let Some(class) = ignored else { return Ok(mask) };
+    let counts = targets.not_equal(class)?.reshape(&predictions.shape()[..predictions.rank().saturating_sub(1)])?;
+    Ok(Some(if let Some(mask) = mask { (mask & counts)? } else { counts }))
 }
 
 #[track_caller]
@@ -173,40 +223,48 @@ fn reduce(reduction: Reduction, mut losses: Tensor, mask: Option<Tensor>, weight
     if let Some(weights) = &weights {
         losses = (losses * weights)?;
     }
-    let shares = match (reduction, mask, weights) {
-        (Reduction::Sum, ..) => {
-            return match ranks::share() {
-                Some(share) if share > 0.0 => losses.sum(..)? / share,
-                _ => losses.sum(..),
-            };
-        }
-        (Reduction::MeanWithSampleWeight, Some(mask), Some(weights)) => mask.select(&weights, 0)?,
-        (Reduction::MeanWithSampleWeight, None, Some(weights)) => weights,
-        (_, Some(mask), _) => mask,
-        (_, None, _) => return losses.mean(..),
+    if reduction == Reduction::Sum {
+        return match ranks::share() {
+            Some(share) if share > 0.0 => losses.sum(..)? / share,
+            _ => losses.sum(..),
+        };
+    }
+    match divisor(mask, weights.filter(|_| reduction == Reduction::MeanWithSampleWeight))? {
+        Some(divisor) => losses.sum(..)? * divisor.equal(0.0)?.select(0.0, 1.0 / &divisor),
+        None => losses.mean(..),
+    }
+}
+
+/// The number of steps that count, or the sum of their weights.
+#[track_caller]
+fn divisor(mask: Option<Tensor>, weights: Option<Tensor>) -> Result<Option<Tensor>> {
+    let shares = match (mask, weights) {
+        (Some(mask), Some(weights)) => mask.select(&weights, 0)?,
+        (Some(shares), None) | (None, Some(shares)) => shares,
+        (None, None) => return Ok(None),
     };
     let mut divisor = shares.cast(DType::F32)?.sum(..)?;
     // The ranks' losses are averaged by their rows, so each divides by what rows like its own have in the whole batch.
     if ranks::share().is_some() {
-        let rows = losses.shape().first().map_or(1.0, |&rows| rows as f32);
+        let rows = shares.shape().first().map_or(1.0, |&rows| rows as f32);
         divisor = (ranks::mean(&(divisor / rows)?)? * rows)?;
     }
-    losses.sum(..)? * divisor.equal(0.0)?.select(0.0, 1.0 / &divisor)
+    Ok(Some(divisor))
 }
 
 /// The weights, in the shape of the losses.
 #[track_caller]
-fn aligned(weights: &Tensor, losses: &Tensor) -> Result<Tensor> {
+fn aligned(weights: &Tensor, losses: &[usize]) -> Result<Tensor> {
     let mut shape = weights.shape().to_vec();
-    if shape.len() == losses.rank() + 1 && shape.ends_with(&[1]) {
+    if shape.len() == losses.len() + 1 && shape.ends_with(&[1]) {
         shape.pop();
     }
-    if !losses.shape().starts_with(&shape) {
-        let reason = format!("weights {:?} do not fit losses {:?}", weights.shape(), losses.shape());
+    if !losses.starts_with(&shape) {
+        let reason = format!("weights {:?} do not fit losses {losses:?}", weights.shape());
         return Err(Error::new(ErrorKind::Shape, "sample_weight", reason));
     }
-    shape.resize(losses.rank(), 1);
-    weights.reshape(shape)?.broadcast_to(losses.shape())
+    shape.resize(losses.len(), 1);
+    weights.reshape(shape)?.broadcast_to(losses)
 }
 
 /// Both as `f32`s of one shape. They may differ by a last axis of size 1 and no more, since broadcasting `[n]`

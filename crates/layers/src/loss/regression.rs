@@ -15,11 +15,11 @@ pub fn mean_squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tens
 
 /// Each formula takes the predictions and the targets, as `f32`s of one shape.
 macro_rules! formulas {
-    ($($(#[$doc:meta])* $name:ident $words:literal: |$x:ident, $y:ident| $formula:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident $words:literal $($targets:ident)?: |$x:ident, $y:ident| $formula:expr;)*) => {$(
         stock_losses! { $(#[$doc])* $name {;} }
 
         impl Loss for $name {
-            reduced!();
+            reduced!($($targets)?);
 
             #[track_caller]
             fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -38,8 +38,8 @@ formulas! {
     /// The size of the difference as a percentage of the target's, averaged along the last axis.
     MeanAbsolutePercentageError "mean absolute percentage error":
         |x, y| ((x - &y)?.abs()? / y.abs()?.maximum(EPSILON))?.mean(-1)? * 100.0;
-    /// The squared difference of `log(1 + x)`, averaged along the last axis. Negative values count as 0.
-    MeanSquaredLogarithmicError "mean squared logarithmic error":
+    /// The squared difference of `log(1 + x)`, averaged along the last axis. Negative predictions count as 0.
+    MeanSquaredLogarithmicError "mean squared logarithmic error" NotNegative:
         |x, y| (x.maximum(EPSILON)?.log1p()? - y.maximum(EPSILON)?.log1p())?.square()?.mean(-1);
     /// `log(cosh(x))` of the difference, averaged along the last axis.
     LogCosh "log cosh": |x, y| {
@@ -49,19 +49,19 @@ formulas! {
     /// Minus the cosine of the angle between prediction and target, so that -1 is best.
     CosineSimilarity "cosine similarity": |x, y| (unit(&x)? * unit(&y))?.sum(-1)?.neg();
     /// `max(1 - target × prediction, 0)`, averaged along the last axis. Targets are -1 and 1, or 0 and 1.
-    Hinge "hinge": |x, y| shortfall(&x, &y)?.mean(-1);
+    Hinge "hinge" Signs: |x, y| shortfall(&x, &y)?.mean(-1);
     /// The square of [`Hinge`]'s terms, averaged along the last axis.
-    SquaredHinge "squared hinge": |x, y| shortfall(&x, &y)?.square()?.mean(-1);
+    SquaredHinge "squared hinge" Signs: |x, y| shortfall(&x, &y)?.square()?.mean(-1);
     /// How far the right class is from leading all others by 1, for one-hot targets.
-    CategoricalHinge "categorical hinge":
+    CategoricalHinge "categorical hinge" Shares:
         |x, y| (((&x * (1.0 - &y))?.max(-1)? - (x * y)?.sum(-1))? + 1.0)?.maximum(0.0);
     /// The Kullback-Leibler divergence of the predicted distribution from the target's.
-    KLDivergence "KL divergence": |x, y| {
+    KLDivergence "KL divergence" Shares: |x, y| {
         let y = y.clip(EPSILON, 1.0)?;
         (&y * (&y / x.clip(EPSILON, 1.0))?.log())?.sum(-1)
     };
     /// `prediction - target × log(prediction)`, for counts, averaged along the last axis.
-    Poisson "poisson": |x, y| (&x - y * (&x + EPSILON)?.log())?.mean(-1);
+    Poisson "poisson" NotNegative: |x, y| (&x - y * (&x + EPSILON)?.log())?.mean(-1);
 }
 
 stock_losses! {

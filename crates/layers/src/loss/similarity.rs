@@ -2,7 +2,7 @@
 
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor};
 
-use super::{Loss, paired};
+use super::{Loss, Targets, paired};
 
 macro_rules! with_margin {
     ($($(#[$doc:meta])* $name:ident { $($(#[$switch_doc:meta])* $switch:ident,)* })*) => {$(
@@ -64,6 +64,10 @@ with_margin! {
 }
 
 impl Loss for ContrastiveLoss {
+    fn targets(&self, _: usize) -> Targets {
+        Targets::Shares
+    }
+
     #[track_caller]
     fn per_sample(&self, distances: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let (distances, alike) = paired("contrastive loss", distances, targets)?;

@@ -14,8 +14,8 @@ pub(crate) mod windows;
 mod write;
 
 pub use loss::{loss_classes, loss_from_value};
-pub use read::model_from_value;
 pub(crate) use read::read_wrapped;
+pub use read::{model_from_value, unsupported_layers};
 pub use registry::layer_classes;
 pub(crate) use registry::read_inner;
 pub use write::model_to_value;
@@ -23,7 +23,9 @@ pub(crate) use write::{functional_spec, sequential_spec, with_common_options};
 
 use crate::Precision;
 
-const POLICIES: &[(&str, Precision)] = &[("float32", Precision::F32), ("mixed_float16", Precision::Mixed)];
+/// A layer whose weights are halves too computes the same. Here its weights are widened, so that training can move them.
+const POLICIES: &[(&str, Precision)] =
+    &[("float32", Precision::F32), ("mixed_float16", Precision::Mixed), ("float16", Precision::Mixed)];
 
 /// The `spec` method of a layer or loss that is `Configured`.
 macro_rules! stock {

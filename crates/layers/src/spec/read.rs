@@ -25,7 +25,8 @@ pub fn model_from_value(value: &Value, elements: usize) -> Result<(SharedLayer, 
         return Err(spec.unsupported("model").into());
     }
     let precision = if is_mixed(value) { Precision::Mixed } else { Precision::F32 };
-    let model = with_blank_weights(elements, || Reader { precision, shared: HashMap::new() }.layer(value))?;
+    let model = with_blank_weights(elements, || Reader { precision, shared: HashMap::new() }.layer(value));
+    let model = model.map_err(|first| unsupported_layers(value, elements).unwrap_or(first))?;
     if model.inputs().is_empty() {
         let reason = "it was saved before it was built, so it has no input shape and no weights";
         return Err(Error::new(ErrorKind::Data, "model", reason));
@@ -33,9 +34,50 @@ pub fn model_from_value(value: &Value, elements: usize) -> Result<(SharedLayer, 
     Ok((model, precision))
 }
 
+/// Internal: an error that names every layer which cannot be read, if there is one. Reading stops at the first, and
+/// the user wants to know how much work they all are.
+#[doc(hidden)]
+pub fn unsupported_layers(model: &Value, elements: usize) -> Option<Error> {
+    let mut layers = Vec::new();
+    leaves(model, "", &mut layers);
+    // Each reason, and the layers that it holds for.
+    let mut faults = Vec::<(String, Vec<String>)>::new();
+    for (path, layer) in layers.into_iter().take(MAX_CALLS) {
+        let read = || match layer["class_name"] == "InputLayer" {
+            true => Ok(Spec::from_value(layer)?.read(InputLayer::from_config).map(drop)?),
+            false => Reader { precision: Precision::F32, shared: HashMap::new() }.layer(layer).map(drop),
+        };
+        let Err(error) = with_blank_weights(elements, read) else { continue };
+        match faults.iter_mut().find(|(reason, _)| reason == error.message()) {
+            Some((_, paths)) => paths.push(path),
+            None => faults.push((error.message().into(), vec![path])),
+        }
+    }
+    let count: usize = faults.iter().map(|(_, paths)| paths.len()).sum();
+    let list = Vec::from_iter(faults.iter().map(|(reason, paths)| format!("{}: {reason}", paths.join(", "))));
+    let subject = format!("{count} {} cannot be run", if count == 1 { "layer" } else { "layers" });
+    (count > 0).then(|| Error::new(ErrorKind::Data, subject, list.join("; ")))
+}
+
+/// Every layer that is not itself a model, with the names of the nested models that it is in.
+fn leaves<'a>(layer: &'a Value, path: &str, found: &mut Vec<(String, &'a Value)>) {
+    let is_model = |layer: &Value| matches!(layer["class_name"].as_str(), Some("Sequential" | "Functional"));
+    let inner = &layer["config"]["layer"];
+    match layer["config"]["layers"].as_array() {
+        Some(members) if is_model(layer) => {
+            for member in members {
+                let name = name_of(member).unwrap_or("layer");
+                leaves(member, &if path.is_empty() { name.into() } else { format!("{path}/{name}") }, found);
+            }
+        }
+        _ if is_model(inner) => leaves(inner, path, found),
+        _ => found.push((path.into(), layer)),
+    }
+}
+
 /// The layer or model inside a wrapper.
 pub(crate) fn read_wrapped(config: &mut Config<'_>) -> Result<SharedLayer> {
-    let is_mixed = config.peek("dtype").is_some_and(|policy| policy_name(policy) == "mixed_float16");
+    let is_mixed = config.peek("dtype").is_some_and(computes_in_halves);
     let precision = if is_mixed { Precision::Mixed } else { Precision::F32 };
     Reader { precision, shared: HashMap::new() }.member(&config.take("layer")?)
 }
@@ -47,9 +89,15 @@ fn policy_name(policy: &Value) -> &Value {
     }
 }
 
+fn computes_in_halves(policy: &Value) -> bool {
+    by_name(POLICIES, policy_name(policy)).is_ok_and(|precision| precision == Precision::Mixed)
+}
+
 fn is_mixed(layer: &Value) -> bool {
     let config = &layer["config"];
-    policy_name(&config["dtype"]) == "mixed_float16" || config["layers"].as_array().into_iter().flatten().any(is_mixed)
+    let is_layer =
+        layer["class_name"] != "InputLayer" && !layer["module"].as_str().is_some_and(|name| name.contains(".ops"));
+    is_layer && computes_in_halves(&config["dtype"]) || config["layers"].as_array().into_iter().flatten().any(is_mixed)
 }
 
 struct Reader {

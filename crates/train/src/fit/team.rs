@@ -83,16 +83,7 @@ pub(super) fn any<const N: usize>(wishes: [bool; N]) -> Result<[bool; N]> {
 
 /// The sums of all ranks.
 pub(super) fn total(tally: &Tally) -> Result<Tally> {
-    let mut total = tally.clone();
-    let Some(member) = member() else { return Ok(total) };
-    total.settle()?;
-    total.sums.iter_mut().try_for_each(|sum| {
-        sum.on_host.push(sum.samples as f64);
-        member.group.sum_wide(&mut sum.on_host)?;
-        sum.samples = sum.on_host.pop().unwrap_or_default() as usize;
-        Result::<_>::Ok(())
-    })?;
-    Ok(total)
+    tally.over_ranks()
 }
 
 /// The states of `stateful` layers, in which ranks differ, by their numbers among the weights. Alone, there are none.

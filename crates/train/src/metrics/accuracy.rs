@@ -3,7 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
-use super::{mean, mean_sums, misfit, paired};
+use super::{classes, mean, mean_sums, misfit, paired, shares};
 use crate::Metric;
 
 /// The share of outputs that are on their target's side of a threshold.
@@ -32,7 +32,7 @@ configured! {
 }
 
 impl Metric for BinaryAccuracy {
-    stock!("binary_accuracy", Max);
+    stock!("binary_accuracy", Max, shares);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired(self.name(), predictions, targets)?;
@@ -45,7 +45,7 @@ impl Metric for BinaryAccuracy {
 }
 
 macro_rules! accuracies {
-    ($($labels:ident, $targets:literal: $plain:ident $name:literal, $top:ident $top_name:literal;)*) => {$(
+    ($($labels:ident, $range:ident, $targets:literal: $plain:ident $name:literal, $top:ident $top_name:literal;)*) => {$(
         #[doc = concat!("The share of samples whose greatest output is their class, for ", $targets, ".")]
         #[derive(Clone, Copy, Debug, Default)]
         pub struct $plain;
@@ -53,7 +53,7 @@ macro_rules! accuracies {
         configured! { $plain as concat!("keras.metrics.", stringify!($plain)), from Self; }
 
         impl Metric for $plain {
-            stock!($name, Max);
+            stock!($name, Max, $range);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 mean_sums(&predictions.argmax(-1)?.equal($labels($name, predictions, targets)?)?, predictions, weights)
@@ -89,7 +89,7 @@ macro_rules! accuracies {
         }
 
         impl Metric for $top {
-            stock!($top_name, Max);
+            stock!($top_name, Max, $range);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 mean_sums(&in_top(self.k, predictions, &$labels($top_name, predictions, targets)?)?, predictions, weights)
@@ -103,9 +103,9 @@ macro_rules! accuracies {
 }
 
 accuracies! {
-    of_one_hot, "one-hot targets":
+    of_one_hot, shares, "one-hot targets":
         CategoricalAccuracy "categorical_accuracy", TopKCategoricalAccuracy "top_k_categorical_accuracy";
-    of_numbers, "class numbers":
+    of_numbers, classes, "class numbers":
         SparseCategoricalAccuracy "sparse_categorical_accuracy",
         SparseTopKCategoricalAccuracy "sparse_top_k_categorical_accuracy";
 }

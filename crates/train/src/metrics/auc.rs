@@ -3,7 +3,7 @@
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::{paired, ratio, weighted};
+use super::{paired, ratio, shares, weighted, without_padding};
 use crate::Metric;
 
 /// The most thresholds, times the labels if each has its own curve. An `f32` can number twice as many bins.
@@ -89,10 +89,11 @@ configured! {
 }
 
 impl Metric for AUC {
-    stock!("auc", Max);
+    stock!("auc", Max, shares);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired("auc", predictions, targets)?;
+        let weights = without_padding(predictions, weights)?;
         let curves = if self.multi_label { outputs.dim(-1)?.max(1) } else { 1 };
         let (count, most) = (self.num_thresholds, MOST_THRESHOLDS / curves);
         if !(2..=most).contains(&count) {
@@ -110,7 +111,7 @@ impl Metric for AUC {
         let places = ((bin * 2.0)? + targets.not_equal(0.0)?)?.cast(DType::I32)?.flatten()?;
         Tensor::zeros([curves * bins * 2])?.scatter_add(
             &places,
-            &weighted(Tensor::ones(targets.shape())?, weights)?.flatten()?,
+            &weighted(Tensor::ones(targets.shape())?, weights.as_ref())?.flatten()?,
             0,
         )
     }

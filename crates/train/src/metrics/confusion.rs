@@ -3,7 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
-use super::{paired, ratio, weighted};
+use super::{paired, ratio, shares, weighted, without_padding};
 use crate::Metric;
 
 /// Which outputs count, and which of them are positive.
@@ -22,6 +22,7 @@ impl Choice {
             return Err(Error::new(ErrorKind::Argument, name, format!("the threshold {threshold} is not in [0, 1]")));
         }
         let (outputs, targets) = paired(name, predictions, targets)?;
+        let weights = without_padding(predictions, weights)?;
         let mut said = outputs.greater(self.thresholds.unwrap_or(0.5))?;
         if let Some(k) = self.top_k {
             let in_top = outputs.top_k(k)?.1.one_hot(outputs.dim(-1)?)?.sum(-2)?.greater(0.0)?;
@@ -33,7 +34,7 @@ impl Choice {
         }
         let (denied, is_not) = ((!&said)?, (!&is)?);
         let cells = [&said & &is, &said & &is_not, &denied & &is, &denied & &is_not];
-        let counts = cells.into_iter().map(|cell| weighted(cell?.cast(DType::F32)?, weights)?.sum(..));
+        let counts = cells.into_iter().map(|cell| weighted(cell?.cast(DType::F32)?, weights.as_ref())?.sum(..));
         Tensor::stack(counts.collect::<Result<Vec<_>>>()?, 0)
     }
 }
@@ -60,7 +61,7 @@ macro_rules! metrics {
         }
 
         impl Metric for $type {
-            stock!($name, $mode);
+            stock!($name, $mode, shares);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 self.0.counts($name, predictions, targets, weights)

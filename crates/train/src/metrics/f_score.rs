@@ -1,9 +1,10 @@
 //! The harmonic mean of precision and recall.
 
 use tinsmith_formats::{Config, Configured, FromValue, Spec, ToValue, Value, by_name, name_of};
+use tinsmith_layers::Targets;
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
-use super::{column_sums, paired, ratio};
+use super::{column_sums, paired, ratio, without_padding};
 use crate::{Metric, Mode};
 
 /// How the classes' scores become one.
@@ -22,8 +23,7 @@ choices!(impl Average { Micro: "micro", Macro: "macro", Weighted: "weighted" });
 
 /// The harmonic mean of precision and recall, for one-hot or multi-hot targets.
 ///
-/// By default a sample's greatest output is the positive one, so a single sigmoid output needs a
-/// [`threshold`](Self::threshold).
+/// By default a sample's greatest output is the positive one, and a single output is positive above 0.5.
 #[doc(alias = "FBetaScore")]
 #[derive(Clone, Debug, Default)]
 pub struct F1Score {
@@ -81,14 +81,20 @@ impl Metric for F1Score {
         Ok(self.to_spec()?.with("name", self.name())?.to_value()?)
     }
 
+    fn targets(&self, _: &Tensor, _: &Tensor) -> Targets {
+        Targets::Shares
+    }
+
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired(self.name(), predictions, targets)?;
         let said = match self.threshold {
             Some(threshold) => outputs.greater(threshold),
+            // The greatest of one would always be positive.
+            None if outputs.dim(-1)? == 1 => outputs.greater(0.5),
             None => outputs.greater_equal(outputs.max(Keep(-1))?)? & outputs.abs()?.greater(1e-9),
         };
         let said = said?.cast(DType::F32)?;
-        column_sums([(&said * &targets)?, said, targets], weights)
+        column_sums([(&said * &targets)?, said, targets], without_padding(predictions, weights)?.as_ref())
     }
 
     fn score(&self, sums: &[f64], _: usize) -> f64 {

@@ -12,9 +12,14 @@
 //!     .metric(Recall::default().threshold(0.3));
 //! ```
 
-/// The `name`, `mode` and `spec` methods of a metric that is `Configured`.
+/// The `name`, `mode` and `spec` methods of a metric that is `Configured`, and perhaps a function from the predictions to
+/// what its targets must be.
 macro_rules! stock {
-    ($name:expr, $mode:ident) => {
+    ($name:expr, $mode:ident $(, $targets:expr)?) => {
+        $(fn targets(&self, predictions: &Tensor, _: &Tensor) -> tinsmith_layers::Targets {
+            $targets(predictions)
+        })?
+
         fn name(&self) -> &str {
             $name
         }
@@ -58,6 +63,8 @@ mod accuracy;
 mod auc;
 mod confusion;
 mod f_score;
+mod iou;
+mod r2;
 mod regression;
 pub(crate) mod spec;
 
@@ -68,8 +75,11 @@ pub use accuracy::{
 pub use auc::AUC;
 pub use confusion::{FalseNegatives, FalsePositives, Precision, Recall, TrueNegatives, TruePositives};
 pub use f_score::{Average, F1Score};
-pub use regression::{MeanAbsoluteError, MeanSquaredError, R2Score, RootMeanSquaredError};
+pub use iou::MeanIoU;
+pub use r2::R2Score;
+pub use regression::{MeanAbsoluteError, MeanSquaredError, RootMeanSquaredError};
 pub use spec::Named;
+use tinsmith_layers::Targets;
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 pub use crate::Accuracy;
@@ -109,6 +119,30 @@ pub(crate) fn mean_sums(values: &Tensor, predictions: &Tensor, weights: Option<&
     Tensor::stack([weighted(values, weights)?.sum(..)?, weighted(counts, weights)?.sum(..)?], 0)
 }
 
+/// The weights, with zeros for the steps that the predictions' mask marks as padding.
+fn without_padding(predictions: &Tensor, weights: Option<&Tensor>) -> Result<Option<Tensor>> {
+    let Some(mask) = predictions.mask() else { return Ok(weights.cloned()) };
+    let mask = mask.cast(DType::F32)?;
+    Ok(Some(match weights {
+        Some(weights) if weights.rank() > mask.rank() => weighted(weights.clone(), Some(&mask))?,
+        _ => weighted(mask, weights)?,
+    }))
+}
+
+/// The targets of a metric that compares each output with its own.
+fn shares(_: &Tensor) -> Targets {
+    Targets::Shares
+}
+
+/// The targets of a metric that takes a class number for each row of outputs.
+fn classes(predictions: &Tensor) -> Targets {
+    Targets::Classes { count: predictions.shape().last().copied().unwrap_or(1), ignored: None }
+}
+
+pub(crate) fn added(earlier: &[f64], more: &[f64]) -> Vec<f64> {
+    earlier.iter().zip(more).map(|(earlier, more)| earlier + more).collect()
+}
+
 /// The values times the weights, whose shape is theirs or their first axes.
 fn weighted(values: Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
     let Some(weights) = weights else { return Ok(values) };
@@ -130,7 +164,7 @@ pub(crate) fn mean(sums: &[f64], samples: usize) -> f64 {
 }
 
 /// A share of nothing is 0, as in Keras.
-fn ratio(part: f64, whole: f64) -> f64 {
+pub(crate) fn ratio(part: f64, whole: f64) -> f64 {
     if whole == 0.0 { 0.0 } else { part / whole }
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tinsmith_formats::{Config, Configured, FromValue, Spec, ToValue, Value, json};
-use tinsmith_layers::{Loss, loss_from_value};
+use tinsmith_layers::{Loss, Targets, loss_from_value};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 use super::*;
@@ -15,6 +15,7 @@ type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Metric>>;
 const METRICS: &[(&[&str], Reader)] = &[
     (&["AUC", "auc"], read::<AUC>),
     (&["BinaryAccuracy", "binary_accuracy"], read::<BinaryAccuracy>),
+    (&["BinaryIoU", "IoU", "MeanIoU"], read::<MeanIoU>),
     (&["CategoricalAccuracy", "categorical_accuracy"], read::<CategoricalAccuracy>),
     (&["F1Score", "f1_score"], read::<F1Score>),
     (&["FBetaScore", "f_beta_score"], read::<F1Score>),
@@ -22,6 +23,7 @@ const METRICS: &[(&[&str], Reader)] = &[
     (&["FalsePositives", "false_positives"], read::<FalsePositives>),
     (&["MeanAbsoluteError", "mean_absolute_error", "mae", "MAE"], read::<MeanAbsoluteError>),
     (&["MeanSquaredError", "mean_squared_error", "mse", "MSE"], read::<MeanSquaredError>),
+    (&["OneHotIoU", "OneHotMeanIoU"], MeanIoU::read_one_hot),
     (&["Precision", "precision"], read::<Precision>),
     (&["R2Score", "r2_score"], read::<R2Score>),
     (&["Recall", "recall"], read::<Recall>),
@@ -75,6 +77,18 @@ impl Metric for Named {
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         self.metric.sums(predictions, targets, weights)
+    }
+
+    fn targets(&self, predictions: &Tensor, targets: &Tensor) -> Targets {
+        self.metric.targets(predictions, targets)
+    }
+
+    fn merge(&self, earlier: &Tensor, more: &Tensor) -> Result<Tensor> {
+        self.metric.merge(earlier, more)
+    }
+
+    fn merge_on_host(&self, earlier: &[f64], more: &[f64]) -> Vec<f64> {
+        self.metric.merge_on_host(earlier, more)
     }
 
     fn mode(&self) -> Option<Mode> {
@@ -136,8 +150,13 @@ impl Metric for OfLoss {
         Some(Mode::Min)
     }
 
+    fn targets(&self, predictions: &Tensor, _: &Tensor) -> Targets {
+        self.loss.targets(predictions.shape().last().copied().unwrap_or(1))
+    }
+
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
-        mean_sums(&self.loss.per_sample(predictions, targets)?, predictions, weights)
+        let losses = self.loss.per_sample(predictions, targets)?;
+        mean_sums(&losses, &self.loss.masked(predictions.clone(), targets)?, weights)
     }
 
     fn score(&self, sums: &[f64], samples: usize) -> f64 {

@@ -7,6 +7,7 @@ use tinsmith_layers::{Layer, loss_from_value};
 use tinsmith_optim::{Optimizer, SavedState};
 use tinsmith_tensor::{Param, Result};
 
+use crate::progress::say;
 use crate::trainer::Compiled;
 use crate::{Head, Metric, Trainer, metric_from_value};
 
@@ -15,7 +16,13 @@ pub(super) fn read(settings: &Value, model: &dyn Layer, trainable: &[Param], sta
     Config::read("compile", &settings, |config| {
         // They choose how Keras runs a step, not what it computes.
         ["run_eagerly", "steps_per_execution", "jit_compile"].into_iter().for_each(|option| config.harmless(option));
-        let optimizer = Optimizer::from_saved(&config.take("optimizer")?, trainable, state)?;
+        let (optimizer, has_state) = Optimizer::from_saved(&config.take("optimizer")?, trainable, state)?;
+        // The file does not say which weights the state is for.
+        if !has_state {
+            say(
+                "note: layers were frozen or thawed after the saved optimizer last trained, so it starts afresh, as in Keras",
+            );
+        }
         let names = model.output_names();
         Ok(match <[_; 1]>::try_from(heads(config, &names)?) {
             Ok([head]) => Trainer::from_parts(optimizer, head),

@@ -1,12 +1,12 @@
 //! Reading a `.keras` file.
 
-use std::fmt;
 use std::panic::Location;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use tinsmith_formats::Value;
 use tinsmith_formats::files::{Archive, Array, Arrays, Extras};
-use tinsmith_layers::{Precision, SharedLayer, model_from_value};
+use tinsmith_layers::{Precision, SharedLayer, model_from_value, unsupported_layers};
 use tinsmith_optim::SavedState;
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor};
 
@@ -53,7 +53,16 @@ pub struct SavedModel {
 #[track_caller]
 pub fn load_model(path: impl AsRef<Path>) -> Result<SavedModel> {
     let (path, here) = (path.as_ref(), Location::caller());
-    let archive = Archive::read(path)?;
+    let archive = match Archive::read(path) {
+        // The layers say more than the path of one of their weights does.
+        Err(error)
+            if error.kind() == io::ErrorKind::Unsupported
+                && let Some(layers) = unsupported_layers(&Archive::read_config(path)?, 0) =>
+        {
+            return Err(layers.within(path.display()).at(here));
+        }
+        archive => archive?,
+    };
     SavedModel::new(archive, path).map_err(|error| error.within(path.display()).at(here))
 }
 
@@ -123,8 +132,13 @@ impl SavedModel {
     }
 
     fn variables(&self, group: &str) -> Result<Vec<Tensor>> {
-        let arrays = (0..).map_while(|at| self.optimizer_state.get(&format!("{OPTIMIZER}{group}vars/{at}")));
-        arrays.cloned().map(to_tensor).collect()
+        let prefix = format!("{OPTIMIZER}{group}vars/");
+        let count = self.optimizer_state.keys().filter(|path| path.starts_with(&prefix)).count();
+        let variable = |at| match self.optimizer_state.get(&format!("{prefix}{at}")) {
+            Some(array) => to_tensor(array.clone()),
+            None => Err(Error::new(ErrorKind::Data, "optimizer", format!("number {at} of its variables is missing"))),
+        };
+        (0..count).map(variable).collect()
     }
 }
 

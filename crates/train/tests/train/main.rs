@@ -8,3 +8,4 @@ mod keras;
 mod lost_work;
 mod metrics;
 mod mixed;
+mod right_scores;

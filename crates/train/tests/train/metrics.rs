@@ -84,7 +84,7 @@ fn bad_shapes_and_options_are_errors() -> Result<()> {
     assert_eq!(AUC::default().num_thresholds(1).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     assert_eq!(Precision::default().threshold(2.0).sums(&x, &x, None).unwrap_err().kind(), ErrorKind::Argument);
     let several = json!({"module": "keras.metrics", "class_name": "Recall", "config": {"thresholds": [0.1, 0.2]}});
-    for (value, named) in [(several, "`thresholds`"), (json!("MeanIoU"), "metric `MeanIoU`")] {
+    for (value, named) in [(several, "`thresholds`"), (json!("PearsonCorrelation"), "metric `PearsonCorrelation`")] {
         assert!(metric_from_value(&value).is_err_and(|error| error.to_string().contains(named)));
     }
     Ok(())

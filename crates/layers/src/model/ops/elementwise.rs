@@ -5,6 +5,7 @@ use std::f32::consts::{LOG2_E, LOG10_E};
 use tinsmith_formats::{Config, Configured, Value, by_name, json};
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
+use super::math::{floor_divide, half_exp, logaddexp, round, sinh};
 use super::{Function, axes, unary};
 use crate::activation::elu;
 use crate::model::{Argument, DTYPES, Given};
@@ -36,8 +37,8 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
             unary(move |x| layer.forward(x, &mut Context::inference()))
         }
         "Round" => {
-            let scale = 10f32.powi(config.optional("decimals")?.unwrap_or(0));
-            unary(move |x| (x * scale)?.round()? / scale)
+            let decimals: i32 = config.optional("decimals")?.unwrap_or(0);
+            unary(move |x| round(x, decimals))
         }
         "Cast" => {
             let dtype = dtype(config)?.unwrap_or(DType::F32);
@@ -88,7 +89,7 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
         "Ceil" => Tensor::ceil,
         "Copy" => |x| Ok(x.clone()),
         "Cos" => Tensor::cos,
-        "Cosh" => |x| (x.exp()? + (-x)?.exp())? * 0.5,
+        "Cosh" => |x| half_exp(x)? + half_exp(&(-x)?),
         "Erf" => Tensor::erf,
         "Exp" => Tensor::exp,
         "Expm1" => Tensor::expm1,
@@ -107,7 +108,7 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
         "Sigmoid" => Tensor::sigmoid,
         "Sign" => Tensor::sign,
         "Sin" => Tensor::sin,
-        "Sinh" => |x| (x.expm1()? - (-x)?.expm1())? * 0.5,
+        "Sinh" => sinh,
         "Sqrt" => Tensor::sqrt,
         "Square" => Tensor::square,
         "StopGradient" => |x| Ok(x.stop_gradient()),
@@ -127,9 +128,9 @@ pub(super) fn binary(class: &str) -> Option<Function> {
             let is_zero = b.equal(0)?;
             is_zero.select(0.0, a / is_zero.select(1.0, b))
         },
-        "Logaddexp" => |a, b| b + (a - b)?.softplus(),
-        "FloorDivide" => |a, b| a.floor_divide(b),
-        "Mod" => |a, b| a - a.floor_divide(b)? * b,
+        "Logaddexp" => logaddexp,
+        "FloorDivide" => floor_divide,
+        "Mod" => |a, b| a % b,
         "Power" => |a, b| a.pow(b),
         "Maximum" => |a, b| a.maximum(b),
         "Minimum" => |a, b| a.minimum(b),

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod index;
+mod math;
 mod products;
 mod shaping;
 
