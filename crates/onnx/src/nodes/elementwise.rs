@@ -66,11 +66,13 @@ impl Builder<'_> {
             }
             Func::Expm1 => {
                 let power = self.op("Exp", x);
-                return Ok(self.with_float("Sub", &power, 1.0));
+                let plain = self.with_float("Sub", &power, 1.0);
+                return Ok(self.series_near_zero(x[0], &plain, [0.5, 1.0 / 6.0]));
             }
             Func::Log1p => {
                 let sum = self.with_float("Add", x[0], 1.0);
-                return Ok(self.op("Log", &[&sum]));
+                let plain = self.op("Log", &[&sum]);
+                return Ok(self.series_near_zero(x[0], &plain, [-0.5, 1.0 / 3.0]));
             }
             Func::IsFinite => {
                 let size = self.op("Abs", x);
@@ -120,6 +122,18 @@ impl Builder<'_> {
             Func::Select => "Where",
         };
         Ok(self.op(operator, x))
+    }
+
+    /// `x + second x² + third x³` near zero, where the `plain` formula has lost its digits to a 1.
+    fn series_near_zero(&mut self, x: &str, plain: &str, [second, third]: [f32; 2]) -> Name {
+        let mut series = self.with_float("Mul", x, third);
+        for coefficient in [second, 1.0] {
+            let sum = self.with_float("Add", &series, coefficient);
+            series = self.op("Mul", &[&sum, x]);
+        }
+        let size = self.op("Abs", &[x]);
+        let is_small = self.with_float("Less", &size, 0.02);
+        self.op("Where", &[&is_small, &series, plain])
     }
 
     /// ONNX's `Div` rounds towards zero, and a divisor of 0 is an error there.

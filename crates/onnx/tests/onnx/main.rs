@@ -1,4 +1,5 @@
-//! Each model is exported to `target/tmp/onnx` with what it predicts, for `check.py` to run in ONNX Runtime.
+//! Each model is exported to `target/tmp/onnx` with what it predicts, and `check.py` runs it in ONNX Runtime.
+//! Where `python3` lacks that, the tests say that they have compared nothing.
 
 mod checkpoints;
 mod keras;
@@ -7,7 +8,10 @@ mod refusals;
 mod stock;
 
 use std::fs;
+use std::io::{Write, stderr};
 use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
 
 use tinsmith_formats::files::{Array, Arrays, Values, write_safetensors};
 use tinsmith_layers::tensor::{DType, Module, Random, Result, Tensor};
@@ -17,7 +21,24 @@ use tinsmith_onnx::Export;
 /// The batch size and the size of any other open axis. The export records none of them.
 const RUNS: [(usize, usize); 2] = [(1, 13), (6, 20)];
 
-/// Exports a model, and saves its inputs and outputs for each of the runs.
+const CHECK: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/onnx/check.py");
+
+static HAS_RUNTIME: LazyLock<bool> = LazyLock::new(|| {
+    let trial = Command::new("python3").args(["-c", "import onnx, onnxruntime, safetensors"]).output();
+    let has_runtime = trial.is_ok_and(|output| output.status.success());
+    if !has_runtime {
+        // The test harness hides what `eprintln!` prints.
+        _ = writeln!(
+            stderr(),
+            "skipped comparing the exported models with ONNX Runtime: `python3` lacks onnx, onnxruntime or \
+             safetensors. With a Python that has them, run {CHECK} {}/onnx",
+            env!("CARGO_TARGET_TMPDIR"),
+        );
+    }
+    has_runtime
+});
+
+/// Exports a model, saves its inputs and outputs for each of the runs, and has ONNX Runtime's compared with those.
 fn hand_over(
     name: &str,
     export: Export<'_>,
@@ -38,7 +59,12 @@ fn hand_over(
             }
         }
     }
-    Ok(write_safetensors(path.with_extension("safetensors"), &arrays)?)
+    write_safetensors(path.with_extension("safetensors"), &arrays)?;
+    if *HAS_RUNTIME {
+        let output = Command::new("python3").arg(CHECK).arg(folder).arg(name).output()?;
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    }
+    Ok(())
 }
 
 /// For a model that declares its inputs.

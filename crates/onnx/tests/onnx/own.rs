@@ -1,7 +1,7 @@
 //! Layers of the user's own, over an open batch and an open length.
 
 use tinsmith_layers::tensor::ranks::{self, Group, Member};
-use tinsmith_layers::tensor::{AttentionOptions, DType, Device, INFER, Keep, Module, Result, Tensor};
+use tinsmith_layers::tensor::{AttentionOptions, DType, INFER, Keep, Module, Result, Tensor};
 use tinsmith_layers::{ANY, Conv1D, Dense, LSTM, Layer, Sequential, recompute};
 use tinsmith_onnx::Export;
 use tinsmith_train::autograd::custom_gradient;
@@ -88,12 +88,21 @@ fn weights_and_arithmetic_in_f16() -> Result<()> {
 }
 
 #[test]
+fn log1p_and_expm1_keep_their_digits_near_zero() -> Result<()> {
+    let model = own(|x, _| {
+        let tiny = (x * 1e-9)?;
+        Ok(vec![
+            (tiny.log1p()? * 1e9)?,
+            (tiny.expm1()? * 1e9)?,
+            ((x * 0.04)?.log1p()? * 25.0)?,
+            ((x * 0.04)?.expm1()? * 25.0)?,
+        ])
+    });
+    check("own_near_zero", &model)
+}
+
+#[test]
 fn a_model_on_the_gpu_gives_the_same_file() -> Result<()> {
-    let gpu = match Device::gpu() {
-        Err(error) if std::env::var_os("TINSMITH_REQUIRE_GPU").is_some_and(|value| value == "1") => return Err(error),
-        Err(_) => return Ok(()),
-        Ok(gpu) => gpu,
-    };
     let model = Sequential::new([ANY, 2]).add(Conv1D::new(2, 2)).add(LSTM::new(2)).build()?;
     let folder = tempfile::tempdir()?;
     let file = || {
@@ -101,8 +110,11 @@ fn a_model_on_the_gpu_gives_the_same_file() -> Result<()> {
         Result::<_>::Ok(std::fs::read(folder.path().join("model.onnx"))?)
     };
     let on_cpu = file()?;
-    model.move_to(&gpu)?;
-    assert!(file()? == on_cpu);
+    tinsmith_tests::Processor::Gpu.test(|gpu| {
+        model.move_to(gpu)?;
+        assert!(file()? == on_cpu);
+        Ok(())
+    });
     Ok(())
 }
 
