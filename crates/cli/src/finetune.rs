@@ -80,14 +80,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     arguments.seed.into_iter().for_each(set_seed);
     let (source, sources) = (Pretrained::open(&arguments.model)?, &arguments.sources);
+    let checkpoint = arguments.checkpoint.as_deref().filter(|_| arguments.resume);
+    let is_old = checkpoint.map_or(Ok(false), began_with_version_1)?;
     match source.kind() {
         ModelKind::TextEncoder => arguments.train::<BertClassifier>(source, None, |source| sources.table(source)),
-        ModelKind::ImageClassifier => {
-            let checkpoint = arguments.checkpoint.as_deref().filter(|_| arguments.resume);
-            let is_old = checkpoint.map_or(Ok(false), began_with_version_1)?;
-            arguments.train::<ResNet>(source, None, |source| sources.images(source, is_old))
-        }
-        _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source)),
+        ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source, is_old)),
+        _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source, is_old)),
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tinsmith::data::{Schema, TextTable};
-use tinsmith::finetune::{labelled_texts, running_text};
+use tinsmith::finetune::{labelled_texts, running_text, separate_texts};
 use tinsmith::models::{Pretrained, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
@@ -91,7 +91,7 @@ impl Sources {
         Ok((table, column))
     }
 
-    pub fn text(&self, source: &Pretrained) -> Result<Samples> {
+    pub fn text(&self, source: &Pretrained, as_version_1: bool) -> Result<Samples> {
         if self.label.is_some() || self.text.len() > 1 {
             let reason = "a language model learns to continue one text, and takes no labels or pairs";
             return Err(Error::new(
@@ -107,7 +107,13 @@ impl Sources {
             let text = if self.reading.is_table(path, &self.text) {
                 let table = self.reading.table(path, &self.text)?.without_empty_rows()?;
                 tell_notes(path, table.notes());
-                texts(&table, &self.text)?.0.join("\n") + "\n"
+                let rows = texts(&table, &self.text)?.0;
+                // A run that began with a checkpoint of version 1 goes on with the blocks that it had.
+                if !as_version_1 {
+                    let end = source.end_token()?;
+                    return separate_texts(&tokenizer, &rows, end).map_err(|error| error.within(path.display()));
+                }
+                rows.join("\n") + "\n"
             } else {
                 self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
             };

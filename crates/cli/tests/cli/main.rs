@@ -14,6 +14,7 @@ mod pretrained;
 mod signals;
 mod steering;
 mod tables;
+mod text_ends;
 
 use std::fs;
 use std::process::{Command, Output};
