@@ -49,7 +49,8 @@ fn results(model: &dyn Layer, trainer: Option<&mut Trainer>, precision: Precisio
         arrays.try_fold(Several::new(), |all, (_, array)| all.with("", Samples::from_vec(floats(array), &array.shape)?))
     };
     let dataset = Dataset::new(samples("x/")?, samples("y/")?)?;
-    let history = trainer.fit(model, &dataset).batch_size(BATCH).shuffle(false).run()?;
+    // Keras does not adapt a `Normalization` in `fit`.
+    let history = trainer.fit(model, &dataset).batch_size(BATCH).shuffle(false).adapt(false).run()?;
     for (name, score) in history.epochs()[0].iter() {
         found.insert(format!("score/{name}"), Array { shape: vec![1], values: Values::F32(vec![score as f32]) });
     }

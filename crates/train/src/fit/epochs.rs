@@ -48,7 +48,7 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
     let mut checkpoints = Checkpoints::open(&mut run).map_err(ours)?;
     let was_on_gpu = checkpoints.as_mut().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
     let counts = counts.restored(&mut run).map_err(ours)?;
-    if (run.epoch, run.batch) == (0, 0) && settings.epochs > 0 {
+    if settings.adapts && (run.epoch, run.batch) == (0, 0) && settings.epochs > 0 {
         adapting::adapt(&mut run).map_err(ours)?;
     }
     let insists = settings.interruptible == Some(true);

@@ -56,6 +56,7 @@ struct Settings {
     batch_size: usize,
     shuffle: bool,
     verbose: bool,
+    adapts: bool,
     checkpoint: Option<PathBuf>,
     checkpoint_every: Duration,
     resume: bool,
@@ -87,6 +88,7 @@ impl<'a> Fit<'a> {
             batch_size: BATCH_SIZE,
             shuffle: true,
             verbose: true,
+            adapts: true,
             checkpoint: None,
             checkpoint_every: Duration::from_secs(60),
             resume: false,
@@ -118,6 +120,13 @@ impl<'a> Fit<'a> {
     /// Whether to show the device and the progress on stderr. By default, as [the trainer](Trainer::verbose) says.
     pub fn verbose(mut self, verbose: bool) -> Self {
         self.settings.verbose = verbose;
+        self
+    }
+
+    /// Whether a [`Normalization`](tinsmith_layers::Normalization) that was never adapted is adapted to the training
+    /// data before the first step. On by default. Keras leaves such a layer doing nothing.
+    pub fn adapt(mut self, adapt: bool) -> Self {
+        self.settings.adapts = adapt;
         self
     }
 
@@ -189,8 +198,7 @@ impl<'a> Fit<'a> {
     }
 
     /// Trains the model. A label that is out of range anywhere in the data is an error before any weight changes.
-    /// A [`Normalization`](tinsmith_layers::Normalization) that was never adapted is adapted to the training data
-    /// first. A run in which no step counted is an error. After any error the model keeps what it has learned.
+    /// A run in which no step counted is an error. After any error the model keeps what it has learned.
     #[track_caller]
     pub fn run(self) -> Result<History> {
         let Self { trainee, data, validation, class_weight, callbacks, mut settings } = self;
