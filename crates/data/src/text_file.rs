@@ -49,11 +49,11 @@ impl TextFile {
         Ok(true)
     }
 
-    /// All of the text, for which `bytes` are set aside at once.
-    pub fn read_all(mut self, bytes: usize) -> Result<String> {
+    /// All of the text, for which `bytes` are set aside at once. It stops soon after `limit` bytes.
+    pub fn read_all(mut self, bytes: usize, limit: usize) -> Result<String> {
         let mut text = String::new();
         text.try_reserve_exact(bytes).map_err(no_room)?;
-        while self.read_more(&mut text)? {}
+        while text.len() <= limit && self.read_more(&mut text)? {}
         Ok(text)
     }
 }

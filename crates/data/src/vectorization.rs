@@ -238,7 +238,8 @@ impl TextVectorization {
     #[track_caller]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let (path, here) = (path.as_ref(), Location::caller());
-        let settings = TextFile::open(path, None).and_then(|file| Settings::from_json(file.read_all(0)?.as_bytes()));
+        let settings =
+            TextFile::open(path, None).and_then(|file| Settings::from_json(file.read_all(0, usize::MAX)?.as_bytes()));
         settings.and_then(Self::ready).map_err(|error| error.within(path.display()).at(here))
     }
 

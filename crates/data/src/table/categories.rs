@@ -43,7 +43,7 @@ pub(super) fn learn(grid: &Grid, column: usize, spelling: Spelling, notes: &mut 
         let (usual, first) = found.entry(key).or_insert((name.clone(), row));
         if *usual != name && is_code {
             // `AA` and `Aa` are different genotypes, but `DE` and `de` one country.
-            let fix = "write both alike or, if they differ, name the column with --categorical";
+            let fix = "write both alike or, if they differ, rename one (for a Keras model, --categorical keeps both)";
             let what = format!("may be another spelling of {}; {fix}", grid.mention(*first, column));
             return Err(grid.error(row, column, what));
         } else if *usual != name && notes.len() < 100 {

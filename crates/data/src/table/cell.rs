@@ -23,17 +23,24 @@ pub(super) enum Cell {
 /// As spreadsheets write them in their commonest Latin-script languages.
 const TRUE: [&str; 7] = ["true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"];
 const FALSE: [&str; 5] = ["false", "falsch", "faux", "falso", "onwaar"];
-const MISSING: [&str; 17] = [
-    "", "na", "n/a", "nan", "-nan", "nat", "null", "\\n", "<na>", "#n/a", "#nv", "#div/0!", "#value!", "#ref!",
-    "#name?", "#num!", "#null!",
+const MISSING: [&str; 16] = [
+    "", "na", "n/a", "nan", "-nan", "null", "\\n", "<na>", "#n/a", "#nv", "#div/0!", "#value!", "#ref!", "#name?",
+    "#num!", "#null!",
 ];
-const PLACEHOLDERS: [&str; 11] = ["?", "-", "--", "–", "—", ".", "..", "none", "n.a.", "missing", "unknown"];
+const PLACEHOLDERS: [&str; 10] = ["?", "-", "--", "–", "—", ".", "..", "n.a.", "missing", "unknown"];
 
 /// What only ever groups thousands.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
 impl Cell {
     pub fn read(text: &str) -> Self {
+        // Most cells are plain numbers. One with three decimals could also be thousands.
+        if let Ok(value) = text.parse::<f64>()
+            && let [.., b'0'..=b'9'] = text.as_bytes()
+            && !matches!(text.as_bytes(), [.., b'.', _, _, _])
+        {
+            return Self::Number(value, text.as_bytes().contains(&b'.').then_some(DecimalMark::Point));
+        }
         let is_among = |words: &[&str]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
         match (number(text, '.', ','), number(text, ',', '.')) {
             (Some(point), Some(comma)) if point == comma => Self::Number(point, None),
@@ -42,8 +49,9 @@ impl Cell {
             (None, Some(comma)) => Self::Number(comma, Some(DecimalMark::Comma)),
             _ if is_among(&TRUE) => Self::Number(1.0, None),
             _ if is_among(&FALSE) => Self::Number(0.0, None),
-            _ if is_among(&MISSING) => Self::Missing,
-            _ if is_among(&PLACEHOLDERS) => Self::Placeholder,
+            // Python's own words count only as it writes them: `NAT` is a category, and `none` may mean 0.
+            _ if is_among(&MISSING) || text == "NaT" => Self::Missing,
+            _ if is_among(&PLACEHOLDERS) || text == "None" => Self::Placeholder,
             _ if text.len() > 64 || !text.bytes().any(|byte| byte.is_ascii_digit()) => Self::Text,
             _ => date(text).map(Self::Date).or_else(|| time_of_day(text).map(Self::Time)).unwrap_or(Self::Text),
         }

@@ -84,7 +84,7 @@ fn find_separator(text: &str, request: &Request<'_>) -> u8 {
         let sample = rows(text, separator, separator != b'\t').filter(|row| !row.has_comment_mark()).take(SAMPLE_ROWS);
         let sizes = Vec::from_iter(sample.map(|row| row.cells.len()));
         let agreeing = commonest(sizes.iter().copied().filter(|&cells| cells > 1)).0;
-        let is_under_title = header.is_none() && 2 * agreeing > sizes.len();
+        let is_under_title = header.is_none() && request.options.header != Some(false) && 2 * agreeing > sizes.len();
         let is_possible = !request.is_prose || is_under_title || header.unwrap_or(top).as_bytes().contains(&separator);
         (is_possible && agreeing > 0).then_some((agreeing, separator))
     });

@@ -9,6 +9,18 @@ use super::cell::Cell;
 use super::layout::Row;
 use super::message::{bad, listed};
 
+/// The words of which a column of texts is usually named. Any other short text could be a sample.
+const TEXT_WORDS: &str = "abstract answer article body caption comment content context description doc document \
+    feedback headline hypothesis input line message name note paragraph passage phrase post premise prompt query \
+    question response review sentence summary text title tweet utterance";
+
+fn names_texts(cell: &str) -> bool {
+    let cell = cell.to_lowercase();
+    let last = cell.rsplit([' ', '_']).next().unwrap_or_default().trim_end_matches(|c: char| c.is_ascii_digit());
+    let is_usual = TEXT_WORDS.split(' ').any(|word| word == last || last.strip_suffix('s') == Some(word));
+    is_usual && cell.split(' ').count() <= 2 || cell.contains('_') && !cell.contains([' ', '#', '@'])
+}
+
 /// Whether the first row has a word in this column, and the others mostly numbers or dates.
 pub(super) fn is_over_quantities(rows: &[&Row], column: usize) -> bool {
     let below = || rows[1..].iter().map(|row| Cell::read(row.cell(column))).filter(|cell| !cell.is_absent());
@@ -56,11 +68,12 @@ pub(super) fn has_header(rows: &[&Row], request: &Request<'_>) -> Result<bool> {
         let is_doubtful = numbers.len() > 1 && !request.is_prose || numbers.iter().any(is_year);
         (!(could_be_names && is_doubtful)).then_some(false)
     } else {
-        // A name is shorter than the texts below it, or stands over categories without being one of them.
+        // A name is usual for texts, or stands over categories without being one of them.
         let is_name = |column: usize| {
-            let (count, length) = (below(column).count(), words(first.cell(column)));
-            let is_over_texts = length <= 2 && below(column).map(words).sum::<usize>() >= (2 * length + 1) * count;
-            count > 0 && (is_over_texts || 2 * HashSet::<&str>::from_iter(below(column)).len() <= count)
+            let (count, is_lone_text) = (below(column).count(), request.is_prose && columns.len() == 1);
+            let is_over_categories = count > 0 && 2 * HashSet::<&str>::from_iter(below(column)).len() <= count;
+            let is_over_texts = request.is_prose || below(column).map(words).sum::<usize>() >= 3 * count;
+            is_over_categories && !is_lone_text || is_over_texts && names_texts(first.cell(column))
         };
         let is_sentence = |cell: &str| words(cell) > 3 || cell.ends_with(['.', '!']);
         let is_plain = others.len() + 1 == rows.len() || columns.len() > 1;

@@ -49,7 +49,8 @@ impl<'de> Visitor<'de> for Record {
 pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Grid> {
     let text = without_nan(text);
     let invalid = |error: serde_json::Error| bad("not JSON Lines", error);
-    let mut table = Table::default();
+    let expected_rows = text.lines().filter(|line| line.starts_with('{')).count();
+    let mut table = Table { expected_rows, ..Table::default() };
     if text.trim_start().starts_with('[') {
         let records: Vec<Record> = serde_json::from_str(&text).map_err(invalid)?;
         records.into_iter().zip(1..).try_for_each(|(record, number)| table.push(record, number))?;
@@ -81,6 +82,8 @@ pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Grid> {
 struct Table {
     columns: Vec<Cells>,
     numbers: Vec<u32>,
+    /// The records that begin a line, by which a table with too many cells is known early.
+    expected_rows: usize,
     places: HashMap<String, usize>,
     /// The column after each, and the first. A field that earlier records left out goes where its own record has it.
     after: HashMap<Option<usize>, usize>,
@@ -89,7 +92,6 @@ struct Table {
 impl Table {
     fn push(&mut self, record: Record, number: u32) -> Result<()> {
         let (row, mut previous) = (self.numbers.len(), None);
-        check_size(row + 1, record.0.len(), 0)?;
         for (name, value) in record.0 {
             let place = self.places.get(&name).copied().unwrap_or(self.columns.len());
             if place == self.columns.len() {
@@ -99,7 +101,7 @@ impl Table {
                     self.after.insert(Some(place), next);
                 }
             }
-            check_size(row + 1, self.columns.len(), 0)?;
+            check_size(self.expected_rows.max(row + 1), self.columns.len(), 0)?;
             let column = &mut self.columns[place];
             if column.len() > row {
                 return Err(bad(format!("row {number}"), format!("it has the field {} twice", quoted(&column.name))));

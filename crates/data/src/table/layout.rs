@@ -86,6 +86,9 @@ pub(super) fn lay_out(
     let Some(top) = top else { return Err(bad("empty", "it has no rows")) };
     let alike = sample[start..].iter().filter(|row| row.cells.len() == top.cells.len() && !row.has_comment_mark());
     let width = alike.chain([top]).map(Row::extent).max().unwrap_or(1);
+    // Without a header, only the model shows that a table has columns which are empty in this file.
+    let is_expected = |column: usize| header.is_none() && request.names.contains(&format!("column{column}"));
+    let width = (width..=top.cells.len()).rfind(|&column| is_expected(column)).unwrap_or(width);
     check_size(1, width, 0)?;
     let mut columns = Vec::from_iter((0..width).map(|column| match &header {
         Some(header) => Cells::named(header.cell(column)),
@@ -124,7 +127,7 @@ pub(super) fn lay_out(
     if let (count @ 1.., number) = skipped {
         notes.push(format!("rows that are skipped as comments or repeat the header: {count}, such as row {number}"));
     }
-    if header.is_none() {
+    if header.is_none() && !is_expected(1) {
         // A table need not start in a sheet's first column.
         columns.iter_mut().take_while(|column| column.bytes() == 0).for_each(|column| column.name.clear());
     }

@@ -112,7 +112,7 @@ impl<'a> Request<'a> {
             bytes = io::copy(&mut file, &mut io::sink()).map_err(unreadable)? as usize;
             check_size(0, 0, bytes)?;
         }
-        let text = TextFile::open(path, self.options.encoding.as_deref())?.read_all(bytes)?;
+        let text = TextFile::open(path, self.options.encoding.as_deref())?.read_all(bytes, MAX_BYTES)?;
         check_size(0, 0, text.len()).map(|()| text)
     }
 }

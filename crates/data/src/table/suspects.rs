@@ -90,6 +90,10 @@ pub(super) fn settle_summaries(grid: &mut Grid, request: &Request<'_>, notes: &m
     }));
     let agreements = agreements(grid, &columns, &Vec::from_iter(suspects.iter().map(|suspect| suspect.0)));
 
+    // Among many rows of a category such as `All`, a few will be sums by chance.
+    let named = || suspects.iter().zip(&agreements).filter(|(suspect, _)| suspect.1.is_some()).map(|pair| pair.1);
+    let are_subtotals = 2 * named().filter(|row| row.sums > 0 && row.sums == row.numbers).count() >= named().count();
+
     let mut totals = Vec::new();
     for (&(row, name), Agreement { numbers, sums, means, strays }) in suspects.iter().zip(agreements) {
         let is_alone =
@@ -98,14 +102,15 @@ pub(super) fn settle_summaries(grid: &mut Grid, request: &Request<'_>, notes: &m
             Some((column, is_plain)) if row == last && is_alone(column) => {
                 sums + means + strays > 0 || is_plain && !request.is_prose
             }
-            // Among many rows of a category, some will match by chance.
-            Some((_, is_plain)) => !request.is_prose && sums == numbers && sums > usize::from(!is_plain),
+            Some((_, is_plain)) => {
+                are_subtotals && !request.is_prose && sums == numbers && sums > usize::from(!is_plain)
+            }
             None => {
                 let has_gap = columns.iter().any(|&column| grid.cell(row, column).is_empty());
                 sums == numbers && (has_gap && sums > 0 && row > 2 || sums > 1 && row > 4)
             }
         };
-        let is_certain = name.is_some() && row == last && sums > 1 && sums == numbers;
+        let is_certain = row == last && name.is_some_and(|(column, _)| is_alone(column)) && sums > 1 && sums == numbers;
         if is_suspect && (is_certain || settle(grid, row, "a row of totals", request)?) {
             totals.push(row);
         }

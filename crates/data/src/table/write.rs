@@ -63,7 +63,8 @@ impl<'a> Predictions<'a> {
     fn write_rows(&self, file: &mut dyn Write, rows: usize) -> io::Result<()> {
         let is_by_class = matches!(self.outputs[..], [(_, scores)] if scores.shape() == [rows, self.classes.len()]);
         let is_by_class = is_by_class && self.classes.len() > 1;
-        let is_binary = matches!(self.outputs[..], [(_, scores)] if scores.len() == rows) && self.classes.len() == 2;
+        let is_binary = matches!(self.outputs[..], [(_, scores)] if scores.shape()[1..].iter().all(|&size| size == 1));
+        let is_binary = is_binary && self.classes.len() == 2;
         let mut header = Vec::from_iter((!self.files.is_empty()).then(|| "file".to_owned()));
         for (name, values) in &self.outputs {
             match values.shape()[1..].iter().product() {

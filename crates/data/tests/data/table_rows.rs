@@ -32,6 +32,8 @@ fn a_row_of_empty_cells_keeps_its_place_and_a_blank_line_has_none() -> Result<()
     assert_eq!(x(&fitted), [1.0, 3.0]);
     let found = open(&Reader::new().schema(fitted.schema), table, Purpose::Predict)?;
     assert_eq!((x(&found), found.empty_rows), (vec![1.0, 2.0, 3.0, 2.0], vec![]));
+    let reader = Reader::new().schema(open(&Reader::new().label("column4"), "5,6,7,0", Purpose::Fit)?.schema);
+    assert_eq!(x(&open(&reader, ",9,", Purpose::Predict)?), [5.0, 9.0, 7.0]);
     assert_eq!(open(&Reader::new(), ",\n5,6", Purpose::Predict)?.empty_rows, [0]);
     assert_eq!(texts("text\n\"\"\nfine\n\ntext\n\"\"\n")?, ["", "fine", "text", ""]);
     Ok(())
@@ -41,7 +43,7 @@ fn a_row_of_empty_cells_keeps_its_place_and_a_blank_line_has_none() -> Result<()
 fn a_first_row_that_could_be_a_sample_is_never_dropped_unasked() -> Result<()> {
     let header = |header| TableOptions { header: Some(header), ..Default::default() };
     let sentences = "a joy to watch\nfar too long\n";
-    for table in [sentences, "apple\npear\nplum\n"] {
+    for table in [sentences, "apple\npear\nplum\n", "great\nthe film was a joy to watch\n"] {
         failure(texts(table), "could be a header or a sample; pass --header");
     }
     assert_eq!(texts_with(header(false), sentences)?, ["a joy to watch", "far too long"]);
@@ -98,6 +100,10 @@ fn totals_and_units_are_skipped_if_certain_and_else_asked_about() -> Result<()> 
         rows(TableOptions::default(), table.replace("b\n", "b\n,kg,-\n")),
         "row 2: \"kg\" looks like a row of units",
     );
+    let mut draws = Draws::new(1);
+    let row =
+        |_| format!("{},{},{}\n", ["All", "average", "poor", "rich"][draws.below(4)], draws.below(3), draws.below(3));
+    assert_eq!(rows(TableOptions::default(), format!("region,a,b\n{}", String::from_iter((0..999).map(row))))?, 999);
     failure(texts("text,label\nfine,good\ndull,bad\nTotal,2"), "row 4: \"Total\" looks like a row of totals");
     assert_eq!(texts("text,label\nfine,1\ndull,0\ntotal,1")?.len(), 3);
     Ok(())

@@ -58,5 +58,10 @@ fn one_score_for_two_classes_names_the_predicted_one() -> Result<()> {
     assert_eq!(fs::read_to_string(&file)?, "\"p\",\"predicted\"\n0.25,\"no\"\n0.75,\"yes\"\nNaN,\"\"\n");
     table().threshold(0.0).write(&file)?;
     assert!(fs::read_to_string(&file)?.contains("0.25,\"yes\""));
+    Predictions::new()
+        .output("p", &tinsmith_data::tensor::ndarray::ArrayD::zeros(&[0, 2][..]))
+        .classes(&classes)
+        .write(&file)?;
+    assert_eq!(fs::read_to_string(&file)?, "\"no\",\"yes\",\"predicted\"\n");
     Ok(())
 }
