@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
-use parquet::basic::{CompressionCodec, ConvertedType, LogicalType, TimeUnit};
+use parquet::basic::{CompressionCodec, ConvertedType, Encoding, LogicalType, TimeUnit};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::DataType;
@@ -83,28 +83,34 @@ fn pages(file: &Arc<File>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<B
     if [start, chunk.compressed_size()].iter().any(|&claimed| !u64::try_from(claimed).is_ok_and(|at| at <= length)) {
         return Err(broken("a column lies outside the file"));
     }
-    let open = |chunk: &ColumnChunkMetaData| SerializedPageReader::new(file.clone(), chunk, rows, None).map_err(broken);
+    let (mut chunk, is_optional, mut zstd_limit) = (chunk.clone(), chunk.column_descr().max_def_level() > 0, None);
     match chunk.compression_codec() {
         CompressionCodec::ZSTD => {
-            let packed = chunk.clone().into_builder().set_compression_codec(CompressionCodec::UNCOMPRESSED);
-            let limit = chunk.uncompressed_size() as u64;
-            Ok(Box::new(ZstdPages { packed: open(&packed.build().map_err(broken)?)?, limit }))
+            zstd_limit = Some(chunk.uncompressed_size() as u64);
+            chunk =
+                chunk.into_builder().set_compression_codec(CompressionCodec::UNCOMPRESSED).build().map_err(broken)?;
         }
         codec @ (CompressionCodec::BROTLI | CompressionCodec::LZO) => {
-            Err(broken(format!("it is compressed with {codec:?}; save it with Snappy, Zstandard, gzip or LZ4")))
+            return Err(broken(format!(
+                "it is compressed with {codec:?}; save it with Snappy, Zstandard, gzip or LZ4"
+            )));
         }
-        _ => Ok(Box::new(open(chunk)?)),
+        _ => {}
     }
+    let inner = SerializedPageReader::new(file.clone(), &chunk, rows, None).map_err(broken)?;
+    Ok(Box::new(Pages { inner, is_optional, zstd_limit }))
 }
 
-/// Polars compresses with Zstandard, for which the `parquet` crate would need a C library.
-struct ZstdPages {
-    packed: SerializedPageReader<File>,
-    /// The most bytes that a page can unpack to.
-    limit: u64,
+/// A column's pages. It unpacks Zstandard, which Polars writes and for which the `parquet` crate would need a C library,
+/// and refuses a page that is shorter than it claims, at which that crate would panic.
+struct Pages {
+    inner: SerializedPageReader<File>,
+    is_optional: bool,
+    /// If they are still packed, the most bytes that one can unpack to.
+    zstd_limit: Option<u64>,
 }
 
-impl Iterator for ZstdPages {
+impl Iterator for Pages {
     type Item = ParquetResult<Page>;
 
     fn next(&mut self) -> Option<Self::Item> {
@@ -112,33 +118,40 @@ impl Iterator for ZstdPages {
     }
 }
 
-impl PageReader for ZstdPages {
+impl PageReader for Pages {
     fn get_next_page(&mut self) -> ParquetResult<Option<Page>> {
-        let Some(mut page) = self.packed.get_next_page()? else { return Ok(None) };
-        let (buffer, plain) = match &mut page {
-            Page::DataPageV2 { is_compressed: false, .. } => return Ok(Some(page)),
-            Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, .. } => {
-                (buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)
+        let Some(mut page) = self.inner.get_next_page()? else { return Ok(None) };
+        // The levels say which values are null. Version 2 does not compress them.
+        let (buffer, is_packed, plain, least) = match &mut page {
+            Page::DataPageV2 { buf, is_compressed, def_levels_byte_len, rep_levels_byte_len, .. } => {
+                let levels = *def_levels_byte_len as usize + *rep_levels_byte_len as usize;
+                (buf, *is_compressed, levels, levels)
             }
-            Page::DataPage { buf, .. } | Page::DictionaryPage { buf, .. } => (buf, 0),
+            Page::DataPage { buf, num_values, def_level_encoding, .. } => {
+                let is_bits = self.is_optional && *def_level_encoding != Encoding::RLE;
+                (buf, true, 0, if is_bits { num_values.div_ceil(8) as usize } else { 0 })
+            }
+            Page::DictionaryPage { buf, .. } => (buf, true, 0, 0),
         };
-        let (levels, mut packed) = buffer.split_at(plain.min(buffer.len()));
-        let mut bytes = levels.to_vec();
-        while !packed.is_empty() && (bytes.len() as u64) < self.limit {
-            let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed);
-            let frame = frame.map_err(|error| ParquetError::General(error.to_string()))?;
-            frame.take(self.limit - bytes.len() as u64).read_to_end(&mut bytes)?;
+        if let Some(limit) = self.zstd_limit.filter(|_| is_packed) {
+            let (levels, mut packed) = buffer.split_at(plain.min(buffer.len()));
+            let mut bytes = levels.to_vec();
+            while !packed.is_empty() && (bytes.len() as u64) < limit {
+                let frame = ruzstd::decoding::StreamingDecoder::new(&mut packed);
+                let frame = frame.map_err(|error| ParquetError::General(error.to_string()))?;
+                frame.take(limit - bytes.len() as u64).read_to_end(&mut bytes)?;
+            }
+            *buffer = bytes.into();
         }
-        *buffer = bytes.into();
-        Ok(Some(page))
+        if buffer.len() < least { Err(ParquetError::General("a page ends early".into())) } else { Ok(Some(page)) }
     }
 
     fn peek_next_page(&mut self) -> ParquetResult<Option<PageMetadata>> {
-        self.packed.peek_next_page()
+        self.inner.peek_next_page()
     }
 
     fn skip_next_page(&mut self) -> ParquetResult<()> {
-        self.packed.skip_next_page()
+        self.inner.skip_next_page()
     }
 }
 
