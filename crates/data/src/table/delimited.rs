@@ -6,7 +6,7 @@ use tinsmith_tensor::Result;
 use super::Request;
 use super::cell::clean;
 use super::grid::{Grid, MAX_COLUMNS, check_size};
-use super::layout::{Row, SAMPLE_ROWS, commonest, lay_out};
+use super::layout::{MAX_PREAMBLE, Row, SAMPLE_ROWS, commonest, lay_out};
 use super::message::{bad, quoted};
 
 /// Of separators that fit equally well the last wins, so that a comma can be a decimal mark.
@@ -78,7 +78,11 @@ fn find_separator(text: &str, request: &Request<'_>) -> u8 {
     let top = first_lines(text).next().unwrap_or_default();
     // Below the first line, a name that stands alone is a header only after a gap.
     let below = text.split("\n\n").nth(1).and_then(|rest| first_lines(rest).next());
-    let wide = first_lines(text).nth(1).filter(|line| line.contains(SEPARATORS.map(char::from)));
+    let is_names = |line: &&str| {
+        let mut cells = line.split(SEPARATORS.map(char::from));
+        cells.clone().count() > 1 && cells.all(|cell| cell.split_whitespace().count() <= 3)
+    };
+    let wide = first_lines(text).take(MAX_PREAMBLE).filter(is_names).find(is_header);
     let header = [Some(top), below, wide].into_iter().flatten().find(is_header);
     let scores = SEPARATORS.into_iter().filter_map(|separator| {
         let sample = rows(text, separator, separator != b'\t').filter(|row| !row.has_comment_mark()).take(SAMPLE_ROWS);

@@ -224,6 +224,10 @@ fn preamble(rows: &[&Row], extent: usize, request: &Request<'_>) -> usize {
             is_over_quantities(&rows[at..], column) && !above.iter().any(|row| Cell::read(row.cell(column)).is_number())
         };
         let is_lone_text = extent == 1 && at > 1;
+        let name = row.cell(0).to_lowercase();
+        if extent == 1 && at <= 3 && (name == "text" || request.names.contains(&name)) {
+            return at;
+        }
         if known(row) >= 2 && !rows[at + 1..].iter().any(|other| known(other) >= 2 && !other.repeats(row))
             || follows_gap && !is_lone_text && (known(row) == extent || (0..row.extent()).any(starts_numbers))
         {

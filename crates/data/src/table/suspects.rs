@@ -85,7 +85,9 @@ pub(super) fn settle_summaries(grid: &mut Grid, request: &Request<'_>, notes: &m
             true => !cell.is_empty(),
             false => cell.starts_with(char::is_alphabetic),
         });
-        let name = name.and_then(|(column, cell)| Some((column, is_total_word(cell)?)));
+        // pandas puts it in the index.
+        let index = grid.columns[0].is_left_out.then(|| (0, grid.cell(row, 0)));
+        let name = index.into_iter().chain(name).find_map(|(column, cell)| Some((column, is_total_word(cell)?)));
         (name.is_some() || row == last && !request.is_prose).then_some((row, name))
     }));
     let agreements = agreements(grid, &columns, &Vec::from_iter(suspects.iter().map(|suspect| suspect.0)));

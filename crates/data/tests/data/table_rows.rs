@@ -65,6 +65,9 @@ fn titles_comments_and_indexes_are_not_samples_but_hashtags_are() -> Result<()> 
     for above in ["", "Reviews\n\n", "Reviews, spring\n", "Exported,2024-01-31\nBy,me\n\n", "# one, two\n# three\n"] {
         assert_eq!(texts(&format!("{above}{table}# the end\n"))?, expected, "{above}");
     }
+    for titled in ["My reviews\ntext\nso, so\n", "My reviews\nFrom spring\nBy me\ntext;label\nso, so;good\n"] {
+        assert_eq!(texts(titled)?, ["so, so"], "{titled}");
+    }
     let doubtful = format!("{table}# second batch, checked\n");
     failure(texts(&doubtful), "row 6: \"# second batch\" looks like a comment; pass --suspect-rows");
     assert_eq!(texts_with(suspects(SuspectRows::Skip), &doubtful)?, ["#blessed day", "# quoted", "so so"]);
@@ -74,6 +77,7 @@ fn titles_comments_and_indexes_are_not_samples_but_hashtags_are() -> Result<()> 
         "a,b\n1,2\n# checked, twice\n#note\n3,4",
         "Sales, by town\n\na,b\n1,2\n3,4",
         ",Unnamed: 0,a,b\n0,0,1,2\n1,1,3,4",
+        ",a,b\n0,1,2\n1,3,4\nAll,4,6",
         "index,a,b\n7,1,2\n5,3,4",
     ];
     for table in tables {
