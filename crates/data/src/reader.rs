@@ -210,9 +210,8 @@ impl Reader {
         Self { held_out: if fraction > 0.0 && fraction < 1.0 { fraction } else { 0.0 }, ..self }
     }
 
-    /// Internal: reads as a run did that wrote a checkpoint of version 1. Categories sort as text, images are not turned
-    /// upright, and WebP files are passed over.
-    #[doc(hidden)]
+    /// Reads as the run did that wrote a checkpoint of version 1, so that it can resume. Categories sort as text, images
+    /// are not turned upright, and WebP files are passed over.
     pub fn as_version_1(self, as_version_1: bool) -> Self {
         Self { as_version_1, ..self }
     }
