@@ -80,7 +80,7 @@ fn classify_scores_texts_and_pairs() {
             assert!((cell.parse::<f32>().unwrap() - power / powers.iter().sum::<f32>()).abs() < 1e-5, "{data}");
         }
     }
-    desk.refuses("classify model --out out.csv --data two.csv", "--text");
+    desk.refuses("classify model --out out.csv --data two.csv --header", "--text");
     desk.refuses("generate model --device cpu --prompt a", "needs a language model");
 }
 
