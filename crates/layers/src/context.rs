@@ -8,6 +8,7 @@ use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
 
 use crate::Precision;
 use crate::layer::built;
+use crate::seed::next_inference_seed;
 
 /// The mode of a forward pass, its random stream, the type that it computes in, and where its state writes go.
 #[derive(Debug)]
@@ -22,6 +23,8 @@ pub struct Context {
     pub(crate) is_trial: bool,
     /// What [`weight`](Self::weight) gives in place of a parameter's value.
     substitute: Option<(Param, Tensor)>,
+    /// Where each `Normalization` that is being adapted reports its input.
+    pub(crate) adapting: Option<crate::norm::Adapting>,
 }
 
 #[derive(Debug)]
@@ -42,12 +45,14 @@ impl Context {
             loss: None,
             is_trial: false,
             substitute: None,
+            adapting: None,
         }
     }
 
-    /// For evaluating and predicting: dropout is off.
+    /// For evaluating and predicting: dropout is off. A layer that draws all the same gets new numbers from each
+    /// such context, which follow from [`set_seed`](crate::set_seed).
     pub fn inference() -> Self {
-        Self { training: false, ..Self::training(0) }
+        Self { training: false, ..Self::training(next_inference_seed()) }
     }
 
     /// Sets the type that layers compute in. By default, `f32`.
@@ -177,6 +182,7 @@ impl Context {
             writes: Writes::Discarded,
             loss: None,
             substitute: self.substitute.clone(),
+            adapting: self.adapting.clone(),
             ..*self
         }
     }

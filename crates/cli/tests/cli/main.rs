@@ -5,12 +5,16 @@ mod doctor;
 mod export;
 mod finetune;
 mod keras;
+#[cfg(unix)]
+mod lost_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod pretrained;
 #[cfg(unix)]
 mod signals;
+mod steering;
 mod tables;
+mod text_ends;
 
 use std::fs;
 use std::process::{Command, Output};
