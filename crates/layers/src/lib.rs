@@ -84,6 +84,8 @@ pub use image::{
 pub use initializer::{Distribution, Fan, Initializer};
 pub use layer::{Layer, Setup};
 pub use leaky_relu::LeakyReLU;
+#[doc(hidden)]
+pub use loss::Targets;
 pub use loss::{
     BinaryCrossentropy, BinaryFocalCrossentropy, CategoricalCrossentropy, CategoricalFocalCrossentropy,
     CategoricalHinge, ContrastiveLoss, CosineSimilarity, Hinge, Huber, KLDivergence, LogCosh, Loss, MeanAbsoluteError,
@@ -124,6 +126,8 @@ pub use seed::{is_seeded, with_blank_weights};
 pub use seed::{next_seed, set_seed};
 pub use softmax::SoftmaxAlong;
 #[doc(hidden)]
-pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value};
+pub use spec::{layer_classes, loss_classes, loss_from_value, model_from_value, model_to_value, unsupported_layers};
 pub use tinsmith_tensor as tensor;
 pub use wrappers::{SpectralNormalization, TimeDistributed};
+#[doc(hidden)]
+pub use {model::outline, norm::Unadapted, recurrent::STATES};

@@ -2,29 +2,35 @@
 
 use std::cell::RefCell;
 
-use tinsmith_tensor::Random;
 use tinsmith_tensor::record::Finally;
+use tinsmith_tensor::{Program, Random};
 
 /// Where this thread's new weights come from.
 struct Seeds {
-    stream: Random,
+    main: Random,
+    /// A stream of its own, so that a prediction does not change the weights or the shuffles that come after it.
+    inference: Random,
     is_seeded: bool,
     /// While a model is loaded, how many more numbers its weights may have.
     blank_elements: Option<usize>,
 }
 
-thread_local! {
-    static SEEDS: RefCell<Seeds> =
-        RefCell::new(Seeds { stream: Random::unseeded(), is_seeded: false, blank_elements: None });
+thread_local!(static SEEDS: RefCell<Seeds> = RefCell::new(Seeds::new(None)));
+
+impl Seeds {
+    fn new(seed: Option<u64>) -> Self {
+        let main = seed.map_or_else(Random::unseeded, Random::new);
+        Self { inference: Random::new(!main.clone().next_u64()), main, is_seeded: seed.is_some(), blank_elements: None }
+    }
 }
 
-/// Fixes the weights of the layers that this thread builds from now on, and the shuffling and dropout of the
-/// trainers that it makes. Without it, each run differs.
+/// Fixes the weights of the layers that this thread builds from now on, the shuffling and dropout of the trainers
+/// that it makes, and the draws of a model that is random even in inference. Without it, each run differs.
 ///
 /// Each thread has its own seed, so trainings that run side by side do not disturb each other.
 #[doc(alias = "set_random_seed")]
 pub fn set_seed(seed: u64) {
-    SEEDS.with_borrow_mut(|seeds| (seeds.stream, seeds.is_seeded) = (Random::new(seed), true));
+    SEEDS.with_borrow_mut(|seeds| *seeds = Seeds { blank_elements: seeds.blank_elements, ..Seeds::new(Some(seed)) });
 }
 
 /// Internal: whether this thread has called [`set_seed`], and so wants the same results from each run.
@@ -35,7 +41,16 @@ pub fn is_seeded() -> bool {
 
 /// A new seed that follows from [`set_seed`], for a [`Context`](crate::Context) or a shuffle in a loop of your own.
 pub fn next_seed() -> u64 {
-    SEEDS.with_borrow_mut(|seeds| seeds.stream.next_u64())
+    SEEDS.with_borrow_mut(|seeds| seeds.main.next_u64())
+}
+
+/// The stream for a pass of inference.
+pub(crate) fn inference_stream() -> Random {
+    // A program could not take a new seed at each run. This way it fails only if the model really draws.
+    if Program::is_capturing() {
+        return Random::unseeded();
+    }
+    Random::new(SEEDS.with_borrow_mut(|seeds| seeds.inference.next_u64()))
 }
 
 /// Makes every weight zeros while `work` runs, since a file will fill them, and refuses more than the file holds.

@@ -56,7 +56,8 @@ impl Param {
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
         let ((frozen, name, hooks), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
         let value = Mutex::new(runtime::outside_capture(value, own)?);
-        let (param, caller) = (Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })), Location::caller());
+        let (param, caller) =
+            (Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })), Location::caller());
         scopes::with_capture(|capture| capture.add_param(&param, caller));
         Ok(param)
     }

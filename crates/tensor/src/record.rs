@@ -270,7 +270,7 @@ pub enum Source<'a> {
 /// Where the elements of a tensor that no operation made come from.
 pub fn source(tensor: &Tensor) -> Source<'_> {
     match tensor.data {
-        Data::Constant(word) => Source::Filled(word),
+        Data::Constant(word) | Data::Argument(word, _) => Source::Filled(word),
         Data::Position if tensor.layout.offset == 0 => Source::Positions(&tensor.layout.strides),
         _ => Source::Memory,
     }

@@ -127,6 +127,15 @@ fn a_recomputed_block_draws_the_same_mask_twice() -> Result<()> {
 }
 
 #[test]
+fn inference_is_captured_unless_it_draws_from_a_context_of_the_closures_own() -> Result<()> {
+    let (dense, x) = (Dense::new(2).build_for([3])?, [normal([4, 3], 1)?]);
+    let forward = |x: &[Tensor]| Ok(vec![dense.forward(&x[0], &mut Context::inference())?]);
+    assert_eq!(bits(&Program::capture(&x, forward)?.run(&x)?[0])?, bits(&forward(&x)?[0])?);
+    assert_refused(Program::capture(&x, |x| Ok(vec![x[0].dropout(0.5, Context::inference().random())?])), "no seed");
+    Ok(())
+}
+
+#[test]
 fn draws_that_a_run_could_not_repeat_are_refused() -> Result<()> {
     let (mut random, start) = (Random::new(1), Random::new(1));
     assert_refused(Program::capture(&[], |_| Ok(vec![Tensor::scalar(random.next_u64() as f32)?])), "drawn on the host");

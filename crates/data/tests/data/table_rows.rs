@@ -32,6 +32,8 @@ fn a_row_of_empty_cells_keeps_its_place_and_a_blank_line_has_none() -> Result<()
     assert_eq!(x(&fitted), [1.0, 3.0]);
     let found = open(&Reader::new().schema(fitted.schema), table, Purpose::Predict)?;
     assert_eq!((x(&found), found.empty_rows), (vec![1.0, 2.0, 3.0, 2.0], vec![]));
+    let reader = Reader::new().schema(open(&Reader::new().label("column4"), "5,6,7,0", Purpose::Fit)?.schema);
+    assert_eq!(x(&open(&reader, ",9,", Purpose::Predict)?), [5.0, 9.0, 7.0]);
     assert_eq!(open(&Reader::new(), ",\n5,6", Purpose::Predict)?.empty_rows, [0]);
     assert_eq!(texts("text\n\"\"\nfine\n\ntext\n\"\"\n")?, ["", "fine", "text", ""]);
     Ok(())
@@ -41,7 +43,7 @@ fn a_row_of_empty_cells_keeps_its_place_and_a_blank_line_has_none() -> Result<()
 fn a_first_row_that_could_be_a_sample_is_never_dropped_unasked() -> Result<()> {
     let header = |header| TableOptions { header: Some(header), ..Default::default() };
     let sentences = "a joy to watch\nfar too long\n";
-    for table in [sentences, "apple\npear\nplum\n"] {
+    for table in [sentences, "apple\npear\nplum\n", "great\nthe film was a joy to watch\n"] {
         failure(texts(table), "could be a header or a sample; pass --header");
     }
     assert_eq!(texts_with(header(false), sentences)?, ["a joy to watch", "far too long"]);
@@ -63,6 +65,9 @@ fn titles_comments_and_indexes_are_not_samples_but_hashtags_are() -> Result<()> 
     for above in ["", "Reviews\n\n", "Reviews, spring\n", "Exported,2024-01-31\nBy,me\n\n", "# one, two\n# three\n"] {
         assert_eq!(texts(&format!("{above}{table}# the end\n"))?, expected, "{above}");
     }
+    for titled in ["My reviews\ntext\nso, so\n", "My reviews\nFrom spring\nBy me\ntext;label\nso, so;good\n"] {
+        assert_eq!(texts(titled)?, ["so, so"], "{titled}");
+    }
     let doubtful = format!("{table}# second batch, checked\n");
     failure(texts(&doubtful), "row 6: \"# second batch\" looks like a comment; pass --suspect-rows");
     assert_eq!(texts_with(suspects(SuspectRows::Skip), &doubtful)?, ["#blessed day", "# quoted", "so so"]);
@@ -72,6 +77,7 @@ fn titles_comments_and_indexes_are_not_samples_but_hashtags_are() -> Result<()> 
         "a,b\n1,2\n# checked, twice\n#note\n3,4",
         "Sales, by town\n\na,b\n1,2\n3,4",
         ",Unnamed: 0,a,b\n0,0,1,2\n1,1,3,4",
+        ",a,b\n0,1,2\n1,3,4\nAll,4,6",
         "index,a,b\n7,1,2\n5,3,4",
     ];
     for table in tables {
@@ -98,6 +104,10 @@ fn totals_and_units_are_skipped_if_certain_and_else_asked_about() -> Result<()> 
         rows(TableOptions::default(), table.replace("b\n", "b\n,kg,-\n")),
         "row 2: \"kg\" looks like a row of units",
     );
+    let mut draws = Draws::new(1);
+    let row =
+        |_| format!("{},{},{}\n", ["All", "average", "poor", "rich"][draws.below(4)], draws.below(3), draws.below(3));
+    assert_eq!(rows(TableOptions::default(), format!("region,a,b\n{}", String::from_iter((0..999).map(row))))?, 999);
     failure(texts("text,label\nfine,good\ndull,bad\nTotal,2"), "row 4: \"Total\" looks like a row of totals");
     assert_eq!(texts("text,label\nfine,1\ndull,0\ntotal,1")?.len(), 3);
     Ok(())

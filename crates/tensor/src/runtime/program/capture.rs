@@ -367,9 +367,9 @@ impl Capture {
     #[track_caller]
     fn finish(mut self, outputs: Result<Vec<Tensor>>) -> Result<Definition> {
         let outcome = match outputs {
- Ok(outputs) => self.complete(&outputs),
- Err(error) => Err(error),
- };
+            Ok(outputs) => self.complete(&outputs),
+            Err(error) => Err(error),
+        };
         for (stream, start_then_distance) in &mut self.definition.streams {
             let end = stream.get();
             stream.set(*start_then_distance);

@@ -193,6 +193,11 @@ impl Program {
         self
     }
 
+    /// Whether this thread is inside [`capture`](Self::capture).
+    pub fn is_capturing() -> bool {
+        scopes::with_capture(|_| ()).is_some()
+    }
+
     /// The parameters that it reads or assigns.
     pub fn state(&self) -> Vec<Param> {
         self.definition.state.iter().map(|state| state.param.clone()).collect()
