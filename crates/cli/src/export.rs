@@ -88,7 +88,6 @@ impl Arguments {
             let chosen = inputs.iter_mut().filter(|input| wanted.as_ref().is_none_or(|wanted| *wanted == input.0));
             chosen.for_each(|input| input.1.clone_from(sizes));
         }
-        let has_open_axis = self.batch_size.is_none() || inputs.iter().any(|input| input.1.contains(&ANY));
         for (name, shape, dtype) in inputs {
             export = export.input(name, shape, dtype);
         }

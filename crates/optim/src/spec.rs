@@ -102,7 +102,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
         if fits {
             self.set_variables(weights, variables)?;
         } else if let [_, learning_rate] = &variables[..first] {
-            self.learning_rate = learning_rate.item()?;
+            self.set_learning_rate(learning_rate.item()?);
         }
         Ok(fits)
     }

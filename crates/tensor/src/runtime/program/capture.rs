@@ -13,7 +13,7 @@ use super::{Constant, Definition, Output, OutputSource, Slot, State, error};
 use crate::random::{INCREMENT, Stream};
 use crate::record::Finally;
 use crate::runtime::queue::{Caller, Handle, Recording};
-use crate::runtime::{Value, queue_of, value};
+use crate::runtime::{Value, queue_of, run_queues, value};
 use crate::tensor::Data;
 use crate::{Device, Error, ErrorKind, Param, Result, Setting, Tensor, scopes};
 
@@ -73,7 +73,7 @@ pub(super) fn capture(
     mut step: impl FnMut(&[Tensor]) -> Result<Vec<Tensor>>,
 ) -> Result<Definition> {
     let (queue, caller) = (queue_of(device), Location::caller());
-    super::super::run_queues()?;
+    run_queues(caller)?;
     let mut capture = Capture::new(device);
     capture.definition.inputs = inputs.iter().map(|input| (input.layout.shape.clone(), input.dtype)).collect();
     let stand_ins: Vec<_> = inputs.iter().map(|input| capture.stand_in(input).1).collect();
