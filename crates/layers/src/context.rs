@@ -4,7 +4,7 @@ use std::io::{Write, stderr};
 use std::sync::Once;
 
 use tinsmith_tensor::record::paused;
-use tinsmith_tensor::{DType, Param, Random, Result, Tensor};
+use tinsmith_tensor::{DType, Param, Random, Result, Tensor, if_branch_is_taken};
 
 use crate::Precision;
 use crate::layer::built;
@@ -105,11 +105,13 @@ impl Context {
     /// In a [`replay`](Self::replay) it does not happen.
     #[track_caller]
     pub fn update_state(&mut self, state: &Param, update: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<()> {
+        // A write that is held back would otherwise escape a branch of `cond`.
+        let next = |latest: &Tensor| paused(|| if_branch_is_taken(update(latest)?, latest));
         match &mut self.writes {
-            Writes::Immediate => state.assign(&paused(|| update(&state.value()))?)?,
+            Writes::Immediate => state.assign(&next(&state.value())?)?,
             Writes::Held(held) => match held.iter_mut().find(|(other, _)| other == state) {
-                Some((_, latest)) => *latest = paused(|| update(latest))?,
-                None => held.push((state.clone(), paused(|| update(&state.value()))?)),
+                Some((_, latest)) => *latest = next(latest)?,
+                None => held.push((state.clone(), next(&state.value())?)),
             },
             Writes::Discarded => {}
         }
@@ -121,6 +123,7 @@ impl Context {
     #[track_caller]
     pub fn add_loss(&mut self, loss: &Tensor) -> Result<()> {
         let loss = loss.cast(DType::F32)?.sum(..)?;
+        let loss = if_branch_is_taken(loss.clone(), &loss.zeros_like())?;
         self.loss = Some(self.loss.iter().try_fold(loss, |loss, earlier| earlier + loss)?);
         Ok(())
     }

@@ -133,6 +133,7 @@ impl<R: Rule + ?Sized> Optimizer<R> {
     }
 
     /// Changes the learning rate. Doing so at every step costs nothing.
+    #[track_caller]
     pub fn set_learning_rate(&mut self, learning_rate: f64) {
         self.learning_rate = learning_rate;
         self.rate.set(usable(learning_rate));

@@ -1,6 +1,8 @@
 //! Dynamic loss scaling, as Keras's `LossScaleOptimizer` does it. Nothing here waits for the device.
 
-use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Module, Param, Result, Setting, Tensor, Visitor, watch};
+use tinsmith_tensor::{
+    DType, Error, ErrorKind, Gradients, Module, Param, Program, Result, Setting, Tensor, Visitor, watch,
+};
 
 use crate::rule::require;
 
@@ -88,9 +90,10 @@ impl Scaling {
             let step_counter = Param::state(Tensor::from_vec(vec![0], [])?)?;
             Ok(State { step_counter, dynamic_scale: Param::state(Tensor::from_vec(vec![scale as f32], [])?)? })
         };
+        let device = loss.device();
         let state = match &mut self.state {
             Some(state) => state,
-            none => none.insert(loss.device().scope::<Result<_>>(first)?),
+            none => none.insert(Program::outside_capture(|| device.scope::<Result<_>>(first))?),
         };
         state.move_to(loss.device())?;
         self.has_scaled = true;

@@ -36,7 +36,8 @@ pub fn cond(
             format!("needs a bool of rank 0, not {:?}", predicate.shape()),
         ));
     }
-    let ((yes, assigned_if_true), (no, assigned_if_false)) = (branch(if_true)?, branch(if_false)?);
+    let ((yes, assigned_if_true), (no, assigned_if_false)) =
+        (branch(predicate, true, if_true)?, branch(predicate, false, if_false)?);
     let [of_yes, of_no] = [&yes, &no].map(|results| Vec::from_iter(results.iter().map(|x| (x.shape(), x.dtype()))));
     if of_yes != of_no {
         return Err(Error::new(
@@ -58,11 +59,29 @@ pub fn cond(
     Ok(results)
 }
 
-fn branch(work: impl FnOnce() -> Result<Vec<Tensor>>) -> Result<(Vec<Tensor>, Assignments)> {
-    scopes::with(|scopes| scopes.branches.push(Assignments::default()));
+/// Internal: `new` if every branch that this thread is in is the chosen one, and otherwise `old`. It is for effects
+/// that are kept somewhere else than in a `Param`.
+#[track_caller]
+pub fn if_branch_is_taken(new: Tensor, old: &Tensor) -> Result<Tensor> {
+    let conditions = scopes::with(|scopes| scopes.conditions.clone());
+    let choose = |new, (predicate, when): &(Tensor, bool)| {
+        if *when { predicate.select(new, old) } else { predicate.select(old, new) }
+    };
+    conditions.iter().try_fold(new, choose)
+}
+
+fn branch(
+    predicate: &Tensor,
+    when: bool,
+    work: impl FnOnce() -> Result<Vec<Tensor>>,
+) -> Result<(Vec<Tensor>, Assignments)> {
+    scopes::with(|scopes| {
+        scopes.branches.push(Assignments::default());
+        scopes.conditions.push((predicate.clone(), when));
+    });
     let mut assignments = None;
     let results = {
-        let _pop = Finally(|| assignments = scopes::with(|scopes| scopes.branches.pop()));
+        let _pop = Finally(|| assignments = scopes::with(|scopes| scopes.conditions.pop().and(scopes.branches.pop())));
         work()?
     };
     Ok((results, assignments.unwrap_or_default()))

@@ -47,6 +47,8 @@ pub mod watch;
 pub use axes::{Axes, Index, Keep};
 pub use choice::{DeviceChoice, close_gpus, leave_exit_to_host};
 pub use cond::cond;
+#[doc(hidden)]
+pub use cond::if_branch_is_taken;
 pub use device::{Device, Usage};
 pub use gradients::Gradients;
 pub use half::{bf16, f16};

@@ -174,6 +174,7 @@ impl Param {
 
     /// Freezes or thaws a weight. State is never trainable.
     pub fn set_trainable(&self, trainable: bool) {
+        scopes::with_capture(|capture| capture.place_of(self));
         self.0.frozen.store(!trainable, Ordering::Relaxed);
     }
 

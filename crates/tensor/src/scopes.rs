@@ -15,11 +15,13 @@ pub(crate) struct Scopes {
     pub capture: Option<Box<Capture>>,
     /// What each open branch has assigned, from the outermost.
     pub branches: Vec<Assignments>,
+    /// For each of them, its predicate and the value of that for which it is taken.
+    pub conditions: Vec<(Tensor, bool)>,
     snapshots: Vec<Snapshot>,
 }
 
 thread_local!(static SCOPES: RefCell<Scopes> = const {
-    RefCell::new(Scopes { capture: None, branches: Vec::new(), snapshots: Vec::new() })
+    RefCell::new(Scopes { capture: None, branches: Vec::new(), conditions: Vec::new(), snapshots: Vec::new() })
 });
 
 /// `work` must run no operation.

@@ -1,6 +1,7 @@
 //! Numbers that the host may change between the runs of a program.
 
 use std::hash::{Hash, Hasher};
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -12,12 +13,16 @@ pub struct Setting(Arc<(&'static str, AtomicU32)>);
 
 impl Setting {
     /// `name` is for errors and for printing.
+    #[track_caller]
     pub fn new(name: &'static str, value: f32) -> Self {
+        refuse_capture(name, Location::caller());
         Self(Arc::new((name, value.to_bits().into())))
     }
 
     /// Takes effect at the next run of each program that reads it.
+    #[track_caller]
     pub fn set(&self, value: f32) {
+        refuse_capture(self.name(), Location::caller());
         self.0.1.store(value.to_bits(), Ordering::Relaxed);
     }
 
@@ -39,6 +44,13 @@ impl Setting {
     pub(crate) fn bits(&self) -> u32 {
         self.0.1.load(Ordering::Relaxed)
     }
+}
+
+/// A run would not set it again.
+fn refuse_capture(name: &str, caller: &'static Location<'static>) {
+    let reason =
+        format_args!("{name} is set during a capture: make an optimizer before it, and change one between runs");
+    scopes::with_capture(|capture| capture.fail(reason, caller));
 }
 
 impl PartialEq for Setting {

@@ -214,14 +214,59 @@ fn a_sum_in_a_variable_of_the_host_cannot_be_read() -> Result<()> {
 }
 
 #[test]
-fn a_parameter_that_the_closure_makes_is_state_only_if_it_is_kept() -> Result<()> {
+fn a_parameter_that_the_closure_makes_starts_anew_in_each_run_and_may_not_be_kept() -> Result<()> {
     let add = |sum: &Param, x: &Tensor| sum.assign(&(sum.value() + x)?).map(|()| vec![sum.value()]);
     let (one, mut kept) = ([number(1.0)?], None);
     let local = Program::capture(&one, |x| add(&Param::state(Tensor::scalar(5.0)?)?, &x[0]))?;
-    let lazy = Program::capture(&one, |x| add(kept.insert(Param::state(Tensor::scalar(5.0)?)?), &x[0]))?;
     assert_eq!([item(local.run(&one))?, item(local.run(&one))?], [6.0, 6.0]);
-    assert_eq!([item(lazy.run(&one))?, item(lazy.run(&one))?], [6.0, 7.0]);
-    assert_refused(Program::capture(&one, |x| add(kept.insert(Param::state((&x[0] * 2.0)?)?), &x[0])), "call it once");
+    let replace = |x: &[Tensor]| add(kept.insert(Param::state(Tensor::scalar(5.0)?)?), &x[0]);
+    assert_refused(Program::capture(&one, replace), "makes a parameter and keeps it");
+    Ok(())
+}
+
+#[test]
+fn an_optimizer_is_neither_made_nor_changed_in_the_closure() -> Result<()> {
+    let (weight, mut sgd) = (Param::new(number(1.0)?)?, SGD::new(0.5));
+    let descend = |sgd: &mut SGD| sgd.step(value_and_grad(&weight, || weight.value().square())?.1).map(|()| Vec::new());
+    assert_refused(Program::capture(&[], |_| descend(&mut SGD::new(0.5).momentum(0.9))), "is set during a capture");
+    let with_new_rate = |_: &[Tensor]| {
+        sgd.set_learning_rate(0.1);
+        descend(&mut sgd)
+    };
+    assert_refused(Program::capture(&[], with_new_rate), "the learning rate is set during a capture");
+    Ok(())
+}
+
+#[test]
+fn a_step_may_freeze_weights_for_a_while() -> Result<()> {
+    let (both, mut sgd) = ([Param::new(number(3.0)?)?, Param::new(number(2.0)?)?], SGD::new(0.5));
+    let mut capture = |thaws: bool| {
+        Program::capture(&[], |_| {
+            both[1].set_trainable(false);
+            sgd.step(value_and_grad(&both, || both[0].value() * both[1].value())?.1)?;
+            both[1].set_trainable(thaws);
+            Ok(Vec::new())
+        })
+    };
+    capture(true)?.run_each(vec![Vec::new(); 2])?;
+    assert_eq!([both[0].value().item::<f32>()?, both[1].value().item()?], [1.0, 2.0]);
+    assert_refused(capture(false), "does not undo that");
+    Ok(())
+}
+
+#[test]
+fn a_branch_that_is_not_taken_changes_no_state_and_adds_no_loss_under_fit() -> Result<()> {
+    for (is_taken, wanted) in [(true, [1.0, 5.0]), (false, [10.0, 0.0])] {
+        let (state, mut context) = (Param::state(number(0.0)?)?, Context::training(0));
+        context.atomically(|context| {
+            let context = std::cell::RefCell::new(context);
+            let add = |by: f32| context.borrow_mut().update_state(&state, |latest| latest + by).map(|()| Vec::new());
+            let with_loss = || add(1.0).and_then(|none| context.borrow_mut().add_loss(&number(5.0)?).map(|()| none));
+            cond(&Tensor::from_vec(vec![is_taken], [])?, with_loss, || add(10.0))
+        })?;
+        let loss = Dense::new(1).build_for([1])?.penalty(&mut context)?;
+        assert_eq!([state.value().item::<f32>()?, loss.expect("a loss was added").item()?], wanted);
+    }
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Making a program: the closure runs on placeholders, and each flush of the queue becomes a stage.
 
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
-use std::panic::{Location, resume_unwind};
+use std::panic::Location;
 use std::sync::{Arc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -9,7 +9,7 @@ use tinsmith_graph::backend::HostData;
 use tinsmith_graph::layout::Layout;
 
 use super::stage::{Argument, Body, Role, Stage};
-use super::{Constant, Definition, Output, OutputSource, Slot, State, error};
+use super::{Constant, Definition, Output, OutputSource, Slot, State, error, on_another_thread};
 use crate::random::{INCREMENT, Stream};
 use crate::record::Finally;
 use crate::runtime::queue::{Caller, Handle, Recording};
@@ -39,8 +39,9 @@ struct Touched {
     param: Param,
     /// What the closure sees of it. `None` until it is read.
     current: Option<Tensor>,
-    /// The slot of its value at the start of a run, and whether it was frozen.
-    start: Option<(Slot, bool)>,
+    /// The slot of its value at the start of a run.
+    start: Option<Slot>,
+    was_frozen: bool,
     /// The line that made it, if the closure did.
     made_at: Option<Caller>,
 }
@@ -113,12 +114,7 @@ pub(crate) fn outside_capture(tensor: &Tensor, work: fn(&Tensor) -> Result<Tenso
     if scopes::with_capture(|capture| tensor.is_whole() || capture.owns(tensor)).unwrap_or(true) {
         return work(tensor);
     }
-    // Another thread has a queue of its own.
-    let apart = || work(tensor).and_then(|result| result.device.flush().map(|()| result));
-    std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, apart) {
-        Ok(thread) => thread.join().unwrap_or_else(|panic| resume_unwind(panic)),
-        Err(reason) => Err(Error::new(ErrorKind::Device, "cannot start a thread", reason)),
-    })
+    on_another_thread(|| work(tensor).and_then(|result| result.device.flush().map(|()| result)))
 }
 
 pub(in crate::runtime) fn digest(data: &HostData) -> u64 {
@@ -157,7 +153,7 @@ impl Capture {
         }
     }
 
-    fn fail(&mut self, reason: impl std::fmt::Display, caller: Caller) -> Error {
+    pub fn fail(&mut self, reason: impl std::fmt::Display, caller: Caller) -> Error {
         self.failure.get_or_insert_with(|| error(ErrorKind::Argument, reason).at(caller)).clone()
     }
 
@@ -264,9 +260,16 @@ impl Capture {
         std::mem::take(&mut self.assigned).into_iter().filter(|&place| seen.insert(place)).filter_map(slot).collect()
     }
 
-    fn place_of(&mut self, param: &Param) -> usize {
+    /// Also notes whether it is frozen, which is why freezing one calls this first.
+    pub fn place_of(&mut self, param: &Param) -> usize {
         *self.param_places.entry(param.address()).or_insert_with(|| {
-            self.params.push(Touched { param: param.clone(), current: None, start: None, made_at: None });
+            self.params.push(Touched {
+                param: param.clone(),
+                current: None,
+                start: None,
+                was_frozen: param.is_frozen(),
+                made_at: None,
+            });
             self.params.len() - 1
         })
     }
@@ -290,7 +293,7 @@ impl Capture {
             if value.size() > 0 && !self.owns(value) {
                 let slot;
                 (slot, *value) = self.stand_in(value);
-                self.params[place].start = Some((slot, param.is_frozen()));
+                self.params[place].start = Some(slot);
             }
             self.params[place].current = Some(value.clone());
         }
@@ -415,25 +418,30 @@ impl Capture {
     }
 
     /// A parameter that the closure made and dropped is no state: the next call would make it anew.
+    #[track_caller]
     fn settle_state(&mut self) -> Result<()> {
         let mut numbers = Vec::new();
-        for Touched { param, start, made_at, .. } in std::mem::take(&mut self.params) {
-            let (value, is_local) = (param.stored(), made_at.is_some() && !param.has_other_handles());
-            numbers.push((start.is_some() && !is_local).then_some(self.definition.state.len()));
-            match (start, &value.data, made_at) {
-                (Some((slot, _)), Data::Stored(first), _) if is_local => self.add_constant(slot, first),
-                (Some((slot, was_frozen)), ..) => {
+        for Touched { param, start, was_frozen, made_at, .. } in std::mem::take(&mut self.params) {
+            let value = param.stored();
+            numbers.push((start.is_some() && made_at.is_none()).then_some(self.definition.state.len()));
+            match (made_at, start, &value.data) {
+                // One call cannot tell a parameter that is made at its first use from one that is replaced each time.
+                (Some(line), ..) if param.has_other_handles() => {
+                    let reason =
+                        "the closure makes a parameter and keeps it: make it before the capture, and `assign` to it";
+                    return Err(error(ErrorKind::Argument, reason).at(line));
+                }
+                (Some(_), Some(slot), Data::Stored(first)) => self.add_constant(slot, first),
+                (None, ..) if param.is_frozen() != was_frozen => {
+                    let reason =
+                        "the closure freezes or thaws a parameter, and does not undo that: do it before the capture";
+                    return Err(error(ErrorKind::Argument, reason));
+                }
+                (None, Some(slot), _) => {
                     let (shape, dtype) = (value.layout.shape.clone(), value.dtype);
                     self.definition.state.push(State { param, slot, shape, dtype, was_frozen });
                 }
-                (None, Data::Stored(first), Some(line))
-                    if !is_local && (placeholder_slot(first).is_some() || first.is_spoiled()) =>
-                {
-                    let reason = "the closure makes a parameter from what it computes, which only its first call would do: \
-                        call it once before the capture";
-                    return Err(error(ErrorKind::Argument, reason).at(line));
-                }
-                (None, ..) => {}
+                _ => {}
             }
         }
         for stage in &mut self.definition.stages {

@@ -198,6 +198,12 @@ impl Program {
         scopes::with_capture(|_| ()).is_some()
     }
 
+    /// Internal: does `work` for good, even within a capture. It is for state that is made at its first use.
+    #[doc(hidden)]
+    pub fn outside_capture<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        if Self::is_capturing() { on_another_thread(work) } else { work() }
+    }
+
     /// The parameters that it reads or assigns.
     pub fn state(&self) -> Vec<Param> {
         self.definition.state.iter().map(|state| state.param.clone()).collect()
@@ -251,6 +257,14 @@ impl Program {
         let bodies = |slices: &Vec<_>| self.definition.stages.iter().map(|stage| stage.for_slices(slices)).collect();
         variants.entry(slices).or_insert_with_key(bodies).clone()
     }
+}
+
+/// That thread has a queue of its own, and no capture.
+fn on_another_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    std::thread::scope(|scope| match std::thread::Builder::new().spawn_scoped(scope, work) {
+        Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+        Err(reason) => Err(Error::new(ErrorKind::Device, "cannot start a thread", reason)),
+    })
 }
 
 #[track_caller]
