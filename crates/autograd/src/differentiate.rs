@@ -56,7 +56,7 @@ pub fn value_and_grad_of<const N: usize>(
         return Err(Error::new(ErrorKind::Gradient, "grad", reason));
     }
     // Under new ids, so that the same tensor captured by the closure, or given twice, is not taken for the input.
-    let sources = inputs.map(|x| x.alias().with_mask(x.mask()));
+    let sources = inputs.map(|x| x.alias().with_attachment_of(x));
     let (value, (), mut by_id) = differentiate("grad", &sources, || Ok((function(sources.each_ref())?, ())))?;
     Ok((value, sources.map(|x| by_id.remove(&x.id()).unwrap_or_else(|| x.zeros_like()))))
 }

@@ -49,7 +49,6 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
         Call::Detach => return None,
         Call::Identity => rule!(=> |g, _| Ok(g.clone())),
         Call::Transfer => rule!(device = x.device() => |g, _| g.to_device(&device)),
-        Call::MeanOverRanks => rule!(=> |g, _| tinsmith_tensor::ranks::mean(g)),
         Call::Reshape => rule!(shape = x.shape() => |g, _| g.reshape(&shape)),
         Call::Permute(axes) => rule!(back = inverse(axes) => |g, _| g.permute(&back[..])),
         Call::Flip(axis) => rule!(=> |g, _| g.flip(axis)),

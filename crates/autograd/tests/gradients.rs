@@ -163,9 +163,9 @@ fn a_panic_in_the_closure_leaves_the_thread_usable() -> Result<()> {
 }
 
 #[test]
-fn an_input_keeps_its_mask() -> Result<()> {
-    let x = Tensor::ones([1, 2, 1])?.with_mask(Some(&Tensor::from_vec(vec![true, false], [1, 2])?));
-    let masked_sum = |x: &Tensor| (x * x.mask().expect("the mask").expand_dims(-1))?.sum(..);
+fn an_input_keeps_its_attachment() -> Result<()> {
+    let x = Tensor::ones([1, 2, 1])?.with_attachment(Tensor::from_vec(vec![true, false], [1, 2])?);
+    let masked_sum = |x: &Tensor| (x * x.attachment::<Tensor>().expect("the mask").expand_dims(-1))?.sum(..);
     assert_eq!(values(&grad(&x, masked_sum)?), [1.0, 0.0]);
     Ok(())
 }

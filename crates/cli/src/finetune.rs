@@ -8,8 +8,9 @@ use std::time::Duration;
 use tinsmith::finetune::FineTuner;
 use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet};
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind, ranks};
+use tinsmith::tensor::{Error, ErrorKind};
 use tinsmith::train::began_with_version_1;
+use tinsmith_ranks as ranks;
 
 use self::samples::{Samples, Sources};
 use crate::data::blame;

@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use tinsmith::data::Schema;
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Error, ErrorKind, ranks};
+use tinsmith::tensor::{Error, ErrorKind};
 use tinsmith::train::callbacks::{EarlyStopping, ReduceLROnPlateau, TensorBoard};
 use tinsmith::train::{Save, SavedModel, began_with_version_1};
 use tinsmith_formats::write_atomically;
+use tinsmith_ranks as ranks;
 
 use self::best::Best;
 use crate::compile::{Compile, Model};

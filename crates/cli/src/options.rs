@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tinsmith::prelude::*;
-use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind, ranks};
+use tinsmith::tensor::{Bytes, DeviceChoice, Error, ErrorKind};
 use tinsmith_formats::Saving;
+use tinsmith_ranks as ranks;
 
 use crate::output;
 

@@ -4,10 +4,10 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use tinsmith::prelude::*;
-use tinsmith::tensor::ranks;
 use tinsmith::train::Scores;
 use tinsmith::train::callbacks::{Callback, Run};
 use tinsmith_formats::{Saving, reserve_room};
+use tinsmith_ranks as ranks;
 
 use crate::output::{resolved, say};
 use crate::places::{for_unfinished, save_model};

@@ -4,8 +4,9 @@ use std::fmt::Display;
 use std::io::{self, Write, stderr, stdout};
 use std::path::{Path, PathBuf};
 
-use tinsmith::tensor::{Error, ErrorKind, Result, ranks};
+use tinsmith::tensor::{Error, ErrorKind, Result};
 use tinsmith_formats::check_writable;
+use tinsmith_ranks as ranks;
 
 /// Prints a result on stdout.
 pub fn say(result: impl Display) -> Result<()> {

@@ -4,7 +4,6 @@ use std::ops::Range;
 use std::panic::Location;
 use std::sync::Arc;
 
-use tinsmith_tensor::ranks::Member;
 use tinsmith_tensor::watch::{self, Activity};
 use tinsmith_tensor::{Device, Error, ErrorKind, Random, Result, Tensor};
 
@@ -57,10 +56,11 @@ impl Batches {
         self
     }
 
-    /// Internal: takes only a rank's part of each batch. Where that is empty, the batch's first sample stands in.
+    /// Internal: takes only the rows of each batch that `own_rows` picks from their number, as one of several ranks
+    /// does. Where there are none, the batch's first sample stands in.
     #[doc(hidden)]
-    pub fn part_for(mut self, member: &'static Member) -> Self {
-        (self.picker.part.0, self.picker.feed) = (Some(member), None);
+    pub fn part_for(mut self, own_rows: fn(usize) -> Range<usize>) -> Self {
+        (self.picker.part.0, self.picker.feed) = (Some(own_rows), None);
         self
     }
 
@@ -116,13 +116,13 @@ pub(crate) struct Picker {
     made_at: &'static Location<'static>,
 }
 
-/// Whose part of each batch is taken, if not all of it.
+/// Which part of each batch is taken, if not all of it.
 #[derive(Clone, Copy, Debug)]
-struct Part(Option<&'static Member>);
+struct Part(Option<fn(usize) -> Range<usize>>);
 
 impl Part {
     fn of(self, batch: Range<usize>) -> Range<usize> {
-        match self.0.map(|member| member.part(batch.len())) {
+        match self.0.map(|own_rows| own_rows(batch.len())) {
             Some(own) if own.is_empty() => batch.start..batch.start + 1,
             Some(own) => batch.start + own.start..batch.start + own.end,
             None => batch,

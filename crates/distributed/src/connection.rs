@@ -9,7 +9,7 @@ use mpi::collective::SystemOperation;
 use mpi::environment::Universe;
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
-use tinsmith_tensor::ranks::{self, Group, Member};
+use tinsmith_ranks::{self as ranks, Group, Member};
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
 use crate::machine;
@@ -55,7 +55,8 @@ impl Connection {
             return Err(Error::new(ErrorKind::Device, "MPI", reason));
         }
         let (local_rank, threads) = machine::share(&world);
-        ranks::join(Member { group: Box::new(Everyone), rank, ranks: size, local_rank, threads })?;
+        ranks::join(Member { group: Box::new(Everyone), rank, ranks: size })?;
+        tinsmith_tensor::share_machine(local_rank, threads);
         Ok(connection)
     }
 

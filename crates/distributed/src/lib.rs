@@ -17,8 +17,9 @@ mod machine;
 use std::marker::PhantomData;
 use std::sync::MutexGuard;
 
+use tinsmith_ranks as ranks;
 pub use tinsmith_tensor as tensor;
-use tinsmith_tensor::{Result, ranks};
+use tinsmith_tensor::Result;
 
 /// This process's membership of a job. Keep it until the program's work is done: dropping it leaves the job.
 ///

@@ -8,23 +8,23 @@ use tinsmith_train::tensor::{Error, ErrorKind, Result, Tensor};
 
 /// A rate that falls in a straight line to 0 over the run's steps.
 #[derive(Clone, Default)]
-pub(crate) struct Falling(Arc<OnceLock<usize>>);
+pub(crate) struct LinearDecay(Arc<OnceLock<usize>>);
 
-impl Schedule for Falling {
+impl Schedule for LinearDecay {
     fn rate(&self, initial: f64, step: &Tensor) -> Result<Tensor> {
         PolynomialDecay::new(self.0.get().copied().unwrap_or(1)).end_learning_rate(0.0).rate(initial, step)
     }
 }
 
-pub(crate) struct Start {
+pub(crate) struct BeginRun {
     /// What was chosen.
     pub notes: Vec<String>,
-    pub schedule: Falling,
+    pub schedule: LinearDecay,
     /// The one that was rehearsed.
     pub batch_size: usize,
 }
 
-impl Callback for Start {
+impl Callback for BeginRun {
     fn on_train_begin(&mut self, run: &mut Run<'_>) -> Result<()> {
         let (batch_size, steps) = run.batch_size_and_steps();
         if batch_size != self.batch_size {

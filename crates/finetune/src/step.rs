@@ -1,16 +1,17 @@
 //! One step: the gradient of a whole batch, summed over its micro-batches, and then the update.
 
 use tinsmith_models::Architecture;
+use tinsmith_ranks as ranks;
 use tinsmith_train::autograd::value_and_grad_with;
 use tinsmith_train::data::Batch;
 use tinsmith_train::layers::{Context, Precision};
 use tinsmith_train::optim::{AdamW, Optimizer};
-use tinsmith_train::tensor::{DType, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor, ranks};
+use tinsmith_train::tensor::{DType, ErrorKind, Gradients, Module, Param, Result, Tensor, Visitor};
 use tinsmith_train::{Tally, TrainStep};
 
 use crate::Split;
 
-pub(crate) struct Step<M> {
+pub(crate) struct MicroBatchedStep<M> {
     pub model: M,
     pub optimizer: AdamW,
     pub precision: Precision,
@@ -100,7 +101,7 @@ fn add(sums: Vec<Tensor>, more: Vec<Tensor>) -> Result<Vec<Tensor>> {
     if sums.is_empty() { Ok(more) } else { sums.into_iter().zip(more).map(|(sum, more)| sum + more).collect() }
 }
 
-impl<M: Architecture> Step<M> {
+impl<M: Architecture> MicroBatchedStep<M> {
     pub fn trainable(&self) -> Vec<Param> {
         self.model.params().into_iter().filter(Param::is_trainable).collect()
     }
@@ -161,13 +162,13 @@ fn report(scores: &Scores, samples: &Samples, tally: &mut Tally) -> Result<()> {
         .try_for_each(|(name, score)| tally.weighted_mean(name, score, &samples.count))
 }
 
-impl<M: Module> Module for Step<M> {
+impl<M: Module> Module for MicroBatchedStep<M> {
     fn visit(&self, visitor: &mut Visitor) {
         self.model.visit(visitor);
     }
 }
 
-impl<M: Architecture> TrainStep for Step<M> {
+impl<M: Architecture> TrainStep for MicroBatchedStep<M> {
     fn train(&mut self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
         let samples = Samples::of(batch)?;
         let (scores, gradients) = self.gradients(&samples, context)?;

@@ -11,8 +11,8 @@ use tinsmith_train::optim::AdamW;
 use tinsmith_train::tensor::{Bytes, DType, Device, Error, ErrorKind, Module, Param, Result};
 
 use crate::Split;
-use crate::start::{Falling, Start};
-use crate::step::{Samples, Step};
+use crate::start::{BeginRun, LinearDecay};
+use crate::step::{MicroBatchedStep, Samples};
 
 const EPOCHS: usize = 3;
 const FULL_RATE: f64 = 5e-5;
@@ -24,7 +24,7 @@ const LORA_RATE: f64 = 5e-4;
 /// A batch norm keeps its statistics, so that no sample's gradient depends on the others in its micro-batch.
 #[must_use]
 pub struct FineTuner<M> {
-    step: Step<M>,
+    step: MicroBatchedStep<M>,
     batch_size: usize,
     learning_rate: Option<f64>,
     weight_decay: f64,
@@ -40,7 +40,8 @@ impl<M: Architecture> FineTuner<M> {
     /// Takes the model, which [`finish`](Self::finish) gives back.
     pub fn new(model: M) -> Self {
         let (optimizer, precision) = (AdamW::default(), Precision::F32);
-        let step = Step { model, optimizer, precision, most_samples: usize::MAX, most_elements: usize::MAX };
+        let step =
+            MicroBatchedStep { model, optimizer, precision, most_samples: usize::MAX, most_elements: usize::MAX };
         let (learning_rate, lora, recompute, split, has_adapters, statistics) = Default::default();
         let (batch_size, weight_decay) = (16, 0.01);
         Self { step, batch_size, learning_rate, weight_decay, lora, recompute, split, has_adapters, statistics }
@@ -98,7 +99,7 @@ impl<M: Architecture> FineTuner<M> {
             return Err(Error::new(ErrorKind::Argument, "the model", "training needs its weights in f32"));
         }
         drop(weight);
-        let schedule = Falling::default();
+        let schedule = LinearDecay::default();
         let split = device.scope(|| self.prepare(data, schedule.clone(), &device)).map_err(|error| error.at(here))?;
         self.split = Some(split);
         let count = |weights: Vec<Param>| weights.iter().map(|weight| weight.value().size()).sum::<usize>();
@@ -106,7 +107,7 @@ impl<M: Architecture> FineTuner<M> {
             format!("Training {} of {} weights.", count(self.step.trainable()), count(self.step.params())),
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
-        let start = Start { notes, schedule, batch_size: self.batch_size };
+        let start = BeginRun { notes, schedule, batch_size: self.batch_size };
         Ok(Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start))
     }
 
@@ -117,14 +118,14 @@ impl<M: Architecture> FineTuner<M> {
 
     /// The plain model, with any adapters [merged](Architecture::merge_lora) into it.
     pub fn finish(self) -> Result<M> {
-        let Step { mut model, optimizer, .. } = self.step;
+        let MicroBatchedStep { mut model, optimizer, .. } = self.step;
         drop(optimizer);
         self.statistics.iter().for_each(|state| state.set_trainable(true));
         model.set_recompute(false);
         model.merge_lora().map(|()| model)
     }
 
-    fn prepare(&mut self, data: &Dataset, schedule: Falling, device: &Device) -> Result<Split> {
+    fn prepare(&mut self, data: &Dataset, schedule: LinearDecay, device: &Device) -> Result<Split> {
         let rate = self.learning_rate.unwrap_or(if self.lora.is_some() { LORA_RATE } else { FULL_RATE });
         self.check(data, rate)?;
         if let (Some(rank), false) = (self.lora, self.has_adapters) {

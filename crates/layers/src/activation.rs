@@ -3,10 +3,10 @@
 use std::ops::Neg;
 
 use tinsmith_tensor::record::recomputed;
-use tinsmith_tensor::{DType, Keep, Result, Squash, Tensor, impl_module};
+use tinsmith_tensor::{DType, Keep, Result, Tensor, impl_module, watch};
 
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked, OutputActivation};
 
 /// An activation function, with Keras's default settings. It is also a layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -94,6 +94,7 @@ impl Activation {
     /// The function's value.
     #[track_caller]
     pub fn apply(self, x: &Tensor) -> Result<Tensor> {
+        let _line = watch::at_caller();
         match self {
             Self::Linear => Ok(x.clone()),
             Self::Relu => x.relu(),
@@ -107,7 +108,7 @@ impl Activation {
             Self::Silu => x.silu(),
             Self::HardSilu => recomputed(&[x], |x| &x[0] * hard_sigmoid(&x[0])),
             Self::Mish => recomputed(&[x], |x| &x[0] * x[0].softplus()?.tanh()),
-            Self::Sigmoid => x.squash(Squash::Sigmoid),
+            Self::Sigmoid => OutputActivation::Sigmoid.apply(x),
             Self::HardSigmoid => hard_sigmoid(x),
             Self::SparseSigmoid => (x * 0.5)?.clip(-0.5, 0.5)? + 0.5,
             Self::LogSigmoid => (-x)?.softplus()?.neg(),
@@ -126,7 +127,7 @@ impl Activation {
                 let halves = x.split(2, -1)?;
                 &halves[0] * halves[1].sigmoid()
             }
-            Self::Softmax => x.squash(Squash::Softmax),
+            Self::Softmax => OutputActivation::Softmax.apply(x),
             Self::LogSoftmax => x.log_softmax(-1),
             Self::Sparsemax => sparsemax(x),
         }
@@ -140,6 +141,7 @@ impl Layer for Activation {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(self.apply(x)?.with_mask(x.mask()))
     }
 }

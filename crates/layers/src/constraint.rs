@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, json};
 use tinsmith_tensor::record::paused;
-use tinsmith_tensor::{Keep, Param, Result, Tensor};
+use tinsmith_tensor::{Keep, Param, Result, Tensor, watch};
 
 use crate::options::{require, require_not_negative};
 
@@ -72,6 +72,7 @@ impl Constraint {
     /// The weight, within the limit.
     #[track_caller]
     pub fn apply(&self, weight: &Tensor) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let axes = self.axes.clone().unwrap_or_else(|| (0..weight.rank() as isize).collect());
         let scaled = |wanted: &dyn Fn(&Tensor) -> Result<Tensor>| {
             let norms = weight.square()?.sum(Keep(&axes[..]))?.sqrt()?;

@@ -7,7 +7,7 @@ use crate::layer::built;
 use crate::options::options;
 use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
-use crate::{Activation, Context, Initializer, Layer, Setup};
+use crate::{Activation, Context, Initializer, Layer, Masked, Setup};
 
 /// `activation(x · kernel + bias)`, along the last axis. A clone of a built layer shares its weights.
 #[derive(Clone, Debug)]

@@ -1,11 +1,11 @@
 //! Layers that drop elements or add noise in training, and otherwise do nothing.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Module, Random, Result, Tensor, Visitor, impl_module};
+use tinsmith_tensor::{Module, Random, Result, Tensor, Visitor, impl_module, watch};
 
 use crate::options::{known_sizes, require, require_image, require_not_negative, require_rate, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Layer, Setup};
+use crate::{Context, Layer, Masked, Setup};
 
 /// Drops whole channels of `[batch, steps, channels]`.
 pub type SpatialDropout1D = SpatialDropout<1>;
@@ -67,6 +67,7 @@ macro_rules! dropouts {
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 let shape = self.noise_shape.as_deref().map(|sizes| noise_shape(sizes, x)).transpose()?;
                 if !context.is_training() {
                     return Ok(x.clone());
@@ -137,6 +138,7 @@ impl<const RANK: usize> Layer for SpatialDropout<RANK> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         require_image(sample_shape(x), RANK)?;
         let mut shape = x.shape().to_vec();
         shape[1..=RANK].fill(1);
@@ -174,6 +176,7 @@ impl Layer for GaussianDropout {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         require_rate("rate", self.rate)?;
         let stddev = (self.rate / (1.0 - self.rate)).sqrt();
         let y = in_training(x, context, |random| x * random.normal(x.shape(), 1.0, stddev))?;
@@ -207,6 +210,7 @@ impl Layer for GaussianNoise {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         require_not_negative("stddev", self.stddev)?;
         let y = in_training(x, context, |random| x + random.normal(x.shape(), 0.0, self.stddev))?;
         Ok(context.cast(&y)?.with_mask(x.mask()))

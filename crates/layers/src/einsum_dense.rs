@@ -1,7 +1,7 @@
 //! A dense layer for any contraction.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Error, ErrorKind, Param, Random, Result, Tensor, impl_module};
+use tinsmith_tensor::{Error, ErrorKind, Param, Random, Result, Tensor, impl_module, watch};
 
 use crate::einsum::{einsum, labels, labels_for};
 use crate::layer::built;
@@ -138,6 +138,7 @@ impl Layer for EinsumDense {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let y = einsum(&self.equation, &[context.cast(x)?, context.weight(built(&self.kernel, "kernel")?)?])?;
         self.activation.apply(&self.bias.iter().try_fold(y, |y, bias| y + context.weight(bias))?)
     }

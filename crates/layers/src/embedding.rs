@@ -7,7 +7,7 @@ use crate::layer::built;
 use crate::options::{options, require_count};
 use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Setup};
+use crate::{Context, Initializer, Layer, Masked, Setup};
 
 /// Turns each token number into its row of a table, `[vocabulary, width]`, along a new last axis.
 ///
@@ -39,7 +39,7 @@ impl Embedding {
     }
 
     options! {
-        /// Whether token 0 is padding, which the output's [mask](Tensor::mask) then marks. Off by default.
+        /// Whether token 0 is padding, which the output's [mask](crate::Masked::mask) then marks. Off by default.
         mask_zero: bool => mask_zero;
         /// How the table starts. By default, uniform from -0.05 to 0.05.
         embeddings_initializer: Initializer => embeddings_initializer;

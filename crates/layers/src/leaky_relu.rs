@@ -5,7 +5,7 @@ use tinsmith_tensor::{Result, Tensor, impl_module};
 
 use crate::options::require;
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// `x` above zero, and `negative_slope × x` below. The default slope is 0.3.
 #[derive(Clone, Debug)]

@@ -93,6 +93,9 @@ pub use loss::{
     SparseCategoricalCrossentropy, SquaredHinge, TripletHardLoss, TripletSemiHardLoss, cross_entropy,
     mean_squared_error,
 };
+pub use mask::Masked;
+#[doc(hidden)]
+pub use mask::OutputActivation;
 pub use merging::{Add, Average, Concatenate, Dot, Maximum, Minimum, Multiply, Subtract};
 #[doc(hidden)]
 pub use model::DROPS_MASK;

@@ -5,7 +5,7 @@ use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor, impl_module
 
 use crate::options::{options, require};
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 macro_rules! merging {
     () => {

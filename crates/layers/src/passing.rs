@@ -5,7 +5,7 @@ use tinsmith_tensor::{Keep, Result, Tensor, impl_module};
 
 use crate::regularizer::regularize;
 use crate::spec::stock;
-use crate::{Context, Layer, Regularizer};
+use crate::{Context, Layer, Masked, Regularizer};
 
 /// Gives its inputs as they are.
 #[derive(Clone, Debug, Default)]
@@ -37,7 +37,7 @@ impl Layer for Identity {
     }
 }
 
-/// [Masks](Tensor::mask) and zeroes each step whose features all have one value, by default 0.
+/// [Masks](crate::Masked::mask) and zeroes each step whose features all have one value, by default 0.
 #[derive(Clone, Debug, Default)]
 pub struct Masking {
     mask_value: f32,

@@ -7,7 +7,7 @@ use crate::mask::along_features;
 use crate::options::{options, require_image, sample_shape};
 use crate::spec::stock;
 use crate::spec::windows::{channels_last, sizes, take_padding, take_sizes, update_sizes, with_padding};
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// Max pooling over `[batch, steps, channels]`.
 pub type MaxPooling1D = MaxPooling<1>;

@@ -6,7 +6,7 @@ use tinsmith_tensor::{Module, PerAxis, Result, Tensor, Visitor, impl_module};
 use crate::options::{require, require_count, require_image, sample_shape};
 use crate::reshaping::Margins;
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// Cuts the ends off `[batch, steps, channels]`.
 pub type Cropping1D = Cropping<1>;

@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use tinsmith_tensor::record::{Call, Pure, Snapshot, composite_many, paused};
 use tinsmith_tensor::watch::{self, Level, Line, Watcher, watching};
-use tinsmith_tensor::{Error, ErrorKind, Module, Result, Squash, Tensor, Visitor};
+use tinsmith_tensor::{Error, ErrorKind, Module, Result, Tensor, Visitor};
 
 use crate::model::{Arguments, Signature};
-use crate::{Context, Input, Layer, Setup};
+use crate::{Context, Input, Layer, Masked, OutputActivation, Setup};
 
 /// Runs `function`, keeping nothing that it computes on the way: a backward pass runs it again.
 ///
@@ -44,25 +44,25 @@ pub fn recompute(context: &mut Context, function: impl Fn(&mut Context) -> Resul
     })?;
     let _line = watch::at_caller();
     // What it adds to the loss is a second result.
-    let (result, squash) = before_squash(&y);
+    let (result, activation) = before_activation(&y);
     let results: Vec<_> = [result.clone()].into_iter().chain(loss).collect();
     inputs.add(&Vec::from_iter(&results));
 
     let again: Pure = Rc::new(move |_| {
         let mut context = start.replay();
         let y = weights.scope(|| function(&mut context))?;
-        Ok([before_squash(&y).0.clone()].into_iter().chain(context.loss).collect())
+        Ok([before_activation(&y).0.clone()].into_iter().chain(context.loss).collect())
     });
     let inputs = inputs.found.take();
     let result = composite_many(Call::Recomputed(&again), &Vec::from_iter(&inputs), || Ok(results))?;
     result[1..].iter().try_for_each(|loss| context.add_loss(loss))?;
-    Ok(squash.map_or(Ok(result[0].clone()), |squash| result[0].squash(squash))?.with_mask(y.mask()))
+    Ok(activation.map_or(Ok(result[0].clone()), |activation| activation.apply(&result[0]))?.with_mask(y.mask()))
 }
 
 /// A last softmax or sigmoid is left outside, so that a cross-entropy can still reach its logits.
-fn before_squash(y: &Tensor) -> (&Tensor, Option<Squash>) {
-    let mut kinds = [Squash::Softmax, Squash::Sigmoid].into_iter();
-    kinds.find_map(|squash| Some((y.logits(squash)?, Some(squash)))).unwrap_or((y, None))
+fn before_activation(y: &Tensor) -> (&Tensor, Option<OutputActivation>) {
+    let mut kinds = [OutputActivation::Softmax, OutputActivation::Sigmoid].into_iter();
+    kinds.find_map(|activation| Some((activation.logits_of(y)?, Some(activation)))).unwrap_or((y, None))
 }
 
 /// Finds the floats that a function uses but did not compute.

@@ -1,7 +1,7 @@
 //! Activation layers with options or weights.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Param, Result, Tensor, impl_module};
+use tinsmith_tensor::{Param, Result, Tensor, impl_module, watch};
 
 use crate::activation::elu;
 use crate::layer::built;
@@ -9,7 +9,7 @@ use crate::norm::resolve;
 use crate::options::{options, require_not_negative};
 use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
-use crate::{Activation, Context, Initializer, Layer, Setup};
+use crate::{Activation, Context, Initializer, Layer, Masked, Setup};
 
 /// `x` above a threshold, up to a maximum, and `negative_slope × (x - threshold)` below.
 #[derive(Clone, Debug, Default)]
@@ -47,6 +47,7 @@ impl Layer for ReLU {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let Self { max_value, negative_slope, threshold } = *self;
         require_not_negative("negative_slope", negative_slope).and(require_not_negative("threshold", threshold))?;
         let mut y = match (negative_slope, threshold, max_value) {
@@ -93,6 +94,7 @@ impl Layer for ELU {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(elu(x, self.alpha)?.with_mask(x.mask()))
     }
 }
@@ -157,6 +159,7 @@ impl Layer for PReLU {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (y, alpha) = (context.cast(x)?, context.weight(built(&self.alpha, "alpha")?)?);
         Ok((y.relu()? - (-&y)?.relu()? * alpha)?.with_mask(x.mask()))
     }

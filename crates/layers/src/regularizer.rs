@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, name_of};
 use tinsmith_tensor::record::paused;
-use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Param, Result, Tensor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Param, Result, Tensor, watch};
 
 use crate::options::require_not_negative;
 use crate::spec::windows::take_choice;
@@ -66,6 +66,7 @@ impl Regularizer {
     /// The cost of a tensor, as an `f32` scalar.
     #[track_caller]
     pub fn apply(self, x: &Tensor) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let x = x.cast(DType::F32)?;
         let scaled = |factor: f32, terms: Result<Tensor>| {
             require_not_negative("regularizer", factor)?;

@@ -6,7 +6,7 @@ use tinsmith_tensor::{Error, ErrorKind, INFER, Interpolation, Module, PerAxis, R
 use crate::options::{options, per_axis, require_image, sample_shape};
 use crate::spec::stock;
 use crate::spec::windows::{INTERPOLATIONS, channels_last, sizes, take_choice, take_sizes};
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// Enlarges `[batch, steps, channels]`.
 pub type UpSampling1D = UpSampling<1>;

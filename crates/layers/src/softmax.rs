@@ -4,7 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Keep, Result, Tensor, impl_module};
 
 use crate::spec::stock;
-use crate::{Activation, Context, Layer};
+use crate::{Activation, Context, Layer, Masked};
 
 /// Keras's `Softmax` layer: as [`Activation::Softmax`], along any axes. What the input's mask hides gets zeros.
 #[derive(Clone, Debug)]

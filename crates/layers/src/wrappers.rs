@@ -3,12 +3,12 @@
 use std::panic::Location;
 
 use tinsmith_formats::{Config, Spec, Value};
-use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, impl_module};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, impl_module, watch};
 
 use crate::layer::built;
 use crate::options::{options, require, sample_shape};
 use crate::spec::read_wrapped;
-use crate::{Context, Initializer, Layer, Setup, SharedLayer};
+use crate::{Context, Initializer, Layer, Masked, Setup, SharedLayer};
 
 /// The inner layer's variables, as Keras keeps them for a wrapper.
 fn variables_of(layer: &SharedLayer) -> Vec<(String, Param)> {
@@ -86,6 +86,7 @@ impl Layer for TimeDistributed {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         step_shape(sample_shape(x))?;
         let has_state = || self.params().iter().any(|param| !param.is_trainable() && !param.is_frozen());
         let y = if context.is_training() && has_state() { self.in_turn(x, context) } else { self.together(x, context) };
@@ -155,6 +156,7 @@ impl Layer for SpectralNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (kernel, vector_u) = (built(&self.kernel, "kernel")?, built(&self.vector_u, "vector_u")?);
         if !context.is_training() {
             return self.layer.forward(x, context);

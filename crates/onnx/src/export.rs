@@ -5,7 +5,8 @@ use std::path::Path;
 
 use tinsmith_formats::write_atomically;
 use tinsmith_layers::Layer;
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, ranks};
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result};
+use tinsmith_ranks as ranks;
 
 use crate::builder::{Builder, Form};
 use crate::merged::Merged;

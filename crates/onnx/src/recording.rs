@@ -280,7 +280,6 @@ fn describe(call: Call<'_>, inputs: &[&Tensor]) -> Option<(Op, usize)> {
         Call::Conv(..) => Op::Unsupported("the gradient of a convolution"),
         Call::MaxPool(_) | Call::Unpool => Op::Unsupported("the gradient of max pooling"),
         Call::Attention(_) => Op::Unsupported("the gradient of attention"),
-        Call::MeanOverRanks => Op::Unsupported("a mean over ranks"),
         Call::Relu
         | Call::Norm { .. }
         | Call::LogSumExp(_)

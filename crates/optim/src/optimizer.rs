@@ -6,7 +6,7 @@ use std::{fmt, thread};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
-use tinsmith_tensor::ranks::Buckets;
+use tinsmith_ranks::Buckets;
 use tinsmith_tensor::{
     DType, Device, Error, ErrorKind, Gradients, Module, Param, Result, Setting, Tensor, Visitor, formula, watch,
 };

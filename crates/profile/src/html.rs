@@ -69,7 +69,7 @@ fn verdict(f: &mut Formatter<'_>, device: &DeviceProfile) -> fmt::Result {
 fn step_chart(f: &mut Formatter<'_>, profile: &Profile, device: usize) -> fmt::Result {
     let all = steps::cut(&profile.log);
     let steady = steps::steady(&all, device);
-    let mean = |steps: &[&steps::Step]| {
+    let mean = |steps: &[&steps::StepSpan]| {
         let total = steps.iter().map(|step| step.time.end - step.time.start).sum();
         (milliseconds(steps[steps.len() - 1].time.end), milliseconds(total) / steps.len() as f64)
     };

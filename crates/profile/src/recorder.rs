@@ -20,7 +20,7 @@ const LARGEST_TENSORS: usize = 20;
 
 pub(crate) struct Recorder {
     shared: Arc<Shared>,
-    own: RefCell<Own>,
+    local: RefCell<Local>,
 }
 
 /// What the devices' threads also use.
@@ -32,7 +32,7 @@ struct Shared {
 type RowKey = (usize, Arc<str>, Arc<str>, Phase);
 
 #[derive(Default)]
-struct Own {
+struct Local {
     devices: Vec<Device>,
     rows: FxHashMap<RowKey, u32>,
     /// By the address of an outline, which is kept alive: the rows of its steps when it last ran.
@@ -60,36 +60,36 @@ impl Shared {
 
 impl Recorder {
     pub fn new() -> Self {
-        Self { shared: Arc::new(Shared { start: Instant::now(), log: Mutex::default() }), own: RefCell::default() }
+        Self { shared: Arc::new(Shared { start: Instant::now(), log: Mutex::default() }), local: RefCell::default() }
     }
 
     /// Waits for the last laps.
     #[track_caller]
     pub fn finish(&self) -> Result<Log> {
-        let (start, devices) = (Instant::now(), self.own.borrow().devices.clone());
+        let (start, devices) = (Instant::now(), self.local.borrow().devices.clone());
         for device in &devices {
             device.wait()?;
         }
         self.span(Activity::Read, start);
         let mut log = std::mem::take(&mut *self.shared.log.lock());
-        if !self.own.borrow().is_full {
+        if !self.local.borrow().is_full {
             log.end = self.shared.now();
         }
         log.end = log.runs.iter().map(|run| run.end).fold(log.end, u64::max);
         Ok(log)
     }
 
-    fn mark(&self, own: &mut Own, log: &mut Log, is_flush: bool) {
+    fn mark(&self, local: &mut Local, log: &mut Log, is_flush: bool) {
         let (time, runs) = (self.shared.now(), log.runs.len());
         let is_news = |last: &Mark| last.runs < runs || (is_flush && !last.is_flush);
         if log.marks.last().map_or(runs > 0, is_news) {
             log.marks.push(Mark { time, runs, is_flush });
         }
-        (own.is_full, log.end) = (own.events >= MOST_EVENTS, time);
+        (local.is_full, log.end) = (local.events >= MOST_EVENTS, time);
     }
 }
 
-impl Own {
+impl Local {
     fn device(&mut self, log: &mut Log, device: &Device) -> usize {
         self.devices.iter().position(|known| known == device).unwrap_or_else(|| {
             self.devices.push(device.clone());
@@ -130,22 +130,22 @@ impl Watcher for Recorder {
     fn before_run(&self, run: &Run<'_>) -> Option<Arc<dyn Timer>> {
         // Before the log is borrowed, since making the outline reports a span.
         let outline = (run.outline)()?;
-        let (own, log) = (&mut *self.own.borrow_mut(), &mut *self.shared.log.lock());
+        let (local, log) = (&mut *self.local.borrow_mut(), &mut *self.shared.log.lock());
         // Work that never reads or flushes has no step to stop at.
-        if own.is_full || own.events >= 2 * MOST_EVENTS {
-            (own.is_full, log.is_cut_short) = (true, true);
+        if local.is_full || local.events >= 2 * MOST_EVENTS {
+            (local.is_full, log.is_cut_short) = (true, true);
             return None;
         }
-        let device = own.device(log, run.device);
-        let rows = own.rows(log, device, run, &outline);
+        let device = local.device(log, run.device);
+        let rows = local.rows(log, device, run, &outline);
         for (&row, effort) in rows.iter().zip(&outline.steps) {
             let row = &mut log.rows[row as usize];
             (row.calls, row.operations, row.bytes) =
                 (row.calls + 1, row.operations + effort.operations, row.bytes + effort.bytes);
         }
-        own.events += rows.len() + 1;
+        local.events += rows.len() + 1;
 
-        let (usage, start, is_new) = (run.device.usage(), self.shared.now(), std::mem::take(&mut own.has_compiled));
+        let (usage, start, is_new) = (run.device.usage(), self.shared.now(), std::mem::take(&mut local.has_compiled));
         let (active_bytes, known) = (usage.active_bytes + run.needs, &mut log.devices[device]);
         known.limit = run.device.memory_limit().0;
         if active_bytes > known.peak {
@@ -163,25 +163,25 @@ impl Watcher for Recorder {
     }
 
     fn span(&self, activity: Activity, start: Instant) {
-        let (own, log) = (&mut *self.own.borrow_mut(), &mut *self.shared.log.lock());
-        if own.is_full {
+        let (local, log) = (&mut *self.local.borrow_mut(), &mut *self.shared.log.lock());
+        if local.is_full {
             return;
         }
         let time = self.shared.since_start(start)..self.shared.now();
         // Those within it came first, and their time is its own.
         while log.spans.pop_if(|(_, inner)| inner.start >= time.start).is_some() {}
         log.spans.push((activity, time));
-        own.events += 1;
-        own.has_compiled |= activity == Activity::Compile;
+        local.events += 1;
+        local.has_compiled |= activity == Activity::Compile;
         if activity == Activity::Read {
-            self.mark(own, log, false);
+            self.mark(local, log, false);
         }
     }
 
     fn step(&self, _: &Device) {
-        let own = &mut *self.own.borrow_mut();
-        if !own.is_full {
-            self.mark(own, &mut self.shared.log.lock(), true);
+        let local = &mut *self.local.borrow_mut();
+        if !local.is_full {
+            self.mark(local, &mut self.shared.log.lock(), true);
         }
     }
 }

@@ -11,7 +11,7 @@ use crate::StepTime;
 use crate::log::{Log, Mark, milliseconds, ratio};
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct StepSpan {
     pub device: usize,
     pub time: Range<u64>,
     pub runs: Range<usize>,
@@ -21,7 +21,7 @@ pub(crate) struct Step {
     pub trains: bool,
 }
 
-pub(crate) fn cut(log: &Log) -> Vec<Step> {
+pub(crate) fn cut(log: &Log) -> Vec<StepSpan> {
     // Reads end steps only in a loop that does not flush, which may follow a model's loading, which does.
     let flushed = log.marks.iter().rfind(|mark| mark.is_flush).map_or(0, |mark| mark.runs);
     let by_read = 2 * flushed < log.runs.len();
@@ -38,7 +38,7 @@ pub(crate) fn cut(log: &Log) -> Vec<Step> {
         let (end, is_new) =
             (runs.iter().map(|run| run.end).fold(mark.time.max(start), u64::max), runs.iter().any(|run| run.is_new));
         let trains = updates[first..mark.runs].contains(&true);
-        steps.push(Step { device: last.device, time: start..end, runs: first..mark.runs, is_new, trains });
+        steps.push(StepSpan { device: last.device, time: start..end, runs: first..mark.runs, is_new, trains });
         (start, first) = (end, mark.runs);
     }
     steps
@@ -46,7 +46,7 @@ pub(crate) fn cut(log: &Log) -> Vec<Step> {
 
 /// A device's steps without its warm-up: the first, and those that made a plan, unless most of them did.
 /// If any trains, those that only validate or load are left out too.
-pub(crate) fn steady(steps: &[Step], device: usize) -> Vec<&Step> {
+pub(crate) fn steady(steps: &[StepSpan], device: usize) -> Vec<&StepSpan> {
     let mut steps: Vec<_> = steps.iter().filter(|step| step.device == device).collect();
     if steps.iter().any(|step| step.trains) {
         steps.retain(|step| step.trains);
@@ -96,9 +96,9 @@ impl Busy {
 }
 
 /// The mean of some steps.
-pub(crate) fn mean(log: &Log, busy: &Busy, steps: &[&Step]) -> StepTime {
+pub(crate) fn mean(log: &Log, busy: &Busy, steps: &[&StepSpan]) -> StepTime {
     let [mut wall, mut device, mut input, mut compile, mut launch, mut read] = [0; 6];
-    for Step { time, .. } in steps {
+    for StepSpan { time, .. } in steps {
         wall += time.end - time.start;
         device += busy.within(time);
         let later = &log.spans[log.spans.partition_point(|(_, span)| span.end <= time.start)..];

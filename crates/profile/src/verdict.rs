@@ -4,7 +4,7 @@ use tinsmith_graph::timing::Clock;
 use tinsmith_tensor::watch::Activity;
 
 use crate::log::{Log, milliseconds, ratio};
-use crate::steps::Step;
+use crate::steps::StepSpan;
 use crate::table::{duration, percent};
 use crate::{Bound, Kernel, StepTime, Verdict, groups};
 
@@ -19,7 +19,7 @@ const MOST_OF_IT: f64 = 0.5;
 /// A part of a step that is worth a piece of advice.
 const NOTABLE_SHARE: f64 = 0.1;
 
-pub(crate) fn judge(log: &Log, device: usize, steps: &[&Step], time: &StepTime, kernels: &[Kernel]) -> Verdict {
+pub(crate) fn judge(log: &Log, device: usize, steps: &[&StepSpan], time: &StepTime, kernels: &[Kernel]) -> Verdict {
     let is_gpu = log.devices[device].is_gpu;
     let mut time = *time;
     if log.devices[device].clock == Some(Clock::Waits) {

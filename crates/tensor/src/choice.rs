@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::io::{Write, stderr};
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use crate::{Device, Error, ErrorKind, Result, ranks};
+use crate::{Device, Error, ErrorKind, Result};
 
 const THREADS: &str = "TINSMITH_THREADS";
 const VARIABLE: &str = "TINSMITH_DEVICE";
@@ -111,6 +112,19 @@ pub fn close_gpus(patience: Duration) -> bool {
     close_driver(patience)
 }
 
+/// This process's part of a machine that it shares with others.
+struct Share {
+    process: usize,
+    threads: usize,
+}
+
+static SHARE: OnceLock<Share> = OnceLock::new();
+
+/// Internal: says, before any device is opened, which of a machine's processes this is, and how many threads it may use.
+pub fn share_machine(process: usize, threads: usize) {
+    SHARE.get_or_init(|| Share { process, threads });
+}
+
 /// The CPU's threads, where 0 is one for each core.
 pub(crate) fn threads() -> usize {
     let given = std::env::var(THREADS).ok().filter(|text| !text.is_empty()).and_then(|text| {
@@ -118,12 +132,12 @@ pub(crate) fn threads() -> usize {
             .inspect_err(|_| _ = writeln!(stderr(), "warning: {THREADS}: `{text}` is not a number, so it is not used"))
             .ok()
     });
-    given.or(ranks::member().map(|member| member.threads)).unwrap_or(0)
+    given.or(SHARE.get().map(|share| share.threads)).unwrap_or(0)
 }
 
-/// The adapter that `gpu` means: the best, or under MPI the next for each rank on a machine.
+/// The adapter that `gpu` means: the best, or the next for each process that shares the machine.
 pub(crate) fn own_gpu() -> usize {
-    ranks::member().map_or(0, |member| member.local_rank % count_real_gpus().max(1))
+    SHARE.get().map_or(0, |share| share.process % count_real_gpus().max(1))
 }
 
 fn real_gpu() -> Option<Device> {

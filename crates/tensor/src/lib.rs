@@ -38,13 +38,13 @@ mod setting;
 mod tensor;
 
 #[doc(hidden)]
-pub mod ranks;
-#[doc(hidden)]
 pub mod record;
 #[doc(hidden)]
 pub mod watch;
 
 pub use axes::{Axes, Index, Keep};
+#[doc(hidden)]
+pub use choice::share_machine;
 pub use choice::{DeviceChoice, close_gpus, leave_exit_to_host};
 pub use cond::cond;
 pub use device::{Device, Usage};
@@ -56,8 +56,6 @@ pub use limit::Kept;
 pub use limit::set_memory_limit;
 pub use module::{Module, Visitor};
 pub use ndarray;
-#[doc(hidden)]
-pub use ops::Squash;
 pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use param::Param;
 pub use random::Random;

@@ -32,8 +32,6 @@ pub enum Call<'a> {
     /// The same values under a new id, with no gradient.
     Detach,
     Transfer,
-    /// See [`crate::ranks::mean`].
-    MeanOverRanks,
     Reshape,
     Permute(&'a [usize]),
     Slice {

@@ -1,12 +1,12 @@
 //! The tensor type.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use tinsmith_graph::layout::Layout;
 
-use crate::ops::Squash;
 use crate::runtime::{ArgumentId, Value};
 use crate::{DType, Device};
 
@@ -19,16 +19,12 @@ pub struct Tensor {
     pub(crate) device: Device,
     /// Seven bytes keep a tensor within 128, up to which a move is a few instructions and not a call.
     id: [u8; 7],
-    pub(crate) notes: Option<Arc<Notes>>,
+    attachment: Option<Arc<Attachment>>,
 }
 
-/// What layers say about a tensor. Operations neither heed it nor pass it on.
-#[derive(Clone, Default)]
-pub(crate) struct Notes {
-    /// What an activation made it from, for a cross-entropy to use instead.
-    pub logits: Option<(Squash, Tensor)>,
-    pub mask: Option<Tensor>,
-}
+/// What another crate says about a tensor. Operations neither read it nor pass it on. The box keeps the pointer to it
+/// thin.
+struct Attachment(Box<dyn Any + Send + Sync>);
 
 #[derive(Clone)]
 pub(crate) enum Data {
@@ -44,13 +40,13 @@ pub(crate) enum Data {
 impl Tensor {
     #[inline(always)]
     pub(crate) fn new(data: Data, layout: Layout, dtype: DType, device: Device) -> Self {
-        Self { data, layout, dtype, device, id: next_id(), notes: None }
+        Self { data, layout, dtype, device, id: next_id(), attachment: None }
     }
 
     /// Makes it what a view of all of it would be.
     #[inline]
     pub(crate) fn make_new(&mut self) {
-        (self.id, self.notes) = (next_id(), None);
+        (self.id, self.attachment) = (next_id(), None);
     }
 
     /// The same elements, seen another way.
@@ -89,24 +85,25 @@ impl Tensor {
         &self.device
     }
 
-    /// Which steps of a batch of sequences are real and not padding, if a layer has said so: bools, in this tensor's
-    /// shape less its last axis.
-    ///
-    /// As in Keras, a mask travels with the tensor. Layers that keep the steps pass it on; recurrent, attention and
-    /// averaging layers and losses heed it. Tensor operations ignore it, and a new tensor has none.
+    /// Internal: what has been attached to it, if that is a `T`.
+    #[doc(hidden)]
     #[inline]
-    pub fn mask(&self) -> Option<&Self> {
-        self.notes.as_ref()?.mask.as_ref()
+    pub fn attachment<T: Any>(&self) -> Option<&T> {
+        self.attachment.as_ref()?.0.downcast_ref()
     }
 
-    /// This tensor with another [`mask`](Self::mask), or none. A layer of your own passes its input's on with
-    /// `y.with_mask(x.mask())`.
+    /// Internal: this tensor with a value attached, in place of any other.
+    #[doc(hidden)]
     #[must_use]
-    pub fn with_mask(mut self, mask: Option<&Self>) -> Self {
-        if mask.is_some() || self.notes.is_some() {
-            Arc::make_mut(self.notes.get_or_insert_default()).mask = mask.cloned();
-        }
-        self
+    pub fn with_attachment(self, value: impl Any + Send + Sync) -> Self {
+        Self { attachment: Some(Arc::new(Attachment(Box::new(value)))), ..self }
+    }
+
+    /// Internal: this tensor with whatever is attached to another.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_attachment_of(self, other: &Self) -> Self {
+        Self { attachment: other.attachment.clone(), ..self }
     }
 
     /// What watchers know it by. Clones share it; the result of any operation has a new one.

@@ -68,7 +68,7 @@ pub mod prelude {
         Dropout, ELU, EinsumDense, Embedding, Flatten, Functional, GRU, GaussianDropout, GaussianNoise,
         GlobalAveragePooling1D, GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling1D, GlobalMaxPooling2D,
         GlobalMaxPooling3D, GroupNormalization, GroupQueryAttention, Huber, Identity, Initializer, LSTM, Layer,
-        LayerNormalization, LeakyReLU, Loss, Masking, MaxPooling1D, MaxPooling2D, MaxPooling3D, Maximum,
+        LayerNormalization, LeakyReLU, Loss, Masked, Masking, MaxPooling1D, MaxPooling2D, MaxPooling3D, Maximum,
         MeanAbsoluteError, MeanSquaredError, Minimum, MultiHeadAttention, Multiply, Normalization, PReLU, Permute,
         Precision, RMSNormalization, RandomBrightness, RandomContrast, RandomCrop, RandomFlip, RandomRotation,
         RandomTranslation, RandomZoom, ReLU, Recomputed, Regularizer, RepeatVector, Rescaling, Reshape, Resizing,

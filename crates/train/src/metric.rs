@@ -1,8 +1,8 @@
 //! What is reported beside the loss.
 
 use tinsmith_formats::{Value, json};
-use tinsmith_layers::Targets;
-use tinsmith_tensor::{Error, ErrorKind, Result, Squash, Tensor};
+use tinsmith_layers::{OutputActivation, Targets};
+use tinsmith_tensor::{Error, ErrorKind, Result, Tensor};
 
 use crate::metrics::{Named, added, mean, mean_sums};
 
@@ -114,7 +114,7 @@ impl Metric for Accuracy {
         let guesses = match classes {
             1 => predictions.reshape(rows)?.greater(0.5)?,
             // The logits rank the classes as well, and then the softmax need not be computed.
-            _ => predictions.logits(Squash::Softmax).unwrap_or(predictions).argmax(-1)?,
+            _ => OutputActivation::Softmax.logits_of(predictions).unwrap_or(predictions).argmax(-1)?,
         };
         mean_sums(&guesses.equal(targets)?, predictions, weights)
     }

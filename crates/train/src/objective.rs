@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 
 use tinsmith_data::{Arrays, Batch, Dataset};
-use tinsmith_layers::{Context, Layer, Loss, Targets};
+use tinsmith_layers::{Context, Layer, Loss, Masked, Targets};
 use tinsmith_tensor::{Error, ErrorKind, Result, Tensor, watch};
 
 use crate::targets::{Checks, Demand, VALIDATION};

@@ -44,7 +44,7 @@ pub(crate) fn drive(
             for batch in pass.batches(done) {
                 progress.note(placement.take_report());
                 let outcome = batch.and_then(|batch| pass.step(batch)).and_then(|()| device.flush());
-                if let Some(home) = placement.judge(outcome)? {
+                if let Some(home) = placement.recover_from_step(outcome)? {
                     pass.undo();
                     return Ok(Some(home));
                 }
@@ -59,7 +59,7 @@ pub(crate) fn drive(
             Result::<_>::Ok(None)
         })?;
         if let Some(next) = next
-            && let Some(home) = placement.judge_move(pass.move_to(&next))?
+            && let Some(home) = placement.recover_from_move(pass.move_to(&next))?
         {
             pass.undo();
             pass.move_to(&home)?;

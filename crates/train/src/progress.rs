@@ -4,7 +4,8 @@ use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tinsmith_tensor::{Result, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::Result;
 
 /// Each redraw waits for the device.
 const REDRAW_EVERY: Duration = Duration::from_millis(100);

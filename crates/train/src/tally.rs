@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use crate::metrics::{added, ratio};
 use crate::{Metric, Scores};

@@ -1,6 +1,7 @@
 //! Faults that other frameworks have had, and bad input.
 
 use tinsmith_autograd::{value_and_grad, value_and_grad_with};
+use tinsmith_layers::Masked;
 use tinsmith_layers::*;
 use tinsmith_optim::Adam;
 use tinsmith_tensor::{Device, ErrorKind, Padding, Param, Result, Tensor};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 use tinsmith_autograd::value_and_grad_with;
-use tinsmith_layers::{Context, Precision};
+use tinsmith_layers::{Context, Masked, Precision};
 use tinsmith_tensor::{DType, Device, Module, Param, Result, Tensor};
 use tinsmith_tests::Processor;
 

@@ -1,10 +1,12 @@
 //! The check that finds the first NaN or infinity.
 
 use tinsmith_autograd::value_and_grad;
-use tinsmith_layers::{Context, Dense, Layer, Precision, Sequential, SharedLayer, set_seed};
+use tinsmith_layers::{
+    BatchNormalization, Context, Dense, LSTM, Layer, Loss, Precision, Sequential, SharedLayer, set_seed,
+};
 use tinsmith_optim::{Adam, SGD};
 use tinsmith_tensor::{
-    AttentionOptions, DType, Device, Error, ErrorKind, Param, Result, Tensor, debug_nan, impl_module,
+    AttentionOptions, DType, Device, Error, ErrorKind, Module, Param, Result, Tensor, debug_nan, impl_module,
 };
 use tinsmith_tests::Processor;
 
@@ -55,6 +57,29 @@ fn it_names_the_operation_its_layer_and_its_line() -> Result<()> {
     let (error, first) = step(|x| x * 0.0, Tensor::from_vec(vec![1.0, f32::INFINITY, 3.0, 4.0], [1, 4])?, 0.1)?;
     assert_found(&error, "`matmul` read an infinity in the forward pass of layer `dense`: its input", first);
     assert!(error.message().contains("; from that, `mul` made a NaN in the forward pass of layer `odd`"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn a_stock_layer_has_its_callers_line_and_a_loss_of_your_own_keeps_its_line() -> Result<()> {
+    struct Logs;
+    impl Loss for Logs {
+        fn per_sample(&self, predictions: &Tensor, _: &Tensor) -> Result<Tensor> {
+            predictions.log()?.sum(-1)
+        }
+    }
+    let (line, x) = (line!() - 3, Tensor::from_vec(vec![1.0, -1.0], [1, 1, 2])?);
+    assert_found(&debug_nan(|| Logs.compute(&x, &x, None)).unwrap_err(), "`log` made a NaN", line);
+
+    // Both record these operations in closures of their own.
+    let (norm, lstm) = (BatchNormalization::new().build_for([1, 2])?, LSTM::new(2).build_for([1, 2])?);
+    let (_, variance) = norm.named_params().into_iter().find(|(path, _)| path == "moving_variance").unwrap();
+    variance.assign(&Tensor::from_vec(vec![-1.0; 2], [2])?)?;
+    let (error, line) = (debug_nan(|| norm.forward(&x, &mut Context::inference())).unwrap_err(), line!());
+    assert_found(&error, "`rsqrt` made a NaN", line);
+    let x = Tensor::from_vec(vec![1.0, f32::NAN], [1, 1, 2])?;
+    let (error, line) = (debug_nan(|| lstm.forward(&x, &mut Context::inference())).unwrap_err(), line!());
+    assert_found(&error, "`", line);
     Ok(())
 }
 

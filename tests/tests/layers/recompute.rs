@@ -1,6 +1,7 @@
 //! Activation checkpointing.
 
 use tinsmith_autograd::{grad, value_and_grad};
+use tinsmith_layers::Masked;
 use tinsmith_layers::*;
 use tinsmith_tensor::{Device, Param, Result, Tensor};
 use tinsmith_tests::assert_close;
@@ -113,5 +114,20 @@ fn a_recomputed_layer_takes_several_inputs_and_gives_one_output() -> Result<()> 
     let x = Symbol::input("x", [3, 4]);
     let error = Functional::new([&x], [x.apply(Recomputed::new(LSTM::new(2).return_state(true)))]).unwrap_err();
     assert!(error.message().contains("a recomputed layer must have one, not 3"), "{error}");
+    Ok(())
+}
+
+/// The probabilities remember their logits, but a gradient for the probabilities must not go round them.
+#[test]
+fn a_gradient_stops_at_probabilities_that_are_its_input() -> Result<()> {
+    use tinsmith_layers::{Activation, Loss, SparseCategoricalCrossentropy};
+
+    let logits = Tensor::from_vec(vec![0.0, 0.0], [1, 2])?;
+    let probabilities = Activation::Softmax.forward(&logits, &mut Context::inference())?;
+    let labels = Tensor::from_vec(vec![1], [1])?;
+    let loss = |p: &Tensor| SparseCategoricalCrossentropy::default().compute(p, &labels, None);
+    // That of -log(p₁ / (p₀ + p₁)).
+    let gradient = tinsmith_autograd::grad(&probabilities, loss)?.to_vec::<f32>()?;
+    assert!((gradient[0] - 1.0).abs() < 1e-5 && (gradient[1] + 1.0).abs() < 1e-5, "{gradient:?}");
     Ok(())
 }

@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tinsmith::prelude::*;
-use tinsmith::tensor::ranks;
 use tinsmith::train::callbacks::{Callback, ModelCheckpoint, Run};
 use tinsmith_formats::write_atomically;
+use tinsmith_ranks as ranks;
 
 use crate::output::tell;
 use crate::places::beside;

@@ -4,7 +4,7 @@ mod single;
 mod spec;
 
 use tinsmith_tensor::{
-    AttentionOptions, DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module,
+    AttentionOptions, DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, Visitor, impl_module, watch,
 };
 
 pub use single::{AdditiveAttention, Attention};
@@ -14,7 +14,7 @@ use crate::model::{Argument, Arguments, Signature};
 use crate::options::{options, require, require_count, require_rate};
 use crate::regularizer::{Rules, regularize, rules};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Regularizer, Setup, mask, next_seed};
+use crate::{Context, Initializer, Layer, Masked, Regularizer, Setup, mask, next_seed};
 
 /// Attention with several heads, over all the axes between the batch and the features.
 ///
@@ -334,7 +334,7 @@ macro_rules! common {
 
             /// What each token of `query` gathers from `value`. With no `key`, the value is the key too.
             ///
-            /// Each input's own [mask](Tensor::mask) is heeded. `attention_mask` holds bools,
+            /// Each input's own [mask](crate::Masked::mask) is heeded. `attention_mask` holds bools,
             /// `[batch, queries, keys]`, true where the query may see the key. A query that sees no key gathers zeros.
             /// As in Keras on JAX, a padded one gathers the mean of all values instead, unless the layer has dropout.
             #[track_caller]
@@ -346,6 +346,7 @@ macro_rules! common {
                 attention_mask: Option<&Tensor>,
                 context: &mut Context,
             ) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 let flags = Flags { returns_scores: false, ..self.heads.flags };
                 Ok(self.heads.attend([query, key.unwrap_or(value), value], attention_mask, flags, context)?.swap_remove(0))
             }
@@ -366,6 +367,7 @@ macro_rules! common {
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 self.attend(x, x, None, None, context)
             }
 

@@ -1,14 +1,14 @@
 //! Attention with one head and no projections.
 
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
-use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, impl_module};
+use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, impl_module, watch};
 
 use super::{Flags, causal_mask, masked_softmax};
 use crate::layer::built;
 use crate::model::{Argument, Arguments, Signature};
 use crate::options::{options, require_rate, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Setup, mask};
+use crate::{Context, Initializer, Layer, Masked, Setup, mask};
 
 /// Luong's attention: the scores are the products of the queries and the keys.
 ///
@@ -207,6 +207,7 @@ macro_rules! common {
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 Ok(self.forward_all(std::slice::from_ref(x), context)?.swap_remove(0))
             }
 

@@ -6,7 +6,7 @@ use tinsmith_tensor::{DType, Param, Result, Tensor};
 use super::{Flags, GroupQueryAttention, Heads, MultiHeadAttention};
 use crate::model::{Argument, Arguments, Given, Signature};
 use crate::options::{require, sample_shape};
-use crate::{Context, Setup};
+use crate::{Context, Masked, Setup};
 
 /// The options as Keras has them, where one may stand for two of ours.
 struct Multi(Heads);

@@ -3,7 +3,7 @@
 mod separable;
 mod spec;
 
-use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor};
+use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor, watch};
 
 pub use separable::{SeparableConv, SeparableConv1D, SeparableConv2D};
 
@@ -210,6 +210,7 @@ impl<const RANK: usize> Layer for Conv<RANK> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (x, kernel) = self.common.operands(x, context)?;
         self.common.finish(x.conv(&kernel, &self.common.sliding().groups(self.groups))?, context)
     }
@@ -251,6 +252,7 @@ impl<const RANK: usize> Layer for ConvTranspose<RANK> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (x, kernel) = self.common.operands(x, context)?;
         let sliding = self.output_padding.iter().cloned().fold(self.common.sliding(), Sliding::output_padding);
         self.common.finish(x.conv_transpose(&kernel, &sliding)?, context)
@@ -289,6 +291,7 @@ impl<const RANK: usize> Layer for DepthwiseConv<RANK> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (x, kernel) = self.common.operands(x, context)?;
         self.common.finish(x.depthwise_conv(&kernel, &self.common.sliding())?, context)
     }

@@ -1,7 +1,7 @@
 //! Random brightness and contrast.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Keep, Result, Tensor, impl_module};
+use tinsmith_tensor::{Keep, Result, Tensor, impl_module, watch};
 
 use super::{Factor, augment};
 use crate::options::require;
@@ -45,6 +45,7 @@ macro_rules! color {
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 let [low, high] = self.value_range;
                 self.factor.check("factor").and(require(low < high, "value_range", "it must rise"))?;
                 augment(x, context, |x, random| {

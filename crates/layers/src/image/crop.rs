@@ -1,12 +1,12 @@
 //! Cropping images to a size.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{DType, Interpolation, Result, Tensor, impl_module};
+use tinsmith_tensor::{DType, Interpolation, Result, Tensor, impl_module, watch};
 
 use super::augment;
 use crate::options::{require_count, require_image, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 macro_rules! crops {
     ($($(#[$doc:meta])* $layer:ident { $($harmless:ident)? })*) => {$(
@@ -67,6 +67,7 @@ impl Layer for CenterCrop {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(context.cast(&center(x, [self.height, self.width])?)?.with_mask(None))
     }
 }
@@ -76,6 +77,7 @@ impl Layer for RandomCrop {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let size = [self.height, self.width];
         // The later layers are built for what it gives in training.
         if context.is_trial {

@@ -7,7 +7,7 @@ mod crop;
 mod warp;
 
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
-use tinsmith_tensor::{DType, Random, Result, Tensor, impl_module};
+use tinsmith_tensor::{DType, Random, Result, Tensor, impl_module, watch};
 
 pub use color::{RandomBrightness, RandomContrast};
 pub use crop::{CenterCrop, RandomCrop};
@@ -15,7 +15,7 @@ pub use warp::{FillMode, RandomRotation, RandomTranslation, RandomZoom};
 
 use crate::options::{require, require_image, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// What `change` makes of the images, as `f32`s, in training.
 #[track_caller]
@@ -134,6 +134,7 @@ impl Layer for RandomFlip {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         augment(x, context, |x, random| {
             let flip = |y: Tensor, &axis: &usize| random.bernoulli([x.dim(0)?, 1, 1, 1], 0.5)?.select(y.flip(axis), &y);
             self.mode.0.iter().try_fold(x.clone(), flip)

@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
-use tinsmith_tensor::{DType, Interpolation, Random, Result, Tensor, impl_module};
+use tinsmith_tensor::{DType, Interpolation, Random, Result, Tensor, impl_module, watch};
 
 use super::{Factor, augment};
 use crate::options::options;
@@ -234,6 +234,7 @@ macro_rules! warps {
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+                let _line = watch::at_caller();
                 self.check()?;
                 augment(x, context, |x, random| self.sampler.warp(x, |places| self.source(x, places, random)))
             }

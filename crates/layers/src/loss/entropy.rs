@@ -4,9 +4,10 @@ use std::ops::Neg;
 
 use tinsmith_formats::{Configured, FromValue, Spec, ToValue, Value};
 use tinsmith_tensor::record::recomputed;
-use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Squash, Tensor};
+use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{EPSILON, Loss, Reduction, paired};
+use crate::OutputActivation;
 
 /// The mean cross-entropy between class numbers and logits, or the output of
 /// [`Activation::Softmax`](crate::Activation::Softmax), whose logits it recovers.
@@ -81,7 +82,7 @@ impl Loss for SparseCategoricalCrossentropy {
         if let Some(ignored) = &ignored {
             labels = ignored.select(0, &labels)?;
         }
-        let mut losses = match logits(predictions, Squash::Softmax, self.from_logits) {
+        let mut losses = match logits(predictions, OutputActivation::Softmax, self.from_logits) {
             Some(logits) => logits.sparse_cross_entropy(&labels)?,
             None => probabilities(predictions)?.log()?.sparse_cross_entropy(&labels)?,
         };
@@ -153,7 +154,7 @@ impl Loss for CategoricalFocalCrossentropy {
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
         let targets = distribution(predictions, targets, self.label_smoothing)?;
-        let p = match logits(predictions, Squash::Softmax, self.from_logits) {
+        let p = match logits(predictions, OutputActivation::Softmax, self.from_logits) {
             Some(logits) => probabilities(&logits.cast(DType::F32)?.softmax(-1)?)?,
             None => probabilities(predictions)?,
         };
@@ -202,7 +203,7 @@ struct Binary {
 impl Binary {
     #[track_caller]
     fn new(predictions: &Tensor, targets: &Tensor, from_logits: bool, label_smoothing: f32) -> Result<Self> {
-        let logits = logits(predictions, Squash::Sigmoid, from_logits);
+        let logits = logits(predictions, OutputActivation::Sigmoid, from_logits);
         let (x, targets) = paired("binary cross-entropy", logits.unwrap_or(predictions), targets)?;
         Ok(Self { x, is_logits: logits.is_some(), targets: smoothed(targets, label_smoothing, 2)? })
     }
@@ -254,14 +255,14 @@ fn distribution(predictions: &Tensor, targets: &Tensor, label_smoothing: f32) ->
     smoothed(targets.clone(), label_smoothing, predictions.dim(-1)?)
 }
 
-fn logits(predictions: &Tensor, squash: Squash, from_logits: bool) -> Option<&Tensor> {
-    predictions.logits(squash).or(from_logits.then_some(predictions))
+fn logits(predictions: &Tensor, activation: OutputActivation, from_logits: bool) -> Option<&Tensor> {
+    activation.logits_of(predictions).or(from_logits.then_some(predictions))
 }
 
 /// The logarithm of each class's probability.
 #[track_caller]
 fn logs(predictions: &Tensor, from_logits: bool) -> Result<Tensor> {
-    match logits(predictions, Squash::Softmax, from_logits) {
+    match logits(predictions, OutputActivation::Softmax, from_logits) {
         Some(logits) => logits.cast(DType::F32)?.log_softmax(-1),
         None => probabilities(predictions)?.log(),
     }

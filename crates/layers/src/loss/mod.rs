@@ -83,8 +83,10 @@ pub use regression::{
 pub use similarity::{ContrastiveLoss, TripletHardLoss, TripletSemiHardLoss};
 pub use targets::Targets;
 use tinsmith_formats::{FromValue, Spec, ToValue, Value, by_name, name_of};
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, ranks, watch};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor, watch};
 
+use crate::Masked;
 use crate::layer::user_scope;
 use crate::mask;
 
@@ -163,7 +165,7 @@ pub trait Loss: Send + Sync {
 
     /// The mean loss, unless another [`Reduction`] was chosen. With weights, whose shape is the losses' or its first
     /// axes, the weighted sum is still divided by the number of losses, as in Keras. Steps that the predictions'
-    /// [mask](Tensor::mask) marks as padding do not count.
+    /// [mask](crate::Masked::mask) marks as padding do not count.
     #[track_caller]
     fn compute(&self, predictions: &Tensor, targets: &Tensor, sample_weight: Option<&Tensor>) -> Result<Tensor> {
         let _line = watch::at_caller();

@@ -9,7 +9,7 @@ use tinsmith_tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Te
 
 use super::{ANY, Argument, Arguments, Input, InputLayer, SharedLayer, Signature};
 use crate::layer::snake_case;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 type Line = &'static Location<'static>;
 /// The sample's shape and the type of each of a call's outputs.

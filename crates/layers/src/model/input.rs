@@ -6,7 +6,7 @@ use tinsmith_formats::{Config, Configured, Spec, Value, by_name, json, name_of};
 use tinsmith_tensor::{ANY, DType, Error, ErrorKind, Result, Tensor, impl_module};
 
 use crate::spec::stock;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 /// The greatest size of an input's axis that a file may claim.
 const MAX_SIZE: usize = 1 << 24;

@@ -12,7 +12,7 @@ use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Vi
 use super::{Arguments, Graph, Signature};
 use crate::options::require;
 use crate::regularizer::regularize;
-use crate::{Context, Input, Layer, Precision, Regularizer, Setup, Summary};
+use crate::{Context, Input, Layer, Masked, Precision, Regularizer, Setup, Summary};
 
 /// Internal: an option that is not Keras's, for a loaded layer whose outputs are to have no mask.
 #[doc(hidden)]

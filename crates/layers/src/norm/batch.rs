@@ -1,15 +1,16 @@
 //! Batch normalization.
 
 use tinsmith_formats::configured;
+use tinsmith_ranks as ranks;
 use tinsmith_tensor::record::{Call, summarized};
-use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, ranks};
+use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{Affine, affine_options, laid_along, resolve};
 use crate::layer::built;
 use crate::mask::along_features;
 use crate::options::{options, require};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Setup};
+use crate::{Context, Initializer, Layer, Masked, Setup};
 
 /// Normalizes each channel: in training by the batch's mean and variance, and otherwise by their moving averages.
 ///
@@ -99,6 +100,7 @@ impl Layer for BatchNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let axis = resolve(&[self.axis], x.rank())?;
         let moving = [built(&self.moving_mean, "moving_mean")?, built(&self.moving_variance, "moving_variance")?];
         let (old_mean, old_variance) = (laid_along(moving[0], x, &axis)?, laid_along(moving[1], x, &axis)?);

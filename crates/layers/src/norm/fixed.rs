@@ -1,7 +1,7 @@
 //! Scaling that learns nothing in training.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{DType, Keep, Param, Result, Tensor, impl_module};
+use tinsmith_tensor::{DType, Keep, Param, Result, Tensor, impl_module, watch};
 
 use super::adapt::{Moments, assign};
 use super::resolve;
@@ -9,7 +9,7 @@ use crate::layer::built;
 use crate::numbers::Numbers;
 use crate::options::{options, require, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Initializer, Layer, Setup};
+use crate::{Context, Initializer, Layer, Masked, Setup};
 
 /// `x × scale + offset`, such as `Rescaling::new(1.0 / 255.0)` for pixels.
 #[derive(Clone, Debug)]
@@ -48,6 +48,7 @@ impl Layer for Rescaling {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let y = (x.cast(DType::F32)? * self.scale.beside(x)? + self.offset.beside(x)?)?;
         Ok(context.cast(&y)?.with_mask(x.mask()))
     }
@@ -166,6 +167,7 @@ impl Layer for Normalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let ([mean, variance], wide) = (self.statistics(x)?, x.cast(DType::F32)?);
         if let (Some(adapting), Some(state), false) = (&context.adapting, &self.mean, self.invert)
             && let Some(moments) = adapting.lock().get_mut(state)
@@ -214,6 +216,7 @@ impl Layer for UnitNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let wide = x.cast(DType::F32)?;
         let y = (&wide * wide.square()?.sum(Keep(&self.axes[..]))?.maximum(1e-24)?.rsqrt())?;
         Ok(context.cast(&y)?.with_mask(x.mask()))

@@ -1,12 +1,12 @@
 //! Group and instance normalization.
 
 use tinsmith_formats::{FromValue, ToValue, Value, configured, json};
-use tinsmith_tensor::{Module, Result, Tensor, Visitor};
+use tinsmith_tensor::{Module, Result, Tensor, Visitor, watch};
 
 use super::{Affine, affine_options, resolve};
 use crate::options::{options, require, sample_shape};
 use crate::spec::stock;
-use crate::{Context, Layer, Setup};
+use crate::{Context, Layer, Masked, Setup};
 
 /// Splits the channels into groups, and normalizes each group of each sample over all its positions.
 #[derive(Clone, Debug)]
@@ -88,6 +88,7 @@ impl Layer for GroupNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         let (axis, sizes) = self.grouping(sample_shape(x))?;
         let split = |tensor: &Tensor, at: usize| match tensor.shape() {
             [] => Ok(tensor.clone()),

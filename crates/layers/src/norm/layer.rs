@@ -1,13 +1,13 @@
 //! Layer and RMS normalization.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Module, Result, Tensor, Visitor};
+use tinsmith_tensor::{Module, Result, Tensor, Visitor, watch};
 
 use super::{Affine, affine_options, resolve};
 use crate::layer::built;
 use crate::options::options;
 use crate::spec::stock;
-use crate::{Context, Layer, Setup};
+use crate::{Context, Layer, Masked, Setup};
 
 /// Gives each sample a mean of 0 and a variance of 1 along some axes, and then scales and shifts it.
 #[derive(Clone, Debug)]
@@ -81,6 +81,7 @@ impl Layer for LayerNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(context.cast(&normalize(x, &self.axes, &self.affine, true)?)?.with_mask(x.mask()))
     }
 }
@@ -119,6 +120,7 @@ impl Layer for RMSNormalization {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         built(&self.affine.gamma, "scale")?;
         context.cast(&normalize(x, &self.axes, &self.affine, false)?)
     }

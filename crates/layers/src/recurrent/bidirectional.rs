@@ -1,13 +1,13 @@
 //! A recurrent layer in both directions.
 
 use tinsmith_formats::{Config, Configured, Spec, name_of};
-use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{Cell, Recurrent};
 use crate::options::{options, require};
 use crate::spec::read_inner;
 use crate::spec::windows::take_choice;
-use crate::{Context, Layer, Setup};
+use crate::{Context, Layer, Masked, Setup};
 
 /// How [`Bidirectional`] joins its two outputs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,6 +65,7 @@ impl<C: Cell> Bidirectional<Recurrent<C>> {
     /// As [`Recurrent::forward_from`]. A state is the forward layer's and then the backward layer's.
     #[track_caller]
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
+        let _line = watch::at_caller();
         if !state.is_empty() && state.len() != 2 * C::STATES {
             let reason = format!("it must be {} tensors for each direction, not {} in all", C::STATES, state.len());
             return Err(Error::new(ErrorKind::Shape, "state", reason));
@@ -136,6 +137,7 @@ impl<C: Cell> Layer for Bidirectional<Recurrent<C>> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(self.forward_from(x, &[], context)?.0)
     }
 }

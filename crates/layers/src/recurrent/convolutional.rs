@@ -1,7 +1,7 @@
 //! An LSTM whose products are convolutions.
 
 use tinsmith_formats::{Config, Configured, Spec, configured};
-use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor};
+use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, Visitor, watch};
 
 use super::cells::{Cell, LstmCell};
 use crate::layer::built;
@@ -9,7 +9,7 @@ use crate::options::{options, per_axis, require, require_count, require_image, s
 use crate::regularizer::{Rules, rules};
 use crate::spec::stock;
 use crate::spec::windows::{sizes, take_padding, take_sizes, update_sizes, with_padding};
-use crate::{Activation, Context, Initializer, Layer, Setup};
+use crate::{Activation, Context, Initializer, Layer, Masked, Setup};
 
 /// A convolutional LSTM over `[batch, steps, length, channels]`.
 pub type ConvLSTM1D = ConvLSTM<1>;
@@ -110,6 +110,7 @@ impl<const RANK: usize> ConvLSTM<RANK> {
     /// As [`Recurrent::forward_from`](super::Recurrent::forward_from).
     #[track_caller]
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
+        let _line = watch::at_caller();
         let (image, batch, steps) = (image_shape::<RANK>(sample_shape(x))?, x.dim(0)?, x.dim(1)?);
         require(x.mask().is_none_or(|mask| mask.shape() == [batch, steps]), "mask", "it must be [batch, steps]")?;
         let kernel = context.weight(built(&self.kernel, "kernel")?)?;
@@ -221,6 +222,7 @@ impl<const RANK: usize> Layer for ConvLSTM<RANK> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(self.forward_from(x, &[], context)?.0)
     }
 

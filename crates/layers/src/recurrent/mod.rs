@@ -24,7 +24,7 @@ pub use summary::Recurrence;
 use crate::layer::built;
 use crate::options::{options, require, require_count, require_rate};
 use crate::regularizer::{Rules, regularize, rules};
-use crate::{Activation, Context, Initializer, Layer, Regularizer, Setup, mask};
+use crate::{Activation, Context, Initializer, Layer, Masked, Regularizer, Setup, mask};
 
 /// The part of a path that marks what a stateful layer carries from batch to batch.
 #[doc(hidden)]
@@ -35,7 +35,7 @@ const MAX_STATE: usize = 1 << 26;
 
 /// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
 ///
-/// A step that the input's [mask](Tensor::mask) marks as padding leaves the state as it is.
+/// A step that the input's [mask](crate::Masked::mask) marks as padding leaves the state as it is.
 /// A clone of a built layer shares its weights.
 ///
 /// ```
@@ -152,6 +152,7 @@ impl<C: Cell> Recurrent<C> {
     #[doc(alias = "initial_state")]
     #[track_caller]
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
+        let _line = watch::at_caller();
         let [batch, steps] = batch_and_steps(x.shape())?;
         let mask = mask::of_steps(x)?;
         built(&self.kernel, "kernel")?;
@@ -325,6 +326,7 @@ impl<C: Cell> Layer for Recurrent<C> {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let _line = watch::at_caller();
         Ok(self.forward_from(x, &[], context)?.0)
     }
 

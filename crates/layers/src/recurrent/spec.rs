@@ -4,6 +4,7 @@ use tinsmith_formats::{Config, Spec, configured};
 use tinsmith_tensor::{Module, Param, Result, Tensor};
 
 use super::{Cell, GRU, LSTM, Recurrent, SimpleRNN};
+use crate::Masked;
 use crate::model::{Argument, Arguments, Signature};
 
 macro_rules! recurrent {

@@ -8,7 +8,7 @@ use super::{GRU, LSTM, SimpleRNN};
 use crate::model::{Arguments, Signature};
 use crate::options::{require, sample_shape};
 use crate::spec::read_inner;
-use crate::{Context, Layer, Setup};
+use crate::{Context, Layer, Masked, Setup};
 
 /// Running stacked cells step by step gives what running each along the whole sequence does.
 struct Rnn {

@@ -1,9 +1,9 @@
 //! Layers of the user's own, over an open batch and an open length.
 
-use tinsmith_layers::tensor::ranks::{self, Group, Member};
 use tinsmith_layers::tensor::{AttentionOptions, DType, INFER, Keep, Module, Result, Tensor};
 use tinsmith_layers::{ANY, Conv1D, Dense, LSTM, Layer, Sequential, recompute};
 use tinsmith_onnx::Export;
+use tinsmith_ranks::{self as ranks, Group, Member};
 use tinsmith_train::autograd::custom_gradient;
 
 use crate::{hand_over, noise, own};
@@ -144,7 +144,7 @@ fn only_rank_0_writes() -> Result<()> {
         assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
         return Ok(());
     }
-    ranks::join(Member { group: Box::new(Silent), rank: 1, ranks: 2, local_rank: 1, threads: 1 })?;
+    ranks::join(Member { group: Box::new(Silent), rank: 1, ranks: 2 })?;
     let folder = tempfile::tempdir()?;
     Export::new(&Sequential::new([2]).add(Dense::new(1)).build()?).write(folder.path().join("model.onnx"))?;
     assert_eq!(std::fs::read_dir(folder.path())?.count(), 0);

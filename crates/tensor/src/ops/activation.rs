@@ -1,20 +1,9 @@
 //! Activation functions that are more than one primitive.
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
-use std::sync::Arc;
 
 use crate::record::{Call, composite, recomputed, summarized};
-use crate::tensor::Notes;
-use crate::{DType, Result, Tensor};
-
-/// Internal: an activation that turns logits into probabilities.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Squash {
-    /// Along the last axis, to `f32`s.
-    Softmax,
-    /// Of each element.
-    Sigmoid,
-}
+use crate::{Result, Tensor};
 
 impl Tensor {
     /// `max(x, 0)`. The gradient at 0 is 0.
@@ -58,23 +47,5 @@ impl Tensor {
             let positive = x[0].greater(0.0)?;
             positive.select(&x[0], 0.0)? + positive.select(-&x[0], &x[0])?.exp()?.log1p()
         })
-    }
-
-    /// Applies the activation and remembers its input, which a cross-entropy can use without losing precision.
-    #[doc(hidden)]
-    #[track_caller]
-    pub fn squash(&self, squash: Squash) -> Result<Self> {
-        let mut probabilities = match squash {
-            Squash::Softmax => self.cast(DType::F32)?.softmax(-1)?,
-            Squash::Sigmoid => self.sigmoid()?,
-        };
-        probabilities.notes = Some(Arc::new(Notes { logits: Some((squash, self.clone())), mask: None }));
-        Ok(probabilities)
-    }
-
-    /// What this was made from, if it came straight from [`squash`](Self::squash) with that activation.
-    #[doc(hidden)]
-    pub fn logits(&self, squash: Squash) -> Option<&Self> {
-        self.notes.as_ref()?.logits.as_ref().filter(|(made_by, _)| *made_by == squash).map(|(_, logits)| logits)
     }
 }

@@ -19,7 +19,6 @@ mod softmax;
 mod sort;
 mod view;
 
-pub use activation::Squash;
 pub use attention::AttentionOptions;
 pub use operand::Operand;
 pub use resize::Interpolation;

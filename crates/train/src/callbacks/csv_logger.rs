@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use csv::{QuoteStyle, WriterBuilder};
 use tinsmith_data::as_text;
 use tinsmith_formats::{check_writable, write_atomically};
-use tinsmith_tensor::{Error, Result, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Error, Result};
 
 use super::{Callback, Run};
 use crate::Scores;

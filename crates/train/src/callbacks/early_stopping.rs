@@ -2,7 +2,7 @@
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
-use super::monitor::{Monitor, monitoring};
+use super::monitor::{Monitor, monitor_builders};
 use super::{Callback, Run};
 use crate::Scores;
 
@@ -28,7 +28,7 @@ impl Default for EarlyStopping {
 }
 
 impl EarlyStopping {
-    monitoring!();
+    monitor_builders!();
 
     /// The least change that counts as an improvement. By default, 0.
     pub fn min_delta(mut self, min_delta: f64) -> Self {

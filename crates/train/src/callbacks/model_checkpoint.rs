@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use tinsmith_formats::reserve_room;
-use tinsmith_tensor::{Error, ErrorKind, Result, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Error, ErrorKind, Result};
 
-use super::monitor::{Monitor, monitoring};
+use super::monitor::{Monitor, monitor_builders};
 use super::{Callback, Run};
 use crate::progress::warn;
 use crate::save_or_rescue;
@@ -31,7 +32,7 @@ impl ModelCheckpoint {
         Self { path: path.into(), monitor: Monitor::new(0.0), save_best_only: false }
     }
 
-    monitoring!();
+    monitor_builders!();
 
     /// Whether to save only when the score is the best so far. Off by default.
     pub fn save_best_only(self, save_best_only: bool) -> Self {

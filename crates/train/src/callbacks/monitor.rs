@@ -56,7 +56,7 @@ impl Monitor {
 }
 
 /// The builders of a callback that has a `monitor`.
-macro_rules! monitoring {
+macro_rules! monitor_builders {
     () => {
         /// The score to watch. By default, `val_loss`.
         pub fn monitor(mut self, name: impl Into<String>) -> Self {
@@ -71,4 +71,4 @@ macro_rules! monitoring {
         }
     };
 }
-pub(super) use monitoring;
+pub(super) use monitor_builders;

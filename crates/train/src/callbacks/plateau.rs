@@ -2,7 +2,7 @@
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
-use super::monitor::{Monitor, monitoring};
+use super::monitor::{Monitor, monitor_builders};
 use super::{Callback, Run};
 use crate::Scores;
 
@@ -29,7 +29,7 @@ impl Default for ReduceLROnPlateau {
 }
 
 impl ReduceLROnPlateau {
-    monitoring!();
+    monitor_builders!();
 
     /// The least change that counts as an improvement. By default, 0.0001.
     pub fn min_delta(mut self, min_delta: f64) -> Self {

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use tinsmith_tensor::{Device, ErrorKind, Result, Tensor, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Device, ErrorKind, Result, Tensor};
 
 use super::{Callback, Run};
 use crate::progress::warn;

@@ -3,7 +3,7 @@
 use tinsmith_layers::Unadapted;
 use tinsmith_tensor::Result;
 
-use super::{Run, team};
+use super::{Run, distributed};
 use crate::progress::warn;
 
 /// Adapts them to the training data where that is safe, and warns of the others.
@@ -36,5 +36,5 @@ pub(super) fn adapt(run: &mut Run<'_>) -> Result<()> {
     }
     run.device().flush()?;
     // Devices may round differently, and all ranks must hold the same statistics.
-    team::align(run)
+    distributed::align(run)
 }

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tinsmith_formats::files::Values;
 use tinsmith_formats::{Saving, reserve_room};
-use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result};
 
 use super::checkpoint_file::{self, Stored};
 use super::checkpoint_folder::{FILE, Folder, PREVIOUS};
 use super::fingerprint::{self, Fingerprint};
-use super::{Run, team};
+use super::{Run, distributed};
 use crate::saving::{to_array, to_tensor};
 use crate::tally::Sum;
 use crate::{Scores, Tally};
@@ -61,7 +62,7 @@ pub fn began_with_version_1(folder: &Path) -> Result<bool> {
     let read = || Stored::open::<State>(&folder.join(FILE));
     let began =
         ranks::is_first() && read().is_ok_and(|(state, stored)| stored.version == 1 || state.began_with_version_1);
-    Ok(team::any([began])? == [true])
+    Ok(distributed::any([began])? == [true])
 }
 
 pub(super) struct Checkpoints {
@@ -114,9 +115,9 @@ impl Checkpoints {
 
     /// A disk that fails is no reason to end the run, and lose what it has learned: the result is then a warning.
     pub fn save(&mut self, run: &mut Run<'_>, is_on_gpu: Option<bool>) -> Result<Option<String>> {
-        let (tally, _saving) = (team::total(&run.tally)?, Saving::start());
-        let gather = |(at, state): (usize, Param)| Ok((format!("ranks/{at}"), team::gather(&state.value())?));
-        let of_ranks = team::own_states(run.model()).into_iter().map(gather).collect::<Result<Vec<_>>>()?;
+        let (tally, _saving) = (distributed::total(&run.tally)?, Saving::start());
+        let gather = |(at, state): (usize, Param)| Ok((format!("ranks/{at}"), distributed::gather(&state.value())?));
+        let of_ranks = distributed::own_states(run.model()).into_iter().map(gather).collect::<Result<Vec<_>>>()?;
         if !ranks::is_first() {
             return Ok(None);
         }
@@ -168,7 +169,7 @@ impl Checkpoints {
     }
 
     fn try_restore(&mut self, run: &mut Run<'_>) -> Result<Option<bool>> {
-        if team::any([ranks::is_first() && self.path.try_exists()?])? == [false] {
+        if distributed::any([ranks::is_first() && self.path.try_exists()?])? == [false] {
             if run.settings.resume {
                 run.note(format!("There is no {} yet, so this run starts from the beginning.", self.path.display()));
             }
@@ -177,7 +178,7 @@ impl Checkpoints {
             }
             return Ok(None);
         }
-        let copy = team::distribute(&self.path)?;
+        let copy = distributed::distribute(&self.path)?;
         let (state, mut stored): (State, _) = Stored::open(copy.as_ref().map_or(&self.path, |copy| copy.path()))?;
         match run.settings.resume {
             true => {

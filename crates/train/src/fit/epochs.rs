@@ -3,11 +3,12 @@
 use tinsmith_data::Batch;
 use tinsmith_formats::Saving;
 use tinsmith_layers::Context;
-use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor};
 
 use super::checkpoint::Checkpoints;
 use super::counted::Counts;
-use super::{Run, adapting, team};
+use super::{Run, adapting, distributed};
 use crate::callbacks::Callback;
 use crate::pass::{Pass, count_steps, drive};
 use crate::placement::{Cost, Job, Placement, home};
@@ -29,10 +30,10 @@ struct Training<'a, 'c> {
     /// Since the run began or resumed.
     steps_taken: usize,
     /// Until a step has succeeded on the new device, which might be lost with all that is on it.
-    before_move: Option<Before>,
+    before_move: Option<StateBeforeMove>,
 }
 
-struct Before {
+struct StateBeforeMove {
     tally: Tally,
     random: Random,
     values: Vec<(Param, Tensor)>,
@@ -43,7 +44,7 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
     let (settings, data, home) = (run.settings, run.data, home(run.model()));
     let ours = |error: Error| error.at(settings.caller);
     let steps = count_steps(data.len(), settings.batch_size).map_err(ours)?;
-    team::align(&mut run).map_err(ours)?;
+    distributed::align(&mut run).map_err(ours)?;
     let counts = Counts::before(&mut run).map_err(ours)?;
     let mut checkpoints = Checkpoints::open(&mut run).map_err(ours)?;
     let was_on_gpu = checkpoints.as_mut().map(|folder| folder.restore(&mut run)).transpose().map_err(ours)?.flatten();
@@ -130,8 +131,9 @@ impl Training<'_, '_> {
             return Ok(());
         }
         placement.device().scope(|| {
-            let mut scores =
-                team::total(&std::mem::take(&mut self.run.tally)).and_then(|total| total.scores()).map_err(ours)?;
+            let mut scores = distributed::total(&std::mem::take(&mut self.run.tally))
+                .and_then(|total| total.scores())
+                .map_err(ours)?;
             progress.start_validating();
             scores.0.extend(self.validate()?.iter().map(|(name, score)| (format!("val_{name}"), score)));
             self.run.logged.0.drain(..).for_each(|(name, score)| scores.set(&name, score));
@@ -156,15 +158,19 @@ impl Training<'_, '_> {
         // A layer may draw in inference too. Its draws follow from what a checkpoint holds, and leave that as it is.
         let mut context = Context::inference().precision(self.run.step.precision());
         *context.random() = Random::new(!self.run.streams.context.random().clone().next_u64() ^ self.run.epoch as u64);
-        for (at, batch) in
-            self.run.validation.iter().flat_map(|data| team::parted(data.batches(settings.batch_size))).enumerate()
+        for (at, batch) in self
+            .run
+            .validation
+            .iter()
+            .flat_map(|data| distributed::own_part(data.batches(settings.batch_size)))
+            .enumerate()
         {
-            team::share(batch.map_err(ours)?, &mut context, &mut tally, |batch, context, tally| {
+            distributed::share(batch.map_err(ours)?, &mut context, &mut tally, |batch, context, tally| {
                 self.run.step.test(batch, context, tally)
             })?;
             Device::current().flush().and_then(|()| tally.end_batch(at + 1)).map_err(ours)?;
         }
-        team::total(&tally).and_then(|total| total.scores()).map_err(ours)
+        distributed::total(&tally).and_then(|total| total.scores()).map_err(ours)
     }
 
     /// Calls each callback between epochs, and prints what they have to say.
@@ -186,8 +192,11 @@ impl Training<'_, '_> {
     fn agree(&mut self) -> Result<bool> {
         let has_heard = self.listener.as_ref().is_some_and(Listener::has_heard);
         let is_due;
-        [self.run.is_stopped, self.is_interrupted, is_due] =
-            team::any([self.run.is_stopped, has_heard, self.checkpoints.as_ref().is_some_and(Checkpoints::is_due)])?;
+        [self.run.is_stopped, self.is_interrupted, is_due] = distributed::any([
+            self.run.is_stopped,
+            has_heard,
+            self.checkpoints.as_ref().is_some_and(Checkpoints::is_due),
+        ])?;
         if self.is_interrupted {
             self.saving.get_or_insert_with(Saving::start);
         }
@@ -220,12 +229,14 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
         if settings.shuffle {
             batches = batches.shuffle(streams.shuffles.clone().next_u64());
         }
-        team::parted(batches.start_at(from)).map(move |batch| batch.map_err(|error| error.at(caller)))
+        distributed::own_part(batches.start_at(from)).map(move |batch| batch.map_err(|error| error.at(caller)))
     }
 
     fn step(&mut self, batch: Batch) -> Result<()> {
         let Run { step, streams, tally, .. } = &mut self.run;
-        team::share(batch, &mut streams.context, tally, |batch, context, tally| step.train(batch, context, tally))
+        distributed::share(batch, &mut streams.context, tally, |batch, context, tally| {
+            step.train(batch, context, tally)
+        })
     }
 
     fn after_step(&mut self, done: usize, placement: &Placement, progress: &Progress) -> Result<bool> {
@@ -255,13 +266,16 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
     fn move_to(&mut self, device: &Device) -> Result<()> {
         self.run.tally.settle()?;
         let values = self.run.all_params().into_iter().map(|param| (param.clone(), param.value())).collect();
-        self.before_move =
-            Some(Before { tally: self.run.tally.clone(), random: self.run.streams.context.random().clone(), values });
+        self.before_move = Some(StateBeforeMove {
+            tally: self.run.tally.clone(),
+            random: self.run.streams.context.random().clone(),
+            values,
+        });
         self.run.move_to(device)
     }
 
     fn undo(&mut self) {
-        let Some(Before { tally, random, values }) = self.before_move.take() else { return };
+        let Some(StateBeforeMove { tally, random, values }) = self.before_move.take() else { return };
         (self.run.tally, *self.run.streams.context.random()) = (tally, random);
         values.into_iter().for_each(|(param, value)| param.revert_to(value));
     }

@@ -5,10 +5,10 @@ mod checkpoint;
 mod checkpoint_file;
 mod checkpoint_folder;
 mod counted;
+mod distributed;
 mod epochs;
 mod fingerprint;
 mod run;
-mod team;
 
 use std::fmt;
 use std::panic::Location;

@@ -32,7 +32,7 @@ configured! {
 }
 
 impl Metric for BinaryAccuracy {
-    stock!("binary_accuracy", Max, shares);
+    metric_methods!("binary_accuracy", Max, shares);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired(self.name(), predictions, targets)?;
@@ -53,7 +53,7 @@ macro_rules! accuracies {
         configured! { $plain as concat!("keras.metrics.", stringify!($plain)), from Self; }
 
         impl Metric for $plain {
-            stock!($name, Max, $range);
+            metric_methods!($name, Max, $range);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 mean_sums(&predictions.argmax(-1)?.equal($labels($name, predictions, targets)?)?, predictions, weights)
@@ -89,7 +89,7 @@ macro_rules! accuracies {
         }
 
         impl Metric for $top {
-            stock!($top_name, Max, $range);
+            metric_methods!($top_name, Max, $range);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 mean_sums(&in_top(self.k, predictions, &$labels($top_name, predictions, targets)?)?, predictions, weights)

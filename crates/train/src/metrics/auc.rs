@@ -19,8 +19,8 @@ pub struct AUC {
     from_logits: bool,
 }
 
-choices!(Curve { Roc: "ROC", PrecisionRecall: "PR" });
-choices!(Summation { Interpolation: "interpolation", Minoring: "minoring", Majoring: "majoring" });
+string_enum!(Curve { Roc: "ROC", PrecisionRecall: "PR" });
+string_enum!(Summation { Interpolation: "interpolation", Minoring: "minoring", Majoring: "majoring" });
 
 impl Default for AUC {
     /// For the ROC curve.
@@ -89,7 +89,7 @@ configured! {
 }
 
 impl Metric for AUC {
-    stock!("auc", Max, shares);
+    metric_methods!("auc", Max, shares);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, targets) = paired("auc", predictions, targets)?;

@@ -61,7 +61,7 @@ macro_rules! metrics {
         }
 
         impl Metric for $type {
-            stock!($name, $mode, shares);
+            metric_methods!($name, $mode, shares);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 self.0.counts($name, predictions, targets, weights)

@@ -19,7 +19,7 @@ pub enum Average {
     Weighted,
 }
 
-choices!(impl Average { Micro: "micro", Macro: "macro", Weighted: "weighted" });
+string_enum!(impl Average { Micro: "micro", Macro: "macro", Weighted: "weighted" });
 
 /// The harmonic mean of precision and recall, for one-hot or multi-hot targets.
 ///

@@ -1,8 +1,8 @@
 //! Intersection over union, for segmentation.
 
 use tinsmith_formats::{Config, Configured, Spec, json};
-use tinsmith_layers::Targets;
-use tinsmith_tensor::{DType, Error, ErrorKind, Result, Squash, Tensor};
+use tinsmith_layers::{OutputActivation, Targets};
+use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use super::{misfit, ratio, weighted, without_padding};
 use crate::Metric;
@@ -60,7 +60,8 @@ impl MeanIoU {
 
     /// A softmax's outputs are no class numbers, and so targets of their shape are one-hot, whatever a file says.
     fn is_one_hot(&self, predictions: &Tensor, targets: &Tensor) -> bool {
-        !self.sparse_y_true || predictions.logits(Squash::Softmax).is_some() && targets.shape() == predictions.shape()
+        !self.sparse_y_true
+            || OutputActivation::Softmax.logits_of(predictions).is_some() && targets.shape() == predictions.shape()
     }
 
     /// The predicted classes, in the shape of the labels.
@@ -112,7 +113,7 @@ impl Configured for MeanIoU {
 }
 
 impl Metric for MeanIoU {
-    stock!("mean_io_u", Max);
+    metric_methods!("mean_io_u", Max);
 
     fn targets(&self, predictions: &Tensor, targets: &Tensor) -> Targets {
         match self.is_one_hot(predictions, targets) {

@@ -14,7 +14,7 @@
 
 /// The `name`, `mode` and `spec` methods of a metric that is `Configured`, and perhaps a function from the predictions to
 /// what its targets must be.
-macro_rules! stock {
+macro_rules! metric_methods {
     ($name:expr, $mode:ident $(, $targets:expr)?) => {
         $(fn targets(&self, predictions: &Tensor, _: &Tensor) -> tinsmith_layers::Targets {
             $targets(predictions)
@@ -36,13 +36,13 @@ macro_rules! stock {
 }
 
 /// A private enum for an option that is one of some strings.
-macro_rules! choices {
+macro_rules! string_enum {
     ($type:ident { $($choice:ident: $name:literal),* }) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
         enum $type {
             $($choice),*
         }
-        choices!(impl $type { $($choice: $name),* });
+        string_enum!(impl $type { $($choice: $name),* });
     };
     (impl $type:ident { $($choice:ident: $name:literal),* }) => {
         impl FromValue for $type {
@@ -79,7 +79,7 @@ pub use iou::MeanIoU;
 pub use r2::R2Score;
 pub use regression::{MeanAbsoluteError, MeanSquaredError, RootMeanSquaredError};
 pub use spec::Named;
-use tinsmith_layers::Targets;
+use tinsmith_layers::{Masked, Targets};
 use tinsmith_tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 pub use crate::Accuracy;

@@ -24,7 +24,7 @@ pub struct R2Score {
     num_regressors: usize,
 }
 
-choices!(Aggregation { Uniform: "uniform_average", ByVariance: "variance_weighted_average" });
+string_enum!(Aggregation { Uniform: "uniform_average", ByVariance: "variance_weighted_average" });
 
 impl Default for R2Score {
     fn default() -> Self {
@@ -52,7 +52,7 @@ configured! {
 }
 
 impl Metric for R2Score {
-    stock!("r2_score", Max);
+    metric_methods!("r2_score", Max);
 
     fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
         let (outputs, values) = paired(self.name(), predictions, targets)?;

@@ -15,7 +15,7 @@ macro_rules! errors {
         configured! { $type as concat!("keras.metrics.", stringify!($type)), from Self; }
 
         impl Metric for $type {
-            stock!($name, Min);
+            metric_methods!($name, Min);
 
             fn sums(&self, predictions: &Tensor, targets: &Tensor, weights: Option<&Tensor>) -> Result<Tensor> {
                 let (outputs, targets) = paired($name, predictions, targets)?;

@@ -33,8 +33,8 @@ impl Clock {
     pub fn tick(&mut self, device: &Device, ends_pass: bool) -> Result<()> {
         self.steps += 1;
         #[cfg(test)]
-        if let Some(pretence) = super::tests::PRETENCE.with_borrow(Clone::clone) {
-            (self.best, self.blocks) = (pretence.seconds[usize::from(*device == pretence.gpu)], self.blocks + 1);
+        if let Some(fake) = super::tests::FAKE_GPU.with_borrow(Clone::clone) {
+            (self.best, self.blocks) = (fake.seconds[usize::from(*device == fake.gpu)], self.blocks + 1);
             return Ok(());
         }
         if self.is_warm && !ends_pass && self.since.elapsed() < BLOCK {

@@ -13,7 +13,7 @@ use tinsmith_tensor::{Device, Error, ErrorKind, Module, Result, Tensor};
 /// Enough samples to learn the cost of one from.
 const TRIAL_SAMPLES: usize = 2;
 /// A kernel does about this many of the recorded operations.
-const OPERATIONS_A_KERNEL: f64 = 4.0;
+const OPERATIONS_PER_KERNEL: f64 = 4.0;
 
 /// The work of one step.
 #[derive(Clone, Copy, Debug, Default)]
@@ -62,7 +62,7 @@ impl Cost {
         let counted = [TRIAL_SAMPLES.min(batch_size), batch_size].into_iter().find_map(|samples| {
             let Self { operations, flops, elements, writes_state, .. } = Self::count(model, inputs, samples)?;
             let (scale, weights) = (batch_size as f64 / samples.max(1) as f64, count_weights(model));
-            let (flops, elements) = (flops * scale, elements * scale / OPERATIONS_A_KERNEL);
+            let (flops, elements) = (flops * scale, elements * scale / OPERATIONS_PER_KERNEL);
             Some(Self { operations, flops, elements, weights, writes_state })
         });
         counted.unwrap_or_else(|| Self::of_weights(model, inputs, batch_size))
@@ -109,7 +109,7 @@ impl Cost {
     }
 
     pub fn kernels(&self) -> f64 {
-        self.operations / OPERATIONS_A_KERNEL
+        self.operations / OPERATIONS_PER_KERNEL
     }
 }
 

@@ -9,7 +9,7 @@ use tinsmith_optim::SGD;
 use tinsmith_tensor::{AttentionOptions, Padding, Random, Sliding, Tensor, Visitor};
 use tinsmith_wgpu::{Family, Form, Gpu, GpuOptions, Sabotage};
 
-use super::tests::{PRETENCE, Pretence};
+use super::tests::{FAKE_GPU, FakeGpu};
 use super::*;
 use crate::Trainer;
 
@@ -94,7 +94,7 @@ fn ends_with_the_right_weights(compiles: bool) -> Result<()> {
                 Err(error) => return Ok(writeln!(std::io::stderr(), "skipped a GPU test: {}", error.message())?),
             };
             let device = Device::from_backend(gpu.clone());
-            PRETENCE.set(Some(Pretence { gpu: device.clone(), seconds: [0.4, 0.001] }));
+            FAKE_GPU.set(Some(FakeGpu { gpu: device.clone(), seconds: [0.4, 0.001] }));
             let ((got, ended_on), what) =
                 (trained(family, None)?, format!("{family:?} through {through:?}: {:?}", gpu.warnings()));
             assert!(got.iter().zip(&wanted).all(|(got, wanted)| (got - wanted).abs() < 1e-5), "{what}");

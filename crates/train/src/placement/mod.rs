@@ -19,9 +19,9 @@ use tinsmith_layers::is_seeded;
 use tinsmith_tensor::{Device, DeviceChoice, Error, FallbackPermit, Module, Param, Result};
 
 /// Seconds to open a GPU, to compile a step's shaders, and to carry one weight with its state there and back.
-const OPENING: f64 = 0.5;
-const COMPILING: f64 = 0.3;
-const CARRYING: f64 = 10e-9;
+const SECONDS_TO_OPEN: f64 = 0.5;
+const SECONDS_TO_COMPILE: f64 = 0.3;
+const SECONDS_TO_MOVE_A_WEIGHT: f64 = 10e-9;
 /// A job whose steps take the CPU longer than this many seconds loses too much by timing them.
 const LONG_STEP: f64 = 0.05;
 /// The blocks of steps that are timed on a device. A GPU that is losing gets more, since its clocks rise under load.
@@ -100,7 +100,7 @@ impl Placement {
         }
         let cpu = Speed::cpu().seconds(&self.cost);
         // What was opened earlier must not count here: a seeded run takes the same device each time.
-        let repays = self.saving(cpu, &MODEST_GPU) > OPENING;
+        let repays = self.saving(cpu, &MODEST_GPU) > SECONDS_TO_OPEN;
         if job.may_move && !is_seeded() && !(repays && cpu > LONG_STEP) {
             self.phase = Phase::Timing(repays.then(open_in_background).flatten());
             return;
@@ -119,7 +119,9 @@ impl Placement {
 
     /// The seconds that moving to an open GPU would save.
     fn saving(&self, cpu: f64, gpu: &Speed) -> f64 {
-        self.steps_left as f64 * (cpu - gpu.seconds(&self.cost)) - COMPILING - CARRYING * self.cost.weights
+        self.steps_left as f64 * (cpu - gpu.seconds(&self.cost))
+            - SECONDS_TO_COMPILE
+            - SECONDS_TO_MOVE_A_WEIGHT * self.cost.weights
     }
 
     fn settle(&mut self, device: Device, why: &str) {
@@ -159,7 +161,7 @@ impl Placement {
     }
 
     /// Takes a step's outcome. If a GPU on trial failed its first, that step is to be done again on the device returned.
-    pub fn judge(&mut self, outcome: Result<()>) -> Result<Option<Device>> {
+    pub fn recover_from_step(&mut self, outcome: Result<()>) -> Result<Option<Device>> {
         let Phase::Trying { has_stepped: has_stepped @ false, .. } = &mut self.phase else {
             return outcome.map(|()| None);
         };
@@ -168,7 +170,7 @@ impl Placement {
     }
 
     /// Takes a move's outcome. If a GPU on trial had no room, everything is to go back to the device returned.
-    pub fn judge_move(&mut self, outcome: Result<()>) -> Result<Option<Device>> {
+    pub fn recover_from_move(&mut self, outcome: Result<()>) -> Result<Option<Device>> {
         match outcome {
             Err(error) if matches!(self.phase, Phase::Trying { .. }) => Ok(Some(self.give_up(&error))),
             outcome => outcome.map(|()| None),
@@ -206,7 +208,8 @@ impl Placement {
         let (best, blocks) = (self.clock.best, self.clock.blocks);
         match std::mem::replace(&mut self.phase, Phase::Settled) {
             Phase::Timing(opener) if blocks >= BLOCKS || (blocks > 0 && best > LONG_STEP) => {
-                let opening = if opener.is_some() || HAS_OPENED.load(Ordering::Relaxed) { 0.0 } else { OPENING };
+                let opening =
+                    if opener.is_some() || HAS_OPENED.load(Ordering::Relaxed) { 0.0 } else { SECONDS_TO_OPEN };
                 match (self.saving(best, &FAST_GPU) > opening).then(|| opener.or_else(open_in_background)) {
                     Some(Some(gpu)) => self.phase = Phase::Opening { cpu: best, gpu },
                     Some(None) => self.stay(best, "no thread could be started to open a GPU"),
@@ -255,8 +258,8 @@ fn named(model: &dyn Module) -> Result<Option<Device>> {
 
 fn real_gpu() -> Option<Device> {
     #[cfg(test)]
-    if let Some(pretence) = tests::PRETENCE.with_borrow(Clone::clone) {
-        return Some(pretence.gpu);
+    if let Some(fake) = tests::FAKE_GPU.with_borrow(Clone::clone) {
+        return Some(fake.gpu);
     }
     let gpu = Device::auto().ok().filter(Device::is_gpu);
     HAS_OPENED.store(gpu.is_some(), Ordering::Relaxed);
@@ -265,8 +268,8 @@ fn real_gpu() -> Option<Device> {
 
 fn open_in_background() -> Option<JoinHandle<Option<Device>>> {
     #[cfg(test)]
-    if let Some(pretence) = tests::PRETENCE.with_borrow(Clone::clone) {
-        let opener = thread::spawn(|| Some(pretence.gpu));
+    if let Some(fake) = tests::FAKE_GPU.with_borrow(Clone::clone) {
+        let opener = thread::spawn(|| Some(fake.gpu));
         while !opener.is_finished() {
             thread::yield_now();
         }

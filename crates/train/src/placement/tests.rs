@@ -15,16 +15,16 @@ use crate::{Accuracy, Trainer, predict};
 
 /// The stand-in, and the seconds that a step is said to take on the CPU and on it.
 #[derive(Clone)]
-pub(super) struct Pretence {
+pub(super) struct FakeGpu {
     pub gpu: Device,
     pub seconds: [f64; 2],
 }
 
-thread_local!(pub(super) static PRETENCE: RefCell<Option<Pretence>> = const { RefCell::new(None) });
+thread_local!(pub(super) static FAKE_GPU: RefCell<Option<FakeGpu>> = const { RefCell::new(None) });
 
-fn pretend(seconds: [f64; 2]) -> Device {
+fn fake_gpu(seconds: [f64; 2]) -> Device {
     let gpu = Device::from_backend(Cpu::new(&CpuOptions::default()));
-    PRETENCE.set(Some(Pretence { gpu: gpu.clone(), seconds }));
+    FAKE_GPU.set(Some(FakeGpu { gpu: gpu.clone(), seconds }));
     gpu
 }
 
@@ -111,7 +111,7 @@ fn a_job_that_moves_loses_and_repeats_no_step() -> Result<()> {
         ([0.0001, 0.00001], Refusal::None, &[false]),
     ];
     for (seconds, refuses, route) in cases {
-        pretend(seconds).set_memory_limit((refuses == Refusal::NoRoom).then(|| "200B".parse()).transpose()?);
+        fake_gpu(seconds).set_memory_limit((refuses == Refusal::NoRoom).then(|| "200B".parse()).transpose()?);
         let (routes, moved_numbers, moved_scores) = work(refuses)?;
         assert_eq!(routes, [route; 3], "{seconds:?} {refuses:?}");
         assert!(moved_numbers == numbers, "{seconds:?}");
@@ -122,7 +122,7 @@ fn a_job_that_moves_loses_and_repeats_no_step() -> Result<()> {
 
 #[test]
 fn a_named_device_and_a_seeded_run_never_move() -> Result<()> {
-    pretend([0.04, 0.001]);
+    fake_gpu([0.04, 0.001]);
     assert_eq!(Device::cpu().scope(|| work(Refusal::None))?.0, [[false]; 3]);
     let (spy, mut trainer, data) = unseeded(Refusal::None);
     spy.move_to(&Device::cpu())?;
@@ -135,7 +135,7 @@ fn a_named_device_and_a_seeded_run_never_move() -> Result<()> {
 
 #[test]
 fn a_stateful_model_predicts_where_it_is() -> Result<()> {
-    let gpu = pretend([0.04, 0.001]);
+    let gpu = fake_gpu([0.04, 0.001]);
     let model = Sequential::new([2, 1]).batch_size(3).add(SimpleRNN::new(2).stateful(true)).build()?;
     predict(&model, Tensor::ones([300, 2, 1])?).batch_size(3).verbose(false).run()?;
     assert_eq!(gpu.usage().peak_bytes, 0);
@@ -144,7 +144,7 @@ fn a_stateful_model_predicts_where_it_is() -> Result<()> {
 
 #[test]
 fn plain_cases_go_by_estimate_and_a_resumed_run_keeps_its_device() -> Result<()> {
-    let gpu = pretend([1.0; 2]);
+    let gpu = fake_gpu([1.0; 2]);
     let choose = |flops, may_move, was_on_gpu| {
         let (model, cost) = (Dropout::new(0.1), move || Cost { flops, ..Cost::default() });
         let mut placement = Placement::resume(&Job { model: &model, steps: 1000, may_move, cost: &cost }, was_on_gpu)?;

@@ -7,7 +7,8 @@ use std::path::Path;
 use tinsmith_formats::files::{Archive, Extras};
 use tinsmith_formats::{Saving, Value};
 use tinsmith_layers::{Layer, Precision, model_to_value};
-use tinsmith_tensor::{Error, ErrorKind, Param, Result, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Error, ErrorKind, Param, Result};
 
 use super::rescue::in_temporary_folder;
 use super::weights::{OPTIMIZER, extension, keras_paths, to_array, to_arrays};

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use tinsmith_formats::files::{self, Archive, Array, Arrays, Values};
 use tinsmith_layers::Layer;
-use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, ranks};
+use tinsmith_ranks as ranks;
+use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor};
 
 pub(super) const OPTIMIZER: &str = "optimizer/";
 

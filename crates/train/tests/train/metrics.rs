@@ -2,6 +2,7 @@
 
 use approx::relative_eq;
 use serde_json::{Value, from_value, json};
+use tinsmith_layers::Masked;
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::{BinaryCrossentropy, Flatten, Sequential};
 use tinsmith_train::metrics::{AUC, MeanAbsoluteError, Precision, R2Score, Recall, SparseTopKCategoricalAccuracy};

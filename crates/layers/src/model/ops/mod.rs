@@ -11,7 +11,7 @@ use tinsmith_tensor::{Result, Tensor, impl_module};
 
 use super::Arguments;
 use crate::layer::snake_case;
-use crate::{Context, Layer};
+use crate::{Context, Layer, Masked};
 
 type Function = Box<dyn Fn(Arguments<'_>) -> Result<Vec<Tensor>> + Send + Sync>;
 

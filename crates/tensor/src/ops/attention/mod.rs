@@ -44,6 +44,7 @@ impl Tensor {
     #[doc(alias = "dot_product_attention", alias = "scaled_dot_product_attention")]
     #[track_caller]
     pub fn attention(&self, key: &Self, value: &Self, options: &AttentionOptions) -> Result<Self> {
+        let _line = watch::at_caller();
         let sizes = check([self, key, value], options)?;
         if let Some(scale) = options.scale.filter(|&scale| scale < 0.0) {
             return (-self)?.attention(key, value, &options.clone().scale(-scale));

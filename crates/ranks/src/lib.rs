@@ -1,16 +1,19 @@
-//! Internal: what the other crates need to know of a job that runs as several processes. Nothing here knows of MPI.
+//! Internal: what the other crates need to know of a job that runs as several processes. Nothing here knows of MPI:
+//! `tinsmith-distributed` supplies the [`Group`].
 //!
 //! Within a step, each rank's loss is a mean over its own rows of the batch, and the job's loss is the mean of those,
 //! weighted by the ranks' shares of the rows. So one operation, that weighted mean, serves for gradients, for a batch
 //! norm's statistics and for a masked loss's divisor, and it is its own gradient rule.
 
-use std::cell::Cell;
 use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::thread::{self, ThreadId};
 
-use crate::record::{Call, Finally, composite};
-use crate::{DType, Error, ErrorKind, Gradients, Param, Result, Tensor};
+use parking_lot::Mutex;
+use tinsmith_autograd::custom_gradient;
+use tinsmith_tensor::record::Finally;
+use tinsmith_tensor::{DType, Error, ErrorKind, Gradients, Param, Result, Tensor};
 
 /// Gradients travel in pieces of about this many numbers: few messages, and little memory on the host.
 const BUCKET: usize = 1 << 22;
@@ -19,6 +22,7 @@ const BUCKET: usize = 1 << 22;
 pub trait Group: Debug + Send + Sync {
     /// Replaces each number with its sum over the ranks.
     fn sum(&self, numbers: &mut [f32]) -> Result<()>;
+    /// As [`sum`](Self::sum), for `f64`s.
     fn sum_wide(&self, numbers: &mut [f64]) -> Result<()>;
     /// Replaces the bytes with the first rank's.
     fn broadcast(&self, bytes: &mut Vec<u8>) -> Result<()>;
@@ -27,26 +31,32 @@ pub trait Group: Debug + Send + Sync {
 /// This process's place in a job.
 #[derive(Debug)]
 pub struct Member {
+    /// The way to the other ranks.
     pub group: Box<dyn Group>,
+    /// Its number, from 0.
     pub rank: usize,
+    /// The number of processes.
     pub ranks: usize,
-    /// Among those on this machine.
-    pub local_rank: usize,
-    pub threads: usize,
 }
 
-static MEMBER: OnceLock<Member> = OnceLock::new();
+struct Job {
+    member: Member,
+    /// The thread that is in a shared step, and this rank's share of its batch. There is at most one, since the ranks
+    /// must exchange their numbers in one order.
+    step: Mutex<Option<(ThreadId, f32)>>,
+}
 
-thread_local!(static SHARE: Cell<Option<f32>> = const { Cell::new(None) });
+static JOB: OnceLock<Job> = OnceLock::new();
 
 /// Makes this process one of several, for good.
 pub fn join(member: Member) -> Result<()> {
-    MEMBER.set(member).map_err(|_| Error::new(ErrorKind::Argument, "MPI", "it has been started already"))
+    JOB.set(Job { member, step: Mutex::new(None) })
+        .map_err(|_| Error::new(ErrorKind::Argument, "MPI", "it has been started already"))
 }
 
 /// `None` for a process that is alone.
 pub fn member() -> Option<&'static Member> {
-    MEMBER.get()
+    JOB.get().map(|job| &job.member)
 }
 
 /// Whether this is the process that prints and writes.
@@ -75,35 +85,36 @@ pub fn check_joined() -> Result<()> {
     }
 }
 
-impl Member {
-    /// Its own rows of a batch, which may be none.
-    pub fn part(&self, rows: usize) -> Range<usize> {
-        let start = |rank: usize| (rows * rank).div_ceil(self.ranks);
-        start(self.rank)..start(self.rank + 1)
-    }
+/// This rank's part of a batch of so many rows, which may be empty.
+pub fn own_rows(rows: usize) -> Range<usize> {
+    let (own, ranks) = member().map_or((0, 1), |member| (member.rank, member.ranks));
+    let start = |rank: usize| (rows * rank).div_ceil(ranks);
+    start(own)..start(own + 1)
 }
 
-/// Runs a step in which this rank has a share of the batch's rows, or with `None` all of them.
-pub fn sharing<T>(share: Option<f32>, work: impl FnOnce() -> T) -> T {
-    let before = SHARE.replace(share);
-    let _restore = Finally(|| SHARE.set(before));
+/// Runs a step in which this rank has a share of the batch's rows.
+pub fn sharing<T>(share: f32, work: impl FnOnce() -> T) -> T {
+    let Some(job) = JOB.get() else { return work() };
+    let before = job.step.lock().replace((thread::current().id(), share));
+    let _restore = Finally(|| *job.step.lock() = before);
     work()
 }
 
 /// This rank's share of the batch, within a step that is shared.
 pub fn share() -> Option<f32> {
-    SHARE.get()
+    JOB.get()?.step.lock().filter(|&(id, _)| id == thread::current().id()).map(|(_, share)| share)
 }
 
 /// The mean of every rank's tensor, weighted by their shares. Within a shared step this waits for the device.
 #[track_caller]
 pub fn mean(own: &Tensor) -> Result<Tensor> {
     let Some((member, share)) = member().zip(share()) else { return Ok(own.clone()) };
-    composite(Call::MeanOverRanks, &[own], || sum(member, share, (own.cast(DType::F32)? * share)?)?.cast(own.dtype))
+    let forward = |[own]: [&Tensor; 1]| sum(member, share, (own.cast(DType::F32)? * share)?)?.cast(own.dtype());
+    custom_gradient([own], forward, |gradient, _, _| Ok([mean(gradient)?]))
 }
 
 fn sum(member: &Member, share: f32, weighted: Tensor) -> Result<Tensor> {
-    let (mut numbers, shape, device) = (weighted.to_vec()?, weighted.shape().to_vec(), weighted.device.clone());
+    let (mut numbers, shape, device) = (weighted.to_vec()?, weighted.shape().to_vec(), weighted.device().clone());
     drop(weighted);
     // A rank with no rows has worked on a stand-in, which must not pass on a NaN.
     if share == 0.0 {

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 use tinsmith_data::{Batch, Batches};
 use tinsmith_formats::files::{Array, Values};
 use tinsmith_layers::{Context, STATES};
-use tinsmith_tensor::ranks::{self, member};
+use tinsmith_ranks::{self as ranks, member};
 use tinsmith_tensor::{Error, ErrorKind, Module, Param, Random, Result, Tensor};
 
 use super::checkpoint_file::from_bytes;
@@ -49,8 +49,8 @@ pub(super) fn align(run: &mut Run<'_>) -> Result<()> {
 }
 
 /// This rank's part of each batch.
-pub(super) fn parted(batches: Batches) -> Batches {
-    if let Some(member) = member() { batches.part_for(member) } else { batches }
+pub(super) fn own_part(batches: Batches) -> Batches {
+    if member().is_some() { batches.part_for(ranks::own_rows) } else { batches }
 }
 
 /// Runs a step on this rank's part of a batch.
@@ -64,12 +64,12 @@ pub(super) fn share(
         tally.begin_batch(batch.rows);
         return step(batch, context, tally);
     };
-    let rows = member.part(batch.rows).len();
+    let rows = ranks::own_rows(batch.rows).len();
     tally.begin_batch(rows);
     // The ranks keep one stream, so a checkpoint suits any number of them, and each step forks it.
     let own = Random::new(context.random().next_u64().wrapping_add(member.rank as u64));
     let common = std::mem::replace(context.random(), own);
-    let outcome = ranks::sharing(Some(rows as f32 / batch.rows as f32), || step(batch, context, tally));
+    let outcome = ranks::sharing(rows as f32 / batch.rows as f32, || step(batch, context, tally));
     *context.random() = common;
     outcome
 }
