@@ -167,7 +167,7 @@ fn float_pow(a: f32, b: f32) -> f32 {
     return with_sign(float_exp(b * float_log(base)), sign);
 }
 
-// To the nearest half, ties to even. A conversion to f16 may round either way, and may not overflow to infinity.
+// To the nearest half, ties to even. WGSL's conversion may round either way, and may not overflow to infinity.
 fn round_bits_to_half(x: f32) -> f32 {
     let bits = magnitude_bits(x);
     var rounded = (bits + 0xfffu + ((bits >> 13u) & 1u)) & 0xffffe000u;
@@ -176,10 +176,21 @@ fn round_bits_to_half(x: f32) -> f32 {
     return select(bitcast<f32>(rounded | sign_bit(x)), nan(), is_nan(x));
 }
 
-// Fast math may assume that a conversion to f16 never overflows, so where one would, the result is made from bits.
+// Fast math may assume that a conversion to a half never overflows, so where one would, the result is made from bits.
 fn overflows_half(x: f32) -> bool { return magnitude_bits(x) >= 0x477ff000u; }
 fn overflowed(x: f32) -> f32 { return bitcast<f32>(max(magnitude_bits(x), params.infinity_bits) | sign_bit(x)); }
 fn guard_half(x: f32) -> f32 { return select(x, overflowed(x), overflows_half(x)); }
+
+// The upper 16 bits of `x`, rounded to the nearest, ties to even.
+fn bfloat_bits(x: f32) -> u32 {
+    let bits = bitcast<u32>(x);
+    return select((bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u, (bits >> 16u) | 0x40u, is_nan(x));
+}
+
+fn float_to_uint(x: f32) -> i32 {
+    let saturated = select(0xffffffffu, u32(abs(x)), magnitude_bits(x) < 0x4f800000u);
+    return bitcast<i32>(select(saturated, 0u, bitcast<u32>(x) > 0x7f800000u));
+}
 
 fn float_to_int(x: f32) -> i32 {
     let saturated = bitcast<i32>(0x7fffffffu + (sign_bit(x) >> 31u));
@@ -198,6 +209,21 @@ fn int_div(a: i32, b: i32) -> i32 {
 }
 
 fn int_rem(a: i32, b: i32) -> i32 { return select(a - b * int_div(a, b), 0, b == 0); }
+
+// A u32 is held in an i32, as its bits.
+fn uint_div(a: i32, b: i32) -> i32 { return select(bitcast<i32>(bitcast<u32>(a) / max(bitcast<u32>(b), 1u)), 0, b == 0); }
+fn uint_rem(a: i32, b: i32) -> i32 { return bitcast<i32>(bitcast<u32>(a) % max(bitcast<u32>(b), 1u)); }
+fn uint_min(a: i32, b: i32) -> i32 { return bitcast<i32>(min(bitcast<u32>(a), bitcast<u32>(b))); }
+fn uint_max(a: i32, b: i32) -> i32 { return bitcast<i32>(max(bitcast<u32>(a), bitcast<u32>(b))); }
+
+// WGSL takes a count modulo 32, where NumPy shifts every bit out.
+fn shift_left(a: i32, count: i32) -> i32 {
+    return select(0, bitcast<i32>(bitcast<u32>(a) << (bitcast<u32>(count) & 31u)), bitcast<u32>(count) < 32u);
+}
+fn uint_shift_right(a: i32, count: i32) -> i32 {
+    return select(0, bitcast<i32>(bitcast<u32>(a) >> (bitcast<u32>(count) & 31u)), bitcast<u32>(count) < 32u);
+}
+fn int_shift_right(a: i32, count: i32) -> i32 { return a >> min(bitcast<u32>(count), 31u); }
 
 fn mix_bits(word: u32) -> u32 {
     var x = (word ^ (word >> 16u)) * 0x7feb352du;

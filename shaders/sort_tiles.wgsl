@@ -6,6 +6,7 @@ var<workgroup> pairs: array<vec2<u32>, TILE>;
 
 // Keys rise with the value. Floats are compared by their bits, which fast math cannot reason about.
 fn key_of_i32(x: i32) -> u32 { return bitcast<u32>(x) ^ 0x80000000u; }
+fn key_of_u32(x: i32) -> u32 { return bitcast<u32>(x); }
 fn key_of_f32(x: f32) -> u32 {
     let key = select(0x80000000u - magnitude_bits(x), 0x80000000u + magnitude_bits(x), sign_bit(x) == 0u);
     return select(key, 0xffffffffu, is_nan(x));

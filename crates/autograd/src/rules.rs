@@ -183,6 +183,7 @@ fn elementwise(func: Func, inputs: &[&Tensor], y: &Tensor) -> Option<Rule> {
         }),
         Func::Select => rule!(chosen = x => |g, i| if i == 1 { chosen.select(g, 0.0) } else { chosen.select(0.0, g) }),
         Func::IsNan | Func::IsFinite | Func::Eq | Func::Ne | Func::Lt | Func::Le => return None,
+        Func::Xor | Func::ShiftLeft | Func::ShiftRight => return None,
         Func::Not | Func::And | Func::Or | Func::Random | Func::Check | Func::Commit => return None,
     })
 }

@@ -9,7 +9,7 @@ use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, 
 use tinsmith_graph::budget::Budget;
 use tinsmith_graph::graph::Graph;
 use tinsmith_graph::plan::{self, Plan};
-use tinsmith_graph::{DType, Error, ErrorKind, Result};
+use tinsmith_graph::{Error, ErrorKind, Result};
 
 use crate::CpuOptions;
 use crate::executable::Compiled;
@@ -45,7 +45,6 @@ impl Cpu {
             is_software: false,
             name: processor_name().unwrap_or_else(|| format!("{} processor", std::env::consts::ARCH)),
             api: format!("{}, {} thread{plural}", simd.name(), options.threads),
-            native_f16: true,
         };
         let engine = Engine {
             options: options.clone(),
@@ -81,11 +80,7 @@ impl Backend for Cpu {
     }
 
     fn upload(&self, data: HostData) -> Result<Buffer> {
-        let bytes: &[u8] = match &data {
-            HostData::F32(values) => bytemuck::cast_slice(values),
-            HostData::F16(values) => bytemuck::cast_slice(values),
-            HostData::I32(values) => bytemuck::cast_slice(values),
-        };
+        let bytes = data.bytes();
         let memory = self.engine.pool.take(bytes.len())?;
         // SAFETY: nobody else has the memory yet, and it holds `bytes.len()` bytes.
         unsafe {
@@ -98,10 +93,10 @@ impl Backend for Cpu {
     }
 
     fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
-        let one = |part: &Download<'_>| match part.dtype {
-            DType::F32 => copy_out(part).map(HostData::F32),
-            DType::F16 => copy_out(part).map(HostData::F16),
-            _ => copy_out(part).map(HostData::I32),
+        let one = |part: &Download<'_>| match part.dtype.bytes(1) {
+            1 => copy_out(part).map(|bits| HostData::Bits8(part.dtype, bits)),
+            2 => copy_out(part).map(|bits| HostData::Bits16(part.dtype, bits)),
+            _ => copy_out(part).map(|words| HostData::from_memory(part.dtype, words)),
         };
         parts.iter().map(one).collect()
     }

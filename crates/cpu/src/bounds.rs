@@ -68,7 +68,7 @@ impl Bounds {
         for (&size, &stride) in axes {
             *(if stride < 0 { &mut lowest } else { &mut highest }) += (size as isize - 1) * stride;
         }
-        let elements = plan.slots[slot] / if dtype == DType::F16 { 2 } else { 4 };
+        let elements = plan.slots[slot] / dtype.bytes(1);
         // A view that walks backwards may owe its whole offset to the shift.
         if (lowest < 0 && shift.is_none()) || highest >= elements as isize {
             return Err(misfit(format!("a kernel reaches elements {lowest}..={highest} of a buffer of {elements}")));

@@ -1,10 +1,10 @@
 //! Kernels that fuse with nothing: running sums and scatter-add.
 
+use tinsmith_graph::Class;
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::Fixed;
-use tinsmith_graph::{Class, DType};
 
 use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
@@ -148,10 +148,10 @@ struct ScatterAdd {
 }
 
 impl Runnable for ScatterAdd {
-    /// Halves are summed as `f32`, and rounded at the end.
+    /// Narrow types are summed in 32 bits, and narrowed at the end.
     fn scratch(&self) -> Scratch {
         let [outer, _, inner] = self.columns.shape;
-        Scratch { shared: if self.output.dtype == DType::F16 { outer * self.rows * inner } else { 0 }, per_thread: 0 }
+        Scratch { shared: if self.output.dtype.is_narrow() { outer * self.rows * inner } else { 0 }, per_thread: 0 }
     }
 
     unsafe fn run(&self, frame: &Frame<'_>) {
@@ -162,7 +162,7 @@ impl Runnable for ScatterAdd {
         self.columns.each_strip(frame, &|outer, column, width, _| unsafe {
             let first = outer * self.rows * inner + column;
             let output = frame.view(&self.output).offset(first as isize);
-            let sums = if output.is_half { frame.shared.add(first) } else { output.start.cast() };
+            let sums = if output.is_narrow() { frame.shared.add(first) } else { output.start.cast() };
             let (lines, line) = if width == inner { (1, self.rows * inner) } else { (self.rows, width) };
             (0..lines).for_each(|row| sums.add(row * inner).write_bytes(0, line));
 
@@ -193,7 +193,7 @@ impl Runnable for ScatterAdd {
                     }
                 }
             }
-            if output.is_half {
+            if output.is_narrow() {
                 for at in (0..lines).map(|row| row * inner) {
                     transfer::write(self.simd, sums.add(at), output.offset(at as isize), 1, line);
                 }

@@ -4,9 +4,9 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use tinsmith_graph::DType;
 use tinsmith_graph::backend::FAULT_WORDS;
 use tinsmith_graph::kernel::{SlotId, View};
+use tinsmith_graph::{DType, Encoding};
 
 use crate::threads::Threads;
 
@@ -57,7 +57,7 @@ impl Frame<'_> {
     }
 
     pub fn elements(&self, slot: SlotId, dtype: DType) -> Elements {
-        Elements { start: self.slots[slot], is_half: dtype == DType::F16 }
+        Elements { start: self.slots[slot], encoding: dtype.encoding() }
     }
 
     /// A view's first element.
@@ -67,21 +67,26 @@ impl Frame<'_> {
     }
 }
 
-/// A pointer to halves or to 32-bit words.
+/// A pointer to elements of any type.
 #[derive(Clone, Copy)]
 pub(crate) struct Elements {
     pub start: *mut u8,
-    pub is_half: bool,
+    pub encoding: Encoding,
 }
 
 impl Elements {
     pub fn words(start: *const u32) -> Self {
-        Self { start: start.cast_mut().cast(), is_half: false }
+        Self { start: start.cast_mut().cast(), encoding: Encoding::Word }
+    }
+
+    #[inline]
+    pub fn is_narrow(self) -> bool {
+        self.encoding != Encoding::Word
     }
 
     #[inline]
     pub fn offset(self, elements: isize) -> Self {
-        Self { start: self.start.wrapping_offset(elements * if self.is_half { 2 } else { 4 }), ..self }
+        Self { start: self.start.wrapping_offset(elements * self.encoding.size() as isize), ..self }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The order of each row of a matrix.
 
+use tinsmith_graph::Class;
 use tinsmith_graph::kernel::View;
 
 use crate::backend::Engine;
@@ -28,6 +29,7 @@ impl ArgSort {
     /// A number that rises in the order that is wanted.
     fn key(&self, word: u32) -> u32 {
         let rising = match word & !SIGN {
+            _ if self.input.dtype.class() == Class::Uint => word,
             _ if !self.input.dtype.is_float() => word ^ SIGN,
             magnitude if magnitude > f32::INFINITY.to_bits() => u32::MAX,
             magnitude if word & SIGN == 0 => SIGN + magnitude,

@@ -1,6 +1,5 @@
 //! A packed operand as `f32`, for kernels that read each element several times.
 
-use tinsmith_graph::DType;
 use tinsmith_graph::kernel::View;
 
 use crate::frame::Frame;
@@ -23,7 +22,7 @@ pub(crate) struct Widened {
 impl Widened {
     /// Each element appears `repeats` times running. Adds what it needs to `shared`, a count of scratch words.
     pub fn new(view: &View, repeats: usize, simd: Simd, shared: &mut usize) -> Self {
-        let copy = (view.dtype == DType::F16 || repeats > 1).then_some(*shared);
+        let copy = (view.dtype.is_narrow() || repeats > 1).then_some(*shared);
         if copy.is_some() {
             *shared += (view.layout.elements() * repeats).next_multiple_of(LANES);
         }

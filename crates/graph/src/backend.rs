@@ -4,11 +4,10 @@ use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 
-use half::f16;
-
 use crate::budget::Budget;
 use crate::fallback::CpuFallback;
 use crate::graph::Graph;
+pub use crate::host_data::HostData;
 use crate::timing::Timer;
 use crate::{DType, Result, plan};
 
@@ -17,24 +16,6 @@ pub type Buffer = Arc<dyn Any + Send + Sync>;
 
 /// The number of `i32` words in a fault record: site, index, limit and a spare. See [`crate::func::Func::Check`].
 pub const FAULT_WORDS: usize = 4;
-
-/// Elements on the host. Bools travel as the integers 0 and 1.
-#[derive(Clone, Debug, PartialEq)]
-pub enum HostData {
-    F32(Vec<f32>),
-    F16(Vec<f16>),
-    I32(Vec<i32>),
-}
-
-impl HostData {
-    pub fn as_bytes(&self) -> &[u8] {
-        match self {
-            Self::F32(values) => bytemuck::cast_slice(values),
-            Self::F16(values) => bytemuck::cast_slice(values),
-            Self::I32(values) => bytemuck::cast_slice(values),
-        }
-    }
-}
 
 /// A part of a buffer to bring to the host.
 pub struct Download<'a> {
@@ -54,8 +35,6 @@ pub struct Description {
     pub name: String,
     /// How it is driven, such as `Metal`, `Vulkan` or `AVX2, 2 threads`.
     pub api: String,
-    /// False if halves are kept in 32 bits, rounded as halves are.
-    pub native_f16: bool,
 }
 
 /// Counters since the device was opened.

@@ -10,8 +10,8 @@ use crate::{Class, DType};
 pub enum Func {
     /// The operand itself, of any class.
     Copy,
-    /// From any class. To `I32` truncates and saturates, with NaN as 0; to `Bool` is `x != 0`;
-    /// to `F16` rounds to the nearest half, also in the middle of a fused expression.
+    /// From any class. A float becomes an integer by truncating and saturating, with NaN as 0, and an integer becomes
+    /// another by wrapping. To `Bool` is `x != 0`. To a narrow float rounds, also in the middle of a fused expression.
     Cast(DType),
 
     // Floats or integers.
@@ -60,10 +60,18 @@ pub enum Func {
     Lt,
     Le,
 
-    // Bools.
+    /// Of a bool.
     Not,
+
+    // Bit by bit, of bools or integers.
     And,
     Or,
+    Xor,
+
+    // Integers. A count that is negative or over 31 shifts every bit out.
+    ShiftLeft,
+    /// Copies the sign bit of an `Int`.
+    ShiftRight,
 
     /// `(condition, if_true, if_false)`: a bool, then two of any one class.
     Select,
@@ -83,7 +91,8 @@ impl Func {
         match self {
             Copy | Cast(_) | Neg | Abs | Sign | Floor | Ceil | Round | Sqrt | Rsqrt | Exp | Expm1 | Log | Log1p
             | Sin | Cos | Tanh | Sigmoid | Erf | IsNan | IsFinite | Not => 1,
-            Add | Sub | Mul | Div | Rem | Min | Max | Pow | Eq | Ne | Lt | Le | And | Or | Commit => 2,
+            Add | Sub | Mul | Div | Rem | Min | Max | Pow | Eq | Ne | Lt | Le | And | Or | Xor | ShiftLeft
+            | ShiftRight | Commit => 2,
             Select | Random | Check => 3,
         }
     }
@@ -127,6 +136,9 @@ impl Func {
             Self::Not => "not",
             Self::And => "and",
             Self::Or => "or",
+            Self::Xor => "xor",
+            Self::ShiftLeft => "left_shift",
+            Self::ShiftRight => "right_shift",
             Self::Select => "select",
             Self::Random => "random",
             Self::Check => "check_index",
@@ -139,17 +151,23 @@ impl Func {
         matches!(self, Self::Check | Self::Commit)
     }
 
+    /// Whether integers can give a result outside the range of their type.
+    pub fn may_overflow(self) -> bool {
+        matches!(self, Self::Neg | Self::Abs | Self::Add | Self::Sub | Self::Mul | Self::Div | Self::ShiftLeft)
+    }
+
     /// The result's bits, from the bits of operands whose first is of `class`.
     /// `None` for the functions that need the fault record.
     pub fn eval(self, class: Class, words: [u32; 3]) -> Option<u32> {
         let [a, b, c] = words;
         match self {
             Self::Copy => Some(a),
-            Self::Cast(to) => Some(cast(class, to, a)),
+            Self::Cast(to) => Some(to.cast(class, a)),
             Self::Select => Some(if a != 0 { b } else { c }),
             Self::Random => Some(random(a, b, c).to_bits()),
             _ if class == Class::Float => self.eval_float(f32::from_bits(a), f32::from_bits(b)),
-            _ => self.eval_int(a as i32, b as i32).map(|result| result as u32),
+            _ if class == Class::Uint => self.eval_int(a.into(), b.into()).map(|result| result as u32),
+            _ => self.eval_int((a as i32).into(), (b as i32).into()).map(|result| result as u32),
         }
     }
 
@@ -195,7 +213,8 @@ impl Func {
         Some(result.to_bits())
     }
 
-    fn eval_int(self, a: i32, b: i32) -> Option<i32> {
+    /// In 64 bits, which hold signed and unsigned operands alike. The low 32 are the result.
+    fn eval_int(self, a: i64, b: i64) -> Option<i64> {
         use Func::*;
         let rounded_up = || a.wrapping_rem(b) != 0 && (a < 0) != (b < 0);
         Some(match self {
@@ -206,7 +225,7 @@ impl Func {
             Sub => a.wrapping_sub(b),
             Mul => a.wrapping_mul(b),
             Div | Rem if b == 0 => 0,
-            Div => a.wrapping_div(b) - i32::from(rounded_up()),
+            Div => a.wrapping_div(b) - i64::from(rounded_up()),
             Rem => a.wrapping_rem(b) + if rounded_up() { b } else { 0 },
             Min => a.min(b),
             Max => a.max(b),
@@ -217,19 +236,11 @@ impl Func {
             Not => (a == 0).into(),
             And => a & b,
             Or => a | b,
+            Xor => a ^ b,
+            ShiftLeft => a << (b as u32).min(32),
+            ShiftRight => a >> (b as u32).min(32),
             _ => return None,
         })
-    }
-}
-
-fn cast(from: Class, to: DType, word: u32) -> u32 {
-    let float = if from == Class::Float { f32::from_bits(word) } else { word as i32 as f32 };
-    match to {
-        DType::F32 => float.to_bits(),
-        DType::F16 => half::f16::from_f32(float).to_f32().to_bits(),
-        DType::I32 if from == Class::Float => float as i32 as u32,
-        DType::I32 => word,
-        DType::Bool => (float != 0.0).into(),
     }
 }
 

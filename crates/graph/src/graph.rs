@@ -10,7 +10,7 @@ use crate::op::Op;
 
 /// An index into [`Graph::values`].
 pub type ValueId = usize;
-/// An index into a run's arguments: 32-bit words that hold an `f32`'s bits, an `i32`, or a bool as 0 or 1.
+/// An index into a run's arguments: 32-bit words that hold a scalar as a register would.
 pub type Arg = usize;
 
 /// Nodes in the order in which they were recorded, so each comes after those that it reads.

@@ -94,7 +94,7 @@ pub struct Store {
     pub per_row: bool,
 }
 
-/// A buffer as a program reads or writes it. Halves convert to and from `f32` on the way.
+/// A buffer as a program reads or writes it. Narrow types are widened and narrowed on the way.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Access {
     pub slot: SlotId,

@@ -29,6 +29,8 @@ pub mod func;
 #[doc(hidden)]
 pub mod graph;
 #[doc(hidden)]
+pub mod host_data;
+#[doc(hidden)]
 pub mod kernel;
 #[doc(hidden)]
 pub mod layout;
@@ -42,9 +44,9 @@ pub mod timing;
 pub mod window;
 
 pub use bytes::Bytes;
-#[doc(hidden)]
-pub use dtype::Class;
 pub use dtype::DType;
+#[doc(hidden)]
+pub use dtype::{Class, Encoding};
 #[doc(hidden)]
 pub use error::Detail;
 pub use error::{Error, ErrorKind, Result};

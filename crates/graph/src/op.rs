@@ -1,7 +1,7 @@
 //! Internal: the primitive operations. Everything else is composed from these in `tinsmith-tensor`.
 //!
 //! Operands have been checked before a back end sees them, and no operand or result is empty.
-//! Results are packed, row-major. Sums of halves accumulate in `f32`.
+//! Results are packed, row-major. Sums of narrow floats accumulate in `f32`.
 
 use crate::func::Func;
 use crate::window::{Conv, Direction, Pool};

@@ -122,7 +122,13 @@ impl<'a> Builder<'a> {
 
     /// A scalar, from its bits.
     pub fn word(&mut self, bits: u32, dtype: DType) -> Name {
-        let width = if dtype == DType::Bool { 1 } else { 4 };
+        let width = if dtype == DType::Bool {
+            1
+        } else if dtype.is_float() {
+            4
+        } else {
+            dtype.bytes(1)
+        };
         self.literal(Vec::new(), type_of(dtype), bits.to_le_bytes()[..width].to_vec())
     }
 

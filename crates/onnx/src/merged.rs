@@ -125,8 +125,7 @@ fn all_equal(outcomes: [&Output; RECORDINGS]) -> Result<bool> {
 /// The elements as ONNX stores them.
 pub fn bytes_of(tensor: &Tensor) -> Result<Vec<u8>> {
     Ok(match tensor.dtype() {
-        DType::Bool => tensor.to_vec::<bool>()?.into_iter().map(u8::from).collect(),
-        DType::I32 => Vec::from_iter(tensor.to_vec()?.into_iter().map(i32::to_le_bytes)).into_flattened(),
+        dtype if !dtype.is_float() => tensor.to_bytes()?,
         _ => Vec::from_iter(tensor.to_vec()?.into_iter().map(f32::to_le_bytes)).into_flattened(),
     })
 }

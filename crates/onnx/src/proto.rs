@@ -21,6 +21,11 @@ pub fn type_of(dtype: DType) -> i32 {
     match dtype {
         DType::I32 => INT32,
         DType::Bool => BOOL,
+        DType::U8 => 2,
+        DType::I8 => 3,
+        DType::U16 => 4,
+        DType::I16 => 5,
+        DType::U32 => 12,
         _ => FLOAT,
     }
 }

@@ -205,7 +205,7 @@ impl Timer for RunTimer {
 
 /// The run's inputs and the results that are in memory with them, with those that are alike counted together.
 fn largest(run: &Run<'_>, outline: &Outline) -> Vec<LargeTensor> {
-    let (graph, half) = (run.graph, if run.device.has_native_f16() { 2 } else { 4 });
+    let graph = run.graph;
     let mut shapes = vec![None; graph.values.len()];
     for operand in &graph.operands {
         let is_whole =
@@ -216,7 +216,7 @@ fn largest(run: &Run<'_>, outline: &Outline) -> Vec<LargeTensor> {
         let value = graph.values[id];
         let name = run.name_of(id).map_or_else(|| "data, or an earlier result".into(), |name| name.to_string());
         let shape = shapes[id].map_or_else(|| vec![value.elements], |shape| shape.to_vec());
-        (name, shape, value.dtype, value.elements * if value.dtype == DType::F16 { half } else { 4 })
+        (name, shape, value.dtype, run.device.bytes_of(value.dtype, value.elements))
     });
     let results = outline.fullest.iter().map(|stored| {
         let (node, value) = (&graph.nodes[stored.node], graph.values[stored.value]);

@@ -1,26 +1,25 @@
 //! The elementwise functions, on numbers that stand for floats, integers and bools alike.
 
-use half::f16;
 use tinsmith_graph::func::{Func, random};
-use tinsmith_graph::{Class, DType};
+use tinsmith_graph::{DType, Encoding};
 
-/// `class` is that of the first operand.
-pub fn apply(func: Func, class: Class, [a, b, c]: [f64; 3], fault: &mut [f64]) -> f64 {
-    let whole = class != Class::Float;
-    let wrapped = |exact: i64| f64::from(exact as i32);
+/// `dtype` is that of the first operand.
+pub fn apply(func: Func, dtype: DType, [a, b, c]: [f64; 3], fault: &mut [f64]) -> f64 {
+    let whole = !dtype.is_float();
+    let wrapped = |exact: i64| wrap(exact, dtype);
     let (i, j) = (a as i64, b as i64);
     match func {
-        Func::Copy => a,
-        Func::Cast(DType::F16) => f16::from_f32(a as f32).into(),
-        Func::Cast(DType::I32) => (a as i32).into(),
+        Func::Copy | Func::Cast(DType::F32) => a,
         Func::Cast(DType::Bool) => (a != 0.0).into(),
-        Func::Cast(_) => a,
+        Func::Cast(to) if to.is_float() => round(a, to),
+        Func::Cast(to) if whole => wrap(i, to),
+        Func::Cast(to) => (i as f64).clamp(*to.range().start(), *to.range().end()),
 
         Func::Neg if whole => wrapped(-i),
         Func::Abs if whole => wrapped(i.abs()),
         Func::Add if whole => wrapped(i + j),
         Func::Sub if whole => wrapped(i - j),
-        Func::Mul if whole => wrapped(i * j),
+        Func::Mul if whole => wrapped(i.wrapping_mul(j)),
         Func::Div | Func::Rem if whole && j == 0 => 0.0,
         Func::Div if whole => wrapped((a / b).floor() as i64),
         Func::Rem if whole => wrapped(i - j * (a / b).floor() as i64),
@@ -61,8 +60,12 @@ pub fn apply(func: Func, class: Class, [a, b, c]: [f64; 3], fault: &mut [f64]) -
         Func::Lt => (a < b).into(),
         Func::Le => (a <= b).into(),
         Func::Not => (a == 0.0).into(),
-        Func::And => (a != 0.0 && b != 0.0).into(),
-        Func::Or => (a != 0.0 || b != 0.0).into(),
+        Func::And => (i & j) as f64,
+        Func::Or => (i | j) as f64,
+        Func::Xor => (i ^ j) as f64,
+        Func::ShiftLeft if (0..32).contains(&j) => wrapped(i << j),
+        Func::ShiftLeft => 0.0,
+        Func::ShiftRight => (a / 2f64.powi(if (0..32).contains(&j) { j as i32 } else { 32 })).floor(),
 
         Func::Select if a != 0.0 => b,
         Func::Select => c,
@@ -79,13 +82,31 @@ pub fn apply(func: Func, class: Class, [a, b, c]: [f64; 3], fault: &mut [f64]) -
     }
 }
 
+/// The value of an integer type that differs from `exact` by a multiple of the number of its values.
+fn wrap(exact: i64, dtype: DType) -> f64 {
+    let (least, most) = (*dtype.range().start() as i64, *dtype.range().end() as i64);
+    (exact.wrapping_sub(least).rem_euclid(most - least + 1) + least) as f64
+}
+
+/// The nearest value of a narrow float type, by way of `f32` as on the devices.
+fn round(x: f64, dtype: DType) -> f64 {
+    let x = f64::from(x as f32);
+    if !x.is_finite() {
+        return x;
+    }
+    let least_exponent = if dtype.encoding() == Encoding::Half { -14 } else { -126 };
+    let gap = libm::ldexp(dtype.epsilon(), libm::ilogb(x).max(least_exponent));
+    let rounded = (x / gap).round_ties_even() * gap;
+    if dtype.range().contains(&rounded) { rounded } else { f64::INFINITY.copysign(x) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn integer_division_follows_numpy() {
-        let of = |func, a, b| apply(func, Class::Int, [a, b, 0.0], &mut []);
+        let of = |func, a, b| apply(func, DType::I32, [a, b, 0.0], &mut []);
         assert_eq!([of(Func::Div, -7.0, 2.0), of(Func::Rem, -7.0, 2.0), of(Func::Rem, 7.0, -2.0)], [-4.0, 1.0, -1.0]);
         assert_eq!(of(Func::Add, 2_147_483_647.0, 1.0), -2_147_483_648.0);
     }
@@ -93,10 +114,10 @@ mod tests {
     #[test]
     fn the_first_bad_index_is_kept_and_stops_commits() {
         let mut fault = [0.0; 4];
-        assert_eq!(apply(Func::Commit, Class::Float, [1.0, 2.0, 0.0], &mut fault), 1.0);
-        assert_eq!(apply(Func::Check, Class::Int, [5.0, 3.0, 9.0], &mut fault), 0.0);
-        apply(Func::Check, Class::Int, [-1.0, 3.0, 8.0], &mut fault);
+        assert_eq!(apply(Func::Commit, DType::F32, [1.0, 2.0, 0.0], &mut fault), 1.0);
+        assert_eq!(apply(Func::Check, DType::I32, [5.0, 3.0, 9.0], &mut fault), 0.0);
+        apply(Func::Check, DType::I32, [-1.0, 3.0, 8.0], &mut fault);
         assert_eq!(fault, [9.0, 5.0, 3.0, 0.0]);
-        assert_eq!(apply(Func::Commit, Class::Float, [1.0, 2.0, 0.0], &mut fault), 2.0);
+        assert_eq!(apply(Func::Commit, DType::F32, [1.0, 2.0, 0.0], &mut fault), 2.0);
     }
 }

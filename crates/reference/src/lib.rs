@@ -19,12 +19,11 @@ mod window;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use half::f16;
 use ndarray::ArrayD;
+use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
 use tinsmith_graph::graph::{Graph, Operand, Source};
 use tinsmith_graph::layout::Layout;
-use tinsmith_graph::{Class, DType, Result};
 
 /// The reference back end.
 pub struct Reference {
@@ -34,7 +33,7 @@ pub struct Reference {
 impl Default for Reference {
     fn default() -> Self {
         let (name, api) = ("reference".into(), "ndarray, f64".into());
-        Self { description: Description { is_gpu: false, is_software: false, name, api, native_f16: false } }
+        Self { description: Description { is_gpu: false, is_software: false, name, api } }
     }
 }
 
@@ -53,22 +52,12 @@ impl Backend for Reference {
     }
 
     fn upload(&self, data: HostData) -> Result<Buffer> {
-        Ok(buffer(match data {
-            HostData::F32(values) => values.into_iter().map(f64::from).collect(),
-            HostData::F16(values) => values.into_iter().map(f64::from).collect(),
-            HostData::I32(values) => values.into_iter().map(f64::from).collect(),
-        }))
+        Ok(buffer(data.numbers().collect()))
     }
 
     fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
         let fetch = |part: &Download<'_>| {
-            let numbers = numbers(part.buffer);
-            let values = numbers[part.range.clone()].iter().copied();
-            match part.dtype {
-                DType::F32 => HostData::F32(values.map(|x| x as f32).collect()),
-                DType::F16 => HostData::F16(values.map(f16::from_f64).collect()),
-                _ => HostData::I32(values.map(|x| x as i32).collect()),
-            }
+            HostData::from_numbers(part.dtype, numbers(part.buffer)[part.range.clone()].iter().copied())
         };
         Ok(parts.iter().map(fetch).collect())
     }
@@ -125,8 +114,7 @@ impl Memory<'_> {
         let elements = addresses.into_iter().enumerate().map(|(n, address)| match operand.source {
             Source::Value(id) => self.values[id][(address + beyond(n)) as usize],
             Source::Position => address as f64,
-            Source::Arg(arg) if operand.dtype.class() == Class::Float => f32::from_bits(self.args[arg]).into(),
-            Source::Arg(arg) => (self.args[arg] as i32).into(),
+            Source::Arg(arg) => operand.dtype.class().number(self.args[arg]),
         });
         ArrayD::from_shape_vec(&shape[..], elements.collect()).expect("one address for each element")
     }

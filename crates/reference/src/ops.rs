@@ -11,12 +11,12 @@ use crate::{Memory, attention, window};
 
 pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [f64]) -> Vec<ArrayD<f64>> {
     let arrays: Vec<_> = operands.iter().map(|operand| memory.read(operand)).collect();
-    let class = operands[0].dtype.class();
-    let combine = |func, a, b| apply(func, class, [a, b, 0.0], &mut []);
+    let dtype = operands[0].dtype;
+    let combine = |func, a, b| apply(func, dtype, [a, b, 0.0], &mut []);
     let result = match &node.op {
         &Op::Map(func) => {
             let [a, b, c] = [0, 1, 2].map(|n| flat(arrays.get(n).unwrap_or(&arrays[0])));
-            Array1::from_shape_fn(a.len(), |n| apply(func, class, [a[n], b[n], c[n]], fault)).into_dyn()
+            Array1::from_shape_fn(a.len(), |n| apply(func, dtype, [a[n], b[n], c[n]], fault)).into_dyn()
         }
         Op::Gather { stride } => {
             let indices = flat(&arrays[1]);

@@ -4,7 +4,7 @@ use tinsmith_graph::layout::{Layout, MAX_ELEMENTS, checked_elements};
 
 use crate::runtime::ArgumentId;
 use crate::tensor::Data;
-use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, host};
+use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, element};
 
 /// The number of elements in `shape`, if a tensor may have that many.
 #[inline]
@@ -30,7 +30,7 @@ impl Tensor {
     #[track_caller]
     pub fn full<T: Element>(shape: impl AsRef<[usize]>, value: T) -> Result<Self> {
         count("full", shape.as_ref())?;
-        let data = Data::Constant(host::word("full", value)?);
+        let data = Data::Constant(element::word("full", value)?);
         Ok(Self::new(data, Layout::repeated(shape.as_ref()), T::DTYPE, Device::current()))
     }
 

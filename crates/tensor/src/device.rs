@@ -146,11 +146,6 @@ impl Device {
         self.description().is_software
     }
 
-    /// Whether halves take 16 bits here. If not they are kept in 32, rounded as halves are.
-    pub fn has_native_f16(&self) -> bool {
-        self.description().native_f16
-    }
-
     /// Starts the work that this thread has queued here, without waiting for it.
     ///
     /// Reading a value and an optimizer's step do this. Call it in a loop that does neither, so that each turn

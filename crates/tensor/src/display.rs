@@ -48,7 +48,7 @@ impl Excerpt {
         }
         let cells = match tensor.dtype {
             DType::Bool => plain::<bool>(&shown)?,
-            DType::I32 => plain::<i32>(&shown)?,
+            dtype if dtype.is_integer() => plain::<i64>(&shown)?,
             _ => floats(&shown.to_vec()?, decimals),
         };
         let width = cells.iter().map(String::len).max().unwrap_or(0);

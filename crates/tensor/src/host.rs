@@ -2,112 +2,59 @@
 
 use std::any::type_name;
 
-use half::f16;
 use ndarray::{ArrayBase, ArrayD, Dimension};
 use tinsmith_graph::backend::HostData;
 use tinsmith_graph::layout::Layout;
 
 use crate::create::count;
+use crate::element::{pack, unpack};
 use crate::record::{Call, noted, paused};
 use crate::tensor::Data;
-use crate::{DType, Device, Error, ErrorKind, Result, Tensor, runtime};
-
-/// A Rust type that tensors are made from and read as.
-///
-/// `f32`, [`half::f16`], `i32` and `bool` are held as they are. `f64` is held as `f32` and [`half::bf16`] widens to it.
-/// `u8`, `u32`, `i64` and `usize` are held as `i32`; a value that does not fit, either way, is an error.
-pub trait Element: sealed::Element {}
-
-impl<T: sealed::Element> Element for T {}
-
-pub(crate) mod sealed {
-    use super::{DType, HostData};
-
-    pub trait Element: Copy + std::fmt::Display + 'static {
-        const DTYPE: DType;
-        /// The error is a value that does not fit.
-        fn pack(values: Vec<Self>) -> Result<HostData, Self>;
-        fn unpack(data: HostData) -> Result<Vec<Self>, i32>;
-    }
-}
-
-/// The elements as `f32`s; halves widen exactly.
-fn floats(data: HostData) -> Vec<f32> {
-    match data {
-        HostData::F32(values) => values,
-        HostData::F16(values) => values.into_iter().map(f32::from).collect(),
-        HostData::I32(values) => values.into_iter().map(|value| value as f32).collect(),
-    }
-}
-
-fn integers(data: HostData) -> Vec<i32> {
-    match data {
-        HostData::I32(values) => values,
-        other => floats(other).into_iter().map(|value| value as i32).collect(),
-    }
-}
-
-macro_rules! elements {
-    ($($rust:ty: $dtype:ident, $variant:ident, $unpack:ident, $pack_one:expr, $unpack_one:expr;)*) => {$(
-        impl sealed::Element for $rust {
-            const DTYPE: DType = DType::$dtype;
-
-            fn pack(values: Vec<Self>) -> Result<HostData, Self> {
-                values.into_iter().map($pack_one).collect::<Result<_, _>>().map(HostData::$variant)
-            }
-
-            fn unpack(data: HostData) -> Result<Vec<Self>, i32> {
-                $unpack(data).into_iter().map($unpack_one).collect()
-            }
-        }
-    )*};
-}
-
-fn fit<A: Copy + TryInto<B>, B>(value: A) -> Result<B, A> {
-    value.try_into().map_err(|_| value)
-}
-
-elements! {
-    f32: F32, F32, floats, Ok, Ok;
-    f64: F32, F32, floats, |x| Ok(x as f32), |x| Ok(x.into());
-    half::bf16: F32, F32, floats, |x| Ok(x.into()), |x| Ok(Self::from_f32(x));
-    f16: F16, F16, floats, Ok, |x| Ok(Self::from_f32(x));
-    i32: I32, I32, integers, Ok, Ok;
-    u8: I32, I32, integers, fit, fit;
-    u32: I32, I32, integers, fit, fit;
-    i64: I32, I32, integers, fit, fit;
-    usize: I32, I32, integers, fit, fit;
-    bool: Bool, I32, integers, |x| Ok(x.into()), |x| Ok(x != 0);
-}
-
-#[track_caller]
-fn pack<T: Element>(operation: &str, values: Vec<T>) -> Result<HostData> {
-    match T::pack(values) {
-        Ok(data) => Ok(data),
-        Err(value) => Err(Error::new(ErrorKind::DType, operation, format!("{value} does not fit in an i32"))),
-    }
-}
-
-/// A value's bits, as a kernel's argument.
-#[track_caller]
-pub(crate) fn word<T: Element>(operation: &str, value: T) -> Result<u32> {
-    Ok(match pack(operation, vec![value])? {
-        HostData::I32(values) => values[0] as u32,
-        other => floats(other)[0].to_bits(),
-    })
-}
+use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, runtime};
 
 impl Tensor {
     /// A tensor of these elements in row-major order, on the [current device](Device::current).
     #[track_caller]
     pub fn from_vec<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>) -> Result<Self> {
+        Self::from_vec_as(values, shape, T::DTYPE)
+    }
+
+    /// As [`from_vec`](Self::from_vec), held as `dtype`. Floats are rounded to it; a value that an integer type cannot
+    /// hold exactly is an error.
+    ///
+    /// ```
+    /// use tinsmith_tensor::{DType, Tensor};
+    ///
+    /// let pixels = Tensor::from_vec_as(vec![0u8, 100, 200], [3], DType::U8)?;
+    /// assert_eq!((&pixels + 100)?.to_vec::<u8>()?, [100, 200, 44]);
+    /// # Ok::<(), tinsmith_tensor::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn from_vec_as<T: Element>(values: Vec<T>, shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
         let shape = shape.as_ref();
         let elements = count("from_vec", shape)?;
         if elements != values.len() {
             let reason = format!("{shape:?} has {elements} elements, but {} were given", values.len());
             return Err(Error::new(ErrorKind::Shape, "from_vec", reason));
         }
-        Self::upload(&Device::current(), pack("from_vec", values)?, T::DTYPE, shape)
+        Self::upload(&Device::current(), pack("from_vec", values, dtype)?, dtype, shape)
+    }
+
+    /// A tensor from the bytes of a packed NumPy array of this type, on the [current device](Device::current).
+    /// Elements are in the machine's byte order, and a bool takes one byte.
+    #[track_caller]
+    pub fn from_bytes(bytes: &[u8], shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
+        let (shape, is_bool) = (shape.as_ref(), dtype == DType::Bool);
+        let wanted = if is_bool { DType::U8 } else { dtype }.bytes(count("from_bytes", shape)?);
+        if bytes.len() != wanted {
+            let reason = format!("{shape:?} of {dtype} takes {wanted} bytes, but {} were given", bytes.len());
+            return Err(Error::new(ErrorKind::Shape, "from_bytes", reason));
+        }
+        let data = match is_bool {
+            true => HostData::I32(bytes.iter().map(|&byte| (byte != 0).into()).collect()),
+            false => HostData::from_bytes(dtype, bytes),
+        };
+        Self::upload(&Device::current(), data, dtype, shape)
     }
 
     /// A copy of an `ndarray` array or view, on the [current device](Device::current).
@@ -128,14 +75,26 @@ impl Tensor {
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         let refuse = |what: String| format!("{what} cannot be read as {}", type_name::<T>());
-        if T::DTYPE.class() != self.dtype.class() {
+        if (T::DTYPE.is_float(), T::DTYPE.is_integer()) != (self.dtype.is_float(), self.dtype.is_integer()) {
             return Err(Error::new(ErrorKind::DType, "read", refuse(format!("a tensor of {}", self.dtype))));
         }
         crate::watch::read()?;
-        match T::unpack(self.download()?) {
+        match unpack(self.download()?) {
             Ok(values) => Ok(values),
             Err(value) => Err(Error::new(ErrorKind::DType, "read", refuse(value.to_string()))),
         }
+    }
+
+    /// The elements in row-major order, as [`from_bytes`](Self::from_bytes) takes them; see [`to_vec`](Self::to_vec).
+    #[track_caller]
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        crate::watch::read()?;
+        let data = self.download()?;
+        Ok(if self.dtype == DType::Bool {
+            data.words().map(|word| word as u8).collect()
+        } else {
+            data.bytes().to_vec()
+        })
     }
 
     /// The elements as an `ndarray` array; see [`to_vec`](Self::to_vec).

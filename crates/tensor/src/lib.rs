@@ -16,8 +16,8 @@
 //! ```
 //!
 //! Operators give a `Result` and take one as either operand, provided that the other is a tensor.
-//! Types combine as in Keras: bools become integers, integers floats, and halves `f32`; a plain number takes the
-//! tensor's type where it fits.
+//! Types combine as in Keras: bools become integers, and integers floats (see [`DType::promote`]). A plain number
+//! takes the tensor's type where it fits.
 
 mod axes;
 mod choice;
@@ -25,6 +25,7 @@ mod cond;
 mod create;
 mod device;
 mod display;
+mod element;
 mod gradients;
 mod host;
 mod limit;
@@ -48,9 +49,8 @@ pub use axes::{Axes, Index, Keep};
 pub use choice::{DeviceChoice, close_gpus, leave_exit_to_host};
 pub use cond::cond;
 pub use device::{Device, Usage};
+pub use element::*;
 pub use gradients::Gradients;
-pub use half::{bf16, f16};
-pub use host::Element;
 #[doc(hidden)]
 pub use limit::Kept;
 pub use limit::set_memory_limit;

@@ -145,7 +145,7 @@ impl Case {
         let scale = 1.125 + (CALLS.fetch_add(1, Ordering::Relaxed) % 7) as f32 / 8.0;
         let shape = [self.build.graph.values[self.build.graph.outputs().next().unwrap_or(0)].elements];
         let mut build = Build::default();
-        let empty = || if self.dtype == F16 { HostData::F16(Vec::new()) } else { HostData::F32(Vec::new()) };
+        let empty = || HostData::zeros(self.dtype, 0);
         let [got, plain] = [(); 2].map(|()| build.input(empty(), &shape));
         let [got, plain] = [got, plain].map(|x| build.map(Func::Cast(F32), &[&x]));
         let factor = build.scalar(F32, scale.to_bits(), &shape);

@@ -97,7 +97,6 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     device
         .set_device_lost_callback(move |_, why| _ = on_loss.fail(device_error(format!("the device was lost: {why}"))));
 
-    let native_f16 = features.contains(Features::SHADER_F16);
     // On Metal the uniform buffer of parameters takes one of the same places.
     let bindings = limits
         .max_storage_buffers_per_shader_stage
@@ -110,7 +109,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
             // One is kept for a scratch buffer.
             max_bindings: (bindings as usize).min(tuning.max_bindings).saturating_sub(1).max(6),
             max_side_by_side: 16,
-            half_bytes: if native_f16 { 2 } else { 4 },
+            half_bytes: if features.contains(Features::SHADER_F16) { 2 } else { 4 },
             binding_bytes: limits.max_storage_buffer_binding_size as usize / WINDOW_ALIGNMENT * WINDOW_ALIGNMENT,
         },
         max_bindings: bindings as usize,
@@ -130,7 +129,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         sabotage: options.sabotage,
         plant_fault: options.plant_fault,
     };
-    let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api(), native_f16 };
+    let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api() };
     let maps_buffers = features.contains(Features::MAPPABLE_PRIMARY_BUFFERS) && tester.can_map_storage();
     Ok(Opened { device, queue, health, description, target, tester, home, maps_buffers, identity: identity(info) })
 }

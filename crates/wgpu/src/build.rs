@@ -1,6 +1,5 @@
 //! Internal: builds graphs by hand, and runs them on any back end. The self-tests use it, and so do this crate's tests.
 
-use half::f16;
 use tinsmith_graph::backend::{Backend, Buffer, Download, Executable, FAULT_WORDS, HostData};
 use tinsmith_graph::func::{Func, random};
 use tinsmith_graph::graph::{Graph, Node, Operand, Source, Value};
@@ -30,11 +29,7 @@ impl Build {
     }
 
     pub fn input(&mut self, data: HostData, shape: &[usize]) -> Operand {
-        let dtype = match data {
-            HostData::F32(_) => DType::F32,
-            HostData::F16(_) => DType::F16,
-            HostData::I32(_) => DType::I32,
-        };
+        let dtype = data.dtype();
         self.inputs.push(data);
         self.value(dtype, shape, true)
     }
@@ -44,15 +39,11 @@ impl Build {
         (0..if self.is_dry { 0 } else { shape.iter().product::<usize>() as u32 }).map(move |at| random(at, 7, key))
     }
 
-    /// Floats in [-1, 1), or integers in -9..=9.
+    /// Floats in [-1, 1), or integers in -9..=9, which wrap if they are unsigned.
     pub fn random(&mut self, dtype: DType, shape: &[usize]) -> Operand {
         let draws = self.draws(shape).map(|draw| 2.0 * draw - 1.0);
-        let data = match dtype {
-            DType::F32 => HostData::F32(draws.collect()),
-            DType::F16 => HostData::F16(draws.map(f16::from_f32).collect()),
-            _ => HostData::I32(draws.map(|draw| (10.0 * draw) as i32).collect()),
-        };
-        self.input(data, shape)
+        let word = |draw: f32| if dtype.is_float() { draw.to_bits() } else { (10.0 * draw) as i32 as u32 };
+        self.input(HostData::from_words(dtype, draws.map(word)), shape)
     }
 
     pub fn indices(&mut self, limit: usize, shape: &[usize]) -> Operand {

@@ -4,13 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::sync_channel;
 
-use half::f16;
 use parking_lot::Mutex;
+use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Buffer, Download, Executable, HostData};
 use tinsmith_graph::kernel::SlotId;
-use tinsmith_graph::plan::Plan;
+use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_graph::timing::Timer;
-use tinsmith_graph::{DType, Result};
 use wgpu::MapMode;
 
 use crate::GpuOptions;
@@ -36,7 +35,7 @@ pub(crate) struct Shared {
     pub health: Health,
     pub dispatches: AtomicU64,
     pub submissions: Arc<AtomicU64>,
-    native_f16: bool,
+    planner: Options,
 }
 
 impl Engine {
@@ -46,8 +45,8 @@ impl Engine {
         let stream = Stream::new(opened, &pipelines, &pool, options)?;
         opened.health.check()?;
         let (submissions, health) = (stream.submissions.clone(), opened.health.clone());
-        let (worker, native_f16) = (Worker::start(stream, health.clone())?, opened.description.native_f16);
-        let shared = Shared { worker, pool, health, dispatches: AtomicU64::new(0), submissions, native_f16 };
+        let (worker, planner) = (Worker::start(stream, health.clone())?, opened.target.planner);
+        let shared = Shared { worker, pool, health, dispatches: AtomicU64::new(0), submissions, planner };
         Ok(Self { pipelines, shared: Arc::new(shared) })
     }
 }
@@ -55,15 +54,9 @@ impl Engine {
 impl Shared {
     pub fn upload(&self, data: HostData) -> Result<Buffer> {
         self.health.check()?;
-        let data = match data {
-            HostData::F16(values) if !self.native_f16 => HostData::F32(values.into_iter().map(f16::to_f32).collect()),
-            data => data,
-        };
-        let bytes = match &data {
-            HostData::F32(values) => size_of_val(&values[..]),
-            HostData::F16(values) => size_of_val(&values[..]),
-            HostData::I32(values) => size_of_val(&values[..]),
-        };
+        let stored = self.planner.stored(data.dtype());
+        let data = if stored == data.dtype() { data } else { HostData::from_words(stored, data.words()) };
+        let bytes = data.bytes().len();
         self.pool.check_size(bytes)?;
         self.pool.admit(self.pool.footprint([&bytes]))?;
         let region = self.take(bytes, MapMode::Write)?;
@@ -73,20 +66,22 @@ impl Shared {
 
     pub fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
         let words = parts.iter().map(|Download { buffer, dtype, range }| {
-            let (region, per_word) = (self.region(buffer)?, self.per_word(*dtype));
-            if range.end * (4 / per_word) > region.bytes {
+            let (region, bytes) = (self.region(buffer)?, |elements| self.planner.bytes(*dtype, elements));
+            if bytes(range.end) > region.bytes {
                 return Err(device_error(format!("elements {range:?} lie outside a buffer of {} bytes", region.bytes)));
             }
-            Ok((region.block.clone(), range.start / per_word..range.end.div_ceil(per_word)))
+            Ok((region.block.clone(), bytes(range.start) / 4..bytes(range.end).div_ceil(4)))
         });
         let words = self.read(words.collect::<Result<_>>()?)?;
-        let convert = |(part, words): (&Download<'_>, Vec<u32>)| match part.dtype {
-            DType::F16 if self.native_f16 => {
-                HostData::F16(bytemuck::cast_slice(&words)[part.range.start % 2..][..part.range.len()].to_vec())
+        let convert = |(&Download { dtype, ref range, .. }, words): (&Download<'_>, Vec<u32>)| {
+            if self.planner.stored(dtype).is_narrow() {
+                let bytes = &bytemuck::cast_slice(&words)[dtype.bytes(range.start) % 4..];
+                HostData::from_bytes(dtype, &bytes[..dtype.bytes(range.len())])
+            } else if dtype.is_narrow() {
+                HostData::from_words(dtype, words)
+            } else {
+                HostData::from_memory(dtype, words)
             }
-            DType::F16 => HostData::F16(words.into_iter().map(|word| f16::from_f32(f32::from_bits(word))).collect()),
-            DType::F32 => HostData::F32(bytemuck::cast_vec(words)),
-            _ => HostData::I32(bytemuck::cast_vec(words)),
         };
         Ok(parts.iter().zip(words).map(convert).collect())
     }
@@ -95,11 +90,6 @@ impl Shared {
     pub fn overwrite(&self, buffer: &Buffer, data: HostData) -> Result<()> {
         self.worker.send(Job::Upload(self.region(buffer)?.clone(), data));
         Ok(())
-    }
-
-    /// The number of elements of `dtype` in a 32-bit word.
-    fn per_word(&self, dtype: DType) -> usize {
-        if dtype == DType::F16 && self.native_f16 { 2 } else { 1 }
     }
 
     /// A new block lets the host map it in the given way, where memory is unified.

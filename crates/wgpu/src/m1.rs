@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use tinsmith_graph::DType::{F16, F32};
 use tinsmith_graph::graph::Graph;
 use tinsmith_graph::plan::{Options, Plan};
 
@@ -51,14 +50,14 @@ pub fn shaders_of(graph: &Graph, binding_bytes: Option<usize>) -> Vec<(String, S
 pub fn other_shaders() -> Vec<(String, String)> {
     let m1 = target();
     let mut all: Vec<_> = named(service::kernels(&m1)).collect();
-    all.extend([F16, F32].map(|dtype| ("probe.matrices".to_owned(), matrices::test_shader(dtype, 8))));
+    all.extend(matrices::INPUTS.map(|dtype| ("probe.matrices".to_owned(), matrices::test_shader(dtype, 8))));
     all.push(("probe.rounding".to_owned(), rounding::test_shader()));
     // No Mac gets these barriers today, nor the tiles of other GPUs, but tuning could give it them.
     let devices = [Target { subgroup_barriers: false, ..m1.clone() }, m1];
     for (device, subject) in
         Subject::assortment(&all_tiles()).into_iter().flat_map(|it| devices.each_ref().map(|on| (on, it)))
     {
-        for (dtype, form) in [F16, F32].into_iter().flat_map(|dtype| Form::ALL.map(|form| (dtype, form))) {
+        for (dtype, form) in subject.types().flat_map(|dtype| Form::ALL.map(|form| (dtype, form))) {
             all.extend(named(Test::new(Case { subject, dtype, form }, device).launches));
         }
     }

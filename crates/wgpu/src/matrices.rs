@@ -33,6 +33,9 @@ pub(crate) struct MatrixUnits {
     tested: [OnceLock<Option<Matrices>>; 2],
 }
 
+/// The types that cooperative matrices can take.
+pub(crate) const INPUTS: [DType; 2] = [DType::F16, DType::F32];
+
 /// The largest size, up to `most`, that the adapter offers for `f16` and for `f32` inputs.
 pub(crate) fn offered(adapter: &wgpu::Adapter, most: usize) -> [Option<usize>; 2] {
     let info = adapter.get_info();
@@ -85,7 +88,7 @@ impl MatrixUnits {
 
     /// The matrices whose inputs are of `dtype`, if there are any and they work.
     pub fn get(&self, dtype: DType) -> Option<Matrices> {
-        let index = [DType::F16, DType::F32].iter().position(|&input| input == dtype)?;
+        let index = INPUTS.iter().position(|&input| input == dtype)?;
         let size = self.offered[index]?;
         *self.tested[index].get_or_init(|| self.test(dtype, size).ok())
     }

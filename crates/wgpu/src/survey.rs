@@ -153,7 +153,7 @@ impl Gpu {
             hardware_rounding: target.halving() != Halving::Bits,
             subgroups: target.subgroup.is_some(),
             // Without that library wgpu takes an older compiler, which has neither halves nor subgroups.
-            lacks_dxc: self.description().api == "DX12" && !target.native_f16(),
+            lacks_dxc: self.description().api == "DX12" && !target.has_halves(),
         }
     }
 
@@ -194,7 +194,7 @@ impl Gpu {
     /// How the hardware rounds to halves, if it has them.
     pub fn probe_rounding(&self) -> Result<Vec<Probe>> {
         let target = self.target();
-        if target.native_f16() { target.rounding.probe() } else { Ok(Vec::new()) }
+        if target.has_halves() { target.rounding.probe() } else { Ok(Vec::new()) }
     }
 
     /// The clock that a profile would use here, and what it gave for filling 4 MiB.

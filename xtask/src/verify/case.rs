@@ -54,6 +54,12 @@ impl<const N: usize> Outputs for [Tensor; N] {
     }
 }
 
+/// The least precise float type among the inputs, or `F32`.
+pub fn coarsest_float(inputs: &[Input]) -> DType {
+    let floats = inputs.iter().map(|input| input.dtype).filter(|dtype| dtype.is_float());
+    floats.max_by(|a, b| a.epsilon().total_cmp(&b.epsilon())).unwrap_or(DType::F32)
+}
+
 #[derive(Default)]
 pub struct Cases(pub Vec<Case>);
 
@@ -72,16 +78,16 @@ impl Cases {
     /// As [`add`](Self::add), for any number of inputs.
     pub fn add_many(&mut self, name: &str, inputs: Vec<Input>, function: Box<Function>) -> &mut Case {
         let (kernel, detail) = name.split_once(": ").unwrap_or((name, ""));
-        // Halves have a tolerance of their own, and so a row of their own.
-        let halves = inputs.iter().any(|input| input.dtype == DType::F16);
+        // Narrow floats have tolerances of their own, and so rows of their own.
+        let coarsest = coarsest_float(&inputs);
         self.0.push_mut(Case {
-            kernel: if halves { format!("{kernel} f16") } else { kernel.into() },
+            kernel: if coarsest.is_narrow() { format!("{kernel} {coarsest}") } else { kernel.into() },
             detail: detail.into(),
             inputs,
             function,
             order: 1,
-            // A cast to halves rounds a small step away.
-            differences: !halves,
+            // A cast to a narrow float rounds a small step away.
+            differences: !coarsest.is_narrow(),
             measure: Measure::Typical(0.0),
             reach: Reach::Profiles,
             in_windows: false,

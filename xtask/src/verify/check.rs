@@ -4,9 +4,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tinsmith_autograd::value_and_grad_of;
 use tinsmith_reference::Reference;
-use tinsmith_tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_tensor::{Device, Error, ErrorKind, Result, Tensor};
 
-use super::case::Case;
+use super::case::{Case, coarsest_float};
 use super::compare::{Measure, compare};
 use super::input::{Sample, normal, uniform};
 use super::report::Finding;
@@ -31,7 +31,7 @@ pub fn case(case: &Case, targets: &[Target]) -> Vec<Finding> {
     let samples = case.inputs.iter().zip(0..).map(|(input, index)| input.sample(seed ^ index)).collect();
     let run = Run { case, samples, seed };
     let reference = Device::from_backend(Reference::default());
-    let halves = case.inputs.iter().any(|input| input.dtype == DType::F16);
+    let coarsest = coarsest_float(&case.inputs);
 
     let mut findings = Vec::new();
     for (order, what) in ORDERS.iter().enumerate().take(case.order + 1) {
@@ -62,7 +62,8 @@ pub fn case(case: &Case, targets: &[Target]) -> Vec<Finding> {
             }
             let worst = got.map_err(|error| error.to_string()).and_then(|got| {
                 got.iter().zip(&wanted).enumerate().try_fold(0f64, |worst, (index, (got, want))| {
-                    let error = compare(got, want, measure, halves).map_err(|why| format!("result {index}: {why}"))?;
+                    let error =
+                        compare(got, want, measure, coarsest).map_err(|why| format!("result {index}: {why}"))?;
                     Ok(worst.max(error))
                 })
             });

@@ -1,14 +1,20 @@
 //! The tolerances, and the comparison of one result with the reference's.
 
+use tinsmith_graph::Encoding;
 use tinsmith_tensor::DType;
 
 use super::input::Sample;
 
 /// An `f32` rounds by 6e-8. A sum of 4,000 terms gathers about a hundred times that, and so does a GPU's `exp(80)`,
 /// whose argument is rounded before it is used. One term missing from a sum of a million is still ten times more.
-pub const F32_LIMIT: f64 = 2e-5;
+const F32_LIMIT: f64 = 2e-5;
 /// A half rounds by 5e-4. The reference never rounds between operations, and unfused kernels do it after each.
-pub const F16_LIMIT: f64 = 4e-3;
+const HALF_LIMIT: f64 = 4e-3;
+
+/// The limit for a float type. A narrow one's is in proportion to its rounding.
+pub fn limit_of(dtype: DType) -> f64 {
+    if dtype.is_narrow_float() { HALF_LIMIT * 1024.0 * dtype.epsilon() } else { F32_LIMIT }
+}
 
 /// What each element's error is divided by. No average is taken, so one wrong element is enough to fail.
 #[derive(Clone, Copy)]
@@ -22,15 +28,15 @@ pub enum Measure {
     Typical(f64),
 }
 
-/// The worst error, or what is wrong. `halves` says whether the case has any, since their rounding spreads.
-pub fn compare(got: &Sample, want: &Sample, measure: Measure, halves: bool) -> Result<f64, String> {
-    if (&got.shape, got.dtype()) != (&want.shape, want.dtype()) {
-        return Err(format!("{}{:?} should be {}{:?}", got.dtype(), got.shape, want.dtype(), want.shape));
+/// The worst error, or what is wrong. `coarsest` is the case's least precise float, whose rounding spreads.
+pub fn compare(got: &Sample, want: &Sample, measure: Measure, coarsest: DType) -> Result<f64, String> {
+    if (&got.shape, got.dtype) != (&want.shape, want.dtype) {
+        return Err(format!("{}{:?} should be {}{:?}", got.dtype, got.shape, want.dtype, want.shape));
     }
-    let measure = if want.dtype().is_float() { measure } else { Measure::Exact };
-    let limit = if halves || want.dtype() == DType::F16 { F16_LIMIT } else { F32_LIMIT };
+    let measure = if want.dtype.is_float() { measure } else { Measure::Exact };
+    let limit = limit_of(coarsest).max(limit_of(want.dtype));
     // Below this, halves have no more digits and `f32`s may be flushed to zero.
-    let tiny = if want.dtype() == DType::F16 { 2f64.powi(-24) } else { f32::MIN_POSITIVE.into() };
+    let tiny = if want.dtype.encoding() == Encoding::Half { 2f64.powi(-24) } else { f32::MIN_POSITIVE.into() };
     let (limit, floor) = match measure {
         Measure::Exact => (0.0, 0.0),
         Measure::Relative => (limit, tiny / limit),
@@ -68,17 +74,19 @@ fn median_size(sample: &Sample) -> f64 {
 
 #[cfg(test)]
 mod tests {
-    use super::super::input::{Elements, integers, normal};
+    use tinsmith_graph::backend::HostData;
+
+    use super::super::input::{integers, normal};
     use super::*;
 
     fn accepts(got: f32, want: f32, measure: Measure) -> bool {
         let with = |value| {
             let mut sample = normal([100_000]).sample(0);
-            let Elements::F32(values) = &mut sample.elements else { unreachable!() };
+            let HostData::F32(values) = &mut sample.elements else { unreachable!() };
             values[77_777] = value;
             sample
         };
-        compare(&with(got), &with(want), measure, false).is_ok()
+        compare(&with(got), &with(want), measure, DType::F32).is_ok()
     }
 
     #[test]
@@ -88,7 +96,7 @@ mod tests {
         assert!(!accepts(1.000_001, 1.0, Measure::Exact));
         assert!(!accepts(0.0, 1e-30, Measure::Relative));
         let [a, b] = [0, 1].map(|extra| integers([1], 1_000_000_000 + extra..1_000_000_001 + extra).sample(0));
-        assert!(compare(&a, &b, Measure::Typical(0.0), false).is_err());
+        assert!(compare(&a, &b, Measure::Typical(0.0), DType::F32).is_err());
     }
 
     #[test]

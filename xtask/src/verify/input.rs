@@ -3,7 +3,8 @@
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
-use tinsmith_tensor::{DType, Result, Tensor, f16};
+use tinsmith_graph::backend::HostData;
+use tinsmith_tensor::{DType, Result, Tensor};
 
 pub type Generator = Xoshiro256PlusPlus;
 
@@ -133,14 +134,7 @@ impl Input {
     /// They take no memory until they are written.
     pub fn zeros(&self) -> Sample {
         let shape = self.stored_shape();
-        let count = shape.iter().product();
-        let elements = match self.dtype {
-            DType::F32 => Elements::F32(vec![0.0; count]),
-            DType::F16 => Elements::F16(vec![f16::ZERO; count]),
-            DType::Bool => Elements::Bool(vec![false; count]),
-            _ => Elements::I32(vec![0; count]),
-        };
-        Sample { shape, elements }
+        Sample { elements: HostData::zeros(host_type(self.dtype), shape.iter().product()), shape, dtype: self.dtype }
     }
 
     pub fn sample(&self, seed: u64) -> Sample {
@@ -151,65 +145,34 @@ impl Input {
             Distribution::Steps { range, step, offset } => offset + step * generator.random_range(range.clone()) as f64,
             Distribution::Listed(values) => values[index % values.len()],
         });
-        let elements = match self.dtype {
-            DType::F32 => Elements::F32(numbers.map(|x| x as f32).collect()),
-            DType::F16 => Elements::F16(numbers.map(f16::from_f64).collect()),
-            DType::Bool => Elements::Bool(numbers.map(|x| x != 0.0).collect()),
-            _ => Elements::I32(numbers.map(|x| x as i32).collect()),
-        };
-        Sample { shape, elements }
+        Sample { elements: HostData::from_numbers(host_type(self.dtype), numbers), shape, dtype: self.dtype }
     }
 }
 
 /// A tensor on the host.
 pub struct Sample {
     pub shape: Vec<usize>,
-    pub elements: Elements,
+    pub dtype: DType,
+    /// Bools are bytes.
+    pub elements: HostData,
 }
 
-pub enum Elements {
-    F32(Vec<f32>),
-    F16(Vec<f16>),
-    I32(Vec<i32>),
-    Bool(Vec<bool>),
+fn host_type(dtype: DType) -> DType {
+    if dtype == DType::Bool { DType::U8 } else { dtype }
 }
 
 impl Sample {
     pub fn read(tensor: &Tensor) -> Result<Self> {
-        let elements = match tensor.dtype() {
-            DType::F32 => Elements::F32(tensor.to_vec()?),
-            DType::F16 => Elements::F16(tensor.to_vec()?),
-            DType::Bool => Elements::Bool(tensor.to_vec()?),
-            _ => Elements::I32(tensor.to_vec()?),
-        };
-        Ok(Self { shape: tensor.shape().to_vec(), elements })
+        let elements = HostData::from_bytes(host_type(tensor.dtype()), &tensor.to_bytes()?);
+        Ok(Self { shape: tensor.shape().to_vec(), dtype: tensor.dtype(), elements })
     }
 
     /// A copy on the current device.
     pub fn upload(&self) -> Result<Tensor> {
-        match &self.elements {
-            Elements::F32(values) => Tensor::from_vec(values.clone(), &self.shape),
-            Elements::F16(values) => Tensor::from_vec(values.clone(), &self.shape),
-            Elements::I32(values) => Tensor::from_vec(values.clone(), &self.shape),
-            Elements::Bool(values) => Tensor::from_vec(values.clone(), &self.shape),
-        }
-    }
-
-    pub fn dtype(&self) -> DType {
-        match self.elements {
-            Elements::F32(_) => DType::F32,
-            Elements::F16(_) => DType::F16,
-            Elements::I32(_) => DType::I32,
-            Elements::Bool(_) => DType::Bool,
-        }
+        Tensor::from_bytes(self.elements.bytes(), &self.shape, self.dtype)
     }
 
     pub fn numbers(&self) -> impl ExactSizeIterator<Item = f64> + Clone + '_ {
-        (0..self.shape.iter().product()).map(|index: usize| match &self.elements {
-            Elements::F32(values) => values[index].into(),
-            Elements::F16(values) => values[index].into(),
-            Elements::I32(values) => values[index].into(),
-            Elements::Bool(values) => values[index].into(),
-        })
+        self.elements.numbers()
     }
 }

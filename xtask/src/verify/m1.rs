@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
 use tinsmith_graph::graph::Graph;
-use tinsmith_tensor::{DType, Device, Result, f16};
+use tinsmith_tensor::{Device, Result};
 
 use super::case::Case;
 use super::targets::WINDOW_BYTES;
@@ -60,7 +60,7 @@ pub fn shaders(cases: &[Case], with_others: bool) -> Result<Vec<Shader>> {
     let found = Arc::<Mutex<BTreeSet<Shader>>>::default();
     let [whole, in_windows] = [None, Some(WINDOW_BYTES)].map(|binding_bytes| {
         let (name, api) = ("Apple M1".to_owned(), "none".to_owned());
-        let description = Description { is_gpu: true, is_software: false, name, api, native_f16: true };
+        let description = Description { is_gpu: true, is_software: false, name, api };
         Device::from_backend(Rehearsal { description, binding_bytes, found: found.clone() })
     });
     let failures = in_parallel(cases, |case| {
@@ -100,11 +100,7 @@ impl Backend for Rehearsal {
     }
 
     fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
-        let zeros = |part: &Download<'_>| match part.dtype {
-            DType::F32 => HostData::F32(vec![0.0; part.range.len()]),
-            DType::F16 => HostData::F16(vec![f16::ZERO; part.range.len()]),
-            _ => HostData::I32(vec![0; part.range.len()]),
-        };
+        let zeros = |part: &Download<'_>| HostData::zeros(part.dtype, part.range.len());
         Ok(parts.iter().map(zeros).collect())
     }
 

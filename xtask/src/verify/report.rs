@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::compare::{F16_LIMIT, F32_LIMIT};
+use super::compare::limit_of;
 
 /// The result of one check.
 pub struct Finding {
@@ -44,7 +44,9 @@ impl Report {
             }
         }
         if !rows.is_empty() {
-            println!("\nWorst relative errors. The limits are {F32_LIMIT:e} for f32 and {F16_LIMIT:e} for f16.");
+            let floats = tinsmith_tensor::DType::all().filter(|dtype| dtype.is_float());
+            let limits: Vec<_> = floats.map(|dtype| format!("{:e} for {dtype}", limit_of(dtype))).collect();
+            println!("\nWorst relative errors. The limits are {}.", limits.join(", "));
             println!("The reference's own are those of its gradients, against finite differences.\n");
             println!(
                 "{:<26}{:>6}{}",

@@ -42,7 +42,7 @@ fn in_lines(names: &[&str]) -> Vec<String> {
 }
 
 pub fn setup(gpu: &Gpu, opening: Duration) -> Part {
-    let (setup, f16) = (gpu.setup(), gpu.description().native_f16);
+    let (setup, f16) = (gpu.setup(), gpu.planner().is_some_and(|it| it.half_bytes == 2));
     let [of_halves, of_floats] = [DType::F16, DType::F32].map(|dtype| gpu.matrix_size(dtype));
     let subgroups = setup.subgroups;
     let value = json!({

@@ -92,8 +92,8 @@ impl Matrices {
     }
 
     #[cfg(any(target_os = "macos", feature = "openblas"))]
-    pub fn is_half(&self) -> bool {
-        self.view.dtype == tinsmith_graph::DType::F16
+    pub fn is_narrow(&self) -> bool {
+        self.view.dtype.is_narrow()
     }
 
     /// A part of the depth, as a factor of its own.
@@ -113,7 +113,7 @@ impl Matrices {
 impl Factor for Matrices {
     fn in_place(&self, frame: &Frame<'_>, part: &Part) -> Option<Strided> {
         let first = self.at(frame, part.batch, part.lines.start, part.depth.start);
-        (!first.is_half).then_some(Strided {
+        (!first.is_narrow()).then_some(Strided {
             start: first.start.cast(),
             by_line: self.by_line,
             by_depth: self.by_depth,

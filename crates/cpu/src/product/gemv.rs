@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use half::f16;
+use tinsmith_graph::Encoding;
 
 use super::factor::Matrices;
 use crate::backend::Engine;
@@ -58,14 +58,13 @@ impl Runnable for Gemv {
     unsafe fn run(&self, frame: &Frame<'_>) {
         let Self { matrix, simd, .. } = self;
         let across = matrix.lines.div_ceil(self.lines);
-        let is_half = matrix.at(frame, 0, 0, 0).is_half;
         let along_depth = matrix.by_depth == 1 && (matrix.by_line != 1 || matrix.lines == 1);
-        let (multiply, stride) = match (along_depth, is_half) {
-            (true, false) => (simd.pick::<Dots<f32>>(), matrix.by_line),
-            (true, true) => (simd.pick::<Dots<f16>>(), matrix.by_line),
-            (false, false) => (simd.pick::<Sweeps<f32>>(), matrix.by_depth),
-            (false, true) => (simd.pick::<Sweeps<f16>>(), matrix.by_depth),
+        let multiply = match matrix.at(frame, 0, 0, 0).encoding {
+            Encoding::Half => pick::<Short<true>>(*simd, along_depth),
+            Encoding::BFloat => pick::<Short<false>>(*simd, along_depth),
+            _ => pick::<f32>(*simd, along_depth),
         };
+        let stride = if along_depth { matrix.by_line } else { matrix.by_depth };
         // SAFETY: the frame is the kernel's, each piece belongs to one task, and the scratch memory is as asked for.
         frame.each_task(self.tasks, &|task, scratch| unsafe {
             let epilogue = self.epilogue.start(frame, scratch);
@@ -117,23 +116,37 @@ struct Piece {
     out: *mut f32,
 }
 
-trait Element: Copy + Into<f32> {
-    unsafe fn load<T: Target>(from: *const Self) -> T::Vector;
+fn pick<E: Element>(simd: Simd, along_depth: bool) -> unsafe fn(&Piece) {
+    if along_depth { simd.pick::<Dots<E>>() } else { simd.pick::<Sweeps<E>>() }
 }
 
-impl Element for f32 {
+trait Element: Copy + Into<f32> {
+    const ENCODING: Encoding;
+
     #[inline(always)]
     unsafe fn load<T: Target>(from: *const Self) -> T::Vector {
         // SAFETY: the caller passes a whole vector.
-        unsafe { T::load(from) }
+        unsafe { transfer::load::<T>(Self::ENCODING, from.cast()) }
     }
 }
 
-impl Element for f16 {
+impl Element for f32 {
+    const ENCODING: Encoding = Encoding::Word;
+}
+
+/// A float of 16 bits.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+struct Short<const IS_HALF: bool>(u16);
+
+impl<const IS_HALF: bool> Element for Short<IS_HALF> {
+    const ENCODING: Encoding = if IS_HALF { Encoding::Half } else { Encoding::BFloat };
+}
+
+impl<const IS_HALF: bool> From<Short<IS_HALF>> for f32 {
     #[inline(always)]
-    unsafe fn load<T: Target>(from: *const Self) -> T::Vector {
-        // SAFETY: the caller passes a whole vector.
-        unsafe { T::load_halves(from) }
+    fn from(short: Short<IS_HALF>) -> Self {
+        Self::from_bits(Short::<IS_HALF>::ENCODING.decode(short.0.into()))
     }
 }
 

@@ -98,7 +98,7 @@ impl<'a> Machine<'a> {
     #[inline]
     fn as_block(&self, place: &Place, tile: &Tile) -> Option<*mut u32> {
         let elements = self.frame.elements(place.slot, place.dtype);
-        if elements.is_half || !tile.len().is_multiple_of(LANES) {
+        if elements.is_narrow() || !tile.len().is_multiple_of(LANES) {
             return None;
         }
         let run = place.address.single_run(tile, self.frame.args).filter(|run| run.stride == 1)?;
@@ -205,7 +205,7 @@ impl<'a> Machine<'a> {
     /// Copies a tile to `out`, from `moved` elements past its own addresses.
     unsafe fn load(&self, from: &Place, tile: &Tile, moved: isize, out: *mut u32) {
         let elements = self.frame.elements(from.slot, from.dtype).offset(moved);
-        if !elements.is_half
+        if !elements.is_narrow()
             && let Some((address, stride)) = from.address.transposed(tile, self.frame.args)
         {
             let from = elements.offset(address).start.cast();

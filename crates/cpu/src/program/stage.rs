@@ -194,8 +194,8 @@ impl Builder<'_> {
         let engine = self.lowering.engine;
         let action = match (func, class) {
             (Func::Copy, _) | (Func::Cast(DType::F32), Class::Float) => return operands[0],
-            (Func::Cast(DType::I32), Class::Int | Class::Bool) => return operands[0],
-            (Func::Cast(DType::F16), Class::Int | Class::Bool) => {
+            (Func::Cast(DType::I32 | DType::U32), Class::Int | Class::Uint | Class::Bool) => return operands[0],
+            (Func::Cast(to), Class::Int | Class::Uint | Class::Bool) if to.is_narrow_float() => {
                 let float = self.apply(Func::Cast(DType::F32), class, operands);
                 return self.apply(func, Class::Float, &[float]);
             }

@@ -38,6 +38,8 @@ impl Folder {
             (Reducer::Min, Class::Float) => Self::of::<lanes::MinFloats>(simd),
             (Reducer::Sum, _) => Self::of::<lanes::AddInts>(simd),
             (Reducer::Prod, _) => Self::of::<lanes::MulInts>(simd),
+            (Reducer::Max, Class::Uint) => Self::of::<lanes::MaxUints>(simd),
+            (Reducer::Min, Class::Uint) => Self::of::<lanes::MinUints>(simd),
             (Reducer::Max, _) => Self::of::<lanes::MaxInts>(simd),
             (Reducer::Min, _) => Self::of::<lanes::MinInts>(simd),
         }

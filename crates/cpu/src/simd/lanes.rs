@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use tinsmith_graph::func::{Func, random};
-use tinsmith_graph::{Class, DType};
+use tinsmith_graph::{Class, DType, Encoding};
 
 use super::{MAX_WIDTH, Routine, Simd, Target, math};
 
@@ -102,6 +102,8 @@ lane!(AddInts, |a: i32, b: i32| a.wrapping_add(b));
 lane!(MulInts, |a: i32, b: i32| a.wrapping_mul(b));
 lane!(MinInts, |a: i32, b: i32| a.min(b));
 lane!(MaxInts, |a: i32, b: i32| a.max(b));
+lane!(MinUints, |a: u32, b: u32| a.min(b));
+lane!(MaxUints, |a: u32, b: u32| a.max(b));
 
 pub(super) struct Each<F>(PhantomData<F>);
 
@@ -165,7 +167,7 @@ impl Routine for RoundToHalf {
 
     #[inline(always)]
     unsafe fn run<T: Target>(&Apply { out, operands: [a, ..], len }: &Apply) {
-        let mut halves = [half::f16::ZERO; MAX_WIDTH];
+        let mut halves = [0; MAX_WIDTH];
         for at in (0..len.next_multiple_of(LANES)).step_by(T::WIDTH) {
             // SAFETY: a group of lanes is a whole number of vectors.
             unsafe {
@@ -193,7 +195,17 @@ pub(crate) fn vectorized(simd: Simd, func: Func, class: Class) -> Option<Loop> {
         (Select, _) => each!(simd, |test: bool, a: u32, b: u32| if test { a } else { b }),
         (Random, _) => each!(simd, |counter: u32, first: u32, second: u32| random(counter, first, second)),
         (_, Class::Float) => return of_floats(simd, func),
+        (Cast(DType::F32), Class::Uint) => each!(simd, |a: u32| a as f32),
+        (Min, Class::Uint) => simd.pick::<Each<MinUints>>(),
+        (Max, Class::Uint) => simd.pick::<Each<MaxUints>>(),
+        (Lt, Class::Uint) => each!(simd, |a: u32, b: u32| a < b),
+        (Le, Class::Uint) => each!(simd, |a: u32, b: u32| a <= b),
+        (ShiftRight, Class::Uint) => each!(simd, |a: u32, b: u32| a.unbounded_shr(b)),
         (Cast(DType::F32), _) => each!(simd, |a: i32| a as f32),
+        (Cast(DType::I8), _) => each!(simd, |a: i32| i32::from(a as i8)),
+        (Cast(DType::U8), _) => each!(simd, |a: u32| a & 0xff),
+        (Cast(DType::I16), _) => each!(simd, |a: i32| i32::from(a as i16)),
+        (Cast(DType::U16), _) => each!(simd, |a: u32| a & 0xffff),
         (Cast(DType::Bool), _) => each!(simd, |a: bool| a),
         (Neg, _) => each!(simd, |a: i32| a.wrapping_neg()),
         (Add, _) => simd.pick::<Each<AddInts>>(),
@@ -208,6 +220,9 @@ pub(crate) fn vectorized(simd: Simd, func: Func, class: Class) -> Option<Loop> {
         (Not, _) => each!(simd, |a: bool| !a),
         (And, _) => each!(simd, |a: u32, b: u32| a & b),
         (Or, _) => each!(simd, |a: u32, b: u32| a | b),
+        (Xor, _) => each!(simd, |a: u32, b: u32| a ^ b),
+        (ShiftLeft, _) => each!(simd, |a: u32, b: u32| a.unbounded_shl(b)),
+        (ShiftRight, _) => each!(simd, |a: i32, b: u32| a.unbounded_shr(b)),
         _ => return None,
     })
 }
@@ -215,7 +230,9 @@ pub(crate) fn vectorized(simd: Simd, func: Func, class: Class) -> Option<Loop> {
 fn of_floats(simd: Simd, func: Func) -> Option<Loop> {
     use Func::*;
     Some(match func {
-        Cast(DType::F16) => simd.pick::<RoundToHalf>(),
+        Cast(to) if to.encoding() == Encoding::Half => simd.pick::<RoundToHalf>(),
+        Cast(to) if to.encoding() == Encoding::BFloat => each!(simd, |a: u32| Encoding::BFloat.encode(a) << 16),
+        Cast(DType::U8) => each!(simd, |a: f32| u32::from(a as u8)),
         Cast(DType::I32) => each!(simd, |a: f32| a as i32),
         Cast(DType::Bool) => each!(simd, |a: f32| a != 0.0),
         Neg => each!(simd, |a: f32| -a),

@@ -14,8 +14,6 @@ pub(crate) mod transfer;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
-use half::f16;
-
 /// A set of instructions that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Simd {
@@ -52,12 +50,7 @@ impl Simd {
     pub fn available() -> Vec<Self> {
         let mut sets = vec![Self::Portable];
         #[cfg(target_arch = "x86_64")]
-        if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c") {
-            sets.push(Self::Avx2);
-            if is_x86_feature_detected!("avx512f") {
-                sets.push(Self::Avx512);
-            }
-        }
+        sets.extend(x86::available());
         #[cfg(target_arch = "aarch64")]
         sets.push(Self::Neon);
         sets
@@ -115,8 +108,8 @@ pub(crate) trait Target {
     unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`.
     unsafe fn mul_add(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
-    unsafe fn load_halves(from: *const f16) -> Self::Vector;
-    unsafe fn store_halves(to: *mut f16, vector: Self::Vector);
+    unsafe fn load_halves(from: *const u16) -> Self::Vector;
+    unsafe fn store_halves(to: *mut u16, vector: Self::Vector);
 
     /// Transposes 8 rows of 8. The strides are from row to row.
     #[inline(always)]

@@ -2,8 +2,6 @@
 
 use std::arch::aarch64::*;
 
-use half::f16;
-
 use super::{Routine, Target, intrinsics};
 
 pub(super) struct Neon;
@@ -30,11 +28,11 @@ impl Target for Neon {
         }
         fn add(a: Pair, b: Pair) -> Pair { [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])] }
         fn mul_add(a: Pair, b: Pair, c: Pair) -> Pair { [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])] }
-        fn load_halves(from: *const f16) -> Pair {
+        fn load_halves(from: *const u16) -> Pair {
             let halves = vreinterpretq_f16_u16(vld1q_u16(from.cast()));
             [vcvt_f32_f16(vget_low_f16(halves)), vcvt_high_f32_f16(halves)]
         }
-        fn store_halves(to: *mut f16, vector: Pair) {
+        fn store_halves(to: *mut u16, vector: Pair) {
             vst1q_u16(to.cast(), vreinterpretq_u16_f16(vcvt_high_f16_f32(vcvt_f16_f32(vector[0]), vector[1])))
         }
     }

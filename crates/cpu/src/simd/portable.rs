@@ -2,7 +2,7 @@
 
 use std::array::from_fn;
 
-use half::f16;
+use tinsmith_graph::Encoding;
 
 use super::{Routine, Target, intrinsics};
 
@@ -25,7 +25,11 @@ impl Target for Portable {
         fn store(to: *mut f32, vector: [f32; 4]) { *to.cast() = vector }
         fn add(a: [f32; 4], b: [f32; 4]) -> [f32; 4] { from_fn(|i| a[i] + b[i]) }
         fn mul_add(a: [f32; 4], b: [f32; 4], c: [f32; 4]) -> [f32; 4] { from_fn(|i| a[i] * b[i] + c[i]) }
-        fn load_halves(from: *const f16) -> [f32; 4] { (*from.cast::<[f16; 4]>()).map(f16::to_f32) }
-        fn store_halves(to: *mut f16, vector: [f32; 4]) { *to.cast() = vector.map(f16::from_f32) }
+        fn load_halves(from: *const u16) -> [f32; 4] {
+            (*from.cast::<[u16; 4]>()).map(|bits| f32::from_bits(Encoding::Half.decode(bits.into())))
+        }
+        fn store_halves(to: *mut u16, vector: [f32; 4]) {
+            *to.cast() = vector.map(|float| Encoding::Half.encode(float.to_bits()) as u16)
+        }
     }
 }

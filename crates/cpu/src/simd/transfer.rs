@@ -1,8 +1,10 @@
 //! Moving runs of elements between buffers and blocks of 32-bit words.
 
-use half::f16;
+use std::ops::Range;
 
-use super::{Routine, Simd, Target};
+use tinsmith_graph::Encoding::{self, *};
+
+use super::{MAX_WIDTH, Routine, Simd, Target};
 use crate::frame::Elements;
 
 /// Reads `len` elements that lie `stride` apart.
@@ -11,14 +13,14 @@ use crate::frame::Elements;
 /// They exist, and `out` has room for them elsewhere.
 #[inline]
 pub(crate) unsafe fn read(simd: Simd, from: Elements, stride: isize, out: *mut u32, len: usize) {
-    let (words, halves) = (from.start.cast::<u32>(), from.start.cast::<f16>());
+    let words = from.start.cast::<u32>();
     // SAFETY: as the caller promises.
     unsafe {
-        match (from.is_half, stride) {
+        match (from.is_narrow(), stride) {
             (false, 1) => out.copy_from_nonoverlapping(words, len),
             (false, _) => (0..len).for_each(|i| *out.add(i) = *words.offset(i as isize * stride)),
-            (true, 1) => simd.pick::<Widen>()(&(halves, out.cast(), len)),
-            (true, _) => (0..len).for_each(|i| *out.add(i) = (*halves.offset(i as isize * stride)).to_f32().to_bits()),
+            (true, 1) => simd.pick::<Widen>()(&(from, out, len)),
+            (true, _) => (0..len).for_each(|i| *out.add(i) = get(from.encoding, from.start, i as isize * stride)),
         }
     }
 }
@@ -29,14 +31,14 @@ pub(crate) unsafe fn read(simd: Simd, from: Elements, stride: isize, out: *mut u
 /// Both sides have them, and do not overlap.
 #[inline]
 pub(crate) unsafe fn write(simd: Simd, from: *const u32, to: Elements, stride: isize, len: usize) {
-    let (words, halves, floats) = (to.start.cast::<u32>(), to.start.cast::<f16>(), from.cast::<f32>());
+    let words = to.start.cast::<u32>();
     // SAFETY: as the caller promises.
     unsafe {
-        match (to.is_half, stride) {
+        match (to.is_narrow(), stride) {
             (false, 1) => words.copy_from_nonoverlapping(from, len),
             (false, _) => (0..len).for_each(|i| *words.offset(i as isize * stride) = *from.add(i)),
-            (true, 1) => simd.pick::<Narrow>()(&(floats, halves, len)),
-            (true, _) => (0..len).for_each(|i| *halves.offset(i as isize * stride) = f16::from_f32(*floats.add(i))),
+            (true, 1) => simd.pick::<Narrow>()(&(from, to, len)),
+            (true, _) => (0..len).for_each(|i| set(to.encoding, to.start, i as isize * stride, *from.add(i))),
         }
     }
 }
@@ -70,21 +72,93 @@ impl Routine for Transpose {
     }
 }
 
+/// The element `at`, as a register.
+#[inline(always)]
+unsafe fn get(encoding: Encoding, from: *const u8, at: isize) -> u32 {
+    // SAFETY: the caller passes an element that exists.
+    encoding.decode(unsafe {
+        match encoding.size() {
+            1 => (*from.offset(at)).into(),
+            2 => (*from.cast::<u16>().offset(at)).into(),
+            _ => *from.cast::<u32>().offset(at),
+        }
+    })
+}
+
+#[inline(always)]
+unsafe fn set(encoding: Encoding, to: *mut u8, at: isize, word: u32) {
+    let bits = encoding.encode(word);
+    // SAFETY: the caller passes an element that exists.
+    unsafe {
+        match encoding.size() {
+            1 => *to.offset(at) = bits as u8,
+            2 => *to.cast::<u16>().offset(at) = bits as u16,
+            _ => *to.cast::<u32>().offset(at) = bits,
+        }
+    }
+}
+
+/// A vector of floats. `encoding` should be a constant, so that the choice is made when this is compiled.
+///
+/// # Safety
+/// The processor has the target, and `from` has a whole vector.
+#[inline(always)]
+pub(crate) unsafe fn load<T: Target>(encoding: Encoding, from: *const u8) -> T::Vector {
+    // SAFETY: as the caller promises.
+    unsafe {
+        match encoding {
+            Word => T::load(from.cast()),
+            Half => T::load_halves(from.cast()),
+            _ => {
+                let mut words = [0; MAX_WIDTH];
+                widen(encoding, from, words.as_mut_ptr(), 0..T::WIDTH);
+                T::load(words.as_ptr().cast())
+            }
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn widen(encoding: Encoding, from: *const u8, to: *mut u32, elements: Range<usize>) {
+    for at in elements {
+        // SAFETY: the caller passes elements that both sides have.
+        unsafe { *to.add(at) = get(encoding, from, at as isize) };
+    }
+}
+
+#[inline(always)]
+unsafe fn narrow(encoding: Encoding, from: *const u32, to: *mut u8, elements: Range<usize>) {
+    for at in elements {
+        // SAFETY: the caller passes elements that both sides have.
+        unsafe { set(encoding, to, at as isize, *from.add(at)) };
+    }
+}
+
+// In these two each arm names its encoding, so that the compiler makes a vector loop of it.
+
 struct Widen;
 
 impl Routine for Widen {
-    type Args = (*const f16, *mut f32, usize);
+    type Args = (Elements, *mut u32, usize);
 
     #[inline(always)]
-    unsafe fn run<T: Target>(&(from, to, len): &Self::Args) {
-        let whole = len / T::WIDTH * T::WIDTH;
+    unsafe fn run<T: Target>(&(Elements { start: from, encoding }, to, len): &Self::Args) {
         // SAFETY: both sides have `len` elements.
         unsafe {
-            for at in (0..whole).step_by(T::WIDTH) {
-                T::store(to.add(at), T::load_halves(from.add(at)));
-            }
-            for at in whole..len {
-                *to.add(at) = (*from.add(at)).to_f32();
+            match encoding {
+                Half => {
+                    let whole = len / T::WIDTH * T::WIDTH;
+                    for at in (0..whole).step_by(T::WIDTH) {
+                        T::store(to.add(at).cast(), T::load_halves(from.cast::<u16>().add(at)));
+                    }
+                    widen(Half, from, to, whole..len);
+                }
+                Word => widen(Word, from, to, 0..len),
+                BFloat => widen(BFloat, from, to, 0..len),
+                Signed8 => widen(Signed8, from, to, 0..len),
+                Unsigned8 => widen(Unsigned8, from, to, 0..len),
+                Signed16 => widen(Signed16, from, to, 0..len),
+                Unsigned16 => widen(Unsigned16, from, to, 0..len),
             }
         }
     }
@@ -93,18 +167,24 @@ impl Routine for Widen {
 struct Narrow;
 
 impl Routine for Narrow {
-    type Args = (*const f32, *mut f16, usize);
+    type Args = (*const u32, Elements, usize);
 
     #[inline(always)]
-    unsafe fn run<T: Target>(&(from, to, len): &Self::Args) {
-        let whole = len / T::WIDTH * T::WIDTH;
+    unsafe fn run<T: Target>(&(from, Elements { start: to, encoding }, len): &Self::Args) {
         // SAFETY: both sides have `len` elements.
         unsafe {
-            for at in (0..whole).step_by(T::WIDTH) {
-                T::store_halves(to.add(at), T::load(from.add(at)));
-            }
-            for at in whole..len {
-                *to.add(at) = f16::from_f32(*from.add(at));
+            match encoding {
+                Half => {
+                    let whole = len / T::WIDTH * T::WIDTH;
+                    for at in (0..whole).step_by(T::WIDTH) {
+                        T::store_halves(to.cast::<u16>().add(at), T::load(from.add(at).cast()));
+                    }
+                    narrow(Half, from, to, whole..len);
+                }
+                Word => narrow(Word, from, to, 0..len),
+                BFloat => narrow(BFloat, from, to, 0..len),
+                Signed8 | Unsigned8 => narrow(Unsigned8, from, to, 0..len),
+                Signed16 | Unsigned16 => narrow(Unsigned16, from, to, 0..len),
             }
         }
     }

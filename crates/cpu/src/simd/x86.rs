@@ -2,12 +2,17 @@
 
 use std::arch::x86_64::*;
 
-use half::f16;
-
-use super::{Routine, Target, intrinsics};
+use super::{Routine, Simd, Target, intrinsics};
 
 pub(super) struct Avx2;
 pub(super) struct Avx512;
+
+/// Those of the two that this processor can run, slowest first.
+pub(super) fn available() -> impl Iterator<Item = Simd> {
+    let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
+    let avx512 = avx2 && is_x86_feature_detected!("avx512f");
+    [avx2.then_some(Simd::Avx2), avx512.then_some(Simd::Avx512)].into_iter().flatten()
+}
 
 impl Target for Avx2 {
     const NAME: &'static str = "AVX2";
@@ -27,8 +32,8 @@ impl Target for Avx2 {
         fn store(to: *mut f32, vector: __m256) { _mm256_storeu_ps(to, vector) }
         fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
-        fn load_halves(from: *const f16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
-        fn store_halves(to: *mut f16, vector: __m256) {
+        fn load_halves(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
+        fn store_halves(to: *mut u16, vector: __m256) {
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
         fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
@@ -69,8 +74,8 @@ impl Target for Avx512 {
         fn store(to: *mut f32, vector: __m512) { _mm512_storeu_ps(to, vector) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
-        fn load_halves(from: *const f16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
-        fn store_halves(to: *mut f16, vector: __m512) {
+        fn load_halves(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
+        fn store_halves(to: *mut u16, vector: __m512) {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
         fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {

@@ -88,10 +88,13 @@ fn the_other_functions_are_exact() {
     let shared = [Neg, Add, Sub, Mul, Min, Max, Eq, Ne, Lt, Le, Cast(DType::Bool)];
     let floats = [Abs, Sign, Div, Floor, Ceil, Round, Sqrt, Rsqrt, IsNan, IsFinite, Cast(DType::F16), Cast(DType::I32)];
     let ints = [0, 1, -1, 2, -7, 1 << 30, i32::MAX, i32::MIN].map(i32::cast_unsigned);
+    let mut of_integers = vec![Random, And, Or, Xor, ShiftLeft, ShiftRight];
+    of_integers.extend([DType::F32, DType::I8, DType::U8, DType::I16, DType::U16].map(Cast));
     let cases = [
         (Class::Float, [&shared[..], &floats].concat(), SPECIAL.map(f32::to_bits).to_vec()),
-        (Class::Int, [&shared[..], &[Random, Cast(DType::F32)]].concat(), ints.to_vec()),
-        (Class::Bool, vec![Not, And, Or, Eq, Ne, Select], vec![0, 1, 1, 0]),
+        (Class::Int, [&shared[..], &of_integers].concat(), ints.to_vec()),
+        (Class::Uint, [&shared[..], &of_integers].concat(), ints.to_vec()),
+        (Class::Bool, vec![Not, And, Or, Xor, Eq, Ne, Select], vec![0, 1, 1, 0]),
     ];
     for (class, funcs, values) in cases {
         let count = values.len();

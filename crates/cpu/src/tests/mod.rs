@@ -141,23 +141,14 @@ impl Case {
     /// The slots after a run, and then the fault record.
     fn run(&self, kernel: &Kernel, cpu: &Cpu) -> Vec<Vec<f64>> {
         let upload = |(dtype, values): &(DType, Vec<f64>)| {
-            let data = match dtype {
-                DType::F32 => HostData::F32(values.iter().map(|&x| x as f32).collect()),
-                DType::F16 => HostData::F16(values.iter().map(|&x| half::f16::from_f64(x)).collect()),
-                _ => HostData::I32(values.iter().map(|&x| x as i32).collect()),
-            };
-            cpu.upload(data).unwrap()
+            cpu.upload(HostData::from_numbers(*dtype, values.iter().copied())).unwrap()
         };
         let record = (DType::I32, vec![0.0; 4]);
         let (inputs, fault): (Vec<_>, _) = (self.slots.iter().map(upload).collect(), upload(&record));
         let outputs = Compiled::new(&self.plan(kernel), &cpu.engine).unwrap().run(&inputs, &self.args, &fault).unwrap();
         let parts = outputs.iter().zip(&self.slots).chain([(&fault, &record)]);
         let parts = parts.map(|(buffer, (dtype, values))| Download { buffer, dtype: *dtype, range: 0..values.len() });
-        let widen = |data| match data {
-            HostData::F32(values) => values.into_iter().map(f64::from).collect(),
-            HostData::F16(values) => values.into_iter().map(f64::from).collect(),
-            HostData::I32(values) => values.into_iter().map(f64::from).collect(),
-        };
+        let widen = |data: HostData| data.numbers().collect();
         cpu.download(&parts.collect::<Vec<_>>()).unwrap().into_iter().map(widen).collect()
     }
 

@@ -5,12 +5,12 @@ use smallvec::smallvec;
 
 use super::group::{Form, Group, points};
 use super::tasks::{Task, Tasks, Work};
-use crate::Class;
 use crate::func::Func;
 use crate::graph::{Arg, Operand, Source, ValueId};
 use crate::kernel::{Access, Expr, Instr, Kernel, Program, Reg, Store, View, Walk};
 use crate::layout::{Dims, Layout, displacement};
-use crate::op::Op;
+use crate::op::{Op, Reducer};
+use crate::{Class, DType};
 
 /// `None` for a join, which has no work.
 pub(super) fn lower(tasks: &Tasks<'_>, group: &Group) -> Option<Kernel> {
@@ -80,7 +80,7 @@ impl<'a, 'g> Writer<'a, 'g> {
                 }
                 Work::Node(node) => {
                     let value = node.results.start;
-                    let reg = self.compute(task, &node.op, self.tasks.graph.values[value].dtype.class(), on_rows);
+                    let reg = self.compute(task, &node.op, self.tasks.graph.values[value].dtype, on_rows);
                     self.registers.insert(value, reg);
                     if self.group.stores(self.tasks, task) {
                         let on_rows = on_rows || matches!(node.op, Op::Reduce { .. });
@@ -92,7 +92,7 @@ impl<'a, 'g> Writer<'a, 'g> {
         self.program
     }
 
-    fn compute(&mut self, task: &Task<'_>, op: &Op, class: Class, on_rows: bool) -> Reg {
+    fn compute(&mut self, task: &Task<'_>, op: &Op, dtype: DType, on_rows: bool) -> Reg {
         let expr = match *op {
             Op::Map(Func::Copy) => return self.read(&task.operands[0], on_rows),
             Op::Map(func) => {
@@ -111,7 +111,17 @@ impl<'a, 'g> Writer<'a, 'g> {
                 unreachable!("these are never members of a fused group")
             }
         };
-        self.push(expr, class)
+        let may_overflow = match expr {
+            Expr::Apply(func, _) => func.may_overflow(),
+            Expr::Reduce(reducer, _) => matches!(reducer, Reducer::Sum | Reducer::Prod),
+            _ => false,
+        };
+        let reg = self.push(expr, dtype.class());
+        // A narrow integer wraps after each operation, so that fusion cannot change a result.
+        if may_overflow && dtype.is_integer() && dtype.is_narrow() {
+            return self.push(Expr::Apply(Func::Cast(dtype), [reg; 3]), dtype.class());
+        }
+        reg
     }
 
     fn read(&mut self, operand: &Operand, on_rows: bool) -> Reg {

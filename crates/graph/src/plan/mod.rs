@@ -13,9 +13,9 @@ mod tasks;
 
 pub use outline::{Effort, Outline, Stored};
 
-use crate::DType;
 use crate::graph::{Graph, Value, ValueId};
 use crate::kernel::{Kernel, SlotId};
+use crate::{DType, Encoding};
 
 /// What a back end allows.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +33,13 @@ pub struct Options {
 }
 
 impl Options {
+    /// The type whose encoding `dtype` has in this device's memory.
+    pub fn stored(&self, dtype: DType) -> DType {
+        if dtype.encoding() == Encoding::Half && self.half_bytes == 4 { DType::F32 } else { dtype }
+    }
+
     pub fn bytes(&self, dtype: DType, elements: usize) -> usize {
-        elements * if dtype == DType::F16 { self.half_bytes } else { 4 }
+        self.stored(dtype).bytes(elements)
     }
 
     /// The bindings that a slot of `bytes` takes.

@@ -86,7 +86,11 @@ impl Builder<'_> {
                 let (yes, no) = (self.op("And", &x[..2]), self.op("And", &[&not, x[2]]));
                 return Ok(self.op("Or", &[&yes, &no]));
             }
-            Func::Random | Func::Check | Func::Commit => {
+            Func::Xor if dtype == DType::Bool => "Xor",
+            Func::And | Func::Or if dtype != DType::Bool => {
+                return Err(Error::new(ErrorKind::Argument, func.name(), "it cannot be exported for integers"));
+            }
+            Func::Xor | Func::ShiftLeft | Func::ShiftRight | Func::Random | Func::Check | Func::Commit => {
                 return Err(Error::new(ErrorKind::Argument, func.name(), "it cannot be exported"));
             }
             Func::Neg => "Neg",

@@ -134,6 +134,6 @@ fn fold(func: Func, operands: &[&Tensor], dtype: DType) -> Option<u32> {
         *word = bits;
     }
     let word = func.eval(operands[0].dtype.class(), words)?;
-    // A half is rounded as it would be in memory.
-    Func::Cast(dtype).eval(dtype.class(), [word; 3])
+    // It is rounded or wrapped as it would be in memory.
+    Some(dtype.cast(dtype.class(), word))
 }

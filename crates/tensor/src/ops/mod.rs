@@ -3,6 +3,7 @@
 mod activation;
 mod apply;
 mod attention;
+mod bits;
 mod conv;
 mod elementwise;
 mod index;

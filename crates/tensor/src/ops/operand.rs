@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use tinsmith_graph::op::Reducer;
+
 use crate::{DType, Result, Tensor};
 
 /// A tensor, a reference to one, a `Result` of one, or a plain `f32`, `f64`, `i32` or `bool`.
@@ -10,7 +12,7 @@ pub trait Operand: Sealed {}
 impl<T: Sealed> Operand for T {}
 
 pub trait Sealed {
-    /// A plain number goes to the device of `like`, and takes its type if that is at least as general.
+    /// A plain number goes to the device of `like`, and takes its type if that can hold it.
     fn beside(&self, like: &Tensor) -> Result<Cow<'_, Tensor>>;
 
     /// The tensor, unless this is a plain number.
@@ -77,7 +79,8 @@ impl Sealed for i32 {
         if like.dtype.is_float() {
             return float(*self as f32, like);
         }
-        Ok(Cow::Owned(like.constant(*self as u32, DType::I32, &[])))
+        let fits = like.dtype.is_integer() && like.dtype.range().contains(&(*self).into());
+        Ok(Cow::Owned(like.constant(*self as u32, if fits { like.dtype } else { DType::I32 }, &[])))
     }
 }
 
@@ -91,14 +94,23 @@ impl Sealed for bool {
 /// The more general of two types.
 #[inline]
 pub(super) fn common_type(a: DType, b: DType) -> DType {
-    let generality = |dtype| [DType::Bool, DType::I32, DType::F16].iter().position(|&d| d == dtype).unwrap_or(3);
-    if a == b || generality(a) >= generality(b) { a } else { b }
+    a.promote(b)
 }
 
 /// The type in which arithmetic is done: bools count as integers.
 #[inline]
 pub(super) fn number_type(dtype: DType) -> DType {
-    common_type(dtype, DType::I32)
+    if dtype == DType::Bool { DType::I32 } else { dtype }
+}
+
+/// The type of a reduction's result. Narrow integers are summed and multiplied in 32 bits, as NumPy widens them too.
+#[inline]
+pub(super) fn reduced_type(reducer: Reducer, dtype: DType) -> DType {
+    if matches!(reducer, Reducer::Sum | Reducer::Prod) && !dtype.is_float() {
+        dtype.widened()
+    } else {
+        number_type(dtype)
+    }
 }
 
 /// The type in which a function of real numbers is done.

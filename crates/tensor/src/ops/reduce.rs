@@ -6,7 +6,7 @@ use std::ops::Range;
 use tinsmith_graph::layout::{Dims, Layout, copied, same_shape};
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
-use super::operand::{float_type, number_type};
+use super::operand::{float_type, reduced_type};
 use crate::record::{Call, noted, summarized};
 use crate::{Axes, DType, Index, Keep, Result, Tensor, runtime};
 
@@ -97,7 +97,7 @@ impl Tensor {
     #[track_caller]
     pub fn cumsum(&self, axis: impl Index) -> Result<Self> {
         let axis = self.axis("cumsum", axis)?;
-        let numbers = self.cast(number_type(self.dtype))?;
+        let numbers = self.cast(reduced_type(Reducer::Sum, self.dtype))?;
         if self.size() == 0 {
             return Ok(numbers);
         }
@@ -140,10 +140,10 @@ impl Tensor {
     #[track_caller]
     fn reduce_resolved(&self, name: &str, reducer: Reducer, mut axes: Dims, keep: bool) -> Result<Self> {
         axes.sort_unstable();
-        let (dtype, runs) = (number_type(self.dtype), axes.chunk_by(|a, b| a + 1 == *b));
+        let (dtype, runs) = (reduced_type(reducer, self.dtype), axes.chunk_by(|a, b| a + 1 == *b));
         // Partial sums of halves would round, and could overflow.
         let mut reduced =
-            self.as_type(if dtype == DType::F16 && runs.clone().count() > 1 { DType::F32 } else { dtype })?;
+            self.as_type(if dtype.is_narrow_float() && runs.clone().count() > 1 { DType::F32 } else { dtype })?;
         for run in runs.rev() {
             reduced = Cow::Owned(reduced.reduce_run(name, reducer, run[0]..run[0] + run.len())?);
         }

@@ -29,11 +29,7 @@ pub(super) fn run<T>(device: &Device, sketch: &Sketch, work: impl Fn() -> Result
 
 pub(super) fn upload(device: &Device, data: HostData) -> Result<Buffer> {
     let backend = &device.0.backend;
-    let bytes = match &data {
-        HostData::F32(values) => 4 * values.len(),
-        HostData::F16(values) => values.len() * if device.has_native_f16() { 2 } else { 4 },
-        HostData::I32(values) => 4 * values.len(),
-    };
+    let bytes = device.bytes_of(data.dtype(), data.elements());
     // An upload takes its data away, so it cannot be tried twice.
     if let Some(shortage) = backend.admit(bytes).err().and_then(|error| error.shortage()) {
         make_room(device, &shortage);

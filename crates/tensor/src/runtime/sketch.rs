@@ -27,7 +27,7 @@ impl Hash for Sketch {
 
 // What an operand starts with. Arguments are numbered in the order in which they appear.
 const END: u32 = 0;
-/// Plus the type's place in `DTYPES`, times `TYPE`. Followed by the layout's shape.
+/// Plus the type's index, times `TYPE`. Followed by the layout's shape.
 const ARG: u32 = 1;
 const POSITION: u32 = 2;
 /// Followed by the value's id.
@@ -37,7 +37,6 @@ const SOURCE: u32 = 3;
 const PLAIN: u32 = 4;
 const SHIFTED: u32 = 8;
 const TYPE: u32 = 16;
-const DTYPES: [DType; 4] = [DType::F32, DType::F16, DType::I32, DType::Bool];
 
 impl Sketch {
     /// As `clone_from`, in the memory that it has.
@@ -60,8 +59,7 @@ impl Sketch {
 
     #[inline(always)]
     pub fn arg(&mut self, dtype: DType, shape: &[usize]) {
-        let place = DTYPES.iter().position(|&other| other == dtype).expect("every type is listed");
-        self.words.push(ARG + place as u32 * TYPE);
+        self.words.push(ARG + dtype as u32 * TYPE);
         self.shape(shape);
     }
 
@@ -163,7 +161,7 @@ impl Reader<'_> {
         let (source, dtype) = match head & SOURCE {
             END => return None,
             ARG => {
-                let (source, dtype) = (Source::Arg(self.arg()), DTYPES[(head / TYPE) as usize]);
+                let (source, dtype) = (Source::Arg(self.arg()), DType::from_index((head / TYPE) as usize));
                 return Some(Operand { source, dtype, layout: Layout::repeated(&self.shape()), shift: None });
             }
             POSITION => (Source::Position, DType::I32),

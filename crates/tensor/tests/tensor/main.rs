@@ -6,6 +6,7 @@ mod host;
 mod numpy;
 mod params;
 mod runtime;
+mod types;
 
 use tinsmith_tensor::{Result, Tensor};
 

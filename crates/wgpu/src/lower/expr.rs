@@ -3,9 +3,10 @@
 use tinsmith_graph::func::Func;
 use tinsmith_graph::kernel::{Access, Expr, Program, Reg, Store, Walk};
 use tinsmith_graph::op::Reducer;
-use tinsmith_graph::{Class, DType};
+use tinsmith_graph::{Class, DType, Encoding};
 
 use super::address::{Addresses, Axes, addresses};
+use super::binding::decode;
 use super::shader::{ACCESS_WORK, Shader, scalar_type};
 
 pub(super) const LANES: [&str; 4] = ["x", "y", "z", "w"];
@@ -169,17 +170,22 @@ pub(super) fn apply(func: Func, class: Class, [a, b, c]: [&str; 3]) -> String {
     let float = class == Class::Float;
     let call = |name: &str| format!("{name}({})", [a, b, c][..func.arity()].join(", "));
     let by_class = |of_floats: &str, of_ints: &str| call(if float { of_floats } else { of_ints });
-    let compare = |sign: &str| match float {
-        true => format!("(ordered({a}, {b}) & ({a} {sign} {b}))"),
-        false => format!("({a} {sign} {b})"),
+    let unsigned = class == Class::Uint;
+    let compare = |sign: &str| match class {
+        Class::Float => format!("(ordered({a}, {b}) & ({a} {sign} {b}))"),
+        Class::Uint => format!("(bitcast<u32>({a}) {sign} bitcast<u32>({b}))"),
+        Class::Int | Class::Bool => format!("({a} {sign} {b})"),
     };
     match func {
         Copy => a.to_owned(),
-        Cast(DType::F16) => format!("round_to_half(f32({a}))"),
-        Cast(DType::I32) => by_class("float_to_int", "i32"),
-        Cast(DType::Bool) if float => format!("i32(magnitude_bits({a}) != 0u)"),
-        Cast(DType::Bool) => format!("i32({a} != 0)"),
-        Cast(_) => call("f32"),
+        Cast(to) => cast(class, to, a),
+        Abs if unsigned => a.to_owned(),
+        Sign if unsigned => format!("i32({a} != 0)"),
+        Div if unsigned => call("uint_div"),
+        Rem if unsigned => call("uint_rem"),
+        Min if unsigned => call("uint_min"),
+        Max if unsigned => call("uint_max"),
+        ShiftRight if unsigned => call("uint_shift_right"),
         Neg => by_class("-", "int_neg"),
         Abs => by_class("abs", "int_abs"),
         Sign if float => call("float_sign"),
@@ -215,9 +221,32 @@ pub(super) fn apply(func: Func, class: Class, [a, b, c]: [&str; 3]) -> String {
         Not => format!("i32({a} == 0)"),
         And => format!("({a} & {b})"),
         Or => format!("({a} | {b})"),
+        Xor => format!("({a} ^ {b})"),
+        ShiftLeft => call("shift_left"),
+        ShiftRight => call("int_shift_right"),
         Select => format!("select({c}, {b}, {a} != 0)"),
         Random => call("random"),
         Check => call("check"),
         Commit => format!("select({a}, {b}, faulted())"),
+    }
+}
+
+/// As [`DType::cast`].
+fn cast(from: Class, to: DType, value: &str) -> String {
+    let float = if from == Class::Uint { format!("f32(bitcast<u32>({value}))") } else { format!("f32({value})") };
+    let (least, most) = to.range().into_inner();
+    match (to.class(), from) {
+        (Class::Float, _) => match to.encoding() {
+            Encoding::Half => format!("round_to_half({float})"),
+            Encoding::BFloat => format!("bitcast<f32>(bfloat_bits({float}) << 16u)"),
+            _ => float,
+        },
+        (Class::Bool, Class::Float) => format!("i32(magnitude_bits({value}) != 0u)"),
+        (Class::Bool, _) => format!("i32({value} != 0)"),
+        (Class::Uint, Class::Float) => format!("float_to_uint({value})"),
+        (Class::Int, Class::Float) if to.is_narrow() => format!("clamp(float_to_int({value}), {least}, {most})"),
+        (Class::Int, Class::Float) => format!("float_to_int({value})"),
+        _ if to.is_narrow() => decode(to.encoding(), &format!("bitcast<u32>({value})")),
+        _ => format!("i32({value})"),
     }
 }

@@ -123,6 +123,7 @@ impl<'a> Lowered<'a> {
             if let Some((subject, dtype)) = Subject::of(kernel) {
                 self.relies_on(subject, dtype);
             }
+            Subject::types_to_test(kernel).for_each(|dtype| self.relies_on(Subject::Type, dtype));
             match kernel {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),

@@ -25,9 +25,9 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, o
         lanes /= 2;
     }
     let at_once = if whole_rows { ENTRIES_AT_ONCE * (THREADS / lanes) } else { ENTRIES_AT_ONCE };
-    // Sums of halves stay in 32 bits until the last turn.
+    // Sums of narrow floats stay in 32 bits until the last turn.
     let kept = match output.dtype {
-        DType::F16 if count > at_once => (lowered.scratch(elements), DType::F32),
+        dtype if dtype.is_narrow_float() && count > at_once => (lowered.scratch(elements), DType::F32),
         dtype => (output.slot, dtype),
     };
 

@@ -6,11 +6,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::SlotId;
-use tinsmith_graph::{Class, DType};
+use tinsmith_graph::{Class, DType, Encoding};
 use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 
 use super::address::Memo;
-use super::binding::Binding;
+use super::binding::{Binding, ENABLE_HALVES, stored_type};
 use super::{Launch, Source, THREADS, Target};
 use crate::rounding::Halving;
 
@@ -20,7 +20,7 @@ const FRAME_WORDS: [u32; 2] = [0, f32::INFINITY.to_bits()];
 /// What moving one element costs, in floating-point operations.
 pub(super) const ACCESS_WORK: usize = 128;
 
-/// The WGSL type of a register.
+/// The WGSL type of a register. A `u32` is held in an `i32`, as its bits.
 pub(super) fn scalar_type(class: Class) -> &'static str {
     if class == Class::Float { "f32" } else { "i32" }
 }
@@ -119,9 +119,9 @@ impl<'a> Shader<'a> {
         format!("load{}x4({address})", self.access(slot, dtype, false, true))
     }
 
-    /// The WGSL type of an element in memory.
+    /// The WGSL type of what [`Self::load_stored`] gives.
     pub fn stored_type(&self, dtype: DType) -> &'static str {
-        self.target.stored_type(dtype)
+        stored_type(self.target, dtype)
     }
 
     /// An expression for 1 or 4 elements as they are stored, or for 8 native halves in a `vec4<u32>`.
@@ -157,7 +157,7 @@ impl<'a> Shader<'a> {
         self.bindings[index].atomic = true;
     }
 
-    /// Enables cooperative matrices and `f16`, and declares `subgroup`, the index of a thread's subgroup, and `lane`,
+    /// Enables cooperative matrices and halves, and declares `subgroup`, the index of a thread's subgroup, and `lane`,
     /// its place there.
     /// The kernel must itself keep every matrix operation in control flow that is uniform over the subgroup.
     pub fn use_matrices(&mut self) {
@@ -223,11 +223,11 @@ impl<'a> Shader<'a> {
         if self.partial_words > 0 {
             _ = writeln!(buffers, "var<workgroup> partials: array<u32, {}u * THREADS>;", self.partial_words);
         }
-        let halves = self.target.native_f16() && self.bindings.iter().any(|binding| binding.dtype == DType::F16);
-        let mut enables = if halves { "enable f16;" } else { "" };
+        let halves = self.bindings.iter().any(|binding| self.target.encoding(binding.dtype) == Encoding::Half);
+        let mut enables = if halves || self.matrices { ENABLE_HALVES } else { "" }.to_owned();
         let mut builtins = "";
         if self.matrices {
-            enables = "enable f16;\nenable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);";
+            enables += "\nenable wgpu_cooperative_matrix;\ndiagnostic(off, derivative_uniformity);";
             builtins = ", @builtin(subgroup_id) subgroup_id: u32, @builtin(subgroup_invocation_id) lane_id: u32";
             buffers += "var<private> subgroup: u32;\nvar<private> lane: u32;\n";
             calls.insert_str(0, "subgroup = subgroup_id;\nlane = lane_id;\n");

@@ -1,7 +1,7 @@
 //! The order of each row: runs are sorted in workgroup memory, and a long row's runs are then merged two by two.
 
-use tinsmith_graph::DType;
 use tinsmith_graph::kernel::{SlotId, View};
+use tinsmith_graph::{Class, DType};
 use tinsmith_shaders::{SORT_MERGE, SORT_TILES};
 
 use super::address::address;
@@ -67,6 +67,7 @@ fn sort_tiles(lowered: &mut Lowered<'_>, input: &View, descending: bool, to: Run
     let mut shader = lowered.shader();
     let start = address(&mut shader, input.layout.offset, input.shift, &[]);
     let (value, store) = (shader.load(input.slot, input.dtype, &format!("{start} + at")), to.store(&mut shader));
+    let class = input.dtype.class();
     let flip = if descending { u32::MAX as usize } else { 0 };
     let sizes = [rows, extent, run, extent.div_ceil(run), flip].map(|size| shader.param(size));
     shader.kernel(
@@ -81,7 +82,7 @@ fn sort_tiles(lowered: &mut Lowered<'_>, input: &View, descending: bool, to: Run
             ("run", &sizes[2]),
             ("runs", &sizes[3]),
             ("flip", &sizes[4]),
-            ("type", &scalar_type(input.dtype.class())),
+            ("type", &if class == Class::Uint { "u32" } else { scalar_type(class) }),
             ("value", &value),
             ("store", &store),
         ],

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use tinsmith_graph::DType;
 use tinsmith_graph::plan::Options;
+use tinsmith_graph::{DType, Encoding};
 
-use super::shader::scalar_type;
 use crate::matrices::{Matrices, MatrixUnits};
 use crate::rounding::{Halving, Rounding};
 use crate::tuning::Tuning;
@@ -62,28 +61,33 @@ pub(crate) struct Target {
 }
 
 impl Target {
-    pub fn native_f16(&self) -> bool {
+    /// Whether shaders can hold halves. If not, they are stored as `f32`s.
+    pub fn has_halves(&self) -> bool {
         self.planner.half_bytes == 2
     }
 
-    /// The WGSL type of an element in memory.
-    pub(super) fn stored_type(&self, dtype: DType) -> &'static str {
-        if dtype == DType::F16 && self.native_f16() { "f16" } else { scalar_type(dtype.class()) }
+    pub(super) fn encoding(&self, dtype: DType) -> Encoding {
+        self.planner.stored(dtype).encoding()
+    }
+
+    /// The type in which a product keeps an operand in workgroup memory: its own if WGSL has that, or else `f32`.
+    pub(super) fn staged(&self, dtype: DType) -> DType {
+        if self.encoding(dtype) == Encoding::Half { dtype } else { DType::F32 }
     }
 
     /// How to round to halves. Metal's fast math may assume that nothing overflows, whatever a test shows.
     pub fn halving(&self) -> Halving {
-        match (self.native_f16() && self.form == Form::Fastest, self.vulkan) {
+        match (self.has_halves() && self.form == Form::Fastest, self.vulkan) {
             (false, _) => Halving::Bits,
             (true, false) => self.rounding.best().min(Halving::Guarded),
             (true, true) => self.rounding.best(),
         }
     }
 
-    /// The cooperative matrices that take `dtype` as it is, if any do. The first call for a type compiles and runs
+    /// The cooperative matrices for operands of `dtype`, if any do. The first call for a type compiles and runs
     /// a test, so ask only for work that is large enough to gain. See `Shader::use_matrices`.
     pub fn matrices(&self, dtype: DType) -> Option<Matrices> {
-        (self.form == Form::Fastest).then(|| self.matrix_units.get(dtype))?
+        (self.form == Form::Fastest).then(|| self.matrix_units.get(self.staged(dtype)))?
     }
 
     /// The threads among which a shuffle reaches, if kernels may use shuffles.

@@ -1,15 +1,15 @@
 //! The small graphs that speak for each kind of kernel.
 
-use half::f16;
 use tinsmith_graph::DType::{self, F16, F32, I32};
 use tinsmith_graph::attention::{FEW_QUERIES, Scalars};
 use tinsmith_graph::backend::HostData;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::Operand;
-use tinsmith_graph::kernel::{Expr, Kernel};
+use tinsmith_graph::kernel::{Expr, Kernel, Program};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
 use tinsmith_graph::window::{Conv, Direction, Pool};
+use tinsmith_graph::{Class, Encoding};
 
 use crate::Tile;
 use crate::build::{Build, broadcast, square_conv, transposed};
@@ -44,6 +44,8 @@ pub(crate) struct Case {
 pub(crate) enum Subject {
     Map,
     Reduce,
+    /// The loads, stores and arithmetic of a type that WGSL lacks, or that it holds in another.
+    Type,
     Matmul {
         tiling: Tiling,
         transposed: [bool; 2],
@@ -96,9 +98,7 @@ impl Subject {
     pub fn of(kernel: &Kernel) -> Option<(Self, DType)> {
         match kernel {
             Kernel::Map(program) | Kernel::Reduce(program) => {
-                let loaded = program.instrs.iter().filter_map(|instr| instr.expr.access());
-                let has_halves = loaded.chain(program.stores.iter().map(|store| &store.to)).any(|it| it.dtype == F16)
-                    || program.instrs.iter().any(|instr| matches!(instr.expr, Expr::Apply(Func::Cast(F16), _)));
+                let has_halves = types_in(program).any(|dtype| dtype == F16);
                 let subject = if matches!(kernel, Kernel::Map(_)) { Self::Map } else { Self::Reduce };
                 Some((subject, if has_halves { F16 } else { F32 }))
             }
@@ -121,14 +121,35 @@ impl Subject {
                     Fixed::Attention { .. } => attention(Stage::Forward),
                     Fixed::AttentionGradients { .. } => attention(Stage::Backward),
                 };
-                Some((subject, if inputs[0].dtype.is_float() { inputs[0].dtype } else { I32 }))
+                Some((subject, inputs[0].dtype))
             }
         }
     }
 
+    /// Whether a type has a test of its own, [`Subject::Type`].
+    fn tests_type(dtype: DType) -> bool {
+        dtype.class() == Class::Uint || !matches!(dtype.encoding(), Encoding::Word | Encoding::Half)
+    }
+
+    /// Those that the kernel's program loads, stores or casts to, some perhaps twice.
+    pub fn types_to_test(kernel: &Kernel) -> impl Iterator<Item = DType> {
+        kernel.program().into_iter().flat_map(types_in).filter(|&dtype| Self::tests_type(dtype))
+    }
+
+    /// The types for which kernels of this kind are made.
+    pub fn types(self) -> impl Iterator<Item = DType> {
+        DType::all().filter(move |&dtype| match self {
+            Self::Type => Self::tests_type(dtype),
+            Self::Scatter | Self::Sort => dtype != DType::Bool,
+            Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
+            Self::Map | Self::Reduce | Self::Prologue(_) => dtype.is_float() && !Self::tests_type(dtype),
+            _ => dtype.is_float(),
+        })
+    }
+
     pub fn family(&self) -> Family {
         match self {
-            Self::Map => Family::Map,
+            Self::Map | Self::Type => Family::Map,
             Self::Reduce => Family::Reduce,
             Self::Matmul { .. } | Self::Pad | Self::Prologue(_) => Family::Matmul,
             Self::Conv { .. } => Family::Conv,
@@ -144,7 +165,7 @@ impl Subject {
     /// One of each kind, with these tiles.
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
-        let mut all = vec![Self::Map, Self::Reduce, Self::Pad, Self::Scatter, Self::Sort, Self::CumSum];
+        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Scatter, Self::Sort, Self::CumSum];
         all.extend(
             [Stage::FewQueries, Stage::Forward, Stage::Backward].map(|stage| Self::Attention { stage, depth: 32 }),
         );
@@ -160,6 +181,14 @@ impl Subject {
         }
         all
     }
+}
+
+fn types_in(program: &Program) -> impl Iterator<Item = DType> {
+    let read = program.instrs.iter().filter_map(|instr| match &instr.expr {
+        Expr::Apply(Func::Cast(to), _) => Some(*to),
+        expr => expr.access().map(|access| access.dtype),
+    });
+    read.chain(program.stores.iter().map(|store| store.to.dtype))
 }
 
 impl Case {
@@ -183,6 +212,7 @@ impl Case {
         let results = match self.subject {
             Subject::Map => maps(b, dtype),
             Subject::Reduce => reductions(b, dtype),
+            Subject::Type => one_type(b, dtype),
             Subject::Matmul { tiling: Tiling { tile, in_vectors, .. }, transposed } => {
                 // A second tile on each side, and a third round, both cut short.
                 let extra = if in_vectors == [true; 2] { 8 } else { 9 };
@@ -251,14 +281,30 @@ fn maps(b: &mut Build, dtype: DType) -> Vec<Operand> {
     );
 
     // What fast math gets wrong unless it is guarded against. Loss scaling relies on the overflow.
-    let edges = [0.5, 50.0, -50.0, 6e4, f32::INFINITY, f32::NAN];
-    let edges = b.input(
-        if dtype == F16 { HostData::F16(edges.map(f16::from_f32).into()) } else { HostData::F32(edges.into()) },
-        &[6],
-    );
+    let edges = [0.5, 50.0, -50.0, 6e4, f64::INFINITY, f64::NAN];
+    let edges = b.input(HostData::from_numbers(dtype, edges), &[6]);
     let doubled = b.map(Add, &[&edges, &edges]);
     let rounded = b.map(Cast(F16), &[&doubled]);
     vec![sum, committed, gathered, draws, b.map(Tanh, &[&edges]), b.map(IsFinite, &[&rounded]), doubled]
+}
+
+/// Neighbouring threads store to one word, and then each to words of its own.
+fn one_type(b: &mut Build, dtype: DType) -> Vec<Operand> {
+    use Func::*;
+    let mut results = Vec::new();
+    for count in [301, 4100] {
+        let [x, y] = [(); 2].map(|()| b.random(dtype, &[count]));
+        let (product, greater) = (b.map(Mul, &[&x, &y]), b.map(Max, &[&x, &y]));
+        let float = b.map(Cast(F32), &[&x]);
+        let square = b.map(Mul, &[&float, &float]);
+        results.extend([product, greater, b.map(Cast(dtype), &[&square])]);
+        if dtype.is_integer() {
+            results.extend([Div, ShiftRight].map(|func| b.map(func, &[&x, &y])));
+        }
+    }
+    let rows = b.random(dtype, &[37, 10]);
+    results.push(b.reduce(Reducer::Max, &rows, 1));
+    results
 }
 
 /// Along the last of two axes.

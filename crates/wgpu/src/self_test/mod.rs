@@ -154,9 +154,8 @@ pub(crate) fn run_all(opened: &Opened) -> Result<Vec<(String, Option<String>)>> 
     let mut outcomes = Vec::new();
     for form in Form::ALL {
         let subjects = Subject::assortment(if form == Form::Fastest { &tiles } else { &[SMALLEST_TILE] });
-        let floats = subjects.iter().flat_map(|&subject| [(subject, DType::F32), (subject, DType::F16)]);
-        let integers = [Subject::Scatter, Subject::Sort, Subject::CumSum].map(|subject| (subject, DType::I32));
-        let cases: Vec<_> = floats.chain(integers).map(|(subject, dtype)| Case { subject, dtype, form }).collect();
+        let of = |subject: Subject| subject.types().map(move |dtype| Case { subject, dtype, form });
+        let cases: Vec<_> = subjects.into_iter().flat_map(of).collect();
         self_tests.run(opened, &self_tests.untried(opened, cases.iter()))?;
         outcomes.extend(cases.iter().map(|case| (format!("{case:?}"), self_tests.failure(case).map(|it| it.reason))));
     }
@@ -166,16 +165,12 @@ pub(crate) fn run_all(opened: &Opened) -> Result<Vec<(String, Option<String>)>> 
 /// The first element that is further from the CPU's than rounding explains. The limits are wide, since these tests
 /// look for broken kernels, and to refuse a sound one would cost the user their GPU.
 fn difference(got: &HostData, wanted: &HostData, dtype: DType) -> Option<String> {
-    let limit = match (wanted, dtype) {
-        (HostData::I32(_), _) => 0.0,
-        (_, DType::F16) => 2e-2,
-        _ => 5e-4,
+    let limit = match (wanted.dtype().is_float(), dtype.is_narrow_float()) {
+        (false, _) => 0.0,
+        (true, true) => 20.0 * dtype.epsilon(),
+        (true, false) => 5e-4,
     };
-    let [got, wanted] = [got, wanted].map(|data| match data {
-        HostData::F32(values) => values.iter().map(|&value| f64::from(value)).collect::<Vec<_>>(),
-        HostData::F16(values) => values.iter().map(|&value| value.into()).collect(),
-        HostData::I32(values) => values.iter().map(|&value| value.into()).collect(),
-    });
+    let [got, wanted] = [got, wanted].map(|data| Vec::from_iter(data.numbers()));
     let typical =
         wanted.iter().filter(|value| value.is_finite()).map(|value| value.abs()).sum::<f64>() / wanted.len() as f64;
     let agree = |(got, wanted): (&f64, &f64)| match wanted.is_finite() {
@@ -195,7 +190,7 @@ mod tests {
         let m1 = crate::m1::target();
         let tiles: Vec<_> = m1.tuning.tiles.iter().map(|&(tile, _)| tile).collect();
         for subject in Subject::assortment(&tiles) {
-            let case = Case { subject, dtype: DType::F16, form: Form::Fastest };
+            let case = Case { subject, dtype: subject.types().find(|it| it.is_narrow()).unwrap(), form: Form::Fastest };
             let target = case.target(&m1);
             let plan = Plan::new(&case.build(false).graph, &target.planner);
             let found: Vec<_> = Lowered::new(&plan, |_| &target).cases.concat().iter().map(|it| it.subject).collect();
@@ -219,6 +214,6 @@ mod tests {
         assert!(!differs([1.0001, 1e-6, f32::INFINITY, f32::NAN]));
         assert!(differs([1.01, 0.0, f32::INFINITY, f32::NAN]) && differs([1.0, f32::NAN, f32::INFINITY, f32::NAN]));
         assert!(differs([1.0, 0.0, f32::MAX, f32::NAN]) && differs([1.0, 0.0, f32::INFINITY, 0.0]));
-        assert!(difference(&HostData::I32(vec![5000]), &HostData::I32(vec![5001]), DType::F16).is_some());
+        assert!(difference(&HostData::I32(vec![5000]), &HostData::I32(vec![5001]), DType::F32).is_some());
     }
 }

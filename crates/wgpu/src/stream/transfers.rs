@@ -24,15 +24,11 @@ impl Stream {
         if region.block.submission.load(Ordering::Relaxed) > self.submitted {
             self.submit(|_| {})?;
         }
-        let bytes: &[u8] = match data {
-            HostData::F32(values) => bytemuck::cast_slice(values),
-            HostData::F16(values) => bytemuck::cast_slice(values),
-            HostData::I32(values) => bytemuck::cast_slice(values),
-        };
-        let (whole_words, odd_half) = bytes.split_at(bytes.len() / 4 * 4);
+        let bytes = data.bytes();
+        let (whole_words, last_bytes) = bytes.split_at(bytes.len() / 4 * 4);
         let end = if self.poisons() { region.block.size } else { bytes.len().next_multiple_of(4) };
         let mut tail = POISON.to_le_bytes().repeat((end - whole_words.len()) / 4);
-        tail[..odd_half.len()].copy_from_slice(odd_half);
+        tail[..last_bytes.len()].copy_from_slice(last_bytes);
 
         // Mapping a block that the GPU may still be using would mean waiting for it.
         let (block, ended) = (&region.block, self.submitted - self.in_flight.len() as u64);

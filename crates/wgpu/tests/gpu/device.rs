@@ -1,6 +1,5 @@
 //! Ordering, memory and failures.
 
-use half::f16;
 use tinsmith_graph::backend::{Backend, Buffer, Download, HostData};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{Operand, Source};
@@ -110,15 +109,15 @@ fn a_buffer_takes_as_many_bindings_as_it_needs_and_the_adapter_has() {
 
 #[test]
 fn parts_of_large_uploads_and_of_halves_come_back() {
-    let halves: Vec<f16> = (0..7u8).map(f16::from).collect();
+    let halves = |range: std::ops::Range<u8>| HostData::from_numbers(DType::F16, range.map(f64::from));
     for gpu in gpus() {
         let large = gpu.upload(HostData::I32((0..5_000_000).collect())).unwrap();
-        let small = gpu.upload(HostData::F16(halves.clone())).unwrap();
+        let small = gpu.upload(halves(0..7)).unwrap();
         let parts = [
             Download { buffer: &small, dtype: DType::F16, range: 3..7 },
             Download { buffer: &large, dtype: DType::I32, range: 4_194_302..4_194_306 },
         ];
-        let expected = [HostData::F16(halves[3..].to_vec()), HostData::I32((4_194_302..4_194_306).collect())];
+        let expected = [halves(3..7), HostData::I32((4_194_302..4_194_306).collect())];
         assert_eq!(gpu.download(&parts).unwrap(), expected);
     }
 }

@@ -10,7 +10,6 @@ mod safeguards;
 use std::io::Write;
 use std::sync::OnceLock;
 
-use tinsmith_graph::backend::HostData;
 use tinsmith_reference::Reference;
 use tinsmith_wgpu::build::Build;
 use tinsmith_wgpu::{Gpu, GpuOptions, Profile};
@@ -40,22 +39,14 @@ fn gpus() -> &'static [Gpu] {
     GPUS.get_or_init(|| [Profile::Native, Profile::Baseline, Profile::M1].into_iter().filter_map(open).collect())
 }
 
-fn numbers(data: &HostData) -> Vec<f64> {
-    match data {
-        HostData::F32(values) => values.iter().map(|&value| value.into()).collect(),
-        HostData::F16(values) => values.iter().map(|&value| value.into()).collect(),
-        HostData::I32(values) => values.iter().map(|&value| value.into()).collect(),
-    }
-}
-
 /// The first element further from the reference than `relative` of its size plus `absolute`. Integers must be equal.
 fn mismatch(gpu: &Gpu, build: &Build, relative: f64, absolute: f64) -> Option<String> {
     let expected = build.run(&Reference::default()).unwrap();
     for (output, (got, expected)) in build.run(gpu).unwrap().iter().zip(&expected).enumerate() {
-        let exact = matches!(expected, HostData::I32(_));
-        let (got, expected) = (numbers(got), numbers(expected));
+        let exact = !expected.dtype().is_float();
+        let (got, expected) = (got.numbers(), expected.numbers());
         assert_eq!(got.len(), expected.len());
-        for (at, (got, expected)) in got.into_iter().zip(expected).enumerate() {
+        for (at, (got, expected)) in got.zip(expected).enumerate() {
             let near = !exact && expected.is_finite() && (got - expected).abs() <= relative * expected.abs() + absolute;
             if !(near || got == expected || got.is_nan() && expected.is_nan()) {
                 return Some(format!("output {output}, element {at}: {got:e}, expected {expected:e}"));

@@ -13,6 +13,7 @@ mod reductions;
 mod rows;
 mod sorting;
 mod tiles;
+mod types;
 mod vocabulary;
 mod windows;
 
@@ -46,6 +47,7 @@ pub fn all() -> Vec<Case> {
         rows::cases,
         sorting::cases,
         tiles::cases,
+        types::cases,
         vocabulary::cases,
         windows::cases,
     ];

@@ -68,9 +68,9 @@ impl Tensor {
 
 /// The unfused form does less arithmetic and wastes none on a half-empty tile, but it stores the scores. So it is
 /// taken only where they are no larger than the query and the result together, which keeps memory linear. Dropout
-/// stores them three times, and for halves it works in `f32`. A few queries have a kernel of their own, which is quicker.
+/// stores them three times, and for narrow floats it works in `f32`. A few queries have a kernel of their own, which is quicker.
 fn tiles_pay(sizes: &Sizes, dtype: DType, drops: bool) -> bool {
-    let room = (sizes.depth + sizes.value_depth) / if dtype == DType::F16 { 4 } else { 1 + 2 * usize::from(drops) };
+    let room = (sizes.depth + sizes.value_depth) / if dtype.is_narrow() { 4 } else { 1 + 2 * usize::from(drops) };
     sizes.keys > room || sizes.queries <= FEW_QUERIES || checked_elements(&sizes.scores()).is_none()
 }
 

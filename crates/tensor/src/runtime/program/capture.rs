@@ -123,7 +123,7 @@ pub(crate) fn outside_capture(tensor: &Tensor, work: fn(&Tensor) -> Result<Tenso
 
 pub(in crate::runtime) fn digest(data: &HostData) -> u64 {
     let mut hasher = DefaultHasher::new();
-    data.as_bytes().hash(&mut hasher);
+    data.bytes().hash(&mut hasher);
     hasher.finish()
 }
 

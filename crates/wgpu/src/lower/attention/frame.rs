@@ -27,7 +27,8 @@ pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View) -> Strin
 pub(super) fn in_pieces(shader: &mut Shader<'_>, name: &str, view: &View) -> String {
     let aligned = load_width(view) == 8;
     let words = if aligned { shader.load_stored(view.slot, view.dtype, 8, "address") } else { "words".into() };
-    operand_as(shader, name, view, "f16")
+    let scalar = shader.stored_type(view.dtype);
+    operand_as(shader, name, view, scalar)
         + &fill(ATTENTION_MATRICES_PIECE, &[("operand", &name), ("aligned", &aligned), ("words", &words)])
 }
 

@@ -1,6 +1,5 @@
 //! The tiled kernels for halves, on cooperative matrices: see `attention_matrices.wgsl`.
 
-use tinsmith_graph::DType;
 use tinsmith_graph::kernel::View;
 use tinsmith_shaders as shaders;
 use tinsmith_shaders::fill;
@@ -26,8 +25,9 @@ impl Fitted {
     /// `None` unless the operands are halves, and the adapter has matrices and room for them.
     pub fn choose(target: &Target, problem: Problem<'_>, pass: Pass) -> Option<Self> {
         let depth = problem.sizes.depth.max(problem.sizes.value_depth).next_multiple_of(16);
-        let suits = problem.inputs[0].dtype == DType::F16 && depth <= MOST_DEPTH;
-        let matrices = suits.then(|| target.matrices(DType::F16))?.filter(|units| units.size <= units.subgroup)?;
+        let suits = target.staged(problem.inputs[0].dtype).is_narrow() && depth <= MOST_DEPTH;
+        let matrices =
+            suits.then(|| target.matrices(problem.inputs[0].dtype))?.filter(|units| units.size <= units.subgroup)?;
         let mut all = target.tuning.attention_shares[pass as usize].iter().map(|&share| {
             let lines = share.lines.clamp(matrices.size, matrices.subgroup);
             Self { share: AttentionShare { lines, ..share }, matrices, depth }

@@ -8,6 +8,7 @@ use tinsmith_shaders::{MATMUL_MATRICES, MATMUL_ROUND, fill};
 use super::Loop;
 use super::fetch::Fetcher;
 use super::finish::Finish;
+use crate::lower::binding::four_halves;
 use crate::lower::expr::LANES;
 use crate::tile::LINE_PADDING;
 
@@ -50,7 +51,7 @@ impl Staged {
         let fours = match width {
             1 => return format!("{} = {next};\n", self.entry("put", offset)),
             4 => vec![next.to_owned()],
-            _ => ["xy", "zw"].map(|half| format!("bitcast<vec4<f16>>({next}.{half})")).into(),
+            _ => ["xy", "zw"].map(|half| four_halves(&format!("{next}.{half}"))).into(),
         };
         let lanes =
             |four: String| if self.group == 4 { vec![four] } else { LANES.map(|lane| format!("{four}.{lane}")).into() };
@@ -70,7 +71,7 @@ pub(super) fn write(
         .expect("a tile is chosen only if it fits");
     shader.use_matrices();
     let (size, subgroups, scalar) = (matrices.size, tile.threads / matrices.subgroup, operands[0].scalar);
-    let element_bytes = target.planner.bytes(dtype, 1);
+    let element_bytes = target.staged(dtype).bytes(1);
     let sizes = [[tile.rows, tile.depth], [tile.columns, tile.depth]];
     let staged = [0, 1].map(|at| Staged::new(&operands[at], sizes[at], LINE_PADDING / element_bytes, target.vulkan));
 

@@ -109,7 +109,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
         None => finish::with_program(&mut shader, program, rows, columns),
     };
 
-    let most_width = if tile.uses_matrices() && dtype == DType::F16 { 8 } else { 4 };
+    let most_width = if tile.uses_matrices() && lowered.target.staged(dtype).is_narrow() { 8 } else { 4 };
     let one_row = tile.rows == 1 && !a.along_depth;
     let fetchers = [
         Fetcher::new(&mut shader, 'a', a, rows, if one_row { 1 } else { most_width }),
@@ -166,7 +166,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
 pub(super) fn choose(lowered: &Lowered<'_>, product: &dyn Product) -> (Tile, usize) {
     let (target, [a, b]) = (lowered.target, product.operands());
     let (dtype, in_vectors) = (a.view.dtype, a.width.min(b.width) > 1);
-    let element_bytes = target.planner.bytes(dtype, 1);
+    let element_bytes = target.staged(dtype).bytes(1);
     let (sizes, depth) = (product.sizes(), product.depths()[1]);
     let job = &Job { sizes, depth, element_bytes, in_vectors, along_depth: a.along_depth };
     if target.form == Form::Smallest && target.forced_tile.is_none() {

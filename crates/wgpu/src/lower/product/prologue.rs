@@ -6,6 +6,7 @@ use tinsmith_graph::kernel::{Kernel, Program, SlotId};
 use tinsmith_graph::op::Product;
 use tinsmith_graph::plan::Step;
 
+use crate::lower::binding::is_packed;
 use crate::lower::shader::Shader;
 use crate::lower::{Form, Lowered, matmul, reduce};
 
@@ -29,7 +30,7 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
     // Workgroups run in any order, so none may overwrite what another has yet to read.
     let is_apart = first.reads().all(|slot| slot != a.slot && second.writes().all(|written| written != slot))
         && second.reads().filter(|&slot| slot == a.slot).count() == 1;
-    let may_fuse = target.planner.fuse && target.form == Form::Fastest;
+    let may_fuse = target.planner.fuse && target.form == Form::Fastest && !is_packed(target.encoding(a.dtype));
     if !(may_fuse && is_the_operand && is_apart && row.revisits_rows() && !row.uses_fault()) {
         return None;
     }

@@ -213,6 +213,8 @@ fn identity(reducer: Reducer, class: Class) -> &'static str {
         (Reducer::Prod, _) => "1",
         (Reducer::Max, Class::Float) => "minus_infinity()",
         (Reducer::Min, Class::Float) => "infinity()",
+        (Reducer::Max, Class::Uint) => "0",
+        (Reducer::Min, Class::Uint) => "-1",
         (Reducer::Max, _) => "-2147483648",
         (Reducer::Min, _) => "2147483647",
     }
