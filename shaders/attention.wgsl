@@ -41,7 +41,7 @@ fn hide(head: Head, queries: vec4<u32>, keys: vec4<u32>, products: vec4<f32>) ->
     let unmasked = vec4(
         allowed(head, rows.x, columns.x), allowed(head, rows.y, columns.y),
         allowed(head, rows.z, columns.z), allowed(head, rows.w, columns.w));
-    return select(vec4(HIDDEN), products, (keys < ends) & unmasked);
+    return select(vec4(HIDDEN), {{biased}}, (keys < ends) & unmasked);
 }
 
 // The difference is taken before the scale, so that the largest product gives exactly 1 however large it is.

@@ -27,6 +27,7 @@ macro_rules! templates {
 
 templates! {
     ATTENTION = "attention.wgsl";
+    ATTENTION_BIAS = "attention_bias.wgsl";
     ATTENTION_FORWARD = "attention_forward.wgsl";
     ATTENTION_JOB = "attention_job.wgsl";
     ATTENTION_KEYS = "attention_keys.wgsl";

@@ -1,8 +1,9 @@
 //! Internal: what the attention primitives agree on.
 //!
 //! The query, the key, the value and the result's gradient are `[batch, tokens, heads, depth]`, floats of one type,
-//! with any strides but the last, which is 1 or belongs to an axis of size 1. A mask is bools of shape
-//! [`Sizes::scores`], with any strides. The [`Scalars`] come last.
+//! with any strides but the last, which is 1 or belongs to an axis of size 1. A mask has the shape
+//! [`Sizes::scores`], with any strides. It holds bools, or else a *bias* of `f32`s, which is added to the products before
+//! they are scaled. The [`Scalars`] come last.
 //!
 //! The *statistics* are `f32`s, `[batch, queries, heads, 2]`, from which any probability can be computed again as
 //! `exp((product - most) * scale) * inverse`. `most` is the largest product of the query with a key that it sees, or
@@ -15,6 +16,9 @@ use crate::graph::Arg;
 
 /// Up to this many queries, as in generation, would leave most of a tile idle. They have kernels of their own.
 pub const FEW_QUERIES: usize = 4;
+
+/// A bias that is no greater than this hides its key, as a false mask does. The shaders call it `HIDDEN`.
+pub const HIDING_BIAS: f32 = -1e38;
 
 /// Spreads the keys of neighbouring rows' dropout apart. It is odd, so no two rows share a key.
 pub const ROW_SPACING: u32 = 0x9e37_79b9;

@@ -1,11 +1,11 @@
 //! Attention and its gradients, one query at a time.
 
 use ndarray::{Array1, ArrayD, ArrayView1, s};
-use tinsmith_graph::attention::{Scalars, Sizes, draw};
+use tinsmith_graph::attention::{HIDING_BIAS, Scalars, Sizes, draw};
 
-/// `arrays` are the operands that are in memory.
-pub fn forward(arrays: &[ArrayD<f64>], scalars: Scalars) -> Vec<ArrayD<f64>> {
-    let problem = Problem::new(arrays, arrays.get(3), scalars);
+/// `arrays` are the operands that are in memory. `is_bias` says what a mask is, if there is one.
+pub fn forward(arrays: &[ArrayD<f64>], is_bias: bool, scalars: Scalars) -> Vec<ArrayD<f64>> {
+    let problem = Problem::new(arrays, arrays.get(3), is_bias, scalars);
     let Sizes { batch, queries, heads, .. } = problem.sizes;
     let mut result = ArrayD::zeros(&problem.sizes.result()[..]);
     let mut statistics = ArrayD::zeros(&[batch, queries, heads, 2][..]);
@@ -23,8 +23,8 @@ pub fn forward(arrays: &[ArrayD<f64>], scalars: Scalars) -> Vec<ArrayD<f64>> {
     vec![result, statistics]
 }
 
-pub fn backward(arrays: &[ArrayD<f64>], scalars: Scalars) -> Vec<ArrayD<f64>> {
-    let problem = Problem::new(arrays, arrays.get(5), scalars);
+pub fn backward(arrays: &[ArrayD<f64>], is_bias: bool, scalars: Scalars) -> Vec<ArrayD<f64>> {
+    let problem = Problem::new(arrays, arrays.get(5), is_bias, scalars);
     let [query, key, value, gradient, statistics] = [0, 1, 2, 3, 4].map(|index| &arrays[index]);
     let mut gradients = vec![query, key, value].into_iter().map(|x| ArrayD::zeros(x.shape())).collect::<Vec<_>>();
     let mut add = |which: usize, [b, token, head]: [usize; 3], factor: f64, line: ArrayView1<f64>| {
@@ -50,13 +50,14 @@ fn line(array: &ArrayD<f64>, [batch, token, head]: [usize; 3]) -> ArrayView1<'_,
 struct Problem<'a> {
     arrays: &'a [ArrayD<f64>],
     mask: Option<&'a ArrayD<f64>>,
+    is_bias: bool,
     scalars: Scalars,
     sizes: Sizes,
 }
 
 impl<'a> Problem<'a> {
-    fn new(arrays: &'a [ArrayD<f64>], mask: Option<&'a ArrayD<f64>>, scalars: Scalars) -> Self {
-        Self { arrays, mask, scalars, sizes: Sizes::of([0, 1, 2].map(|index| arrays[index].shape())) }
+    fn new(arrays: &'a [ArrayD<f64>], mask: Option<&'a ArrayD<f64>>, is_bias: bool, scalars: Scalars) -> Self {
+        Self { arrays, mask, is_bias, scalars, sizes: Sizes::of([0, 1, 2].map(|index| arrays[index].shape())) }
     }
 
     /// Every `[batch, query, head]`.
@@ -72,9 +73,14 @@ impl<'a> Problem<'a> {
     fn seen(&self, at @ [b, q, h]: [usize; 3]) -> impl Iterator<Item = (usize, f64, f64)> {
         let Scalars { offset, rate, random_keys, .. } = self.scalars;
         let row = (b * self.sizes.heads + h) * self.sizes.queries + q;
-        let visible = move |&k: &usize| k <= offset + q && self.mask.is_none_or(|mask| mask[[b, h, q, k]] != 0.0);
+        let bias = move |k: usize| match self.mask.map(|mask| mask[[b, h, q, k]]) {
+            Some(bias) if self.is_bias => bias,
+            Some(0.0) => f64::NEG_INFINITY,
+            _ => 0.0,
+        };
+        let visible = move |&k: &usize| k <= offset + q && (bias(k) > HIDING_BIAS.into() || bias(k).is_nan());
         (0..self.sizes.keys).filter(visible).map(move |k| {
-            let product = line(&self.arrays[0], at).dot(&line(&self.arrays[1], self.key_of(at, k)));
+            let product = line(&self.arrays[0], at).dot(&line(&self.arrays[1], self.key_of(at, k))) + bias(k);
             let dropped = draw(row as u32, k as u32, random_keys) < rate;
             (k, product, if dropped { 0.0 } else { self.scalars.gain().into() })
         })

@@ -74,7 +74,8 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
         Op::Fixed(op @ (Fixed::Attention { .. } | Fixed::AttentionGradients { .. })) => {
             let args: Vec<_> = operands.iter().filter_map(Operand::arg).collect();
             let pass = if matches!(op, Fixed::Attention { .. }) { attention::forward } else { attention::backward };
-            return pass(&arrays[..arrays.len() - args.len()], Scalars::read(memory.args, &args));
+            let stored = arrays.len() - args.len();
+            return pass(&arrays[..stored], operands[stored - 1].dtype.is_float(), Scalars::read(memory.args, &args));
         }
         Op::Fixed(Fixed::CumSum) => {
             let mut sums = arrays[0].clone();

@@ -1,5 +1,6 @@
 //! Tensors as a user meets them.
 
+mod attention_bias;
 mod errors;
 mod formula;
 mod host;

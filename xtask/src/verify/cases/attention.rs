@@ -50,6 +50,29 @@ pub fn cases(cases: &mut Cases) {
     few_queries(cases);
     forms(cases);
     extremes(cases);
+    biases(cases);
+}
+
+fn biases(cases: &mut Cases) {
+    for (dtype, queries) in [(F32, 67), (F16, 67), (F32, 2)] {
+        let [query, key, value] = Shape([2, queries, 70], [4, 2], [16, 8]).operands(dtype);
+        let biased = |[q, k, v, bias]: [&Tensor; 4]| q.attention(k, v, &tiled().causal(true).offset(9).bias(bias));
+        let inputs = [query, key, value, normal([4, queries, 70]).of(dtype)];
+        cases.add("attention: bias", inputs, biased).measured(TERMS).native_only();
+    }
+    let both = |[q, k, v, bias, mask]: [&Tensor; 5]| {
+        let options = dropping(AttentionOptions::new().scale(-0.7).bias(bias).mask(mask));
+        let form = |tiled| q.attention(k, v, &options.clone().force_tiled(tiled));
+        Ok([form(true)?, form(false)?])
+    };
+    let [query, key, value] = Shape([2, 9, 11], [4, 2], [5, 3]).operands(F32);
+    let inputs = [query.clone(), key.clone(), value.clone(), normal([9, 11]), bools([2, 1, 1, 11])];
+    cases.add("attention: bias and mask", inputs, both).measured(TERMS).second_order().for_the_planner();
+    // The first query sees no key.
+    let hiding = [&[-INF, -3e38].repeat(6)[..11], &[0.5, -INF, -1e9, 2.0, -3e38, 0.0, 1.0]].concat();
+    let biased = |[q, k, v, bias]: [&Tensor; 4]| q.attention(k, v, &tiled().bias(bias));
+    let inputs = [query, key, value, listed([9, 11], &hiding)];
+    cases.add("attention: bias that hides", inputs, biased).measured(TERMS).at_kinks().native_only();
 }
 
 fn tiles(cases: &mut Cases) {

@@ -10,7 +10,7 @@ mod weights;
 
 use std::ops::Range;
 
-use tinsmith_graph::attention::{FEW_QUERIES, Scalars, Sizes};
+use tinsmith_graph::attention::{FEW_QUERIES, HIDING_BIAS, Scalars, Sizes};
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 
@@ -228,7 +228,7 @@ impl Problem {
         }
     }
 
-    /// Sets the scores of the keys that a query may not see to -inf.
+    /// Sets the scores of the keys that a query may not see to -inf, and adds the bias to the others.
     ///
     /// # Safety
     /// The frame is the kernel's, and `scores` is `[keys, queries]`.
@@ -237,15 +237,24 @@ impl Problem {
         for (row, key) in keys.range.clone().enumerate() {
             // SAFETY: as the caller promises.
             let scores = unsafe { std::slice::from_raw_parts_mut(scores.at(row, 0), end - first) };
-            scores[..key.saturating_sub(offset).clamp(first, end) - first].fill(f32::NEG_INFINITY);
+            let hidden = key.saturating_sub(offset).clamp(first, end) - first;
+            scores[..hidden].fill(f32::NEG_INFINITY);
             let Some(mask) = &self.mask else { continue };
             let [by_query, by_key] = [2, 3].map(|axis| mask.layout.strides[axis]);
-            let bools = element(frame, mask, [queries.batch, queries.head, first]).offset(key as isize * by_key);
+            let entries = element(frame, mask, [queries.batch, queries.head, first]).offset(key as isize * by_key);
             // SAFETY: the mask has the shape of the scores.
-            let is_hidden = |query: usize| unsafe { *bools.start.cast::<u32>().offset(query as isize * by_query) == 0 };
+            let entry = |query: usize| unsafe { *entries.start.cast::<u32>().offset(query as isize * by_query) };
+            if mask.dtype.is_float() {
+                for (query, score) in scores.iter_mut().enumerate().skip(hidden) {
+                    let bias = f32::from_bits(entry(query));
+                    *score = if bias <= HIDING_BIAS { f32::NEG_INFINITY } else { *score + bias };
+                }
+                continue;
+            }
+            let is_hidden = |query: usize| entry(query) == 0;
             if by_query != 0 || is_hidden(0) {
-                let hidden = scores.iter_mut().enumerate().filter(|&(query, _)| is_hidden(query));
-                hidden.for_each(|(_, score)| *score = f32::NEG_INFINITY);
+                let masked = scores.iter_mut().enumerate().filter(|&(query, _)| is_hidden(query));
+                masked.for_each(|(_, score)| *score = f32::NEG_INFINITY);
             }
         }
     }

@@ -30,7 +30,8 @@ impl Tensor {
     ///
     /// `heads` is a multiple of `kv_heads`, and neighbouring heads share a key and a value. A query that may see no
     /// key gives zeros. Sums and the softmax are computed in `f32`. Memory grows linearly with the number of
-    /// tokens, in the backward pass too; only gradients of gradients store all the scores.
+    /// tokens, in the backward pass too; only gradients of gradients, and that of a
+    /// [bias](AttentionOptions::bias), store all the scores.
     ///
     /// ```
     /// use tinsmith_tensor::{AttentionOptions, Tensor};
@@ -51,6 +52,10 @@ impl Tensor {
         let dtype = common_type(self.dtype, common_type(key.dtype, value.dtype));
         let (query, key, value) = (self.as_type(dtype)?, key.as_type(dtype)?, value.as_type(dtype)?);
         let is_empty = [&query, &key, &value].iter().any(|operand| operand.size() == 0);
+        if options.bias.is_some() && watch::is_watching(Level::Parts) {
+            // An exporter knows no attention with a bias, but it knows the parts.
+            return options.unfused([&query, &key, &value]);
+        }
         let result = if !is_empty && options.tiled.unwrap_or_else(|| tiles_pay(&sizes, dtype, options.rate > 0.0)) {
             options.tiled([&query, &key, &value])
         } else {
@@ -89,15 +94,19 @@ fn check(operands: [&Tensor; 3], options: &AttentionOptions) -> Result<Sizes> {
     }
     let sizes = Sizes::of([query, key, value]);
     count(NAME, &sizes.result())?;
-    if let Some(mask) = &options.mask {
-        operands[0].same_device(NAME, mask)?;
-        if mask.dtype != DType::Bool {
-            return Err(mask.mistyped(NAME, "a mask of bools"));
-        }
-        let scores = sizes.scores();
-        if !broadcast_shapes(mask.shape(), &scores).is_ok_and(|wide| wide[..] == scores) {
+    if let Some(mask) = options.mask.as_ref().filter(|mask| mask.dtype != DType::Bool) {
+        return Err(mask.mistyped(NAME, "a mask of bools"));
+    }
+    if let Some(bias) = options.bias.as_ref().filter(|bias| !bias.dtype.is_float()) {
+        return Err(bias.mistyped(NAME, "a bias of floats"));
+    }
+    for (what, tensor) in [("mask", &options.mask), ("bias", &options.bias)] {
+        let (Some(tensor), scores) = (tensor, sizes.scores()) else { continue };
+        operands[0].same_device(NAME, tensor)?;
+        let shape = tensor.shape();
+        if !broadcast_shapes(shape, &scores).is_ok_and(|wide| wide[..] == scores) {
             let reason =
-                format!("the mask {:?} does not broadcast to [batch, heads, queries, keys], {scores:?}", mask.shape());
+                format!("the {what} {shape:?} does not broadcast to [batch, heads, queries, keys], {scores:?}");
             return Err(Error::new(ErrorKind::Shape, NAME, reason));
         }
     }

@@ -9,6 +9,7 @@ pub struct AttentionOptions {
     pub(super) causal: bool,
     pub(super) offset: usize,
     pub(super) mask: Option<Tensor>,
+    pub(super) bias: Option<Tensor>,
     pub(super) rate: f32,
     /// Its next key decides what is dropped.
     random: Option<Random>,
@@ -37,6 +38,15 @@ impl AttentionOptions {
     /// A padding mask is `[batch, 1, 1, keys]`.
     pub fn mask(self, mask: &Tensor) -> Self {
         Self { mask: Some(mask.clone()), ..self }
+    }
+
+    /// Floats that broadcast to `[batch, heads, queries, keys]`, and are added to the scaled scores before the softmax,
+    /// as in ALiBi or T5. A bias of -1e38 or less hides its key.
+    ///
+    /// With a mask as well, the two are stored as one tensor of the shape that both broadcast to. The gradient of the
+    /// bias itself, where one is asked for, stores all the scores.
+    pub fn bias(self, bias: &Tensor) -> Self {
+        Self { bias: Some(bias.clone()), ..self }
     }
 
     /// Zeroes each probability with probability `rate`, and scales the rest by `1 / (1 - rate)`.

@@ -14,6 +14,19 @@ impl AttentionOptions {
     /// Attention of checked operands, none of them empty.
     #[track_caller]
     pub(super) fn tiled(&self, operands: [&Tensor; 3]) -> Result<Tensor> {
+        let (Some(bias), [query, key, value]) = (&self.bias, operands) else { return self.fused(operands) };
+        // The kernels take a mask or a bias, not both, and add the bias before they scale.
+        let mut bias = bias.cast(DType::F32)?;
+        if let Some(mask) = &self.mask {
+            bias = mask.select(&bias, f32::NEG_INFINITY)?;
+        }
+        let mut options = self.clone().bias(&bias).scale(1.0);
+        options.mask = None;
+        options.fused([&(query * self.scale_for(query.shape()[3]))?, key, value])
+    }
+
+    #[track_caller]
+    fn fused(&self, operands: [&Tensor; 3]) -> Result<Tensor> {
         let sizes = Sizes::of(operands.map(Tensor::shape));
         count(NAME, &[sizes.batch, sizes.queries, sizes.heads, 3])?;
         // Copies are made in the tape's sight, so that the backward pass uses them too.
@@ -22,10 +35,11 @@ impl AttentionOptions {
         let statistics = [sizes.batch, sizes.queries, sizes.heads, 2];
         let results = [(query.dtype, &sizes.result()[..]), (DType::F32, &statistics)];
         let op = Fixed::Attention { dropout: self.rate > 0.0 };
-        Ok(composite_many(Call::Attention(self), &operands, || self.push(op, &operands, &results))?.swap_remove(0))
+        let inputs = Vec::from_iter(operands.into_iter().chain(&self.bias));
+        Ok(composite_many(Call::Attention(self), &inputs, || self.push(op, &operands, &results))?.swap_remove(0))
     }
 
-    /// The gradients for the inputs of [`Call::Attention`], from its outputs and its result's gradient.
+    /// The gradients for the first three inputs of [`Call::Attention`], from its outputs and its result's gradient.
     /// The tape must be paused.
     #[doc(hidden)]
     pub fn gradients(&self, operands: [&Tensor; 3], outputs: [&Tensor; 2], gradient: &Tensor) -> Result<Vec<Tensor>> {
@@ -37,7 +51,7 @@ impl AttentionOptions {
         self.push(op, &[query, key, value, &gradient, &statistics], &operands.map(|x| (x.dtype, x.shape())))
     }
 
-    /// Queues a primitive, with the mask and the scalars after `operands`.
+    /// Queues a primitive, with the mask or the bias and the scalars after `operands`.
     fn push(&self, op: Fixed, operands: &[&Tensor], results: &[(DType, &[usize])]) -> Result<Vec<Tensor>> {
         let sizes = Sizes::of([0, 1, 2].map(|index| operands[index].shape()));
         let scalars = Scalars {
@@ -50,7 +64,7 @@ impl AttentionOptions {
         let mut scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
         // They come last, and are no constants to a program.
         scalars.splice(scalars.len() - 2.., self.random_keys(operands[0]));
-        let mask = self.mask.as_ref().map(without_repeats);
+        let mask = self.mask.as_ref().or(self.bias.as_ref()).map(without_repeats);
         let mask = mask.as_ref().map(Tensor::stored).transpose()?;
         let mask = mask.as_deref().map(|mask| (mask, mask.layout.stretched(&sizes.scores())));
         let inputs = (operands.iter().map(|operand| operand.input()))

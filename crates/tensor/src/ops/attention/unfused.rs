@@ -1,6 +1,6 @@
 //! Attention from matrix products and a softmax. It stores the scores, and has gradients of every order.
 
-use tinsmith_graph::attention::{ROW_SPACING, Sizes};
+use tinsmith_graph::attention::{HIDING_BIAS, ROW_SPACING, Sizes};
 use tinsmith_graph::func::Func;
 
 use super::AttentionOptions;
@@ -30,6 +30,10 @@ impl AttentionOptions {
     #[track_caller]
     fn hide(&self, scores: &Tensor) -> Result<Tensor> {
         let mut scores = scores.clone();
+        if let Some(bias) = &self.bias {
+            let bias = bias.cast(DType::F32)?;
+            scores = bias.less_equal(HIDING_BIAS)?.select(f32::NEG_INFINITY, scores + &bias)?;
+        }
         if self.causal {
             let offset = scores.constant(self.offset.min(scores.shape()[3]) as u32, DType::I32, &[]);
             let ahead = (scores.positions_along(3) - scores.positions_along(2))?;

@@ -2,7 +2,9 @@
 
 use tinsmith_graph::attention::{ROW_SPACING, Sizes};
 use tinsmith_graph::kernel::View;
-use tinsmith_shaders::{ATTENTION, ATTENTION_MATRICES_PIECE, ATTENTION_OPERAND, ATTENTION_RESULT, fill};
+use tinsmith_shaders::{
+    ATTENTION, ATTENTION_BIAS, ATTENTION_MATRICES_PIECE, ATTENTION_OPERAND, ATTENTION_RESULT, fill,
+};
 
 use super::Problem;
 use crate::lower::address::{Axes, address};
@@ -77,10 +79,19 @@ pub(super) fn forward_results(shader: &mut Shader<'_>, sizes: &Sizes, tokens: us
 
 /// `attention.wgsl`, around the functions that reach the kernel's operands and results.
 pub(super) fn frame(shader: &mut Shader<'_>, problem: Problem<'_>, operands: &str) -> String {
-    let allowed = problem.mask.map_or("true".into(), |mask| {
+    let mut operands = operands.to_owned();
+    let entry = problem.mask.map(|mask| {
         let at = place(shader, mask, &[(0, "head.batch"), (1, "head.index"), (2, "query"), (3, "key")]);
-        format!("{} != 0", shader.load(mask.slot, mask.dtype, &at))
+        (shader.load(mask.slot, mask.dtype, &at), mask.dtype.is_float())
     });
+    let (allowed, biased) = match entry {
+        None => ("true".to_owned(), "products"),
+        Some((entry, false)) => (format!("{entry} != 0"), "products"),
+        Some((entry, true)) => {
+            operands += &fill(ATTENTION_BIAS, &[("bias", &entry)]);
+            ("true".to_owned(), "with_bias(head, rows, columns, products)")
+        }
+    };
     let [scale, offset, rate, first_key, second_key] =
         std::array::from_fn(|index| shader.param_plus_arg(0, problem.args[index]));
     let sizes = problem.sizes;
@@ -99,6 +110,7 @@ pub(super) fn frame(shader: &mut Shader<'_>, problem: Problem<'_>, operands: &st
             ("row_spacing", &ROW_SPACING),
             ("dropout", &problem.dropout),
             ("allowed", &allowed),
+            ("biased", &biased),
             ("operands", &operands),
         ],
     )
