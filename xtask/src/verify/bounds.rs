@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use naga::common::wgsl::TypeContext;
 use naga::valid::{Capabilities, ValidationFlags, Validator};
-use naga::{AddressSpace, ArraySize, Expression, Handle, Literal, Module, StorageAccess, TypeInner};
+use naga::{AddressSpace, ArraySize, Expression, Handle, Literal, Module, Scalar, StorageAccess, TypeInner};
 
 use super::ir::{self, Body};
 
@@ -48,8 +48,7 @@ fn with_checks(wgsl: &str) -> Option<String> {
         }
     }
     // The entry point comes last, and leaves only by its end.
-    let (padded, element) = last_written(&module)?;
-    let alarm = format!("if (strayed) {{ {padded}[arrayLength(&{padded}) - 1u] = {element}(); }}\n");
+    let alarm = format!("if (strayed) {{ {} }}\n", spoil_padding(&module)?);
     insertions.insert(wgsl.rfind('}')?, alarm);
 
     let (mut out, mut copied) = (String::new(), 0);
@@ -81,16 +80,21 @@ fn last_brackets(wgsl: &str, span: Range<usize>) -> Option<Range<usize>> {
     Some(span.start + open + 1..span.end - 1)
 }
 
-/// The last binding that is written, and the type of its elements. Of a buffer's windows, the last has the padding.
-fn last_written(module: &Module) -> Option<(&str, String)> {
+/// A statement that clears the end of the last binding that is written. Of a buffer's windows, the last has the padding.
+fn spoil_padding(module: &Module) -> Option<String> {
     let written = module.global_variables.iter().filter_map(|(_, variable)| {
         let TypeInner::Array { base, .. } = module.types[variable.ty].inner else { return None };
         let stores =
             matches!(variable.space, AddressSpace::Storage { access } if access.contains(StorageAccess::STORE));
-        (stores && !matches!(module.types[base].inner, TypeInner::Atomic(_))).then_some((variable, base))
+        let is_fault_record = module.types[base].inner == TypeInner::Atomic(Scalar::I32);
+        (stores && !is_fault_record).then_some((variable, base))
     });
     let (variable, element) = written.max_by_key(|(variable, _)| variable.binding)?;
-    Some((variable.name.as_deref()?, module.to_ctx().type_to_string(element)))
+    let last = format!("{0}[arrayLength(&{0}) - 1u]", variable.name.as_deref()?);
+    Some(match module.types[element].inner {
+        TypeInner::Atomic(_) => format!("atomicStore(&{last}, 0u);"),
+        _ => format!("{last} = {}();", module.to_ctx().type_to_string(element)),
+    })
 }
 
 #[cfg(test)]

@@ -24,7 +24,7 @@ impl Printer<'_, '_> {
     fn number(&self, argument: Argument, dtype: DType) -> String {
         match argument {
             Argument::Fixed(word) if dtype.class() == Class::Float => format!("{:?}", f32::from_bits(word)),
-            Argument::Fixed(word) => (word as i32).to_string(),
+            Argument::Fixed(word) => dtype.class().number(word).to_string(),
             Argument::Key { stream, .. } => format!("key from random{stream}"),
             Argument::Setting(setting) => self.program.definition.settings[setting].name().to_owned(),
             Argument::Offset { .. } => "offset".to_owned(),
