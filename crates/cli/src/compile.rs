@@ -17,7 +17,7 @@ pub struct Model {
     /// Samples in a step
     #[arg(long, value_name = "N", default_value_t = 32, value_parser = at_least_one)]
     pub batch_size: usize,
-    /// f32, or mixed to compute in f16. By default, as the model was saved
+    /// f32, or mixed or mixed-bf16 to compute in 16 bits. By default, as the model was saved
     #[arg(long, value_parser = precision)]
     precision: Option<Precision>,
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
-use tinsmith_tensor::{Device, Error, ErrorKind, Kept, Result, Tensor};
+use tinsmith_tensor::{DType, Device, Error, ErrorKind, Kept, Result, Tensor};
 
 use crate::Number;
 use crate::values::{Stream, Values};
@@ -18,6 +18,9 @@ const MAX_RESIDENT_CPU_BYTES: usize = 16 << 20;
 
 /// About how many elements a scan holds at a time.
 const SCAN_ELEMENTS: usize = 1 << 16;
+
+/// Samples of at least this many bytes stay bytes on the device. Smaller ones would not repay the operation that widens them.
+const MIN_BYTE_WIDTH: usize = 64;
 
 /// Samples along a first axis, kept on the host as compactly as they came, or left in their files if they are many.
 /// Clones share them.
@@ -159,10 +162,10 @@ impl Array {
             let reason = format!("{rows:?} is not within the {} samples", self.len());
             return Err(Error::new(ErrorKind::Index, "rows", reason));
         }
-        match self.resident()? {
-            Some(all) => all.slice(0, rows),
-            None => self.read(rows.clone())?.upload(&self.shape_of(rows.len())),
-        }
+        self.widen(match self.resident()? {
+            Some(all) => all.slice(0, rows)?,
+            None => self.read_for_upload(rows.clone())?.upload(&self.shape_of(rows.len()))?,
+        })
     }
 
     /// Internal: the first few samples on the current device, which gets no copy of the rest.
@@ -194,7 +197,7 @@ impl Array {
         Self::viewing(View { rows, ..self.0.view.clone() }, &self.shape_of(samples.len()))
     }
 
-    /// The whole array on the current device, if it fits there.
+    /// The whole array on the current device, if it fits there. Its samples have yet to be [widened](Self::widen).
     #[track_caller]
     pub(crate) fn resident(&self) -> Result<Option<Tensor>> {
         let (device, mut resident) = (Device::current(), self.0.resident.lock());
@@ -204,10 +207,11 @@ impl Array {
             return Ok(copy.as_ref().and_then(Kept::get));
         }
         *resident = None;
-        let bytes = (self.len() * self.width()).saturating_mul(size_of::<f32>());
+        let is_bytes = matches!(&self.0.view.store, Store::Memory(values) if self.stays_bytes(values));
+        let bytes = (self.len() * self.width()).saturating_mul(if is_bytes { 1 } else { size_of::<f32>() });
         let limit = if device.is_gpu() { MAX_RESIDENT_BYTES } else { MAX_RESIDENT_CPU_BYTES };
         let copy = match !self.is_streamed() && bytes <= limit {
-            true => device.keep(bytes, || self.read(0..self.len())?.upload(self.shape()))?,
+            true => device.keep(bytes, || self.read_for_upload(0..self.len())?.upload(self.shape()))?,
             false => None,
         };
         Ok(resident.insert((device, copy)).1.as_ref().and_then(Kept::get))
@@ -215,13 +219,36 @@ impl Array {
 
     /// Picks samples on the host.
     pub(crate) fn read(&self, samples: impl Iterator<Item = usize>) -> Result<Values> {
-        let View { store, rows, divisor } = &self.0.view;
+        Ok(self.read_stored(samples)?.widen(self.0.view.divisor))
+    }
+
+    /// As [`read`](Self::read), but images stay bytes, to be [widened](Self::widen) on the device.
+    pub(crate) fn read_for_upload(&self, samples: impl Iterator<Item = usize>) -> Result<Values> {
+        let values = self.read_stored(samples)?;
+        Ok(if self.stays_bytes(&values) { values } else { values.widen(self.0.view.divisor) })
+    }
+
+    fn read_stored(&self, samples: impl Iterator<Item = usize>) -> Result<Values> {
+        let View { store, rows, .. } = &self.0.view;
         let rows: Vec<_> = samples.map(|sample| rows.of(sample)).collect();
-        let values = match store {
-            Store::Memory(values) => values.pick(&rows, self.width()),
-            Store::Stream(stream) => stream.read(&rows)?,
-        };
-        Ok(values.widen(*divisor))
+        match store {
+            Store::Memory(values) => Ok(values.pick(&rows, self.width())),
+            Store::Stream(stream) => stream.read(&rows),
+        }
+    }
+
+    fn stays_bytes(&self, values: &Values) -> bool {
+        matches!(values, Values::U8(_)) && self.width() >= MIN_BYTE_WIDTH
+    }
+
+    /// Makes `f32`s or `i32`s of samples that were uploaded as bytes.
+    #[track_caller]
+    pub(crate) fn widen(&self, samples: Tensor) -> Result<Tensor> {
+        match (samples.dtype(), self.0.view.divisor) {
+            (DType::U8, Some(divisor)) => samples / divisor,
+            (DType::U8, None) => samples.cast(DType::I32),
+            _ => Ok(samples),
+        }
     }
 
     /// If it is [`ragged`](Self::ragged), the greatest length among these samples.

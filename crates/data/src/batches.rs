@@ -167,7 +167,7 @@ impl Picker {
             Prefetch::start(self.left.clone().step_by(batch_size).map(move |start| {
                 let places = part.of(start..start + batch_size.min(end - start));
                 let samples = places.map(|place| order.as_ref().map_or(place, |order| order[place]));
-                hosted.iter().map(|array| array.read(samples.clone())).collect()
+                hosted.iter().map(|array| array.read_for_upload(samples.clone())).collect()
             }))
         });
         Ok(Feed { resident, order, prefetched: prefetched.transpose()? })
@@ -179,7 +179,7 @@ impl Picker {
             None => self.feed.insert(self.start()?),
         };
         let mut hosted = feed.prefetched.as_mut().map(Prefetch::next).transpose()?.unwrap_or_default();
-        let pick = |(array, copy): (&Array, &Option<Tensor>)| match (copy, &feed.order) {
+        let mut pick = |(array, copy): (&Array, &Option<Tensor>)| match (copy, &feed.order) {
             (Some(all), Some(order)) => all.gather(&order.slice(0, places.clone())?, 0),
             (Some(all), None) => all.slice(0, places.clone()),
             (None, _) => {
@@ -188,7 +188,7 @@ impl Picker {
                 if let Some(length) = array.longest(samples) { padded.slice(1, 0..length) } else { Ok(padded) }
             }
         };
-        self.arrays.iter().zip(&feed.resident).map(pick).collect()
+        self.arrays.iter().zip(&feed.resident).map(|pair| pair.0.widen(pick(pair)?)).collect()
     }
 }
 

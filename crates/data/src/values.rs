@@ -1,6 +1,6 @@
 //! Elements on the host, in the three types that they are kept as.
 
-use tinsmith_tensor::{Result, Tensor};
+use tinsmith_tensor::{DType, Result, Tensor};
 
 #[derive(Debug)]
 pub enum Values {
@@ -35,7 +35,7 @@ impl Values {
         }
     }
 
-    /// The elements in a type that tensors have: floats if there is a divisor.
+    /// The elements as a batch has them: floats if there is a divisor.
     pub(crate) fn widen(self, divisor: Option<f32>) -> Self {
         match (self, divisor) {
             (Self::U8(values), None) => Self::I32(values.into_iter().map(i32::from).collect()),
@@ -58,7 +58,7 @@ impl Values {
     #[track_caller]
     pub(crate) fn upload(self, shape: &[usize]) -> Result<Tensor> {
         match self {
-            Self::U8(_) => self.widen(None).upload(shape),
+            Self::U8(values) => Tensor::from_vec_as(values, shape, DType::U8),
             Self::I32(values) => Tensor::from_vec(values, shape),
             Self::F32(values) => Tensor::from_vec(values, shape),
         }

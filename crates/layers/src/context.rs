@@ -86,12 +86,13 @@ impl Context {
     #[track_caller]
     pub fn cast(&self, input: &Tensor) -> Result<Tensor> {
         static SAID: Once = Once::new();
-        if self.compute_dtype == DType::F16 && !input.device().has_native_f16() {
+        if self.compute_dtype.is_narrow() && input.device().bytes_of(self.compute_dtype, 1) == 4 {
             SAID.call_once(|| {
                 _ = writeln!(
                     stderr(),
-                    "note: the {} has no f16, so mixed precision rounds as f16 does but saves no memory or time",
-                    input.device()
+                    "note: the {} has no {dtype}, so mixed precision rounds as {dtype} does but saves no memory or time",
+                    input.device(),
+                    dtype = self.compute_dtype
                 );
             });
         }

@@ -18,6 +18,9 @@ pub enum Precision {
     /// the optimizer's `loss_scaling`.
     #[doc(alias = "mixed_float16")]
     Mixed,
+    /// As `Mixed`, in `bf16`. That has the range of `f32`, so the loss needs no scaling, but it has fewer digits.
+    #[doc(alias = "mixed_bfloat16")]
+    MixedBF16,
 }
 
 impl Precision {
@@ -26,11 +29,17 @@ impl Precision {
         match self {
             Self::F32 => DType::F32,
             Self::Mixed => DType::F16,
+            Self::MixedBF16 => DType::BF16,
         }
+    }
+
+    /// The policy that computes in `dtype`, or `F32` if none does.
+    pub fn computing_in(dtype: DType) -> Self {
+        [Self::Mixed, Self::MixedBF16].into_iter().find(|policy| policy.compute_dtype() == dtype).unwrap_or_default()
     }
 }
 
-/// Reads `f32` or `mixed`.
+/// Reads `f32`, `mixed` or `mixed-bf16`.
 impl FromStr for Precision {
     type Err = Error;
 
@@ -39,7 +48,8 @@ impl FromStr for Precision {
         match name {
             "f32" => Ok(Self::F32),
             "mixed" => Ok(Self::Mixed),
-            _ => Err(Error::new(ErrorKind::Argument, "precision", format!("`{name}` is neither f32 nor mixed"))),
+            "mixed-bf16" => Ok(Self::MixedBF16),
+            _ => Err(Error::new(ErrorKind::Argument, "precision", format!("`{name}` is not f32, mixed or mixed-bf16"))),
         }
     }
 }
@@ -49,6 +59,7 @@ impl fmt::Display for Precision {
         f.pad(match self {
             Self::F32 => "f32",
             Self::Mixed => "mixed",
+            Self::MixedBF16 => "mixed-bf16",
         })
     }
 }

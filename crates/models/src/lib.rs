@@ -73,7 +73,7 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
 /// Where a model's weights are, and a context that computes in their type.
 fn inference_for(model: &dyn Layer) -> (Device, Context) {
     let weight = model.params().first().map(|param| param.value());
-    let is_half = weight.as_ref().is_some_and(|weight| weight.dtype() == DType::F16);
-    let context = Context::inference().precision(if is_half { Precision::Mixed } else { Precision::F32 });
+    let precision = weight.as_ref().map_or(Precision::F32, |weight| Precision::computing_in(weight.dtype()));
+    let context = Context::inference().precision(precision);
     (weight.map_or_else(Device::current, |weight| weight.device().clone()), context)
 }

@@ -82,6 +82,7 @@ pub(crate) fn pack<T: Element>(operation: &str, mut values: Vec<T>, dtype: DType
         DType::I32 => take(&mut values).map(HostData::I32),
         DType::U8 => take(&mut values).map(|bytes| HostData::Bits8(dtype, bytes)),
         DType::F16 => take::<f16>(&mut values).map(|halves| HostData::Bits16(dtype, halves.reinterpret_into())),
+        DType::BF16 => take::<bf16>(&mut values).map(|floats| HostData::Bits16(dtype, floats.reinterpret_into())),
         _ => None,
     };
     if let Some(data) = as_they_are {

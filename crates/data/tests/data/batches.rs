@@ -51,7 +51,7 @@ fn every_order_is_as_likely() -> Result<()> {
 
 #[test]
 fn data_too_large_for_a_device_is_batched_on_the_host() -> Result<()> {
-    // Over 1 GiB as floats. Only the pages that are touched take memory.
+    // Only the pages that are touched take memory.
     let (count, width) = (16_385, 16_384);
     let mut bytes = vec![0u8; count * width];
     (0..count).step_by(8).for_each(|row| bytes[row * width + 1] = (row / 8 % 251) as u8);
@@ -154,5 +154,20 @@ fn several_inputs_and_targets_stay_together() -> Result<()> {
     crate::failure(data.balanced_class_weight(), "only for data with one target");
     crate::failure(Dataset::new([("a", from(0)), ("b", vec![1])], from(0)), "a [5] and b [1] differ");
     crate::failure(Dataset::new([("a", from(0)), ("a", from(0))], from(0)), "two are named \"a\"");
+    Ok(())
+}
+
+#[test]
+fn images_stay_bytes_on_the_device_and_are_widened_in_each_batch() -> Result<()> {
+    let (count, width) = (4096, 1024);
+    let pixel = |row: usize, column: usize| (7 * row + column) as u8;
+    let images = Array::from_vec((0..count * width).map(|at| pixel(at / width, at % width)).collect(), [count, width])?;
+    let data = Dataset::new(images.divided_by(255.0), Vec::from_iter(0..count))?;
+    for batch in data.batches(3).take(2).chain(data.batches(5).shuffle(1).take(2)) {
+        let batch = batch?;
+        let row = |row: usize| (0..width).map(move |column| f32::from(pixel(row, column)) / 255.0);
+        assert_eq!(batch.x.to_vec::<f32>()?, Vec::from_iter(batch.y.to_vec()?.into_iter().flat_map(row)));
+    }
+    assert_eq!(images.rows(1..2)?.slice(1, ..2)?.to_vec::<i32>()?, [7, 8]);
     Ok(())
 }

@@ -15,6 +15,7 @@ const MAX_SIZE: usize = 1 << 24;
 pub(crate) const DTYPES: &[(&str, DType)] = &[
     ("float32", DType::F32),
     ("float16", DType::F16),
+    ("bfloat16", DType::BF16),
     ("int32", DType::I32),
     ("bool", DType::Bool),
     ("float64", DType::F32),

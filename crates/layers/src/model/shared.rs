@@ -135,7 +135,7 @@ impl SharedLayer {
         };
         let Some(precision) = slot.precision else { return work(inputs, context) };
         let widen = |x: &Tensor| match x.dtype() {
-            DType::F16 => Ok(x.cast(precision.compute_dtype())?.with_mask(x.mask())),
+            dtype if dtype.is_narrow_float() => Ok(x.cast(precision.compute_dtype())?.with_mask(x.mask())),
             _ => Ok(x.clone()),
         };
         let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;

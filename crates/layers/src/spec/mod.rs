@@ -24,8 +24,12 @@ pub(crate) use write::{functional_spec, sequential_spec, with_common_options};
 use crate::Precision;
 
 /// A layer whose weights are halves too computes the same. Here its weights are widened, so that training can move them.
-const POLICIES: &[(&str, Precision)] =
-    &[("float32", Precision::F32), ("mixed_float16", Precision::Mixed), ("float16", Precision::Mixed)];
+const POLICIES: &[(&str, Precision)] = &[
+    ("float32", Precision::F32),
+    ("mixed_float16", Precision::Mixed),
+    ("mixed_bfloat16", Precision::MixedBF16),
+    ("float16", Precision::Mixed),
+];
 
 /// The `spec` method of a layer or loss that is `Configured`.
 macro_rules! stock {

@@ -24,7 +24,7 @@ pub fn model_from_value(value: &Value, elements: usize) -> Result<(SharedLayer, 
     if !matches!(spec.class_name(), "Sequential" | "Functional") {
         return Err(spec.unsupported("model").into());
     }
-    let precision = if is_mixed(value) { Precision::Mixed } else { Precision::F32 };
+    let precision = mixed_policy(value).unwrap_or_default();
     let model = with_blank_weights(elements, || Reader { precision, shared: HashMap::new() }.layer(value));
     let model = model.map_err(|first| unsupported_layers(value, elements).unwrap_or(first))?;
     if model.inputs().is_empty() {
@@ -77,8 +77,8 @@ fn leaves<'a>(layer: &'a Value, path: &str, found: &mut Vec<(String, &'a Value)>
 
 /// The layer or model inside a wrapper.
 pub(crate) fn read_wrapped(config: &mut Config<'_>) -> Result<SharedLayer> {
-    let is_mixed = config.peek("dtype").is_some_and(computes_in_halves);
-    let precision = if is_mixed { Precision::Mixed } else { Precision::F32 };
+    let precision =
+        config.peek("dtype").and_then(|policy| by_name(POLICIES, policy_name(policy)).ok()).unwrap_or_default();
     Reader { precision, shared: HashMap::new() }.member(&config.take("layer")?)
 }
 
@@ -93,11 +93,11 @@ fn computes_in_halves(policy: &Value) -> bool {
     by_name(POLICIES, policy_name(policy)).is_ok_and(|precision| precision == Precision::Mixed)
 }
 
-fn is_mixed(layer: &Value) -> bool {
+/// The first mixed policy of a layer, or of the layers inside it.
+fn mixed_policy(layer: &Value) -> Option<Precision> {
     let config = &layer["config"];
-    let is_layer =
-        layer["class_name"] != "InputLayer" && !layer["module"].as_str().is_some_and(|name| name.contains(".ops"));
-    is_layer && computes_in_halves(&config["dtype"]) || config["layers"].as_array().into_iter().flatten().any(is_mixed)
+    let own = by_name(POLICIES, policy_name(&config["dtype"])).ok().filter(|&policy| policy != Precision::F32);
+    own.or_else(|| config["layers"].as_array()?.iter().find_map(mixed_policy))
 }
 
 struct Reader {
@@ -150,7 +150,7 @@ impl Reader {
         }
         if let Some(policy) = config.optional::<Value>("dtype")? {
             let precision = by_name(POLICIES, policy_name(&policy)).map_err(|error| config.error("dtype", error))?;
-            if self.precision == Precision::Mixed && precision != self.precision {
+            if self.precision != Precision::F32 && precision != self.precision {
                 layer = layer.precision(precision);
             }
         }

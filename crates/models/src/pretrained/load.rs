@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
-use half::f16;
 use tinsmith_layers::tensor::{Bytes, DType, Device, Error, ErrorKind, Random, Result, Tensor};
 use tinsmith_layers::{Initializer, next_seed, with_blank_weights};
 
@@ -58,7 +57,7 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     found.sort_by_key(|(link, _)| Reverse(link.shape.iter().product::<usize>()));
     let weights = found.iter().map(|(link, _)| link).chain(&new).map(|link| link.shape.iter().product::<usize>());
     let weights = weights.sum();
-    fill(source, &found, &new).map_err(|error| no_room(error, weights, source.half))?;
+    fill(source, &found, &new).map_err(|error| no_room(error, weights, source.dtype))?;
     source.files.adopt();
 
     let new_weights = Vec::from_iter(new.into_iter().flat_map(|link| link.parts).map(|part| part.0));
@@ -74,11 +73,10 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
 
 /// Gives each weight its stored value, or for a new one a draw.
 fn fill(source: &Pretrained, found: &[(Link, Vec<Stored>)], new: &[Link]) -> Result<()> {
-    let dtype_of = |link: &Link| if source.half && !link.is_norm { DType::F16 } else { DType::F32 };
+    let dtype_of = |link: &Link| if link.is_norm { DType::F32 } else { source.dtype };
     let (device, mut in_flight) = (Device::current(), 0);
     for (link, parts) in found {
-        let read = if dtype_of(link) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
-        let value = read(link, &Vec::from_iter(parts))?;
+        let value = weights::read(link, &Vec::from_iter(parts), dtype_of(link))?;
         link.param.replace(&value)?;
         in_flight += value.size();
         if in_flight >= IN_FLIGHT {
@@ -95,11 +93,11 @@ fn fill(source: &Pretrained, found: &[(Link, Vec<Stored>)], new: &[Link]) -> Res
 }
 
 /// The device's own advice is about batches, and there is none yet.
-fn no_room(error: Error, weights: usize, half: bool) -> Error {
+fn no_room(error: Error, weights: usize, dtype: DType) -> Error {
     let Some(shortage) = error.shortage() else { return error };
     let [halves, singles, limit] = [2 * weights, 4 * weights, shortage.limit].map(Bytes);
-    let (size, remedy) = match half {
-        true => (format!("{halves} in f16"), String::new()),
+    let (size, remedy) = match dtype.is_narrow() {
+        true => (format!("{halves} in {dtype}"), String::new()),
         false => (format!("{singles} in f32"), format!("f16, for inference (`--precision f16`, {halves}), or ")),
     };
     let reason = format!(

@@ -64,7 +64,7 @@ pub struct Pretrained {
     options: Options,
     new_labels: Option<Vec<String>>,
     dropout: Option<f32>,
-    half: bool,
+    dtype: DType,
 }
 
 impl Pretrained {
@@ -77,7 +77,7 @@ impl Pretrained {
             let files = Files::open(name_or_folder.as_ref())?;
             let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, ""))?;
             let options = options::read(&json)?;
-            Ok(Self { name: name.clone(), files, json, options, new_labels: None, dropout: None, half: false })
+            Ok(Self { name: name.clone(), files, json, options, new_labels: None, dropout: None, dtype: DType::F32 })
         };
         attempt().map_err(|error: Error| error.within(&name).at(here))
     }
@@ -98,14 +98,15 @@ impl Pretrained {
         Self { dropout: Some(rate), ..self }
     }
 
-    /// The type to hold the weights in: `F32` by default, or `F16` for inference. Norms keep their few in `f32`.
-    /// Run halves under [`Precision::Mixed`](tinsmith_layers::Precision::Mixed), as `generate` and `predict` do.
+    /// The type to hold the weights in: `F32` by default, or a 16-bit float for inference. Norms keep their few in `f32`.
+    /// Run such a model under [the precision that computes in it](tinsmith_layers::Precision::computing_in), as
+    /// `generate` and `predict` do.
     #[track_caller]
     pub fn with_dtype(self, dtype: DType) -> Result<Self> {
         if !dtype.is_float() {
             return Err(Error::new(ErrorKind::Argument, "with_dtype", format!("weights are floats, not {dtype}")));
         }
-        Ok(Self { half: dtype == DType::F16, ..self })
+        Ok(Self { dtype, ..self })
     }
 
     /// What it can be loaded as.

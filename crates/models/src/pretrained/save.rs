@@ -6,14 +6,13 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use half::f16;
 use safetensors::{Dtype, SafeTensorError, View};
 use tempfile::TempDir;
 use tinsmith_formats::{Map, Saving, Value, json, sync_file};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use super::names::Link;
-use super::weights::WEIGHTS;
+use super::weights::{WEIGHTS, file_type};
 use super::{CONFIG, Pretrained};
 use crate::Architecture;
 
@@ -187,9 +186,9 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
     drop(expected);
 
     let mut config = source.json.clone();
-    let is_half = links.iter().any(|link| link.param.value().dtype() == DType::F16);
+    let narrow = links.iter().map(|link| link.param.value().dtype()).find(|dtype| dtype.is_narrow());
     for option in ["dtype", "torch_dtype"] {
-        config.insert(option.into(), json!(if is_half { "float16" } else { "float32" }));
+        config.insert(option.into(), json!(narrow.unwrap_or(DType::F32).numpy_name()));
     }
     config.insert("architectures".into(), json!([names.class]));
     if let (true, Some(labels)) = (M::CLASSIFIES, &source.new_labels) {
@@ -227,11 +226,7 @@ impl View for Stored<'_> {
         let Some((link, at)) = self.part else { return vec![0; self.data_len()].into() };
         let read = || {
             let parts = link.param.value().split_sizes(Vec::from_iter(link.parts.iter().map(|part| part.1)), -1)?;
-            let part = parts[at].permute(&link.axes()[..])?;
-            Ok(match self.dtype {
-                Dtype::F16 => bytemuck::cast_slice(&part.to_vec::<f16>()?).to_vec(),
-                _ => bytemuck::cast_slice(&part.to_vec::<f32>()?).to_vec(),
-            })
+            parts[at].permute(&link.axes()[..])?.to_bytes()
         };
         read().map_err(|error: Error| self.failure.set(error)).unwrap_or_default().into()
     }
@@ -245,7 +240,7 @@ impl View for Stored<'_> {
 fn write_weights(links: &[Link], folder: &Path) -> Result<()> {
     let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
     for link in links {
-        let dtype = if link.param.value().dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };
+        let dtype = file_type(link.param.value().dtype())?;
         for (at, (name, outputs)) in link.parts.iter().enumerate() {
             let shape = link.stored_shape(*outputs);
             tensors.push((name.clone(), Stored { dtype, shape, part: Some((link, at)), failure }));

@@ -11,7 +11,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use memmap2::{Mmap, MmapOptions};
 use safetensors::{Dtype, SafeTensors};
-use tinsmith_layers::tensor::{Device, Element, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Device, Element, Error, ErrorKind, Result, Tensor};
 
 use super::files::{Files, unreadable};
 use super::names::Link;
@@ -71,8 +71,18 @@ fn map(file: &File, start: u64, bytes: usize) -> io::Result<Mmap> {
     unsafe { MmapOptions::new().offset(start).len(bytes).map(file) }
 }
 
+/// What safetensors calls a type in which weights are held.
+pub(super) fn file_type(dtype: DType) -> Result<Dtype> {
+    match dtype {
+        DType::F32 => Ok(Dtype::F32),
+        DType::F16 => Ok(Dtype::F16),
+        DType::BF16 => Ok(Dtype::BF16),
+        _ => Err(Error::new(ErrorKind::DType, WEIGHTS, format!("weights are floats, not {dtype}"))),
+    }
+}
+
 /// A type in which weights are held.
-pub(super) trait Float: Element + Default {
+trait Float: Element + Default {
     /// `None` if one of them does not fit.
     fn from_singles(values: Vec<f32>) -> Option<Vec<Self>>;
     fn from_halves(values: Vec<f16>) -> Vec<Self>;
@@ -100,6 +110,16 @@ impl Float for f16 {
     }
 }
 
+impl Float for bf16 {
+    fn from_singles(values: Vec<f32>) -> Option<Vec<Self>> {
+        Some(values.into_iter().map(Self::from_f32).collect())
+    }
+
+    fn from_halves(values: Vec<f16>) -> Vec<Self> {
+        values.into_iter().map(|half| Self::from_f32(half.into())).collect()
+    }
+}
+
 impl Stored {
     /// Shows `take` the rows along the first axis, a band at a time, with their range.
     fn bands<T: Float>(&self, mut take: impl FnMut(Range<usize>, Vec<T>) -> Result<()>) -> Result<()> {
@@ -124,13 +144,21 @@ impl Stored {
 }
 
 /// One of our weights on the current device, from its parts, whose shapes have been checked.
-pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
+pub(super) fn read(link: &Link, parts: &[&Stored], dtype: DType) -> Result<Tensor> {
+    match dtype {
+        DType::F16 => read_as::<f16>(link, parts, dtype),
+        DType::BF16 => read_as::<bf16>(link, parts, dtype),
+        _ => read_as::<f32>(link, parts, dtype),
+    }
+}
+
+fn read_as<T: Float>(link: &Link, parts: &[&Stored], dtype: DType) -> Result<Tensor> {
     let (size, device) = (link.shape.iter().product::<usize>(), Device::current());
     if let ([table], false, true) = (parts, link.outputs_first, size > 8 * BAND && !device.is_gpu()) {
         // A table can be most of a model, so it is not gathered on the host first.
-        let mut whole = Tensor::full(&link.shape, T::default())?;
+        let mut whole = Tensor::zeros(&link.shape)?.cast(dtype)?;
         table.bands::<T>(|band, values| {
-            let part = Tensor::from_vec(values, [&[band.len()], &link.shape[1..]].concat())?;
+            let part = Tensor::from_vec_as(values, [&[band.len()], &link.shape[1..]].concat(), dtype)?;
             whole = whole.slice_update(0, band.start, &part)?;
             device.flush()
         })?;
@@ -145,7 +173,7 @@ pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
                 Ok(())
             })?;
         }
-        return Tensor::from_vec(all, &link.shape);
+        return Tensor::from_vec_as(all, &link.shape, dtype);
     }
     all.resize(size, T::default());
     let (outputs, mut before) = (link.shape[link.shape.len() - 1], 0);
@@ -165,5 +193,5 @@ pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
         })?;
         before += part.shape[0];
     }
-    Tensor::from_vec(all, &link.shape)
+    Tensor::from_vec_as(all, &link.shape, dtype)
 }

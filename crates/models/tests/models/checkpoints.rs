@@ -216,3 +216,15 @@ fn saving_replaces_a_saved_model_and_nothing_else() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_checkpoint_in_bf16_can_be_held_and_saved_bit_for_bit() -> Result<()> {
+    let source = Pretrained::open(fixture("llama"))?.with_dtype(DType::BF16)?;
+    let (model, parent) = (source.load::<LanguageModel>()?.model, tempfile::tempdir()?);
+    assert!(model.params().iter().map(|param| param.value()).all(|x| x.dtype() == DType::BF16 || x.rank() == 1));
+    source.save(&model, parent.path().join("model"))?;
+    let matrices = |folder: &Path| Weights::from_iter(weights_in(folder).into_iter().filter(|(_, it)| it.1.len() > 1));
+    let saved = matrices(&parent.path().join("model"));
+    assert!(!saved.is_empty() && saved == matrices(fixture("llama").as_ref()));
+    Ok(())
+}
