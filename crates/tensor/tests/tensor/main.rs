@@ -1,11 +1,13 @@
 //! Tensors as a user meets them.
 
+mod attention_bias;
 mod errors;
 mod formula;
 mod host;
 mod numpy;
 mod params;
 mod runtime;
+mod types;
 
 use tinsmith_tensor::{Result, Tensor};
 
