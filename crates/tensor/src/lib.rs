@@ -25,6 +25,7 @@ mod cond;
 mod create;
 mod device;
 mod display;
+mod distributions;
 mod gradients;
 mod host;
 mod limit;
@@ -58,7 +59,10 @@ pub use module::{Module, Visitor};
 pub use ndarray;
 #[doc(hidden)]
 pub use ops::Squash;
+#[doc(hidden)]
+pub use ops::einsum_labels;
 pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
+pub use ops::{QuantileMethod, Side};
 pub use param::Param;
 pub use random::Random;
 pub use runtime::Program;

@@ -3,6 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::sync::Arc;
 
+use super::operand::float_type;
 use crate::record::{Call, composite, recomputed, summarized};
 use crate::tensor::Notes;
 use crate::{DType, Result, Tensor};
@@ -48,6 +49,44 @@ impl Tensor {
     #[track_caller]
     pub fn silu(&self) -> Result<Self> {
         recomputed(&[self], |x| &x[0] * x[0].sigmoid())
+    }
+
+    /// `x`, limited to `0..=6`. The gradient is 0 at both corners.
+    #[track_caller]
+    pub fn relu6(&self) -> Result<Self> {
+        self.greater_equal(6.0)?.select(6.0, self.relu())
+    }
+
+    /// `x / 6 + 0.5`, limited to `0..=1`.
+    #[track_caller]
+    pub fn hard_sigmoid(&self) -> Result<Self> {
+        (self + 3.0)?.relu6()? / 6.0
+    }
+
+    /// `x` above zero, and `alpha (exp(x) - 1)` below.
+    #[track_caller]
+    pub fn elu(&self, alpha: f32) -> Result<Self> {
+        recomputed(&[self], move |x| {
+            // The branch that is not taken must not overflow, or its gradient would be 0 × inf.
+            let positive = x[0].greater(0.0)?;
+            positive.select(&x[0], positive.select(0.0, &x[0])?.expm1()? * alpha)
+        })
+    }
+
+    /// `(x + sqrt(x² + b)) / 2`, a smooth ReLU. Keras's `b` is 4.
+    #[track_caller]
+    pub fn squareplus(&self, b: f32) -> Result<Self> {
+        if b == 0.0 {
+            return self.cast(float_type(self.dtype))?.relu();
+        }
+        recomputed(&[self], move |x| {
+            // This form neither cancels nor overflows. One branch on both sides makes the gradient at 0 right too.
+            let wide = x[0].cast(DType::F32)?;
+            let positive = wide.greater(0.0)?;
+            let size = positive.select(&wide, -&wide)?;
+            let root = size.greater(1e18)?.select(&size, (size.minimum(2e18)?.square()? + b)?.sqrt())?;
+            (positive.select(&wide, 0.0)? + (b / 2.0) / (root + size)?)?.cast(float_type(x[0].dtype))
+        })
     }
 
     /// `log(1 + exp(x))`, without overflow.

@@ -26,7 +26,7 @@ pub(super) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Dims, (usize,
 }
 
 #[track_caller]
-fn broadcast(name: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
+pub(super) fn broadcast(name: &str, a: &[usize], b: &[usize]) -> Result<Dims> {
     match broadcast_shapes(a, b) {
         Ok(shape) => count(name, &shape).map(|_| shape),
         Err((one, other)) => {

@@ -1,5 +1,7 @@
 //! Functions of each element, with NumPy's broadcasting.
 
+use std::f32::consts::{LOG2_E, LOG10_E};
+
 use tinsmith_graph::func::Func;
 
 use super::operand::{Operand, common_type, float_type, number_type};
@@ -37,6 +39,13 @@ fn swapped<T>(a: T, b: T) -> [T; 2] {
 fn result_type(func: Func, operands: DType) -> DType {
     let tests = matches!(func, Func::IsNan | Func::IsFinite | Func::Eq | Func::Ne | Func::Lt | Func::Le);
     if tests { DType::Bool } else { operands }
+}
+
+/// A result within rounding error of a whole number becomes that number, so that powers of the base are exact.
+fn scaled_log(x: &Tensor, scale: f32) -> Result<Tensor> {
+    let rough = (x.log()? * scale)?;
+    let error = (&rough - rough.round())?.stop_gradient();
+    &rough - error.abs()?.less(rough.abs()? * (2.0 * f32::EPSILON))?.select(&error, 0.0)
 }
 
 impl Tensor {
@@ -112,11 +121,93 @@ impl Tensor {
         self.sin()? / self.cos()
     }
 
+    /// The logarithm to base 2.
+    #[track_caller]
+    pub fn log2(&self) -> Result<Self> {
+        self.in_f32(|x| scaled_log(x, LOG2_E))
+    }
+
+    /// The logarithm to base 10.
+    #[track_caller]
+    pub fn log10(&self) -> Result<Self> {
+        self.in_f32(|x| scaled_log(x, LOG10_E))
+    }
+
+    /// `log(exp(self) + exp(other))`, without overflow.
+    #[track_caller]
+    pub fn logaddexp(&self, other: impl Operand) -> Result<Self> {
+        self.both_in_f32("logaddexp", other, |a, b| {
+            let is_first = a.greater(b)?;
+            let (high, low) = (is_first.select(a, b)?, is_first.select(b, a)?);
+            // An infinity must not be subtracted from itself.
+            let has_gap = (high.is_finite()? | low.not_equal(&high))?;
+            has_gap.select(low - &high, 0.0)?.exp()?.log1p()? + high
+        })
+    }
+
+    /// Whether each element is plus or minus infinity.
+    #[track_caller]
+    pub fn is_inf(&self) -> Result<Self> {
+        self.is_finite()?.equal(self.is_nan())
+    }
+
+    /// Whether each element is below zero, or is `-0.0`. It is false for any NaN.
+    #[track_caller]
+    pub fn signbit(&self) -> Result<Self> {
+        let x = self.stop_gradient();
+        x.less(0)? | (1.0 / &x)?.less(0)
+    }
+
+    /// Rounds to a number of decimal places, or for a negative number to tens, hundreds and so on.
+    /// Halves go to the even neighbour.
+    #[track_caller]
+    pub fn round_to(&self, decimals: i32) -> Result<Self> {
+        if !self.dtype.is_float() {
+            return if decimals >= 0 { Ok(self.clone()) } else { self.rounded_to_multiples(decimals.unsigned_abs()) };
+        }
+        let (wide, scale) = (self.cast(DType::F32)?, 10f32.powi(decimals.saturating_abs()).min(f32::MAX));
+        if decimals < 0 {
+            return ((wide / scale)?.round()? * scale)?.cast(self.dtype);
+        }
+        // From 2²³ on, a scaled number has no fraction left to round, and may have overflowed.
+        let scaled = (&wide * scale)?;
+        let has_fraction = scaled.abs()?.less(8_388_608.0)?;
+        let rounded = (has_fraction.select(scaled, 0.0)?.round()? / scale)?;
+        has_fraction.select(rounded, wide.stop_gradient())?.cast(self.dtype)
+    }
+
+    /// Integers, rounded to multiples of a power of ten. Floats would lose their last digits.
+    #[track_caller]
+    fn rounded_to_multiples(&self, zeros: u32) -> Result<Self> {
+        let Some(unit) = 10i32.checked_pow(zeros) else { return Ok(self.zeros_like()) };
+        let (below, rest) = (self.floor_divide(unit)?, (self % unit)?);
+        let rounds_up = (rest + &below % 2)?.greater(unit / 2)?;
+        ((below + rounds_up)? * unit)?.cast(self.dtype)
+    }
+
     /// Divides and rounds down. Integers stay integers, and give 0 for a divisor of 0.
     #[track_caller]
     pub fn floor_divide(&self, other: impl Operand) -> Result<Self> {
-        let quotient = Self::binary("floor_divide", Func::Div, number_type, [self, &*other.beside(self)?])?;
-        if quotient.dtype.is_float() { quotient.floor() } else { Ok(quotient) }
+        let other = other.beside(self)?;
+        if !self.dtype.is_float() && !other.dtype.is_float() {
+            return Self::binary("floor_divide", Func::Div, number_type, [self, &other]);
+        }
+        self.both_in_f32("floor_divide", &*other, |a, b| {
+            // It goes by the remainder, which is exact: 1 / 0.1 rounds up to 10, but 0.1 as a float goes into 1 only
+            // 9 times. An infinite remainder is that of an infinite divisor of the other sign.
+            let rest = (a % b)?.stop_gradient();
+            let by_zero = b.equal(0.0)?;
+            let quotient = (by_zero.select(a, a - &rest)? / b)?.round()?;
+            rest.is_inf()?.select(-1.0, quotient)
+        })
+    }
+
+    /// Divides, but gives 0 where the divisor is 0.
+    #[track_caller]
+    pub fn divide_no_nan(&self, other: impl Operand) -> Result<Self> {
+        let other = other.beside(self)?;
+        let is_zero = other.equal(0)?;
+        is_zero.select(0.0, self / is_zero.select(1, &*other))
     }
 
     /// Limits each element to `low..=high`. The gradient passes within the bounds and at them.

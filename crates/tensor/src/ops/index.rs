@@ -66,17 +66,67 @@ impl Tensor {
     pub fn scatter_add(&self, indices: &Self, updates: &Self, axis: impl Index) -> Result<Self> {
         let name = "scatter_add";
         let axis = self.axis(name, axis)?;
+        let updates = self.updates_as_rows(name, indices, updates, axis)?;
+        let updates = updates.cast(number_type(common_type(self.dtype, updates.dtype)))?;
+        let sums = updates.sum_into_rows(name, &indices.reshape([1, indices.size(), 1])?, self.shape()[axis])?;
+        self + sums.reshape(self.shape())
+    }
+
+    /// A scatter's updates as `[outer, count, inner]`, if they and the indices fit this tensor.
+    #[track_caller]
+    pub(super) fn updates_as_rows(&self, name: &str, indices: &Self, updates: &Self, axis: usize) -> Result<Self> {
         self.same_device(name, updates)?;
+        self.same_device(name, indices)?;
         indices.usable_as_indices(name, self.shape()[axis])?;
         let wanted = spliced(self.shape(), axis, indices.shape());
         if updates.shape() != &wanted[..] {
             let (indices, updates) = (indices.shape(), updates.shape());
             return Err(self.misfit(name, format!("indices {indices:?} need updates {wanted:?}, not {updates:?}")));
         }
-        let updates = updates.cast(number_type(common_type(self.dtype, updates.dtype)))?;
-        let updates = updates.reshape(cube(self.shape(), axis, indices.size()))?;
-        let sums = updates.sum_into_rows(name, &indices.reshape([1, indices.size(), 1])?, self.shape()[axis])?;
-        self + sums.reshape(self.shape())
+        updates.reshape(cube(self.shape(), axis, indices.size()))
+    }
+
+    /// `size` slices along `axis`, from a `start` that is a tensor of one integer and so can change on the device.
+    ///
+    /// A start from which they do not fit, or a negative one, is an error at the next read.
+    #[doc(alias = "dynamic_slice")]
+    #[track_caller]
+    pub fn slice_at(&self, axis: impl Index, start: &Self, size: usize) -> Result<Self> {
+        let axis = self.axis("slice_at", axis)?;
+        let start = self.start_of_slice("slice_at", axis, start, size)?;
+        self.gather(&(Self::positions(&self.device, &[size]) + start)?, axis)
+    }
+
+    /// As [`slice_update`](Self::slice_update), from a `start` that is given as for [`slice_at`](Self::slice_at).
+    /// It passes over the whole tensor, however small the part is.
+    #[doc(alias = "dynamic_update_slice")]
+    #[track_caller]
+    pub fn slice_update_at(&self, axis: impl Index, start: &Self, part: &Self) -> Result<Self> {
+        let name = "slice_update_at";
+        let axis = self.axis(name, axis)?;
+        self.agrees_outside(name, axis, part)?;
+        let (whole, size) = (self.shape()[axis], part.shape()[axis]);
+        let start = self.start_of_slice(name, axis, start, size)?;
+        if part.size() == 0 {
+            return self.cast(common_type(self.dtype, part.dtype));
+        }
+        let places = (Self::positions(&self.device, &[whole]) - start)?;
+        let nearest = places.clip(0, size as i32 - 1)?;
+        let is_inside = nearest.equal(places)?.reshape(spliced(&vec![1; self.rank()], axis, &[whole]))?;
+        is_inside.select(part.gather(&nearest, axis), self)
+    }
+
+    /// The start as a scalar, checked on the device.
+    #[track_caller]
+    fn start_of_slice(&self, name: &'static str, axis: usize, start: &Self, size: usize) -> Result<Self> {
+        self.same_device(name, start)?;
+        if start.size() != 1 {
+            return Err(self.misfit(name, format!("the start must be one integer, not {:?}", start.shape())));
+        }
+        let Some(room) = self.shape()[axis].checked_sub(size) else {
+            return Err(self.misfit(name, format!("axis {axis} is shorter than {size}")));
+        };
+        start.reshape([])?.in_range(name, "start", room + 1)
     }
 
     /// For each of these indices, `depth` `f32`s along a new last axis: 1 at the index, and 0 elsewhere.
@@ -88,12 +138,18 @@ impl Tensor {
     /// As [`one_hot`](Self::one_hot), as bools.
     #[track_caller]
     pub(super) fn marks(&self, name: &'static str, noun: &'static str, depth: usize) -> Result<Self> {
-        self.usable_as_indices(name, depth)?;
         let mut shape = copied(self.shape());
         shape.push(depth);
-        let indices = self.expand_dims(-1)?.broadcast_to(shape)?;
-        let indices = same(&indices, indices.checked(name, noun, depth)?);
+        self.usable_as_indices(name, depth)?;
+        let indices = self.expand_dims(-1)?.broadcast_to(shape)?.in_range(name, noun, depth)?;
         indices.equal(indices.positions_along(self.rank()))
+    }
+
+    /// These integers. One outside `0..limit` becomes 0, and an error at the next read that calls it a `noun`.
+    #[track_caller]
+    pub(crate) fn in_range(&self, name: &'static str, noun: &'static str, limit: usize) -> Result<Self> {
+        self.usable_as_indices(name, limit)?;
+        Ok(same(self, self.checked(name, noun, limit)?))
     }
 
     /// From `[outer, rows, inner]` to `[outer, count, inner]`, by indices that broadcast to that.

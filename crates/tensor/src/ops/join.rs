@@ -46,11 +46,7 @@ impl Tensor {
         let mut shape = Dims::from_slice(first.shape());
         shape[axis] = 0;
         for part in &mut parts {
-            first.same_device(name, part)?;
-            let agrees = |other: usize| other == axis || part.shape()[other] == shape[other];
-            if part.rank() != first.rank() || !(0..part.rank()).all(agrees) {
-                return Err(first.misfit(name, format!("{:?} differs from it outside axis {axis}", part.shape())));
-            }
+            first.agrees_outside(name, axis, part)?;
             shape[axis] += part.shape()[axis];
             *part = part.cast(dtype)?;
         }
@@ -74,11 +70,7 @@ impl Tensor {
     pub fn slice_update(&self, axis: impl Index, start: usize, part: &Self) -> Result<Self> {
         let name = "slice_update";
         let axis = self.axis(name, axis)?;
-        self.same_device(name, part)?;
-        let agrees = |other: usize| other == axis || part.shape()[other] == self.shape()[other];
-        if part.rank() != self.rank() || !(0..part.rank()).all(agrees) {
-            return Err(self.misfit(name, format!("{:?} differs from it outside axis {axis}", part.shape())));
-        }
+        self.agrees_outside(name, axis, part)?;
         if start.saturating_add(part.shape()[axis]) > self.shape()[axis] {
             return Err(self.misfit(name, format!("{:?} at {start} passes the end of axis {axis}", part.shape())));
         }
@@ -93,6 +85,17 @@ impl Tensor {
             runtime::push(Op::Update { offset: before % 4 }, &inputs, dtype, self.shape())?
         };
         Ok(noted(Call::Update { axis, start }, &[&base, &part], updated))
+    }
+
+    /// Checks that `part` is on the same device, and has the same sizes but for that of `axis`.
+    #[track_caller]
+    pub(super) fn agrees_outside(&self, name: &str, axis: usize, part: &Self) -> Result<()> {
+        self.same_device(name, part)?;
+        let agrees = |other: usize| other == axis || part.shape()[other] == self.shape()[other];
+        if part.rank() != self.rank() || !(0..part.rank()).all(agrees) {
+            return Err(self.misfit(name, format!("{:?} differs from it outside axis {axis}", part.shape())));
+        }
+        Ok(())
     }
 
     /// Cuts an axis into `count` equal parts.

@@ -7,10 +7,12 @@ use tinsmith_graph::window::{Conv, Direction, Pool};
 use super::conv::image_shape;
 use crate::create::count;
 use crate::record::{Call, WindowOp, note, noted, summarized};
-use crate::{DType, Padding, PerAxis, Result, Sliding, Tensor, runtime};
+use crate::{DType, Keep, Padding, PerAxis, Result, Sliding, Tensor, runtime, watch};
 
 /// A window may have this many taps over any image. Each costs memory, even if it never meets a pixel.
 const ANY_WINDOW: usize = 1 << 16;
+/// Each window of an uneven split is an operation of its own.
+const MAX_UNEVEN_WINDOWS: usize = 4096;
 
 impl Tensor {
     /// The greatest element of each window of `[batch, size.., channels]`. The first of equals gets the gradient.
@@ -60,6 +62,50 @@ impl Tensor {
         let [input, output] = [window.input, window.output].map(|sizes| image_shape(1, &sizes, self.rank() - 2, 1));
         let counts = sums(&self.constant(1f32.to_bits(), DType::F32, &input), 1, 1, &output)?;
         Ok(summarized(call, &[self], (total / counts)?.cast(self.dtype)?))
+    }
+
+    /// The means of windows that split the spatial axes of `[batch, size.., channels]` into `sizes` as evenly as they
+    /// can, and overlap where they must.
+    #[track_caller]
+    pub fn adaptive_average_pool(&self, sizes: impl AsRef<[usize]>) -> Result<Self> {
+        self.adaptive_pool("adaptive_average_pool", sizes.as_ref(), Self::mean)
+    }
+
+    /// The maxima of the windows of [`adaptive_average_pool`](Self::adaptive_average_pool).
+    #[track_caller]
+    pub fn adaptive_max_pool(&self, sizes: impl AsRef<[usize]>) -> Result<Self> {
+        self.adaptive_pool("adaptive_max_pool", sizes.as_ref(), Self::max)
+    }
+
+    #[track_caller]
+    fn adaptive_pool(
+        &self,
+        name: &str,
+        sizes: &[usize],
+        reduce: fn(&Self, Keep<usize>) -> Result<Self>,
+    ) -> Result<Self> {
+        let _line = watch::at_caller();
+        self.has_spatial_axes(name, sizes)?;
+        let mut image = self.clone();
+        for (axis, &new) in (1..).zip(sizes) {
+            let (old, shape) = (image.shape()[axis], image.shape());
+            image = if old.is_multiple_of(new) {
+                let windows = image.reshape([&shape[..axis], &[new, old / new], &shape[axis + 1..]].concat())?;
+                reduce(&windows, Keep(axis + 1))?.squeeze(axis + 1)?
+            } else if new <= MAX_UNEVEN_WINDOWS {
+                let mut windows = Vec::new();
+                for at in 0..new {
+                    let window = image.slice(axis, at * old / new..((at + 1) * old).div_ceil(new))?;
+                    windows.push(reduce(&window, Keep(axis))?);
+                }
+                Self::concat(windows, axis)?
+            } else {
+                return Err(
+                    self.misfit(name, format!("above {MAX_UNEVEN_WINDOWS}, a size must divide the input's {old}"))
+                );
+            };
+        }
+        Ok(image)
     }
 
     /// An image of `shape`: zeros, plus each of these values at the place that max pooling took it from.

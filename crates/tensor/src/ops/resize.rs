@@ -1,6 +1,6 @@
 //! Resizing images, one spatial axis after another.
 
-use tinsmith_graph::layout::{Dims, checked_elements};
+use tinsmith_graph::layout::checked_elements;
 
 use super::operand::float_type;
 use crate::record::{Call, summarized};
@@ -24,11 +24,7 @@ impl Tensor {
     #[track_caller]
     pub fn resize(&self, sizes: impl AsRef<[usize]>, interpolation: Interpolation) -> Result<Self> {
         let sizes = sizes.as_ref();
-        if sizes.len() + 2 != self.rank() || sizes.contains(&0) || self.shape()[1..=sizes.len()].contains(&0) {
-            return Err(
-                self.misfit("resize", format!("{sizes:?} must give each spatial axis a size, and none may be 0"))
-            );
-        }
+        self.has_spatial_axes("resize", sizes)?;
         let mut image = self.clone();
         for (axis, &new) in (1..).zip(sizes).filter(|&(axis, &new)| new != self.shape()[axis]) {
             image = match interpolation {
@@ -42,6 +38,15 @@ impl Tensor {
         let image = image.cast(float_type(self.dtype))?;
         let is_exported = watch::is_watching(Level::Parts) && sizes.len() == 2;
         Ok(if is_exported { summarized(Call::BilinearResize, &[self], image.alias()) } else { image })
+    }
+
+    /// Checks that this is `[batch, size.., channels]` with an axis for each of `sizes`.
+    #[track_caller]
+    pub(super) fn has_spatial_axes(&self, name: &str, sizes: &[usize]) -> Result<()> {
+        if sizes.len() + 2 != self.rank() || sizes.contains(&0) || self.shape()[1..=sizes.len()].contains(&0) {
+            return Err(self.misfit(name, format!("{sizes:?} must give each spatial axis a size, and none may be 0")));
+        }
+        Ok(())
     }
 
     /// Where each new pixel's centre lies among the old, in whole steps so that it is exact, and the even number of
@@ -68,10 +73,7 @@ impl Tensor {
             return self.gather(&centres.floor_divide(whole)?, axis);
         }
         // Whole repeats are a view, whose gradient is a plain sum.
-        let (mut repeated, mut shape) = (Dims::from_slice(self.shape()), Dims::from_slice(self.shape()));
-        repeated.insert(axis + 1, new / old);
-        shape[axis] = new;
-        self.expand_dims(axis + 1)?.broadcast_to(repeated)?.reshape(shape)
+        self.repeat(new / old, axis)
     }
 
     #[track_caller]

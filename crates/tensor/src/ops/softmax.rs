@@ -27,6 +27,23 @@ impl Tensor {
         })
     }
 
+    /// The nearest probabilities along an axis, of which many are exactly zero.
+    #[track_caller]
+    pub fn sparsemax(&self, axis: impl Index) -> Result<Self> {
+        let axis = self.axis("sparsemax", axis)?;
+        let wide = self.cast(DType::F32)?;
+        if self.size() == 0 {
+            return wide.cast(float_type(self.dtype));
+        }
+        // Among large numbers, the 1 would be lost.
+        let lowered = (&wide - wide.max(Keep(axis))?.stop_gradient())?;
+        // The row sinks until what is above zero sums to 1. Each count of elements proposes the level that would do so
+        // if that many stayed, and the highest proposal is right.
+        let sums = lowered.sort(axis)?.flip(axis)?.cumsum(axis)?;
+        let levels = ((sums - 1.0)? / (self.positions_along(axis) + 1))?;
+        (lowered - levels.max(Keep(axis)))?.relu()?.cast(float_type(self.dtype))
+    }
+
     /// `log(sum(exp(x)))` along some axes, without overflow.
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Axes) -> Result<Self> {

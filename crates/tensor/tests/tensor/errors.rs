@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use tinsmith_reference::Reference;
 use tinsmith_tensor::ErrorKind::{Argument, DType, Index, Shape};
-use tinsmith_tensor::{Device, ErrorKind, INFER, Keep, Param, Random, Result, Tensor};
+use tinsmith_tensor::{Device, ErrorKind, INFER, Keep, Param, Random, Result, Side, Tensor};
 
 use crate::vector;
 
@@ -13,6 +13,53 @@ use crate::vector;
 fn fails<T>(result: Result<T>, kind: ErrorKind, message: &str) {
     let (error, here) = (result.err().expect("an error"), std::panic::Location::caller());
     assert_eq!((error.kind(), error.to_string()), (kind, format!("{message} ({}:{})", here.file(), here.line())));
+}
+
+#[test]
+#[rustfmt::skip]
+fn composed_operations() -> Result<()> {
+    let (x, w, at) = (Tensor::ones([2, 3])?, Tensor::ones([4, 5])?, vector(&[0, 1, 0])?);
+    fails(x.atan2(&w), Shape, "atan2: [2, 3] and [4, 5] do not broadcast: sizes 3 and 5 differ");
+    fails(x.cumprod(2), Shape, "cumprod: [2, 3]: there is no axis 2 among 2");
+    fails(x.scatter_max(&at, &x, 0), Shape, "scatter_max: [2, 3]: indices [3] need updates [3, 3], not [2, 3]");
+    fails(x.searchsorted(&w, Side::Left), Shape, "searchsorted: [2, 3]: [4, 5] differs from it outside axis 1");
+    fails(x.slice_at(1, &at, 1), Shape, "slice_at: [2, 3]: the start must be one integer, not [3]");
+    fails(x.slice_at(1, &vector(&[0])?, 4), Shape, "slice_at: [2, 3]: axis 1 is shorter than 4");
+    fails(x.slice_at(1, &vector(&[0f32])?, 1), DType, "slice_at: needs i32 indices, but [] holds f32");
+    fails(x.diagonal(0, 1, -1), Shape, "diagonal: [2, 3]: axis 1 is given twice");
+    fails(at.tril(0), Shape, "tril: [3]: it needs at least two axes");
+    fails(x.slogdet(), Shape, "slogdet: [2, 3]: its last two axes must be of one size");
+    fails(x.tensordot(&w, 1, 0), Shape, "tensordot: [2, 3]: its axes [1] do not match the axes [0] of [4, 5]");
+    fails(Tensor::einsum("ij,jk", [&x, &w]), Shape, "einsum: `ij,jk`: an axis has the sizes 3 and 4");
+    fails(Tensor::einsum("ii", [&x]), Shape, "einsum: `ii`: an axis has the sizes 2 and 3");
+    fails(Tensor::einsum("ijk", [&x]), Shape, "einsum: `ijk`: `ijk` does not fit [2, 3]");
+    fails(Tensor::einsum("ij,jk", [&x]), Argument, "einsum: `ij,jk`: it does not fit 1 operands");
+    fails(Tensor::einsum("ij->k", [&x]), Argument, "einsum: `ij->k`: the result must have letters of the operands that differ");
+    fails(Tensor::fft((&x, &w)), Shape, "fft: [2, 3]: the imaginary part, [4, 5], differs from it");
+    fails(x.rfft(Some(0)), Shape, "rfft: [2, 3]: a transform's length must be from 1 to 268435456, not 0");
+    let mut random = Random::new(0);
+    fails(random.gamma([2], 0), Argument, "gamma: alpha must be positive and finite, not 0");
+    fails(random.beta([2], 1, &x), Shape, "beta: [2]: beta, [2, 3], does not broadcast to it");
+    fails(random.binomial([2], 2.5, 0.5), Argument, "binomial: the count must be a whole number from 0 to 2²⁴, not 2.5");
+    fails(random.binomial([2], 2, 1.5), Argument, "binomial: the probability must be from 0 to 1, not 1.5");
+    Ok(())
+}
+
+#[test]
+#[rustfmt::skip]
+fn composed_operations_check_values_on_the_device() -> Result<()> {
+    let (x, read) = (Tensor::ones([2, 3])?, |y: Result<Tensor>| y?.cast(tinsmith_tensor::DType::F32)?.to_vec::<f32>());
+    let (at, start) = (vector(&[0, 2])?, vector(&[2])?);
+    fails(read(x.scatter_set(&at, &x, 0)), Index, "scatter_set: index 2 is outside the range 0..2");
+    fails(read(x.slice_at(1, &start, 2)), Index, "slice_at: start 2 is outside the range 0..2");
+    fails(read(x.slice_update_at(1, &start, &x)), Index, "slice_update_at: start 2 is outside the range 0..1");
+    let reason = "quantile: a fraction is not from 0 to 1, so place -1 is outside the range 0..3";
+    fails(read(x.quantile(1.01, 1, Default::default())), Index, reason);
+    let reason = "categorical: a row of logits has no softmax (it holds NaN or +inf, or only -inf), so class -1 is outside the range 0..2";
+    for bad in [[0.0, f32::NAN], [0.0, f32::INFINITY], [f32::NEG_INFINITY; 2]] {
+        fails(read(Random::new(0).categorical(&vector(&bad)?, 3)), Index, reason);
+    }
+    Ok(())
 }
 
 #[test]

@@ -1,8 +1,11 @@
 //! Tensors as a user meets them.
 
+mod distributions;
 mod errors;
+mod fixture;
 mod formula;
 mod host;
+mod mathematics;
 mod numpy;
 mod params;
 mod runtime;

@@ -1,27 +1,9 @@
 //! Every operation against NumPy. The reference back end runs the same composites, so it cannot vouch for them.
 
-use std::collections::BTreeMap;
-
 use tinsmith_reference::Reference;
 use tinsmith_tensor::{DType, Device, INFER, Keep, Result, Tensor};
 
-struct Array {
-    dtype: DType,
-    shape: Vec<usize>,
-    elements: Vec<f32>,
-}
-
-fn numpy_results() -> BTreeMap<&'static str, Array> {
-    let parse = |line: &'static str| {
-        let [name, dtype, shape, elements] = line.split('|').map(str::trim).collect::<Vec<_>>()[..] else {
-            panic!("{line}")
-        };
-        let dtype = [DType::F32, DType::I32, DType::Bool].into_iter().find(|known| known.to_string() == dtype).unwrap();
-        let shape = shape.split_whitespace().map(|size| size.parse().unwrap()).collect();
-        (name, Array { dtype, shape, elements: elements.split_whitespace().map(|x| x.parse().unwrap()).collect() })
-    };
-    include_str!("numpy_results.txt").lines().map(parse).collect()
-}
+use crate::fixture::arrays;
 
 fn ours([x, w, v, n, at, labels, holes]: [&Tensor; 7]) -> Result<Vec<(&'static str, Result<Tensor>)>> {
     let empty = Tensor::zeros([0, 3])?;
@@ -120,11 +102,8 @@ fn ours([x, w, v, n, at, labels, holes]: [&Tensor; 7]) -> Result<Vec<(&'static s
 }
 
 fn agrees_with_numpy() -> Result<()> {
-    let mut wanted = numpy_results();
-    let inputs = ["x", "w", "v", "n", "at", "labels", "holes"].map(|name| {
-        let Array { dtype, shape, elements } = wanted.remove(name).unwrap();
-        Tensor::from_vec(elements, shape).unwrap().cast(dtype).unwrap()
-    });
+    let mut wanted = arrays(include_str!("numpy_results.txt"));
+    let inputs = ["x", "w", "v", "n", "at", "labels", "holes"].map(|name| wanted.remove(name).unwrap().tensor());
     for (name, result) in ours(inputs.each_ref())? {
         let (result, want) = (result?, wanted.remove(name).expect(name));
         assert_eq!((result.dtype(), result.shape()), (want.dtype, &want.shape[..]), "{name}");

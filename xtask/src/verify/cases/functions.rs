@@ -83,12 +83,12 @@ fn signed(sizes: &[f64]) -> Vec<f64> {
     sizes.iter().flat_map(|&size| [size, -size]).collect()
 }
 
-fn edges() -> Input {
+pub(super) fn edges() -> Input {
     listed([2 * EDGES.len()], &signed(&EDGES))
 }
 
 /// A column and a row, which broadcast to every pair.
-fn pairs(sizes: &[f64]) -> [Input; 2] {
+pub(super) fn pairs(sizes: &[f64]) -> [Input; 2] {
     let values = signed(sizes);
     [listed([values.len(), 1], &values), listed([values.len()], &values)]
 }

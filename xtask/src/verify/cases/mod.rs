@@ -6,6 +6,7 @@ mod functions;
 mod images;
 mod indexing;
 mod maps;
+mod mathematics;
 mod matmul;
 mod norms;
 mod random_graphs;
@@ -39,6 +40,7 @@ pub fn all() -> Vec<Case> {
         images::cases,
         indexing::cases,
         maps::cases,
+        mathematics::cases,
         matmul::cases,
         norms::cases,
         random_graphs::cases,
