@@ -3,7 +3,7 @@
 use std::ops::Neg;
 
 use tinsmith_tensor::record::recomputed;
-use tinsmith_tensor::{DType, Keep, Result, Squash, Tensor, impl_module};
+use tinsmith_tensor::{DType, Result, Squash, Tensor, impl_module};
 
 use crate::spec::stock;
 use crate::{Context, Layer};
@@ -86,7 +86,7 @@ pub enum Activation {
     Softmax,
     /// Along the last axis.
     LogSoftmax,
-    /// The nearest probabilities along the last axis, many of them zero. Its cost grows as that axis's size squared.
+    /// The nearest probabilities along the last axis, many of them zero.
     Sparsemax,
 }
 
@@ -97,18 +97,18 @@ impl Activation {
         match self {
             Self::Linear => Ok(x.clone()),
             Self::Relu => x.relu(),
-            Self::Relu6 => relu6(x),
+            Self::Relu6 => x.relu6(),
             Self::LeakyRelu => x.less(0.0)?.select(x * 0.2, x),
             Self::Leaky { negative_slope } => x.less(0.0)?.select(x * negative_slope, x),
-            Self::Elu | Self::Celu => recomputed(&[x], |x| elu(&x[0], 1.0)),
-            Self::Selu => recomputed(&[x], |x| elu(&x[0], 1.673_263_2)? * 1.050_701),
+            Self::Elu | Self::Celu => x.elu(1.0),
+            Self::Selu => recomputed(&[x], |x| x[0].elu(1.673_263_2)? * 1.050_701),
             Self::Gelu => x.gelu(),
             Self::GeluTanh => x.gelu_tanh(),
             Self::Silu => x.silu(),
-            Self::HardSilu => recomputed(&[x], |x| &x[0] * hard_sigmoid(&x[0])),
+            Self::HardSilu => recomputed(&[x], |x| &x[0] * x[0].hard_sigmoid()),
             Self::Mish => recomputed(&[x], |x| &x[0] * x[0].softplus()?.tanh()),
             Self::Sigmoid => x.squash(Squash::Sigmoid),
-            Self::HardSigmoid => hard_sigmoid(x),
+            Self::HardSigmoid => x.hard_sigmoid(),
             Self::SparseSigmoid => (x * 0.5)?.clip(-0.5, 0.5)? + 0.5,
             Self::LogSigmoid => (-x)?.softplus()?.neg(),
             Self::Tanh => x.tanh(),
@@ -119,7 +119,7 @@ impl Activation {
             Self::Threshold { threshold, default } => x.less_equal(threshold)?.select(default, x),
             Self::Softplus => x.softplus(),
             Self::SparsePlus => x.greater_equal(1.0)?.select(x, (x.clip(-1.0, 1.0)? + 1.0)?.square()? * 0.25),
-            Self::Squareplus => squareplus(x),
+            Self::Squareplus => x.squareplus(4.0),
             Self::Softsign => x / (x.abs()? + 1.0),
             Self::Exponential => x.exp(),
             Self::Glu => {
@@ -128,7 +128,7 @@ impl Activation {
             }
             Self::Softmax => x.squash(Squash::Softmax),
             Self::LogSoftmax => x.log_softmax(-1),
-            Self::Sparsemax => sparsemax(x),
+            Self::Sparsemax => x.sparsemax(-1),
         }
     }
 }
@@ -142,44 +142,4 @@ impl Layer for Activation {
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         Ok(self.apply(x)?.with_mask(x.mask()))
     }
-}
-
-/// The gradient is 0 at both corners.
-#[track_caller]
-fn relu6(x: &Tensor) -> Result<Tensor> {
-    x.greater_equal(6.0)?.select(6.0, x.relu())
-}
-
-#[track_caller]
-fn hard_sigmoid(x: &Tensor) -> Result<Tensor> {
-    relu6(&(x + 3.0)?)? / 6.0
-}
-
-pub(crate) fn elu(x: &Tensor, alpha: f32) -> Result<Tensor> {
-    // The branch that is not taken must not overflow, or its gradient would be 0 × inf.
-    let positive = x.greater(0.0)?;
-    positive.select(x, positive.select(0.0, x)?.expm1()? * alpha)
-}
-
-/// As `max(x, 0) + 2 / (sqrt(x² + 4) + |x|)`, which neither cancels nor overflows.
-#[track_caller]
-fn squareplus(x: &Tensor) -> Result<Tensor> {
-    // One branch on both sides of the sum, so that the gradient at 0 is right too.
-    let positive = x.greater(0.0)?;
-    let size = positive.select(x, -x)?;
-    positive.select(x, 0.0)? + 2.0 / ((size.square()? + 4.0)?.sqrt()? + size)?
-}
-
-/// Lowers a row until what is above zero sums to 1. Each element proposes the level that would do so if it were
-/// the least to stay, and the highest proposal is right.
-#[track_caller]
-fn sparsemax(x: &Tensor) -> Result<Tensor> {
-    let wide = x.cast(DType::F32)?;
-    // Among large numbers, the 1 would be lost.
-    let wide = (&wide - wide.max(Keep(-1))?.stop_gradient())?;
-    let others = wide.expand_dims(-2)?;
-    let stays = others.greater_equal(wide.expand_dims(-1))?;
-    let levels = ((stays.select(&others, 0.0)?.sum(-1)? - 1.0)? / stays.sum(-1))?;
-    let probabilities = (&wide - levels.max(Keep(-1)))?.relu()?;
-    if x.dtype().is_float() { probabilities.cast(x.dtype()) } else { Ok(probabilities) }
 }

@@ -1,18 +1,15 @@
 //! Pooling to a given size, channels last.
 
 use tinsmith_formats::{Config, Configured, Spec};
-use tinsmith_tensor::{Keep, Module, PerAxis, Result, Tensor, Visitor};
+use tinsmith_tensor::{Module, PerAxis, Result, Tensor, Visitor};
 
-use crate::options::{per_axis, require, require_image, sample_shape};
+use crate::options::{per_axis, require_image, sample_shape};
 use crate::spec::stock;
 use crate::spec::windows::{channels_last, sizes, take_sizes};
 use crate::{Context, Layer};
 
-/// Each window of an uneven split is an operation of its own.
-const MAX_WINDOWS: usize = 4096;
-
 macro_rules! adaptive {
-    ($($(#[$doc:meta])* $layer:ident [$($alias:ident $rank:literal),*]: $name:literal, $reduce:ident;)*) => {$(
+    ($($(#[$doc:meta])* $layer:ident [$($alias:ident $rank:literal),*]: $name:literal, $pool:ident;)*) => {$(
         $(
             #[doc = concat!("Adaptive ", $name, " pooling in ", $rank, "D.")]
             pub type $alias = $layer<$rank>;
@@ -52,9 +49,7 @@ macro_rules! adaptive {
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
                 require_image(sample_shape(x), RANK)?;
-                (1..).zip(per_axis("output_size", &self.output_size, RANK)?).try_fold(context.cast(x)?, |y, (axis, size)| {
-                    pool(&y, axis, size, |window, axis| window.$reduce(Keep(axis)))
-                })
+                context.cast(x)?.$pool(per_axis("output_size", &self.output_size, RANK)?)
             }
 
             fn kind(&self) -> String {
@@ -67,18 +62,7 @@ macro_rules! adaptive {
 adaptive! {
     /// The means of windows that split `RANK` spatial axes as evenly as they can, and overlap where they must.
     AdaptiveAveragePooling [AdaptiveAveragePooling1D 1, AdaptiveAveragePooling2D 2, AdaptiveAveragePooling3D 3]:
-        "average", mean;
+        "average", adaptive_average_pool;
     /// The maxima of windows that split `RANK` spatial axes as evenly as they can, and overlap where they must.
-    AdaptiveMaxPooling [AdaptiveMaxPooling1D 1, AdaptiveMaxPooling2D 2, AdaptiveMaxPooling3D 3]: "max", max;
-}
-
-fn pool(x: &Tensor, axis: usize, new: usize, reduce: impl Fn(&Tensor, usize) -> Result<Tensor>) -> Result<Tensor> {
-    let (old, shape) = (x.shape()[axis], x.shape());
-    if old.is_multiple_of(new) {
-        let windows = x.reshape([&shape[..axis], &[new, old / new], &shape[axis + 1..]].concat())?;
-        return reduce(&windows, axis + 1)?.squeeze(axis + 1);
-    }
-    require(new <= MAX_WINDOWS, "output_size", format_args!("above {MAX_WINDOWS}, it must divide the input's {old}"))?;
-    let windows = (0..new).map(|at| reduce(&x.slice(axis, at * old / new..((at + 1) * old).div_ceil(new))?, axis));
-    Tensor::concat(windows.collect::<Result<Vec<_>>>()?, axis)
+    AdaptiveMaxPooling [AdaptiveMaxPooling1D 1, AdaptiveMaxPooling2D 2, AdaptiveMaxPooling3D 3]: "max", adaptive_max_pool;
 }

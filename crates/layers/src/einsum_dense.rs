@@ -1,9 +1,8 @@
 //! A dense layer for any contraction.
 
 use tinsmith_formats::configured;
-use tinsmith_tensor::{Error, ErrorKind, Param, Random, Result, Tensor, impl_module};
+use tinsmith_tensor::{Error, ErrorKind, Param, Random, Result, Tensor, einsum_labels, impl_module};
 
-use crate::einsum::{einsum, labels, labels_for};
 use crate::layer::built;
 use crate::options::{known_sizes, options, require};
 use crate::regularizer::{Rules, rules};
@@ -78,8 +77,11 @@ impl EinsumDense {
         let bad = |option: &str, rule: &str| Error::new(ErrorKind::Argument, option, format!("`{equation}`: {rule}"));
         let terms = equation.split_once("->").and_then(|(left, output)| Some((left.split_once(',')?, output)));
         let ((input, kernel), output) = terms.ok_or_else(|| bad("equation", "it must be `input,kernel->output`"))?;
-        let input = labels_for(equation, input, setup.input_shape().len() + 1)?;
-        let elided = input.iter().filter(|&&label| label < 0).count();
+        let rank = setup.input_shape().len() + 1;
+        let letters = labels(input, 0).ok_or_else(|| bad("equation", "each term must be letters that differ"))?;
+        let elided = rank.saturating_sub(letters.len());
+        let input = labels(input, elided).filter(|labels| labels.len() == rank);
+        let input = input.ok_or_else(|| bad("equation", &format!("its first term does not fit {rank} axes")))?;
         let (kernel, output) = (labels(kernel, 0).zip(labels(output, elided)))
             .ok_or_else(|| bad("equation", "each term must be letters that differ"))?;
 
@@ -118,6 +120,11 @@ impl EinsumDense {
     }
 }
 
+/// The labels of a term in which `...` stands for `elided` axes, unless it is malformed or repeats a letter.
+fn labels(term: &str, elided: usize) -> Option<Vec<i32>> {
+    einsum_labels(term, elided).filter(|labels| (0..labels.len()).all(|at| !labels[..at].contains(&labels[at])))
+}
+
 configured! {
     EinsumDense as "keras.layers.EinsumDense", from Self::new("", [0]);
     required { equation, output_shape }
@@ -138,7 +145,7 @@ impl Layer for EinsumDense {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let y = einsum(&self.equation, &[context.cast(x)?, context.weight(built(&self.kernel, "kernel")?)?])?;
+        let y = Tensor::einsum(&self.equation, [context.cast(x)?, context.weight(built(&self.kernel, "kernel")?)?])?;
         self.activation.apply(&self.bias.iter().try_fold(y, |y, bias| y + context.weight(bias))?)
     }
 }

@@ -28,7 +28,6 @@ mod context;
 mod conv;
 mod dense;
 mod dropout;
-mod einsum;
 mod einsum_dense;
 mod embedding;
 mod flatten;

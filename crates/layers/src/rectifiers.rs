@@ -3,7 +3,6 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{Param, Result, Tensor, impl_module};
 
-use crate::activation::elu;
 use crate::layer::built;
 use crate::norm::resolve;
 use crate::options::{options, require_not_negative};
@@ -93,7 +92,7 @@ impl Layer for ELU {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
-        Ok(elu(x, self.alpha)?.with_mask(x.mask()))
+        Ok(x.elu(self.alpha)?.with_mask(x.mask()))
     }
 }
 

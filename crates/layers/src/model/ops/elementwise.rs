@@ -1,13 +1,9 @@
 //! Operations on each element, and reductions.
 
-use std::f32::consts::{LOG2_E, LOG10_E};
-
 use tinsmith_formats::{Config, Configured, Value, by_name, json};
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
-use super::math::{floor_divide, half_exp, logaddexp, round, sinh};
 use super::{Function, axes, unary};
-use crate::activation::elu;
 use crate::model::{Argument, DTYPES, Given};
 use crate::{Activation, Context, Layer, ReLU};
 
@@ -30,7 +26,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         }
         "Elu" => {
             let alpha = config.take("alpha")?;
-            unary(move |x| elu(x, alpha))
+            unary(move |x| x.elu(alpha))
         }
         "ReLU" => {
             let layer = ReLU::from_config(config)?;
@@ -38,7 +34,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         }
         "Round" => {
             let decimals: i32 = config.optional("decimals")?.unwrap_or(0);
-            unary(move |x| round(x, decimals))
+            unary(move |x| x.round_to(decimals))
         }
         "Cast" => {
             let dtype = dtype(config)?.unwrap_or(DType::F32);
@@ -89,17 +85,17 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
         "Ceil" => Tensor::ceil,
         "Copy" => |x| Ok(x.clone()),
         "Cos" => Tensor::cos,
-        "Cosh" => |x| half_exp(x)? + half_exp(&(-x)?),
+        "Cosh" => Tensor::cosh,
         "Erf" => Tensor::erf,
         "Exp" => Tensor::exp,
         "Expm1" => Tensor::expm1,
         "Floor" => Tensor::floor,
         "Isfinite" => Tensor::is_finite,
-        "Isinf" => |x| x.is_finite()?.equal(x.is_nan()),
+        "Isinf" => Tensor::is_inf,
         "Isnan" => Tensor::is_nan,
         "Log" => Tensor::log,
-        "Log10" => |x| x.log()? * LOG10_E,
-        "Log2" => |x| x.log()? * LOG2_E,
+        "Log10" => Tensor::log10,
+        "Log2" => Tensor::log2,
         "Log1p" => Tensor::log1p,
         "LogicalNot" => |x| x.equal(x.zeros_like()),
         "Negative" => |x| -x,
@@ -108,7 +104,7 @@ fn plain(class: &str) -> Option<fn(&Tensor) -> Result<Tensor>> {
         "Sigmoid" => Tensor::sigmoid,
         "Sign" => Tensor::sign,
         "Sin" => Tensor::sin,
-        "Sinh" => sinh,
+        "Sinh" => Tensor::sinh,
         "Sqrt" => Tensor::sqrt,
         "Square" => Tensor::square,
         "StopGradient" => |x| Ok(x.stop_gradient()),
@@ -124,12 +120,9 @@ pub(super) fn binary(class: &str) -> Option<Function> {
         "Subtract" => |a, b| a - b,
         "Multiply" => |a, b| a * b,
         "Divide" | "TrueDivide" => |a, b| if a.dtype().is_float() { a / b } else { a.cast(DType::F32)? / b },
-        "DivideNoNan" => |a, b| {
-            let is_zero = b.equal(0)?;
-            is_zero.select(0.0, a / is_zero.select(1.0, b))
-        },
-        "Logaddexp" => logaddexp,
-        "FloorDivide" => floor_divide,
+        "DivideNoNan" => |a, b| a.divide_no_nan(b),
+        "Logaddexp" => |a, b| a.logaddexp(b),
+        "FloorDivide" => |a, b| a.floor_divide(b),
         "Mod" => |a, b| a % b,
         "Power" => |a, b| a.pow(b),
         "Maximum" => |a, b| a.maximum(b),

@@ -2,7 +2,6 @@
 
 mod elementwise;
 mod index;
-mod math;
 mod products;
 mod shaping;
 

@@ -1,11 +1,9 @@
 //! Contractions, and operations that pick elements by their places or their order.
 
 use tinsmith_formats::{Config, FromValue, Value};
-use tinsmith_tensor::watch::{self, Level};
-use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor};
+use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
 use super::{Function, unary};
-use crate::einsum::einsum;
 use crate::model::{Argument, Arguments, Signature};
 
 pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Function>> {
@@ -16,14 +14,14 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
                 let all = Argument::List(arguments.signature.positional.clone());
                 let signature = Signature { positional: vec![all], ..arguments.signature.clone() };
                 let operands = Arguments { signature: &signature, ..arguments }.bind(["operands"])?;
-                Ok(vec![einsum(&equation, &operands[0].tensors()?)?])
+                Ok(vec![Tensor::einsum(&equation, operands[0].tensors()?)?])
             })
         }
         "Dot" => two(|a, b| {
             if a.rank() == 0 || b.rank() == 0 {
                 return a * b;
             }
-            tensordot(a, b, [&[-1], &[if b.rank() == 1 { -1 } else { -2 }]])
+            a.tensordot(b, -1, if b.rank() == 1 { -1 } else { -2 })
         }),
         "Tensordot" => {
             let axes: Value = config.take("axes")?;
@@ -31,7 +29,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
                 Ok(count) => [(-isize::from(count)..0).collect(), (0..count.into()).collect()],
                 Err(_) => FromValue::from_value(&axes).map_err(|error| config.error("axes", error))?,
             };
-            two(move |a, b| tensordot(a, b, [&ours, &theirs]))
+            two(move |a, b| a.tensordot(b, &ours[..], &theirs[..]))
         }
         "TakeAlongAxis" => {
             let axis: isize = config.take("axis")?;
@@ -53,11 +51,7 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         }
         "Tril" | "Triu" => {
             let (k, is_lower): (i32, _) = (config.take("k")?, class == "Tril");
-            unary(move |x| {
-                let places = |axis: isize| x.device().scope(|| Tensor::arange(x.dim(axis)?));
-                let diagonal = (places(-1)? - places(-2)?.expand_dims(1))?;
-                if is_lower { diagonal.less_equal(k) } else { diagonal.greater_equal(k) }?.select(x, x.zeros_like())
-            })
+            unary(move |x| if is_lower { x.tril(k) } else { x.triu(k) })
         }
         "Roll" => {
             let (shifts, axes): (Vec<isize>, Vec<isize>) = (config.take("shift")?, config.take("axis")?);
@@ -65,27 +59,12 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
                 return Err(config.error("shift", "there must be one, or one for each axis").into());
             }
             unary(move |x| {
-                axes.iter().zip(shifts.iter().cycle()).try_fold(x.clone(), |x, (&axis, shift)| {
-                    let size = x.dim(axis)?;
-                    // An exported axis may turn out shorter than the shift.
-                    if watch::is_watching(Level::Parts) {
-                        let shift =
-                            i32::try_from(*shift).map_err(|error| Error::new(ErrorKind::Argument, "roll", error))?;
-                        return x.gather(&((Tensor::arange(size)? - shift)? % size as i32)?, axis);
-                    }
-                    let cut = size - shift.rem_euclid(size.max(1) as isize) as usize;
-                    Tensor::concat([x.slice(axis, cut..)?, x.slice(axis, ..cut)?], axis)
-                })
+                axes.iter().zip(shifts.iter().cycle()).try_fold(x.clone(), |x, (&axis, &shift)| x.roll(shift, axis))
             })
         }
         "Moveaxis" => {
             let (from, to): (isize, isize) = (config.take("source")?, config.take("destination")?);
-            unary(move |x| {
-                let (from, to) = (place(x, from)?, place(x, to)?);
-                let mut order: Vec<_> = (0..x.rank()).filter(|&axis| axis != from).collect();
-                order.insert(to, from);
-                x.permute(order)
-            })
+            unary(move |x| x.move_axis(from, to))
         }
         "Unstack" => {
             let axis: isize = config.take("axis")?;
@@ -109,26 +88,4 @@ fn two(function: impl Fn(&Tensor, &Tensor) -> Result<Tensor> + Send + Sync + 'st
         let [a, b] = arguments.bind(["x1", "x2"])?;
         Ok(vec![function(&a.tensor()?, &b.tensor()?)?])
     })
-}
-
-/// An axis, counted from the start.
-fn place(x: &Tensor, axis: isize) -> Result<usize> {
-    x.dim(axis).map(|_| axis.rem_euclid(x.rank() as isize) as usize)
-}
-
-fn tensordot(a: &Tensor, b: &Tensor, [ours, theirs]: [&[isize]; 2]) -> Result<Tensor> {
-    if ours.len() != theirs.len() {
-        return Err(Error::new(ErrorKind::Argument, "axes", "both operands must have as many"));
-    }
-    let mut terms: [Vec<_>; 2] = [('a'..='z').take(a.rank()).collect(), ('A'..='Z').take(b.rank()).collect()];
-    for (&our, &their) in ours.iter().zip(theirs) {
-        if let Some(&letter) = terms[0].get(place(a, our)?)
-            && let Some(other) = terms[1].get_mut(place(b, their)?)
-        {
-            *other = letter;
-        }
-    }
-    let free = terms.iter().flatten().filter(|letter| terms.iter().any(|term| !term.contains(letter)));
-    let [left, right] = terms.each_ref().map(String::from_iter);
-    einsum(&format!("{left},{right}->{}", String::from_iter(free)), &[a.clone(), b.clone()])
 }

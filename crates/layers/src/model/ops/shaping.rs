@@ -66,20 +66,11 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         }
         "Repeat" => {
             let (times, axis): (usize, isize) = (config.take("repeats")?, config.take("axis")?);
-            unary(move |x| {
-                x.dim(axis)?;
-                repeated(x, axis.rem_euclid(x.rank() as isize) as usize, times, 1)
-            })
+            unary(move |x| x.repeat(times, axis))
         }
         "Tile" => {
             let times: Vec<usize> = config.take("repeats")?;
-            unary(move |x| {
-                let x = x.reshape([&vec![1; times.len().saturating_sub(x.rank())], x.shape()].concat())?;
-                (0..x.rank())
-                    .rev()
-                    .zip(times.iter().rev())
-                    .try_fold(x, |x, (axis, &times)| repeated(&x, axis, times, 0))
-            })
+            unary(move |x| x.tile(&times))
         }
         "Pad" => {
             let widths: Vec<[usize; 2]> = config.take("pad_width")?;
@@ -104,12 +95,4 @@ pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Functi
         }
         _ => return Ok(None),
     }))
-}
-
-/// Copies along an axis: of the whole of it if `inner` is 0, or of each element if it is 1.
-fn repeated(x: &Tensor, axis: usize, times: usize, inner: usize) -> Result<Tensor> {
-    let (mut wide, mut merged) = (x.shape().to_vec(), x.shape().to_vec());
-    wide.insert(axis + inner, times);
-    merged[axis] = merged[axis].saturating_mul(times);
-    x.expand_dims(axis + inner)?.broadcast_to(wide)?.reshape(merged)
 }
