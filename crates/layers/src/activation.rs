@@ -3,9 +3,9 @@
 use std::ops::Neg;
 
 use tinsmith_tensor::record::recomputed;
-use tinsmith_tensor::{DType, Result, Squash, Tensor, impl_module};
+use tinsmith_tensor::{Result, Squash, Tensor, impl_module};
 
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// An activation function, with Keras's default settings. It is also a layer.
@@ -136,7 +136,7 @@ impl Activation {
 impl_module!(Activation {});
 
 impl Layer for Activation {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {

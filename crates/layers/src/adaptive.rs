@@ -4,11 +4,12 @@ use tinsmith_formats::{Config, Configured, Spec};
 use tinsmith_tensor::{Module, PerAxis, Result, Tensor, Visitor};
 
 use crate::options::{per_axis, require_image, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::spec::windows::{channels_last, sizes, take_sizes};
 use crate::{Context, Layer};
 
-macro_rules! adaptive {
+/// A layer of any rank with its aliases, from the method of `Tensor` that it calls.
+macro_rules! define_adaptive_poolings {
     ($($(#[$doc:meta])* $layer:ident [$($alias:ident $rank:literal),*]: $name:literal, $pool:ident;)*) => {$(
         $(
             #[doc = concat!("Adaptive ", $name, " pooling in ", $rank, "D.")]
@@ -44,7 +45,7 @@ macro_rules! adaptive {
         }
 
         impl<const RANK: usize> Layer for $layer<RANK> {
-            stock!();
+            impl_spec!();
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -59,7 +60,7 @@ macro_rules! adaptive {
     )*};
 }
 
-adaptive! {
+define_adaptive_poolings! {
     /// The means of windows that split `RANK` spatial axes as evenly as they can, and overlap where they must.
     AdaptiveAveragePooling [AdaptiveAveragePooling1D 1, AdaptiveAveragePooling2D 2, AdaptiveAveragePooling3D 3]:
         "average", adaptive_average_pool;

@@ -153,7 +153,7 @@ impl Context {
     }
 
     /// Runs `work` in another mode or at another precision.
-    pub(crate) fn overriding<T>(
+    pub(crate) fn with_settings<T>(
         &mut self,
         training: Option<bool>,
         precision: Option<Precision>,
@@ -168,7 +168,12 @@ impl Context {
     }
 
     /// Runs `work`, in which layers get `value` for a weight.
-    pub(crate) fn substituting<T>(&mut self, weight: &Param, value: Tensor, work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn with_weight_value<T>(
+        &mut self,
+        weight: &Param,
+        value: Tensor,
+        work: impl FnOnce(&mut Self) -> T,
+    ) -> T {
         let before = self.substitute.replace((weight.clone(), value));
         let result = work(self);
         self.substitute = before;

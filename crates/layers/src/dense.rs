@@ -5,8 +5,8 @@ use tinsmith_tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
 use crate::options::options;
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// `activation(x · kernel + bias)`, along the last axis. A clone of a built layer shares its weights.
@@ -17,8 +17,8 @@ pub struct Dense {
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    bias_rules: Rules,
+    kernel_rules: WeightOptions,
+    bias_rules: WeightOptions,
     kernel: Option<Param>,
     bias: Option<Param>,
 }
@@ -34,8 +34,8 @@ impl Dense {
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
-            kernel_rules: Rules::default(),
-            bias_rules: Rules::default(),
+            kernel_rules: WeightOptions::default(),
+            bias_rules: WeightOptions::default(),
             kernel: None,
             bias: None,
         }
@@ -51,7 +51,7 @@ impl Dense {
         /// How the bias starts. By default, as zeros.
         bias_initializer: Initializer => bias_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the kernel": kernel_regularizer, kernel_constraint => kernel_rules;
         "the bias": bias_regularizer, bias_constraint => bias_rules;
     }
@@ -69,7 +69,7 @@ configured! {
 }
 
 impl Layer for Dense {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         if self.units == 0 {

@@ -4,7 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{Module, Random, Result, Tensor, Visitor, impl_module};
 
 use crate::options::{known_sizes, require, require_image, require_not_negative, require_rate, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer, Setup};
 
 /// Drops whole channels of `[batch, steps, channels]`.
@@ -26,7 +26,8 @@ fn in_training(
     Ok(x.device().scope(|| change(context.random()))?.with_mask(x.mask()))
 }
 
-macro_rules! dropouts {
+/// A layer with a rate and a noise shape, from the function that drops elements.
+macro_rules! define_dropouts {
     ($($(#[$doc:meta])* $layer:ident: $drop:expr;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug)]
@@ -59,7 +60,7 @@ macro_rules! dropouts {
         }
 
         impl Layer for $layer {
-            stock!();
+            impl_spec!();
 
             fn set_up(&mut self, _: &mut Setup) -> Result<()> {
                 require_rate("rate", self.rate)
@@ -77,7 +78,7 @@ macro_rules! dropouts {
     )*};
 }
 
-dropouts! {
+define_dropouts! {
     /// In training, zeroes a share of the elements and scales up the rest.
     Dropout: Tensor::dropout_shared;
     /// Dropout for [SELU](crate::Activation::Selu) networks, which keeps a mean of 0 and a variance of 1.
@@ -129,7 +130,7 @@ configured! {
 }
 
 impl<const RANK: usize> Layer for SpatialDropout<RANK> {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, _: &mut Setup) -> Result<()> {
         require_rate("rate", self.rate)
@@ -170,7 +171,7 @@ configured! {
 }
 
 impl Layer for GaussianDropout {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -203,7 +204,7 @@ configured! {
 }
 
 impl Layer for GaussianNoise {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {

@@ -5,8 +5,8 @@ use tinsmith_tensor::{Error, ErrorKind, Param, Random, Result, Tensor, einsum_la
 
 use crate::layer::built;
 use crate::options::{known_sizes, options, require};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Initializer, Layer, Setup, next_seed};
 
 /// `activation(einsum(equation, x, kernel) + bias)`. As in Keras, it does not pass a mask on.
@@ -27,8 +27,8 @@ pub struct EinsumDense {
     activation: Activation,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    bias_rules: Rules,
+    kernel_rules: WeightOptions,
+    bias_rules: WeightOptions,
     kernel: Option<Param>,
     bias: Option<Param>,
 }
@@ -46,8 +46,8 @@ impl EinsumDense {
             activation: Activation::Linear,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
-            kernel_rules: Rules::default(),
-            bias_rules: Rules::default(),
+            kernel_rules: WeightOptions::default(),
+            bias_rules: WeightOptions::default(),
             kernel: None,
             bias: None,
         }
@@ -67,7 +67,7 @@ impl EinsumDense {
         /// How the bias starts. By default, as zeros.
         bias_initializer: Initializer => bias_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the kernel": kernel_regularizer, kernel_constraint => kernel_rules;
         "the bias": bias_regularizer, bias_constraint => bias_rules;
     }
@@ -137,7 +137,7 @@ configured! {
 }
 
 impl Layer for EinsumDense {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         if self.kernel.is_none() { self.create(setup) } else { Ok(()) }

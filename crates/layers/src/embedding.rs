@@ -5,8 +5,8 @@ use tinsmith_tensor::{DType, Param, Result, Tensor, impl_module};
 
 use crate::layer::built;
 use crate::options::{options, require_count};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Context, Initializer, Layer, Setup};
 
 /// Turns each token number into its row of a table, `[vocabulary, width]`, along a new last axis.
@@ -19,7 +19,7 @@ pub struct Embedding {
     output_dim: usize,
     mask_zero: bool,
     embeddings_initializer: Initializer,
-    embeddings_rules: Rules,
+    embeddings_rules: WeightOptions,
     embeddings: Option<Param>,
 }
 
@@ -33,7 +33,7 @@ impl Embedding {
             output_dim: width,
             mask_zero: false,
             embeddings_initializer: Initializer::RandomUniform { minval: -0.05, maxval: 0.05 },
-            embeddings_rules: Rules::default(),
+            embeddings_rules: WeightOptions::default(),
             embeddings: None,
         }
     }
@@ -44,7 +44,7 @@ impl Embedding {
         /// How the table starts. By default, uniform from -0.05 to 0.05.
         embeddings_initializer: Initializer => embeddings_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the table": embeddings_regularizer, embeddings_constraint => embeddings_rules;
     }
 
@@ -66,7 +66,7 @@ configured! {
 }
 
 impl Layer for Embedding {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("vocabulary", self.input_dim)?;

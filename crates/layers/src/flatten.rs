@@ -3,7 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{Result, Tensor, impl_module};
 
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// Makes each sample a vector.
@@ -26,7 +26,7 @@ configured! {
 }
 
 impl Layer for Flatten {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {

@@ -162,7 +162,7 @@ pub trait Layer: Module + Send + Sync {
 
     /// Internal: whether its inputs lose their masks for the layers of a graph that run after it.
     #[doc(hidden)]
-    fn takes_masks_away(&self) -> bool {
+    fn consumes_masks(&self) -> bool {
         false
     }
 

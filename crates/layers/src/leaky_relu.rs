@@ -4,7 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{Result, Tensor, impl_module};
 
 use crate::options::require;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// `x` above zero, and `negative_slope × x` below. The default slope is 0.3.
@@ -34,7 +34,7 @@ configured! {
 }
 
 impl Layer for LeakyReLU {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {

@@ -42,7 +42,7 @@ mod model;
 mod norm;
 mod numbers;
 mod options;
-mod passing;
+mod pass_through;
 mod pooling;
 mod precision;
 mod rearranging;
@@ -100,7 +100,7 @@ pub use norm::{
     BatchNormalization, GroupNormalization, LayerNormalization, Normalization, RMSNormalization, Rescaling,
     UnitNormalization,
 };
-pub use passing::{ActivityRegularization, Identity, Masking};
+pub use pass_through::{ActivityRegularization, Identity, Masking};
 pub use pooling::{
     AveragePooling, AveragePooling1D, AveragePooling2D, AveragePooling3D, GlobalAveragePooling, GlobalAveragePooling1D,
     GlobalAveragePooling2D, GlobalAveragePooling3D, GlobalMaxPooling, GlobalMaxPooling1D, GlobalMaxPooling2D,

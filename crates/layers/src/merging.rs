@@ -4,12 +4,12 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor, impl_module};
 
 use crate::options::{options, require};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
-macro_rules! merging {
+macro_rules! impl_merge_layer {
     () => {
-        stock!();
+        impl_spec!();
 
         #[track_caller]
         fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -33,7 +33,8 @@ macro_rules! merging {
     };
 }
 
-macro_rules! elementwise {
+/// A layer without options, from the function that merges its inputs.
+macro_rules! define_elementwise_merges {
     ($($(#[$doc:meta])* $layer:ident: $merge:expr;)*) => {$(
         $(#[$doc])*
         ///
@@ -54,17 +55,17 @@ macro_rules! elementwise {
 
             fn merge(&self, inputs: &[Tensor]) -> Result<Tensor> {
                 let merge: fn(&[Tensor]) -> Result<Tensor> = $merge;
-                Ok(merge(&same_rank(inputs)?)?.with_mask(any_real(inputs)?.as_ref()))
+                Ok(merge(&same_rank(inputs)?)?.with_mask(union_of_masks(inputs)?.as_ref()))
             }
         }
 
         impl Layer for $layer {
-            merging!();
+            impl_merge_layer!();
         }
     )*};
 }
 
-elementwise! {
+define_elementwise_merges! {
     /// The sum of the inputs.
     Add: sum;
     /// The first of two inputs less the second.
@@ -74,9 +75,9 @@ elementwise! {
     /// The mean of the inputs.
     Average: |inputs| sum(inputs)? / inputs.len() as f32;
     /// The greatest of the inputs, in which masked steps take no part.
-    Maximum: |inputs| extreme(inputs, |a, b| a.maximum(b));
+    Maximum: |inputs| masked_extreme(inputs, |a, b| a.maximum(b));
     /// The least of the inputs, in which masked steps take no part.
-    Minimum: |inputs| extreme(inputs, |a, b| a.minimum(b));
+    Minimum: |inputs| masked_extreme(inputs, |a, b| a.minimum(b));
 }
 
 fn two(inputs: &[Tensor]) -> Result<&[Tensor; 2]> {
@@ -90,7 +91,7 @@ fn same_rank(inputs: &[Tensor]) -> Result<Vec<Tensor>> {
 }
 
 /// Where any input is not padding, if all have masks.
-fn any_real(inputs: &[Tensor]) -> Result<Option<Tensor>> {
+fn union_of_masks(inputs: &[Tensor]) -> Result<Option<Tensor>> {
     let Some(masks) = inputs.iter().map(Tensor::mask).collect::<Option<Vec<_>>>() else { return Ok(None) };
     let mut others = masks[1..].iter().filter(|mask| mask.id() != masks[0].id());
     others.try_fold(masks[0].clone(), |any, &mask| any | mask).map(Some)
@@ -100,21 +101,21 @@ fn sum(inputs: &[Tensor]) -> Result<Tensor> {
     inputs[1..].iter().try_fold(inputs[0].clone(), |sum, x| sum + x)
 }
 
-fn where_real(mask: Option<&Tensor>, x: &Tensor, otherwise: &Tensor) -> Result<Tensor> {
+fn where_unmasked(mask: Option<&Tensor>, x: &Tensor, otherwise: &Tensor) -> Result<Tensor> {
     mask.map_or_else(|| Ok(x.clone()), |mask| mask.expand_dims(-1)?.select(x, otherwise))
 }
 
 fn product(inputs: &[Tensor]) -> Result<Tensor> {
-    let factor = |x: &Tensor| where_real(x.mask(), x, &x.ones_like());
+    let factor = |x: &Tensor| where_unmasked(x.mask(), x, &x.ones_like());
     let product = inputs[1..].iter().try_fold(factor(&inputs[0])?, |product, x| product * factor(x))?;
-    where_real(any_real(inputs)?.as_ref(), &product, &product.zeros_like())
+    where_unmasked(union_of_masks(inputs)?.as_ref(), &product, &product.zeros_like())
 }
 
-fn extreme(inputs: &[Tensor], choose: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
+fn masked_extreme(inputs: &[Tensor], choose: fn(&Tensor, &Tensor) -> Result<Tensor>) -> Result<Tensor> {
     inputs[1..].iter().try_fold(inputs[0].clone(), |best, x| {
-        let next = where_real(x.mask(), x, &best)?;
-        let y = choose(&where_real(best.mask(), &best, &next)?, &next)?;
-        Ok(y.with_mask(any_real(&[best, x.clone()])?.as_ref()))
+        let next = where_unmasked(x.mask(), x, &best)?;
+        let y = choose(&where_unmasked(best.mask(), &best, &next)?, &next)?;
+        Ok(y.with_mask(union_of_masks(&[best, x.clone()])?.as_ref()))
     })
 }
 
@@ -164,7 +165,7 @@ impl Concatenate {
 }
 
 impl Layer for Concatenate {
-    merging!();
+    impl_merge_layer!();
 }
 
 /// For each sample, the products of two inputs summed along one axis of each. It passes no mask on.
@@ -227,5 +228,5 @@ impl Dot {
 }
 
 impl Layer for Dot {
-    merging!();
+    impl_merge_layer!();
 }

@@ -5,7 +5,7 @@ use tinsmith_tensor::{DType, Keep, Module, Padding, PerAxis, Result, Tensor, Vis
 
 use crate::mask::along_features;
 use crate::options::{options, require_image, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::spec::windows::{channels_last, sizes, take_padding, take_sizes, update_sizes, with_padding};
 use crate::{Context, Layer};
 
@@ -34,7 +34,8 @@ pub type GlobalAveragePooling2D = GlobalAveragePooling<2>;
 /// Each channel's mean in `[batch, depth, height, width, channels]`.
 pub type GlobalAveragePooling3D = GlobalAveragePooling<3>;
 
-macro_rules! windowed {
+/// A layer of any rank, from the method of `Tensor` that it calls.
+macro_rules! define_window_poolings {
     ($($(#[$doc:meta])* $layer:ident: $pool:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug)]
@@ -78,7 +79,7 @@ macro_rules! windowed {
         }
 
         impl<const RANK: usize> Layer for $layer<RANK> {
-            stock!();
+            impl_spec!();
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -93,14 +94,15 @@ macro_rules! windowed {
     )*};
 }
 
-windowed! {
+define_window_poolings! {
     /// The greatest element of each window over `RANK` spatial axes.
     MaxPooling: max_pool;
     /// The mean of each window over `RANK` spatial axes. Padding does not count towards it.
     AveragePooling: average_pool;
 }
 
-macro_rules! global {
+/// A layer of any rank, from the function that reduces its spatial axes.
+macro_rules! define_global_poolings {
     ($($(#[$doc:meta])* $layer:ident: $pool:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug, Default)]
@@ -132,7 +134,7 @@ macro_rules! global {
         }
 
         impl<const RANK: usize> Layer for $layer<RANK> {
-            stock!();
+            impl_spec!();
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -149,7 +151,7 @@ macro_rules! global {
     )*};
 }
 
-global! {
+define_global_poolings! {
     /// Each channel's greatest element over `RANK` spatial axes. As in Keras, it pays no heed to a mask.
     GlobalMaxPooling: max;
     /// Each channel's mean over `RANK` spatial axes. Over one axis, masked steps do not count, and a sequence that is

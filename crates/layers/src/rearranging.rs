@@ -5,7 +5,7 @@ use tinsmith_tensor::{Module, PerAxis, Result, Tensor, Visitor, impl_module};
 
 use crate::options::{require, require_count, require_image, sample_shape};
 use crate::reshaping::Margins;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// Cuts the ends off `[batch, steps, channels]`.
@@ -46,7 +46,7 @@ impl<const RANK: usize> Configured for Cropping<RANK> {
 }
 
 impl<const RANK: usize> Layer for Cropping<RANK> {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
@@ -90,7 +90,7 @@ configured! {
 }
 
 impl Layer for Permute {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
@@ -119,7 +119,7 @@ configured! {
 }
 
 impl Layer for RepeatVector {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {

@@ -181,8 +181,8 @@ impl<L: Layer + 'static> Layer for Recomputed<L> {
         Ok(vec![self.run(context, call)?])
     }
 
-    fn takes_masks_away(&self) -> bool {
-        self.0.takes_masks_away()
+    fn consumes_masks(&self) -> bool {
+        self.0.consumes_masks()
     }
 
     fn variables(&self) -> Vec<(String, tinsmith_tensor::Param)> {

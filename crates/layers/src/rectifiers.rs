@@ -6,8 +6,8 @@ use tinsmith_tensor::{Param, Result, Tensor, impl_module};
 use crate::layer::built;
 use crate::norm::resolve;
 use crate::options::{options, require_not_negative};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// `x` above a threshold, up to a maximum, and `negative_slope × (x - threshold)` below.
@@ -42,7 +42,7 @@ configured! {
 }
 
 impl Layer for ReLU {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
@@ -88,7 +88,7 @@ configured! {
 }
 
 impl Layer for ELU {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
@@ -101,7 +101,7 @@ impl Layer for ELU {
 pub struct PReLU {
     shared_axes: Option<Vec<isize>>,
     alpha_initializer: Initializer,
-    alpha_rules: Rules,
+    alpha_rules: WeightOptions,
     alpha: Option<Param>,
 }
 
@@ -109,7 +109,12 @@ impl_module!(PReLU { alpha });
 
 impl Default for PReLU {
     fn default() -> Self {
-        Self { shared_axes: None, alpha_initializer: Initializer::Zeros, alpha_rules: Rules::default(), alpha: None }
+        Self {
+            shared_axes: None,
+            alpha_initializer: Initializer::Zeros,
+            alpha_rules: WeightOptions::default(),
+            alpha: None,
+        }
     }
 }
 
@@ -129,7 +134,7 @@ impl PReLU {
         /// How the slopes start. By default, as zeros.
         alpha_initializer: Initializer => alpha_initializer;
     }
-    rules!("`alpha`": alpha_regularizer, alpha_constraint => alpha_rules;);
+    regularizer_options!("`alpha`": alpha_regularizer, alpha_constraint => alpha_rules;);
 }
 
 configured! {
@@ -141,7 +146,7 @@ configured! {
 }
 
 impl Layer for PReLU {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let mut shape = setup.input_shape().to_vec();

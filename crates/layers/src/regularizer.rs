@@ -125,12 +125,12 @@ pub(crate) fn regularize<'a>(
 
 /// The regularizer and the constraint that a stock layer gives one kind of its weights.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Rules {
+pub(crate) struct WeightOptions {
     pub regularizer: Option<Regularizer>,
     pub constraint: Option<Constraint>,
 }
 
-impl Rules {
+impl WeightOptions {
     pub fn on(&self, weight: Param) -> Result<Param> {
         self.regularizer.iter().try_for_each(|regularizer| regularizer.attach(&weight))?;
         self.constraint.iter().try_for_each(|constraint| constraint.attach(&weight))?;
@@ -138,8 +138,8 @@ impl Rules {
     }
 }
 
-/// The builder methods of some [`Rules`], each `"weight": regularizer, constraint => field;`.
-macro_rules! rules {
+/// The builder methods of some [`WeightOptions`], each `"weight": regularizer, constraint => field;`.
+macro_rules! regularizer_options {
     ($($weight:literal: $regularizer:ident, $constraint:ident => $($field:ident).+;)*) => {$(
         $crate::options::options! {
             #[doc = concat!("What ", $weight, " adds to the loss. By default, nothing.")]
@@ -149,7 +149,7 @@ macro_rules! rules {
         }
     )*};
 }
-pub(crate) use rules;
+pub(crate) use regularizer_options;
 
 impl FromValue for Regularizer {
     fn from_value(value: &Value) -> std::io::Result<Self> {

@@ -4,7 +4,7 @@ use tinsmith_formats::{Config, Configured, FromValue, Spec, Value, json, name_of
 use tinsmith_tensor::{Error, ErrorKind, INFER, Interpolation, Module, PerAxis, Result, Tensor, Visitor, impl_module};
 
 use crate::options::{options, per_axis, require_image, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::spec::windows::{INTERPOLATIONS, channels_last, sizes, take_choice, take_sizes};
 use crate::{Context, Layer};
 
@@ -49,7 +49,7 @@ impl Configured for Reshape {
 }
 
 impl Layer for Reshape {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
@@ -108,7 +108,7 @@ impl<const RANK: usize> Configured for UpSampling<RANK> {
 }
 
 impl<const RANK: usize> Layer for UpSampling<RANK> {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -163,7 +163,7 @@ impl Configured for Resizing {
 }
 
 impl Layer for Resizing {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -205,7 +205,7 @@ impl<const RANK: usize> Configured for ZeroPadding<RANK> {
 }
 
 impl<const RANK: usize> Layer for ZeroPadding<RANK> {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {

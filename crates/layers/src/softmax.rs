@@ -3,7 +3,7 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Keep, Result, Tensor, impl_module};
 
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Layer};
 
 /// Keras's `Softmax` layer: as [`Activation::Softmax`], along any axes. What the input's mask hides gets zeros.
@@ -28,7 +28,7 @@ configured! {
 }
 
 impl Layer for SoftmaxAlong {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {

@@ -37,7 +37,7 @@ impl TimeDistributed {
     }
 
     /// All steps as one batch, which gives the same numbers unless the layer takes a batch's statistics.
-    fn together(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+    fn as_one_batch(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let (batch, steps) = (x.dim(0)?, x.dim(1)?);
         let merge = |x: &Tensor| x.reshape([&[batch * steps], x.shape().get(2..).unwrap_or_default()].concat());
         let x = merge(x)?.with_mask(x.mask().map(merge).transpose()?.as_ref());
@@ -50,7 +50,7 @@ impl TimeDistributed {
         y.reshape([&[batch, steps], sample_shape(&y)].concat())
     }
 
-    fn in_turn(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+    fn step_by_step(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let masks = x.mask().map(|mask| mask.unstack(1)).transpose()?.unwrap_or_default();
         let steps = x.unstack(1)?.into_iter().enumerate();
         let outputs = steps.map(|(at, step)| self.layer.forward(&step.with_mask(masks.get(at)), context));
@@ -88,7 +88,11 @@ impl Layer for TimeDistributed {
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         step_shape(sample_shape(x))?;
         let has_state = || self.params().iter().any(|param| !param.is_trainable() && !param.is_frozen());
-        let y = if context.is_training() && has_state() { self.in_turn(x, context) } else { self.together(x, context) };
+        let y = if context.is_training() && has_state() {
+            self.step_by_step(x, context)
+        } else {
+            self.as_one_batch(x, context)
+        };
         Ok(y?.with_mask(None))
     }
 
@@ -171,7 +175,8 @@ impl Layer for SpectralNormalization {
         // A kernel of zeros has no direction.
         let is_zero = sigma.equal(0.0)?;
         context.update_state(vector_u, |old| is_zero.select(old, &u))?;
-        context.substituting(kernel, (value / is_zero.select(1.0, &sigma))?, |context| self.layer.forward(x, context))
+        context
+            .with_weight_value(kernel, (value / is_zero.select(1.0, &sigma))?, |context| self.layer.forward(x, context))
     }
 
     fn blame(&self, error: Error, line: &'static Location<'static>) -> Error {

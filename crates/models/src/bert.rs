@@ -4,11 +4,11 @@ use tinsmith_layers::tensor::{AttentionOptions, DType, Error, ErrorKind, Result,
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer};
 
 use crate::Architecture;
-use crate::lora::{Adaptable, Site};
+use crate::lora::{Adaptable, LoraTarget};
 use crate::transformer::{Block, Family, Norm, TransformerConfig, length_of, positions};
 
 /// Writes [`Layer`] for a model whose `$method` takes tokens, a mask and segments.
-macro_rules! takes_text {
+macro_rules! impl_text_encoder_layer {
     ($model:ty, $method:ident) => {
         impl Layer for $model {
             fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -25,7 +25,7 @@ macro_rules! takes_text {
         }
     };
 }
-pub(crate) use takes_text;
+pub(crate) use impl_text_encoder_layer;
 
 pub(crate) fn tokens_among(inputs: &[Tensor]) -> Result<&Tensor> {
     let reason = match inputs {
@@ -53,7 +53,7 @@ pub struct Bert {
 }
 
 impl_module!(Bert { tokens, positions, segments, norm, blocks });
-takes_text!(Bert, encode);
+impl_text_encoder_layer!(Bert, encode);
 
 impl Bert {
     /// An encoder with random weights, on the current device.
@@ -125,7 +125,7 @@ pub struct BertClassifier {
 }
 
 impl_module!(BertClassifier { encoder, pooler, head });
-takes_text!(BertClassifier, classify);
+impl_text_encoder_layer!(BertClassifier, classify);
 
 impl BertClassifier {
     /// A classifier with random weights, on the current device.
@@ -167,13 +167,13 @@ impl Architecture for BertClassifier {
 }
 
 impl Adaptable for Bert {
-    fn sites(&mut self) -> Vec<Site<'_>> {
-        self.blocks.iter_mut().flat_map(Block::sites).collect()
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
+        self.blocks.iter_mut().flat_map(Block::lora_targets).collect()
     }
 }
 
 impl Adaptable for BertClassifier {
-    fn sites(&mut self) -> Vec<Site<'_>> {
-        self.encoder.sites()
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
+        self.encoder.lora_targets()
     }
 }

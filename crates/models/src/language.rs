@@ -4,8 +4,8 @@ use tinsmith_layers::tensor::{AttentionOptions, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Dropout, Embedding, Layer};
 
 use crate::Architecture;
-use crate::lora::{Adaptable, Site};
-use crate::transformer::{Block, Family, Norm, Past, Projection, Rotation, TransformerConfig, length_of, positions};
+use crate::lora::{Adaptable, LoraTarget};
+use crate::transformer::{Block, Family, KvCache, Norm, Projection, Rotation, TransformerConfig, length_of, positions};
 
 /// GPT-2 or Llama: from `i32` tokens `[batch, length]` to each next token's logits, `[batch, length, vocabulary]`.
 ///
@@ -27,7 +27,7 @@ impl_module!(LanguageModel { tokens, positions, blocks, norm, head });
 
 /// What a model keeps of the tokens that it has seen.
 pub(crate) struct Cache {
-    blocks: Vec<Past>,
+    blocks: Vec<KvCache>,
     length: usize,
     rotation: Option<Rotation>,
 }
@@ -60,7 +60,7 @@ impl LanguageModel {
         let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
         let shape = [1, capacity, heads, self.config.head_size()];
         let zeros = table.device().scope(|| Tensor::zeros(shape))?.cast(table.dtype())?;
-        let empty = |_| Past { heads: zeros.clone(), length: 0 };
+        let empty = |_| KvCache { heads: zeros.clone(), length: 0 };
         Ok(Cache { blocks: self.blocks.iter().map(empty).collect(), length: 0, rotation: self.rotation(capacity)? })
     }
 
@@ -120,7 +120,7 @@ impl Architecture for LanguageModel {
 }
 
 impl Adaptable for LanguageModel {
-    fn sites(&mut self) -> Vec<Site<'_>> {
-        self.blocks.iter_mut().flat_map(Block::sites).collect()
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
+        self.blocks.iter_mut().flat_map(Block::lora_targets).collect()
     }
 }

@@ -19,9 +19,9 @@ pub struct Adapter {
 impl_module!(Adapter { down, up });
 
 /// A layer's kernel, and the place for its adapter.
-pub struct Site<'a>(Param, &'a mut Option<Adapter>);
+pub struct LoraTarget<'a>(Param, &'a mut Option<Adapter>);
 
-impl<'a> Site<'a> {
+impl<'a> LoraTarget<'a> {
     pub(crate) fn new(layer: &dyn Module, adapter: &'a mut Option<Adapter>) -> Self {
         Self(layer.params().swap_remove(0), adapter)
     }
@@ -30,7 +30,7 @@ impl<'a> Site<'a> {
 /// The private side of [`Architecture::add_lora`].
 #[doc(hidden)]
 pub trait Adaptable {
-    fn sites(&mut self) -> Vec<Site<'_>>;
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>>;
 }
 
 impl Adapter {
@@ -55,12 +55,12 @@ impl Adapter {
 }
 
 pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
-    let (weights, sites) = (model.named_params(), model.sites());
-    let kernels = Vec::from_iter(sites.iter().map(|site| site.0.value()));
+    let (weights, lora_targets) = (model.named_params(), model.lora_targets());
+    let kernels = Vec::from_iter(lora_targets.iter().map(|site| site.0.value()));
     let widest = kernels.iter().filter_map(|kernel| kernel.dim(-1).ok()).max().unwrap_or(0);
     let reason = if !(1..=widest).contains(&rank) {
         format!("the rank must be from 1 to the outputs of the widest layer, {widest}, not {rank}")
-    } else if sites.iter().any(|site| site.1.is_some()) {
+    } else if lora_targets.iter().any(|site| site.1.is_some()) {
         "the model has adapters already".into()
     } else if kernels.iter().any(|kernel| kernel.dtype() != DType::F32) {
         "training needs the weights in f32".into()
@@ -68,7 +68,7 @@ pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
         let adapters = kernels.iter().map(|kernel| kernel.device().scope(|| Adapter::new(kernel, rank)));
         let adapters = adapters.collect::<Result<Vec<_>>>()?;
         kernels[0].device().flush()?;
-        sites.into_iter().zip(adapters).for_each(|(site, adapter)| *site.1 = Some(adapter));
+        lora_targets.into_iter().zip(adapters).for_each(|(site, adapter)| *site.1 = Some(adapter));
         let is_head = |path: &str| M::CLASSIFIES && (path.starts_with("head/") || path.starts_with("pooler/"));
         weights.iter().for_each(|(path, weight)| weight.set_trainable(is_head(path)));
         return Ok(());
@@ -78,7 +78,7 @@ pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
 
 pub(crate) fn merge(model: &mut impl Architecture) -> Result<()> {
     let mut has_merged = false;
-    for Site(kernel, adapter) in model.sites() {
+    for LoraTarget(kernel, adapter) in model.lora_targets() {
         let Some(Adapter { down, up }) = adapter else { continue };
         kernel.assign(&(kernel.value() + (down.value().matmul(&up.value())? * SCALE)?)?)?;
         // If this fails the kernel is as it was, and so must keep its adapter.

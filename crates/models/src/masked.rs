@@ -3,8 +3,8 @@
 use tinsmith_layers::tensor::{Error, ErrorKind, Param, Result, Tensor, impl_module};
 use tinsmith_layers::{Activation, Context, Dense, Layer};
 
-use crate::bert::takes_text;
-use crate::lora::{Adaptable, Site};
+use crate::bert::impl_text_encoder_layer;
+use crate::lora::{Adaptable, LoraTarget};
 use crate::transformer::Norm;
 use crate::{Architecture, Bert, TransformerConfig};
 
@@ -38,7 +38,7 @@ struct Head {
 
 impl_module!(Head { dense, norm, bias });
 impl_module!(MaskedLanguageModel { encoder, words });
-takes_text!(MaskedLanguageModel, logits);
+impl_text_encoder_layer!(MaskedLanguageModel, logits);
 
 impl MaskedLanguageModel {
     /// A model with random weights, on the current device.
@@ -80,7 +80,7 @@ impl Architecture for MaskedLanguageModel {
 }
 
 impl Adaptable for MaskedLanguageModel {
-    fn sites(&mut self) -> Vec<Site<'_>> {
-        self.encoder.sites()
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
+        self.encoder.lora_targets()
     }
 }

@@ -4,7 +4,7 @@ use tinsmith_layers::tensor::{Padding, Result, Sliding, Tensor, impl_module};
 use tinsmith_layers::{BatchNormalization, Context, Conv2D, Dense, Initializer, Layer, recompute};
 
 use crate::Architecture;
-use crate::lora::{Adaptable, Adapter, Site};
+use crate::lora::{Adaptable, Adapter, LoraTarget};
 
 /// How much wider a bottleneck's output is than its middle.
 const EXPANSION: usize = 4;
@@ -64,7 +64,7 @@ impl ResNet {
 
 impl Layer for ResNet {
     fn forward(&self, images: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let mut x = self.stem.forward(images, context)?.relu()?.max_pool(3, 2, around(3))?;
+        let mut x = self.stem.forward(images, context)?.relu()?.max_pool(3, 2, symmetric_padding(3))?;
         for block in self.stages.iter().flatten() {
             x = if self.recompute {
                 let block = block.clone();
@@ -88,15 +88,15 @@ impl Architecture for ResNet {
 }
 
 impl Adaptable for ResNet {
-    fn sites(&mut self) -> Vec<Site<'_>> {
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
         let blocks = self.stages.iter_mut().flatten();
         let layers = blocks.flat_map(|block| block.branch.iter_mut().chain(&mut block.shortcut));
-        layers.chain([&mut self.stem]).map(|layer| Site::new(&layer.conv, &mut layer.lora)).collect()
+        layers.chain([&mut self.stem]).map(|layer| LoraTarget::new(&layer.conv, &mut layer.lora)).collect()
     }
 }
 
 /// The same on both sides, which `Padding::Same` is not when there is a stride.
-fn around(size: usize) -> Padding {
+fn symmetric_padding(size: usize) -> Padding {
     Padding::Explicit(vec![(size / 2, size / 2); 2])
 }
 
@@ -112,11 +112,11 @@ impl_module!(ConvNorm { conv, norm, lora });
 
 impl ConvNorm {
     fn new(inputs: usize, outputs: usize, size: usize, stride: usize) -> Result<Self> {
-        let conv = Conv2D::new(outputs, size).strides(stride).padding(around(size)).use_bias(false);
+        let conv = Conv2D::new(outputs, size).strides(stride).padding(symmetric_padding(size)).use_bias(false);
         Ok(Self {
             conv: conv.kernel_initializer(Initializer::HeNormal).build_for([size, size, inputs])?,
             norm: BatchNormalization::new().momentum(0.9).epsilon(1e-5).build_for([1, 1, outputs])?,
-            sliding: Sliding::new().strides(stride).padding(around(size)),
+            sliding: Sliding::new().strides(stride).padding(symmetric_padding(size)),
             lora: None,
         })
     }

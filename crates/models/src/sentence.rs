@@ -3,8 +3,8 @@
 use tinsmith_layers::tensor::{DType, Keep, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Layer};
 
-use crate::bert::takes_text;
-use crate::lora::{Adaptable, Site};
+use crate::bert::impl_text_encoder_layer;
+use crate::lora::{Adaptable, LoraTarget};
 use crate::{Architecture, Bert};
 
 /// How the tokens' vectors become one.
@@ -28,7 +28,7 @@ pub struct SentenceEncoder {
 }
 
 impl_module!(SentenceEncoder { encoder });
-takes_text!(SentenceEncoder, embed);
+impl_text_encoder_layer!(SentenceEncoder, embed);
 
 impl SentenceEncoder {
     /// The size of an embedding.
@@ -64,7 +64,7 @@ impl Architecture for SentenceEncoder {
 }
 
 impl Adaptable for SentenceEncoder {
-    fn sites(&mut self) -> Vec<Site<'_>> {
-        self.encoder.sites()
+    fn lora_targets(&mut self) -> Vec<LoraTarget<'_>> {
+        self.encoder.lora_targets()
     }
 }

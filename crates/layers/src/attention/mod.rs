@@ -12,8 +12,8 @@ pub use single::{AdditiveAttention, Attention};
 use crate::layer::built;
 use crate::model::{Argument, Arguments, Signature};
 use crate::options::{options, require, require_count, require_rate};
-use crate::regularizer::{Rules, regularize, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularize, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Context, Initializer, Layer, Regularizer, Setup, mask, next_seed};
 
 /// Attention with several heads, over all the axes between the batch and the features.
@@ -57,12 +57,12 @@ struct Heads {
     key_features: Option<usize>,
     value_features: Option<usize>,
     dropout: f32,
-    flags: Flags,
+    flags: CallOptions,
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    bias_rules: Rules,
+    kernel_rules: WeightOptions,
+    bias_rules: WeightOptions,
     activity_regularizer: Option<Regularizer>,
     /// Whether the output counts twice towards that: once as a projection, and once as the layer's.
     regularizes_twice: bool,
@@ -112,12 +112,12 @@ impl Heads {
             key_features: None,
             value_features: None,
             dropout: 0.0,
-            flags: Flags::default(),
+            flags: CallOptions::default(),
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
-            kernel_rules: Rules::default(),
-            bias_rules: Rules::default(),
+            kernel_rules: WeightOptions::default(),
+            bias_rules: WeightOptions::default(),
             activity_regularizer: None,
             regularizes_twice: false,
             query: Linear::default(),
@@ -166,7 +166,7 @@ impl Heads {
         &self,
         [query, key, value]: [&Tensor; 3],
         seen: Option<&Tensor>,
-        Flags { is_causal, returns_scores }: Flags,
+        CallOptions { is_causal, returns_scores }: CallOptions,
         context: &mut Context,
     ) -> Result<Vec<Tensor>> {
         let (q, query_mask) = as_tokens("query", query)?;
@@ -240,12 +240,12 @@ impl Heads {
 
 /// What a call asks for besides its tensors.
 #[derive(Clone, Copy, Debug, Default)]
-struct Flags {
+struct CallOptions {
     is_causal: bool,
     returns_scores: bool,
 }
 
-impl Flags {
+impl CallOptions {
     fn add_to(self, signature: Signature) -> Signature {
         let flags = [("use_causal_mask", self.is_causal), ("return_attention_scores", self.returns_scores)];
         let on = flags.into_iter().filter(|(_, is_on)| *is_on);
@@ -303,7 +303,8 @@ impl GroupQueryAttention {
     }
 }
 
-macro_rules! common {
+/// The builder methods, `Module` and `Layer`, which all pass on to [`Heads`].
+macro_rules! impl_multi_head_layers {
     ($($layer:ident: $kind:literal, $prefix:literal, $takes_masks:literal);*) => {$(
         impl $layer {
             options! {
@@ -327,7 +328,7 @@ macro_rules! common {
                 /// What the queries, keys, values and output add to the loss for each sample. By default, nothing.
                 activity_regularizer: Regularizer => heads.activity_regularizer;
             }
-            rules! {
+            regularizer_options! {
                 "each kernel": kernel_regularizer, kernel_constraint => heads.kernel_rules;
                 "each bias": bias_regularizer, bias_constraint => heads.bias_rules;
             }
@@ -346,7 +347,7 @@ macro_rules! common {
                 attention_mask: Option<&Tensor>,
                 context: &mut Context,
             ) -> Result<Tensor> {
-                let flags = Flags { returns_scores: false, ..self.heads.flags };
+                let flags = CallOptions { returns_scores: false, ..self.heads.flags };
                 Ok(self.heads.attend([query, key.unwrap_or(value), value], attention_mask, flags, context)?.swap_remove(0))
             }
         }
@@ -358,7 +359,7 @@ macro_rules! common {
         }
 
         impl Layer for $layer {
-            stock!();
+            impl_spec!();
 
             fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
                 self.heads.set_up(setup)
@@ -385,7 +386,7 @@ macro_rules! common {
                 self.heads.call(arguments, context)
             }
 
-            fn takes_masks_away(&self) -> bool {
+            fn consumes_masks(&self) -> bool {
                 $takes_masks
             }
 
@@ -399,4 +400,4 @@ macro_rules! common {
         }
     )*};
 }
-common!(MultiHeadAttention: "multi_head_attention", "", true; GroupQueryAttention: "grouped_query_attention", "_", false);
+impl_multi_head_layers!(MultiHeadAttention: "multi_head_attention", "", true; GroupQueryAttention: "grouped_query_attention", "_", false);

@@ -3,11 +3,11 @@
 use tinsmith_formats::{FromValue, ToValue, Value, by_name, configured, name_of};
 use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, impl_module};
 
-use super::{Flags, causal_mask, masked_softmax};
+use super::{CallOptions, causal_mask, masked_softmax};
 use crate::layer::built;
 use crate::model::{Argument, Arguments, Signature};
 use crate::options::{options, require_rate, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Initializer, Layer, Setup, mask};
 
 /// Luong's attention: the scores are the products of the queries and the keys.
@@ -17,21 +17,21 @@ use crate::{Context, Initializer, Layer, Setup, mask};
 #[derive(Clone, Debug, Default)]
 pub struct Attention {
     score_mode: ScoreMode,
-    common: Common,
+    common: SingleHeadOptions,
     concat_score_weight: Option<Param>,
 }
 
 /// Bahdanau's attention: as [`Attention`], with the scores `sum(scale × tanh(query + key))`.
 #[derive(Clone, Debug)]
 pub struct AdditiveAttention {
-    common: Common,
+    common: SingleHeadOptions,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Common {
+struct SingleHeadOptions {
     use_scale: bool,
     dropout: f32,
-    flags: Flags,
+    flags: CallOptions,
     scale: Option<Param>,
 }
 
@@ -56,7 +56,7 @@ impl ToValue for ScoreMode {
     }
 }
 
-impl_module!(Common { scale });
+impl_module!(SingleHeadOptions { scale });
 
 impl Module for Attention {
     fn visit(&self, visitor: &mut Visitor) {
@@ -73,11 +73,11 @@ impl Module for AdditiveAttention {
 
 impl Default for AdditiveAttention {
     fn default() -> Self {
-        Self { common: Common { use_scale: true, ..Common::default() } }
+        Self { common: SingleHeadOptions { use_scale: true, ..SingleHeadOptions::default() } }
     }
 }
 
-impl Common {
+impl SingleHeadOptions {
     #[track_caller]
     fn scaled(&self, x: Tensor, context: &Context) -> Result<Tensor> {
         if self.use_scale { x * context.weight(built(&self.scale, "scale")?) } else { Ok(x) }
@@ -146,7 +146,7 @@ struct Inputs {
     query: Tensor,
     value: Tensor,
     key: Tensor,
-    flags: Flags,
+    flags: CallOptions,
 }
 
 fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
@@ -159,7 +159,7 @@ fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
     let ([query, value @ key] | [query, value, key]) = &tensors[..] else {
         return Err(inputs.error("it must be a query, a value and perhaps a key"));
     };
-    let flags = Flags { is_causal: causal.value()? == Some(true), returns_scores: scores.value()? == Some(true) };
+    let flags = CallOptions { is_causal: causal.value()? == Some(true), returns_scores: scores.value()? == Some(true) };
     Ok(Inputs { query: query.clone(), value: value.clone(), key: key.clone(), flags })
 }
 
@@ -177,7 +177,8 @@ impl Inputs {
     }
 }
 
-macro_rules! common {
+/// The builder methods and `Layer`, for layers that differ only in how they score.
+macro_rules! impl_single_head_layers {
     ($($layer:ident: $default:literal),*) => {$(
         impl $layer {
             /// The layer.
@@ -198,7 +199,7 @@ macro_rules! common {
         }
 
         impl Layer for $layer {
-            stock!();
+            impl_spec!();
 
             fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
                 require_rate("dropout", self.common.dropout)?;
@@ -232,4 +233,4 @@ macro_rules! common {
         }
     )*};
 }
-common!(Attention: "Off", AdditiveAttention: "On");
+impl_single_head_layers!(Attention: "Off", AdditiveAttention: "On");

@@ -3,17 +3,17 @@
 use tinsmith_formats::configured;
 use tinsmith_tensor::{DType, Param, Result, Tensor};
 
-use super::{Flags, GroupQueryAttention, Heads, MultiHeadAttention};
-use crate::model::{Argument, Arguments, Given, Signature};
+use super::{CallOptions, GroupQueryAttention, Heads, MultiHeadAttention};
+use crate::model::{Argument, Arguments, BoundArgument, Signature};
 use crate::options::{require, sample_shape};
 use crate::{Context, Setup};
 
 /// The options as Keras has them, where one may stand for two of ours.
-struct Multi(Heads);
-struct Grouped(Heads);
+struct MultiHeadOptions(Heads);
+struct GroupQueryOptions(Heads);
 
 configured! {
-    Multi as "keras.layers.MultiHeadAttention", from Self(Heads::new(0, 0, 0));
+    MultiHeadOptions as "keras.layers.MultiHeadAttention", from Self(Heads::new(0, 0, 0));
     required { num_heads: 0.query_heads, key_dim: 0.key_dim, value_dim: 0.value_dim }
     optional {
         dropout: 0.dropout, use_bias: 0.use_bias, output_shape: 0.output_shape, attention_axes: 0.attention_axes,
@@ -27,7 +27,7 @@ configured! {
 }
 
 configured! {
-    Grouped as "keras.layers.GroupedQueryAttention", from Self(Heads::new(0, 0, 0));
+    GroupQueryOptions as "keras.layers.GroupedQueryAttention", from Self(Heads::new(0, 0, 0));
     required { num_query_heads: 0.query_heads, num_key_value_heads: 0.key_value_heads, head_dim: 0.key_dim }
     optional {
         dropout: 0.dropout, use_bias: 0.use_bias,
@@ -42,22 +42,22 @@ configured! {
 
 impl tinsmith_formats::Configured for MultiHeadAttention {
     fn to_spec(&self) -> std::io::Result<tinsmith_formats::Spec> {
-        Multi(self.heads.clone()).to_spec()
+        MultiHeadOptions(self.heads.clone()).to_spec()
     }
 
     fn from_config(config: &mut tinsmith_formats::Config<'_>) -> std::io::Result<Self> {
-        let Multi(heads) = Multi::from_config(config)?;
+        let MultiHeadOptions(heads) = MultiHeadOptions::from_config(config)?;
         Ok(Self { heads: Heads { key_value_heads: heads.query_heads, ..heads } })
     }
 }
 
 impl tinsmith_formats::Configured for GroupQueryAttention {
     fn to_spec(&self) -> std::io::Result<tinsmith_formats::Spec> {
-        Grouped(self.heads.clone()).to_spec()
+        GroupQueryOptions(self.heads.clone()).to_spec()
     }
 
     fn from_config(config: &mut tinsmith_formats::Config<'_>) -> std::io::Result<Self> {
-        let Grouped(heads) = Grouped::from_config(config)?;
+        let GroupQueryOptions(heads) = GroupQueryOptions::from_config(config)?;
         Ok(Self { heads: Heads { value_dim: heads.key_dim, regularizes_twice: true, ..heads } })
     }
 }
@@ -66,7 +66,7 @@ struct Inputs {
     /// The query, the key and the value.
     tensors: [Tensor; 3],
     attention_mask: Option<Tensor>,
-    flags: Flags,
+    flags: CallOptions,
 }
 
 fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
@@ -82,14 +82,14 @@ fn bind(arguments: Arguments<'_>) -> Result<Inputs> {
         "training",
         "use_causal_mask",
     ])?;
-    let bools = |mask: Given<'_>| mask.optional()?.map(|mask| mask.cast(DType::Bool)).transpose();
+    let bools = |mask: BoundArgument<'_>| mask.optional()?.map(|mask| mask.cast(DType::Bool)).transpose();
     let masked = |x: Tensor, mask| -> Result<_> { Ok(bools(mask)?.map_or(x.clone(), |mask| x.with_mask(Some(&mask)))) };
     let value = masked(value.tensor()?, value_mask)?;
     let key = masked(key.optional()?.unwrap_or_else(|| value.clone()), key_mask)?;
     Ok(Inputs {
         tensors: [masked(query.tensor()?, query_mask)?, key, value],
         attention_mask: bools(attention_mask)?,
-        flags: Flags { is_causal: causal.value()? == Some(true), returns_scores: scores.value()? == Some(true) },
+        flags: CallOptions { is_causal: causal.value()? == Some(true), returns_scores: scores.value()? == Some(true) },
     })
 }
 

@@ -9,8 +9,8 @@ pub use separable::{SeparableConv, SeparableConv1D, SeparableConv2D};
 
 use crate::layer::built;
 use crate::options::{options, per_axis, require, require_count, require_image, sample_shape};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// A convolution over `[batch, steps, channels]`.
@@ -45,7 +45,7 @@ pub type DepthwiseConv2D = DepthwiseConv<2>;
 pub struct Conv<const RANK: usize> {
     filters: usize,
     groups: usize,
-    common: Common<RANK>,
+    common: ConvCore<RANK>,
 }
 
 /// The transpose of a convolution, which enlarges an image by its strides. Its kernel is
@@ -54,18 +54,18 @@ pub struct Conv<const RANK: usize> {
 pub struct ConvTranspose<const RANK: usize> {
     filters: usize,
     output_padding: Option<PerAxis>,
-    common: Common<RANK>,
+    common: ConvCore<RANK>,
 }
 
 /// A convolution of each channel apart. Its kernel is `[size.., channels, depth_multiplier]`.
 #[derive(Clone, Debug)]
 pub struct DepthwiseConv<const RANK: usize> {
     depth_multiplier: usize,
-    common: Common<RANK>,
+    common: ConvCore<RANK>,
 }
 
 #[derive(Clone, Debug)]
-struct Common<const RANK: usize> {
+struct ConvCore<const RANK: usize> {
     kernel_size: PerAxis,
     strides: PerAxis,
     padding: Padding,
@@ -74,13 +74,13 @@ struct Common<const RANK: usize> {
     use_bias: bool,
     kernel_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    bias_rules: Rules,
+    kernel_rules: WeightOptions,
+    bias_rules: WeightOptions,
     kernel: Option<Param>,
     bias: Option<Param>,
 }
 
-impl<const RANK: usize> Common<RANK> {
+impl<const RANK: usize> ConvCore<RANK> {
     fn new(kernel_size: PerAxis) -> Self {
         Self {
             kernel_size,
@@ -91,8 +91,8 @@ impl<const RANK: usize> Common<RANK> {
             use_bias: true,
             kernel_initializer: Initializer::GlorotUniform,
             bias_initializer: Initializer::Zeros,
-            kernel_rules: Rules::default(),
-            bias_rules: Rules::default(),
+            kernel_rules: WeightOptions::default(),
+            bias_rules: WeightOptions::default(),
             kernel: None,
             bias: None,
         }
@@ -138,7 +138,8 @@ impl<const RANK: usize> Common<RANK> {
     }
 }
 
-macro_rules! common_options {
+/// The builder methods that every convolution has.
+macro_rules! conv_options {
     () => {
         options! {
             /// How far the window moves from one output to the next. By default, 1.
@@ -154,15 +155,16 @@ macro_rules! common_options {
             /// How the bias starts. By default, as zeros.
             bias_initializer: Initializer => common.bias_initializer;
         }
-        rules!("the bias": bias_regularizer, bias_constraint => common.bias_rules;);
+        regularizer_options!("the bias": bias_regularizer, bias_constraint => common.bias_rules;);
     };
 }
-use common_options;
+use conv_options;
 
-macro_rules! common {
+/// The builder methods and `Module` of the convolutions that have one kernel.
+macro_rules! impl_single_kernel_convs {
     ($($layer:ident),*) => {$(
         impl<const RANK: usize> $layer<RANK> {
-            common_options!();
+            conv_options!();
         }
 
         impl<const RANK: usize> Module for $layer<RANK> {
@@ -173,12 +175,12 @@ macro_rules! common {
         }
     )*};
 }
-common!(Conv, ConvTranspose, DepthwiseConv);
+impl_single_kernel_convs!(Conv, ConvTranspose, DepthwiseConv);
 
 impl<const RANK: usize> Conv<RANK> {
     /// A layer with this many output channels, and a window of this size.
     pub fn new(filters: usize, kernel_size: impl Into<PerAxis>) -> Self {
-        Self { filters, groups: 1, common: Common::new(kernel_size.into()) }
+        Self { filters, groups: 1, common: ConvCore::new(kernel_size.into()) }
     }
 
     options! {
@@ -187,13 +189,13 @@ impl<const RANK: usize> Conv<RANK> {
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         kernel_initializer: Initializer => common.kernel_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the kernel": kernel_regularizer, kernel_constraint => common.kernel_rules;
     }
 }
 
 impl<const RANK: usize> Layer for Conv<RANK> {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let (channels, filters, groups) = (setup.features()?, self.filters, self.groups);
@@ -222,7 +224,7 @@ impl<const RANK: usize> Layer for Conv<RANK> {
 impl<const RANK: usize> ConvTranspose<RANK> {
     /// A layer with this many output channels, and a window of this size.
     pub fn new(filters: usize, kernel_size: impl Into<PerAxis>) -> Self {
-        Self { filters, output_padding: None, common: Common::new(kernel_size.into()) }
+        Self { filters, output_padding: None, common: ConvCore::new(kernel_size.into()) }
     }
 
     /// What to add after the output along each axis, less than the stride. By default it follows from the padding.
@@ -235,13 +237,13 @@ impl<const RANK: usize> ConvTranspose<RANK> {
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         kernel_initializer: Initializer => common.kernel_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the kernel": kernel_regularizer, kernel_constraint => common.kernel_rules;
     }
 }
 
 impl<const RANK: usize> Layer for ConvTranspose<RANK> {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("filters", self.filters)?;
@@ -264,7 +266,7 @@ impl<const RANK: usize> Layer for ConvTranspose<RANK> {
 impl<const RANK: usize> DepthwiseConv<RANK> {
     /// A layer with a window of this size.
     pub fn new(kernel_size: impl Into<PerAxis>) -> Self {
-        Self { depth_multiplier: 1, common: Common::new(kernel_size.into()) }
+        Self { depth_multiplier: 1, common: ConvCore::new(kernel_size.into()) }
     }
 
     options! {
@@ -273,13 +275,13 @@ impl<const RANK: usize> DepthwiseConv<RANK> {
         /// How the kernel starts. By default, [`Initializer::GlorotUniform`].
         depthwise_initializer: Initializer => common.kernel_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the kernel": depthwise_regularizer, depthwise_constraint => common.kernel_rules;
     }
 }
 
 impl<const RANK: usize> Layer for DepthwiseConv<RANK> {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("depth_multiplier", self.depth_multiplier)?;

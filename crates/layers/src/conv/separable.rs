@@ -3,11 +3,11 @@
 use tinsmith_formats::{Config, Configured, Spec};
 use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Tensor, Visitor};
 
-use super::Common;
+use super::ConvCore;
 use crate::layer::built;
 use crate::options::{options, require_count};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
 /// A separable convolution over `[batch, steps, channels]`.
@@ -21,9 +21,9 @@ pub struct SeparableConv<const RANK: usize> {
     filters: usize,
     depth_multiplier: usize,
     pointwise_initializer: Initializer,
-    pointwise_rules: Rules,
+    pointwise_rules: WeightOptions,
     pointwise_kernel: Option<Param>,
-    common: Common<RANK>,
+    common: ConvCore<RANK>,
 }
 
 impl<const RANK: usize> SeparableConv<RANK> {
@@ -33,13 +33,13 @@ impl<const RANK: usize> SeparableConv<RANK> {
             filters,
             depth_multiplier: 1,
             pointwise_initializer: Initializer::GlorotUniform,
-            pointwise_rules: Rules::default(),
+            pointwise_rules: WeightOptions::default(),
             pointwise_kernel: None,
-            common: Common::new(kernel_size.into()),
+            common: ConvCore::new(kernel_size.into()),
         }
     }
 
-    super::common_options!();
+    super::conv_options!();
     options! {
         /// The channels between the two convolutions, for each input channel. By default, 1.
         depth_multiplier: usize => depth_multiplier;
@@ -48,7 +48,7 @@ impl<const RANK: usize> SeparableConv<RANK> {
         /// How the second kernel starts. By default, [`Initializer::GlorotUniform`].
         pointwise_initializer: Initializer => pointwise_initializer;
     }
-    rules! {
+    regularizer_options! {
         "the first kernel": depthwise_regularizer, depthwise_constraint => common.kernel_rules;
         "the second kernel": pointwise_regularizer, pointwise_constraint => pointwise_rules;
     }
@@ -74,7 +74,7 @@ impl<const RANK: usize> Configured for SeparableConv<RANK> {
 
     fn from_config(config: &mut Config<'_>) -> std::io::Result<Self> {
         let mut layer =
-            Self { common: Common::from_config(config, "depthwise")?, ..Self::new(config.take("filters")?, 1) };
+            Self { common: ConvCore::from_config(config, "depthwise")?, ..Self::new(config.take("filters")?, 1) };
         config.update("depth_multiplier", &mut layer.depth_multiplier)?;
         config.update("pointwise_initializer", &mut layer.pointwise_initializer)?;
         config.update("pointwise_regularizer", &mut layer.pointwise_rules.regularizer)?;
@@ -84,7 +84,7 @@ impl<const RANK: usize> Configured for SeparableConv<RANK> {
 }
 
 impl<const RANK: usize> Layer for SeparableConv<RANK> {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require_count("filters", self.filters).and(require_count("depth_multiplier", self.depth_multiplier))?;

@@ -2,10 +2,10 @@
 
 use tinsmith_formats::{Config, Configured, Result, Spec, json};
 
-use super::{Common, Conv, ConvTranspose, DepthwiseConv};
+use super::{Conv, ConvCore, ConvTranspose, DepthwiseConv};
 use crate::spec::windows::{channels_last, sizes, take_padding, take_sizes, update_sizes, with_padding};
 
-impl<const RANK: usize> Common<RANK> {
+impl<const RANK: usize> ConvCore<RANK> {
     /// `kernel` is how Keras's options for the kernel begin.
     pub(super) fn to_spec(&self, class: String, kernel: &str) -> Result<Spec> {
         with_padding(Spec::new(class), &self.padding)?
@@ -47,7 +47,7 @@ impl<const RANK: usize> Configured for Conv<RANK> {
 
     fn from_config(config: &mut Config<'_>) -> Result<Self> {
         let (filters, groups) = (config.take("filters")?, config.optional("groups")?.unwrap_or(1));
-        Ok(Self { filters, groups, common: Common::from_config(config, "kernel")? })
+        Ok(Self { filters, groups, common: ConvCore::from_config(config, "kernel")? })
     }
 }
 
@@ -61,7 +61,7 @@ impl<const RANK: usize> Configured for ConvTranspose<RANK> {
     fn from_config(config: &mut Config<'_>) -> Result<Self> {
         config.only("groups", json!(1))?;
         let output_padding = config.optional::<Vec<usize>>("output_padding")?.map(|widths| widths[..].into());
-        let common = Common::from_config(config, "kernel")?;
+        let common = ConvCore::from_config(config, "kernel")?;
         Ok(Self { filters: config.take("filters")?, output_padding, common })
     }
 }
@@ -73,7 +73,7 @@ impl<const RANK: usize> Configured for DepthwiseConv<RANK> {
     }
 
     fn from_config(config: &mut Config<'_>) -> Result<Self> {
-        let common = Common::from_config(config, "depthwise")?;
+        let common = ConvCore::from_config(config, "depthwise")?;
         Ok(Self { depth_multiplier: config.take("depth_multiplier")?, common })
     }
 }

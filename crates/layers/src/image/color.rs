@@ -5,10 +5,11 @@ use tinsmith_tensor::{Keep, Result, Tensor, impl_module};
 
 use super::{Factor, augment};
 use crate::options::require;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
-macro_rules! color {
+/// A layer with a factor, from the function that changes the pixels.
+macro_rules! define_color_augmentations {
     ($($(#[$doc:meta])* $layer:ident: $change:ident;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Debug)]
@@ -41,7 +42,7 @@ macro_rules! color {
         }
 
         impl Layer for $layer {
-            stock!();
+            impl_spec!();
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -55,7 +56,7 @@ macro_rules! color {
     )*};
 }
 
-color! {
+define_color_augmentations! {
     /// In training, adds a random share of the pixels' range to each image.
     RandomBrightness: brighten;
     /// In training, scales each channel's distances from its mean. For the factor `(a, b)` the scale is from `1 - a` to

@@ -5,45 +5,56 @@ use tinsmith_tensor::{DType, Interpolation, Result, Tensor, impl_module};
 
 use super::augment;
 use crate::options::{require_count, require_image, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
-macro_rules! crops {
-    ($($(#[$doc:meta])* $layer:ident { $($harmless:ident)? })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug)]
-        pub struct $layer {
-            height: usize,
-            width: usize,
-        }
-
-        impl_module!($layer {});
-
-        impl $layer {
-            /// A layer that gives images of this size.
-            pub fn new(height: usize, width: usize) -> Self {
-                Self { height, width }
-            }
-        }
-
-        configured! {
-            $layer as concat!("keras.layers.", stringify!($layer)), from Self::new(0, 0);
-            required { height, width }
-            only { data_format: "channels_last" }
-            harmless { $($harmless)? }
-        }
-    )*};
+/// Cuts out the middle of each image. Of one that is too small, it enlarges the largest middle of that shape.
+#[derive(Clone, Debug)]
+pub struct CenterCrop {
+    height: usize,
+    width: usize,
 }
 
-crops! {
-    /// Cuts out the middle of each image. Of one that is too small, it enlarges the largest middle of that shape.
-    CenterCrop {}
-    /// In training, cuts out a part at a random place, which is the same for the whole batch. An image that is too
-    /// small is treated as by [`CenterCrop`].
-    ///
-    /// As in Keras 3.16, it leaves images as they are outside training. If the later layers need one size, put a
-    /// `CenterCrop` after it.
-    RandomCrop { seed }
+impl_module!(CenterCrop {});
+
+impl CenterCrop {
+    /// A layer that gives images of this size.
+    pub fn new(height: usize, width: usize) -> Self {
+        Self { height, width }
+    }
+}
+
+configured! {
+    CenterCrop as "keras.layers.CenterCrop", from Self::new(0, 0);
+    required { height, width }
+    only { data_format: "channels_last" }
+}
+
+/// In training, cuts out a part at a random place, which is the same for the whole batch. An image that is too
+/// small is treated as by [`CenterCrop`].
+///
+/// As in Keras 3.16, it leaves images as they are outside training. If the later layers need one size, put a
+/// `CenterCrop` after it.
+#[derive(Clone, Debug)]
+pub struct RandomCrop {
+    height: usize,
+    width: usize,
+}
+
+impl_module!(RandomCrop {});
+
+impl RandomCrop {
+    /// A layer that gives images of this size.
+    pub fn new(height: usize, width: usize) -> Self {
+        Self { height, width }
+    }
+}
+
+configured! {
+    RandomCrop as "keras.layers.RandomCrop", from Self::new(0, 0);
+    required { height, width }
+    only { data_format: "channels_last" }
+    harmless { seed }
 }
 
 #[track_caller]
@@ -63,7 +74,7 @@ fn center(x: &Tensor, [height, width]: [usize; 2]) -> Result<Tensor> {
 }
 
 impl Layer for CenterCrop {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -72,7 +83,7 @@ impl Layer for CenterCrop {
 }
 
 impl Layer for RandomCrop {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {

@@ -14,7 +14,7 @@ pub use crop::{CenterCrop, RandomCrop};
 pub use warp::{FillMode, RandomRotation, RandomTranslation, RandomZoom};
 
 use crate::options::{require, require_image, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// What `change` makes of the images, as `f32`s, in training.
@@ -130,7 +130,7 @@ configured! {
 }
 
 impl Layer for RandomFlip {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {

@@ -7,7 +7,7 @@ use tinsmith_tensor::{DType, Interpolation, Random, Result, Tensor, impl_module}
 
 use super::{Factor, augment};
 use crate::options::options;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::spec::windows::INTERPOLATIONS;
 use crate::{Context, Layer};
 
@@ -33,42 +33,52 @@ const FILL_MODES: &[(&str, FillMode)] = &[
     ("constant", FillMode::Constant),
 ];
 
-/// Holds a choice as Keras names it.
-#[derive(Clone, Copy, Debug)]
-struct Named<T>(T);
-
-macro_rules! named {
-    ($($type:ty: $table:ident),*) => {$(
-        impl FromValue for Named<$type> {
-            fn from_value(value: &Value) -> std::io::Result<Self> {
-                by_name($table, value).map(Self)
-            }
-        }
-
-        impl ToValue for Named<$type> {
-            fn to_value(&self) -> std::io::Result<Value> {
-                name_of($table, &self.0)
-            }
-        }
-
-        impl From<$type> for Named<$type> {
-            fn from(choice: $type) -> Self {
-                Self(choice)
-            }
-        }
-    )*};
+impl FromValue for FillMode {
+    fn from_value(value: &Value) -> std::io::Result<Self> {
+        by_name(FILL_MODES, value)
+    }
 }
-named!(FillMode: FILL_MODES, Interpolation: INTERPOLATIONS);
+
+impl ToValue for FillMode {
+    fn to_value(&self) -> std::io::Result<Value> {
+        name_of(FILL_MODES, self)
+    }
+}
+
+/// An [`Interpolation`] that is read and written by Keras's name for it.
+#[derive(Clone, Copy, Debug)]
+struct NamedInterpolation(Interpolation);
+
+impl FromValue for NamedInterpolation {
+    fn from_value(value: &Value) -> std::io::Result<Self> {
+        by_name(INTERPOLATIONS, value).map(Self)
+    }
+}
+
+impl ToValue for NamedInterpolation {
+    fn to_value(&self) -> std::io::Result<Value> {
+        name_of(INTERPOLATIONS, &self.0)
+    }
+}
+
+impl From<Interpolation> for NamedInterpolation {
+    fn from(interpolation: Interpolation) -> Self {
+        Self(interpolation)
+    }
+}
 
 #[derive(Clone, Debug)]
 struct Sampler {
-    fill_mode: Named<FillMode>,
+    fill_mode: FillMode,
     fill_value: f32,
-    interpolation: Named<Interpolation>,
+    interpolation: NamedInterpolation,
 }
 
-const SAMPLER: Sampler =
-    Sampler { fill_mode: Named(FillMode::Reflect), fill_value: 0.0, interpolation: Named(Interpolation::Bilinear) };
+const SAMPLER: Sampler = Sampler {
+    fill_mode: FillMode::Reflect,
+    fill_value: 0.0,
+    interpolation: NamedInterpolation(Interpolation::Bilinear),
+};
 
 impl Sampler {
     /// Reads each pixel from where `source` says, given its row and column. All count from the image's centre.
@@ -83,7 +93,7 @@ impl Sampler {
         let pixels = x.reshape([batch * height * width, channels])?;
         let first_rows = (Tensor::arange(batch)? * height as i32)?.reshape([batch, 1, 1])?;
         // What the taps leave of the whole weight goes to the fill value.
-        let fill = if self.fill_mode.0 == FillMode::Constant { self.fill_value } else { 0.0 };
+        let fill = if self.fill_mode == FillMode::Constant { self.fill_value } else { 0.0 };
         let mut y = (x.zeros_like() + fill)?;
         for (row, row_weight) in &rows {
             for (column, column_weight) in &columns {
@@ -107,7 +117,7 @@ impl Sampler {
         let wrap = |index: &Tensor, period: i32| index - index.floor_divide(period)? * period;
         let inside = |(index, weight): (Tensor, Tensor)| {
             let index = index.cast(DType::I32)?;
-            Ok(match self.fill_mode.0 {
+            Ok(match self.fill_mode {
                 FillMode::Wrap => (wrap(&index, size)?, weight),
                 FillMode::Nearest => (index.clip(0, size - 1)?, weight),
                 FillMode::Reflect => {
@@ -206,7 +216,7 @@ impl RandomZoom {
     }
 }
 
-macro_rules! warps {
+macro_rules! impl_warp_layers {
     ($($layer:ident from $start:expr, $($factor:ident),*;)*) => {$(
         impl_module!($layer {});
 
@@ -230,7 +240,7 @@ macro_rules! warps {
         }
 
         impl Layer for $layer {
-            stock!();
+            impl_spec!();
 
             #[track_caller]
             fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -241,7 +251,7 @@ macro_rules! warps {
     )*};
 }
 
-warps! {
+impl_warp_layers! {
     RandomTranslation from Self::new(0.0, 0.0), height_factor, width_factor;
     RandomRotation from Self::new(0.0), factor;
     RandomZoom from Self::new(0.0), height_factor, width_factor;

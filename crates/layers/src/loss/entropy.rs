@@ -17,9 +17,9 @@ pub fn cross_entropy(logits: &Tensor, labels: &Tensor) -> Result<Tensor> {
     SparseCategoricalCrossentropy::from_logits().compute(logits, labels, None)
 }
 
-macro_rules! cross_entropies {
+macro_rules! define_cross_entropies {
     ($($(#[$doc:meta])* $name:ident { $($plain:ident: $type:ty = $default:expr)?; } { $($options:tt)* })*) => {$(
-        stock_losses! {
+        define_losses! {
             $(#[$doc])*
             ///
             /// By default the predictions are probabilities. If they come straight from that activation, its input is
@@ -41,7 +41,7 @@ macro_rules! cross_entropies {
     )*};
 }
 
-cross_entropies! {
+define_cross_entropies! {
     /// Cross-entropy between a softmax and class numbers.
     SparseCategoricalCrossentropy { ignore_class: Option<i32> = None; } {}
     /// Cross-entropy between a softmax and one-hot targets, or any other distribution.
@@ -114,7 +114,7 @@ impl Loss for SparseCategoricalCrossentropy {
 }
 
 impl Loss for CategoricalCrossentropy {
-    reduced!(Shares);
+    impl_spec_and_reduction!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -148,7 +148,7 @@ impl ToValue for ClassWeights {
 }
 
 impl Loss for CategoricalFocalCrossentropy {
-    reduced!(Shares);
+    impl_spec_and_reduction!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -167,20 +167,20 @@ impl Loss for CategoricalFocalCrossentropy {
 }
 
 impl Loss for BinaryCrossentropy {
-    reduced!(Shares);
+    impl_spec_and_reduction!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-        Binary::new(predictions, targets, self.from_logits, self.label_smoothing)?.losses()?.mean(-1)
+        BinaryInputs::new(predictions, targets, self.from_logits, self.label_smoothing)?.losses()?.mean(-1)
     }
 }
 
 impl Loss for BinaryFocalCrossentropy {
-    reduced!(Shares);
+    impl_spec_and_reduction!(Shares);
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
-        let binary = Binary::new(predictions, targets, self.from_logits, self.label_smoothing)?;
+        let binary = BinaryInputs::new(predictions, targets, self.from_logits, self.label_smoothing)?;
         let (p, targets) = (if binary.is_logits { binary.x.sigmoid()? } else { binary.x.clone() }, &binary.targets);
         let error = ((targets * (1.0 - &p))? + &p * (1.0 - targets))?;
         // At an error of 0, the power's slope would be infinite for a `gamma` under 1.
@@ -193,13 +193,13 @@ impl Loss for BinaryFocalCrossentropy {
 }
 
 /// Logits or probabilities, and their smoothed targets.
-struct Binary {
+struct BinaryInputs {
     x: Tensor,
     is_logits: bool,
     targets: Tensor,
 }
 
-impl Binary {
+impl BinaryInputs {
     #[track_caller]
     fn new(predictions: &Tensor, targets: &Tensor, from_logits: bool, label_smoothing: f32) -> Result<Self> {
         let logits = logits(predictions, Squash::Sigmoid, from_logits);

@@ -1,8 +1,8 @@
 //! Losses, reduced as Keras reduces them. Predictions come first and targets second.
 
-/// A loss that Keras has, with its options' defaults and builders. It still needs an `impl Loss` with `reduced!();`.
-/// Options before the first `;` get no builder.
-macro_rules! stock_losses {
+/// A loss that Keras has, with its options' defaults and builders. Options before the first `;` get no builder.
+/// It still needs an `impl Loss` with `impl_spec_and_reduction!();`.
+macro_rules! define_losses {
     ($(
         $(#[$doc:meta])*
         $name:ident {
@@ -51,14 +51,14 @@ macro_rules! stock_losses {
     )*};
 }
 
-/// The methods that all of those share, and the kind of `Targets` if not every number is one.
-macro_rules! reduced {
+/// The methods of `Loss` that every loss from `define_losses!` has, and the kind of `Targets` if not every number is one.
+macro_rules! impl_spec_and_reduction {
     ($($targets:ident)?) => {
         $(fn targets(&self, _: usize) -> crate::Targets {
             crate::Targets::$targets
         })?
 
-        crate::spec::stock!();
+        crate::spec::impl_spec!();
 
         fn reduced_by(&self) -> crate::Reduction {
             self.reduction

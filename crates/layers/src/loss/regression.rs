@@ -14,12 +14,12 @@ pub fn mean_squared_error(predictions: &Tensor, targets: &Tensor) -> Result<Tens
 }
 
 /// Each formula takes the predictions and the targets, as `f32`s of one shape.
-macro_rules! formulas {
+macro_rules! define_formula_losses {
     ($($(#[$doc:meta])* $name:ident $words:literal $($targets:ident)?: |$x:ident, $y:ident| $formula:expr;)*) => {$(
-        stock_losses! { $(#[$doc])* $name {;} }
+        define_losses! { $(#[$doc])* $name {;} }
 
         impl Loss for $name {
-            reduced!($($targets)?);
+            impl_spec_and_reduction!($($targets)?);
 
             #[track_caller]
             fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -30,7 +30,7 @@ macro_rules! formulas {
     )*};
 }
 
-formulas! {
+define_formula_losses! {
     /// The squared difference, averaged along the last axis.
     MeanSquaredError "mean squared error": |x, y| (x - y)?.square()?.mean(-1);
     /// The size of the difference, averaged along the last axis.
@@ -49,9 +49,9 @@ formulas! {
     /// Minus the cosine of the angle between prediction and target, so that -1 is best.
     CosineSimilarity "cosine similarity": |x, y| (unit(&x)? * unit(&y))?.sum(-1)?.neg();
     /// `max(1 - target × prediction, 0)`, averaged along the last axis. Targets are -1 and 1, or 0 and 1.
-    Hinge "hinge" Signs: |x, y| shortfall(&x, &y)?.mean(-1);
+    Hinge "hinge" Signs: |x, y| hinge_gap(&x, &y)?.mean(-1);
     /// The square of [`Hinge`]'s terms, averaged along the last axis.
-    SquaredHinge "squared hinge" Signs: |x, y| shortfall(&x, &y)?.square()?.mean(-1);
+    SquaredHinge "squared hinge" Signs: |x, y| hinge_gap(&x, &y)?.square()?.mean(-1);
     /// How far the right class is from leading all others by 1, for one-hot targets.
     CategoricalHinge "categorical hinge" Shares:
         |x, y| (((&x * (1.0 - &y))?.max(-1)? - (x * y)?.sum(-1))? + 1.0)?.maximum(0.0);
@@ -64,7 +64,7 @@ formulas! {
     Poisson "poisson" NotNegative: |x, y| (&x - y * (&x + EPSILON)?.log())?.mean(-1);
 }
 
-stock_losses! {
+define_losses! {
     /// Half the squared difference where it is small, and linear beyond, averaged along the last axis.
     Huber {
         ;
@@ -74,7 +74,7 @@ stock_losses! {
 }
 
 impl Loss for Huber {
-    reduced!();
+    impl_spec_and_reduction!();
 
     #[track_caller]
     fn per_sample(&self, predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
@@ -92,7 +92,7 @@ fn unit(x: &Tensor) -> Result<Tensor> {
 
 /// As in Keras, a target of 0 stands for -1 only in a batch of nothing but 0 and 1.
 #[track_caller]
-fn shortfall(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
+fn hinge_gap(predictions: &Tensor, targets: &Tensor) -> Result<Tensor> {
     let is_binary = (targets.equal(0.0)? | targets.equal(1.0))?.all(..)?;
     let signs = is_binary.select((targets * 2.0)? - 1.0, targets)?;
     (1.0 - (signs * predictions)?)?.maximum(0.0)

@@ -3,63 +3,85 @@
 use tinsmith_tensor::{DType, Error, ErrorKind, Keep, Result, Tensor};
 
 use super::{Loss, Targets, paired};
+use crate::options::options;
 
-macro_rules! with_margin {
-    ($($(#[$doc:meta])* $name:ident { $($(#[$switch_doc:meta])* $switch:ident,)* })*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Debug)]
-        pub struct $name {
-            margin: f32,
-            $($switch: bool,)*
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self::new(1.0)
-            }
-        }
-
-        impl $name {
-            /// With this margin. The default is 1.
-            pub fn new(margin: f32) -> Self {
-                Self { margin, $($switch: false,)* }
-            }
-
-            $(
-                $(#[$switch_doc])*
-                #[must_use]
-                pub fn $switch(self, $switch: bool) -> Self {
-                    Self { $switch, ..self }
-                }
-            )*
-        }
-    )*};
+/// Draws like pairs together, and pushes the others at least a margin apart.
+///
+/// The predictions are the pairs' distances. A target is 1 for a like pair and 0 for any other.
+#[derive(Clone, Debug)]
+pub struct ContrastiveLoss {
+    margin: f32,
 }
 
-with_margin! {
-    /// Draws like pairs together, and pushes the others at least a margin apart.
-    ///
-    /// The predictions are the pairs' distances. A target is 1 for a like pair and 0 for any other.
-    ContrastiveLoss {}
+impl Default for ContrastiveLoss {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
 
-    /// For each two embeddings of one class, asks that the nearest one of another class which is farther off be so by
-    /// a margin. If none is farther off, the farthest stands in.
-    ///
-    /// The predictions are `[samples, features]` and the targets are class numbers. The loss is the mean over such
-    /// pairs in the batch, or 0 without any. Work and memory grow with the cube of the batch's size.
-    TripletSemiHardLoss {
-        /// Whether the Euclidean distances are squared. Off by default.
-        squared,
+impl ContrastiveLoss {
+    /// With this margin. The default is 1.
+    pub fn new(margin: f32) -> Self {
+        Self { margin }
+    }
+}
+
+/// For each two embeddings of one class, asks that the nearest one of another class which is farther off be so by
+/// a margin. If none is farther off, the farthest stands in.
+///
+/// The predictions are `[samples, features]` and the targets are class numbers. The loss is the mean over such
+/// pairs in the batch, or 0 without any. Work and memory grow with the cube of the batch's size.
+#[derive(Clone, Debug)]
+pub struct TripletSemiHardLoss {
+    margin: f32,
+    squared: bool,
+}
+
+impl Default for TripletSemiHardLoss {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
+
+impl TripletSemiHardLoss {
+    /// With this margin. The default is 1.
+    pub fn new(margin: f32) -> Self {
+        Self { margin, squared: false }
     }
 
-    /// For each embedding, asks that the nearest of another class be a margin beyond the farthest of its own.
-    ///
-    /// The predictions are `[samples, features]` and the targets are class numbers.
-    TripletHardLoss {
+    options! {
         /// Whether the Euclidean distances are squared. Off by default.
-        squared,
+        squared: bool => squared;
+    }
+}
+
+/// For each embedding, asks that the nearest of another class be a margin beyond the farthest of its own.
+///
+/// The predictions are `[samples, features]` and the targets are class numbers.
+#[derive(Clone, Debug)]
+pub struct TripletHardLoss {
+    margin: f32,
+    squared: bool,
+    soft: bool,
+}
+
+impl Default for TripletHardLoss {
+    fn default() -> Self {
+        Self::new(1.0)
+    }
+}
+
+impl TripletHardLoss {
+    /// With this margin. The default is 1.
+    pub fn new(margin: f32) -> Self {
+        Self { margin, squared: false, soft: false }
+    }
+
+    options! {
+        /// Whether the Euclidean distances are squared. Off by default.
+        squared: bool => squared;
         /// Whether a softplus takes the margin's place. Off by default.
-        soft,
+        soft: bool => soft;
     }
 }
 

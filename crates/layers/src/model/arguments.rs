@@ -67,7 +67,7 @@ pub struct Arguments<'a> {
 impl<'a> Arguments<'a> {
     /// What was given for each of these parameters. Any other argument is an error, except a `None`, and `training`
     /// and `mask`, which the graph has applied already.
-    pub fn bind<const N: usize>(self, names: [&'static str; N]) -> Result<[Given<'a>; N]> {
+    pub fn bind<const N: usize>(self, names: [&'static str; N]) -> Result<[BoundArgument<'a>; N]> {
         let Signature { positional, keywords } = self.signature;
         let is_given = |argument: &Argument| *argument != Argument::Value(Value::Null);
         if positional.iter().skip(N).any(is_given) {
@@ -80,20 +80,20 @@ impl<'a> Arguments<'a> {
         }
         Ok(std::array::from_fn(|at| {
             let argument = positional.get(at).or_else(|| keywords.get(names[at])).filter(|argument| is_given(argument));
-            Given { name: names[at], argument, tensors: self.tensors }
+            BoundArgument { name: names[at], argument, tensors: self.tensors }
         }))
     }
 }
 
 /// What was given for one parameter, if anything.
 #[derive(Clone, Copy)]
-pub struct Given<'a> {
+pub struct BoundArgument<'a> {
     name: &'static str,
     pub argument: Option<&'a Argument>,
     tensors: &'a [Tensor],
 }
 
-impl Given<'_> {
+impl BoundArgument<'_> {
     /// Its tensors, in order.
     pub fn tensors(self) -> Result<Vec<Tensor>> {
         let inner = |argument| Self { argument: Some(argument), ..self }.tensors();

@@ -11,9 +11,9 @@ use super::{ANY, Argument, Arguments, Input, InputLayer, SharedLayer, Signature}
 use crate::layer::snake_case;
 use crate::{Context, Layer};
 
-type Line = &'static Location<'static>;
+type SourceLine = &'static Location<'static>;
 /// The sample's shape and the type of each of a call's outputs.
-type Results = Vec<(Vec<usize>, DType)>;
+type OutputSpecs = Vec<(Vec<usize>, DType)>;
 
 /// What stands for [`ANY`] while a model is built. Valid convolutions and pooling may need one of the larger sizes.
 const TRIAL_SIZES: [usize; 3] = [32, 256, 2048];
@@ -24,10 +24,10 @@ pub struct Graph {
     pub(crate) name: String,
     /// Each layer with its name, in the order in which Keras lists them and their weights.
     pub(crate) layers: Vec<(String, SharedLayer)>,
-    /// Each after those that it depends on. The first are the inputs, in order.
+    /// The calls, in topological order. The first are the inputs, in order.
     pub(crate) nodes: Vec<Node>,
     pub(crate) inputs: Vec<InputLayer>,
-    /// Each as a node and one of its outputs.
+    /// The model's outputs, each as the index of a node and that of one of its outputs.
     pub(crate) outputs: Vec<(usize, usize)>,
     /// How Python groups the inputs, and the outputs.
     pub(crate) nesting: [Argument; 2],
@@ -41,15 +41,15 @@ pub(crate) struct Node {
     pub layer: usize,
     pub sources: Vec<(usize, usize)>,
     pub signature: Signature,
-    pub line: Line,
+    pub line: SourceLine,
     /// The last node to read this one's outputs, after which they are let go.
     pub last_reader: Option<usize>,
     /// Empty until the model is built.
-    pub results: Results,
+    pub results: OutputSpecs,
 }
 
 impl Graph {
-    pub(crate) fn push(&mut self, layer: usize, sources: Vec<(usize, usize)>, signature: Signature, line: Line) {
+    pub(crate) fn push(&mut self, layer: usize, sources: Vec<(usize, usize)>, signature: Signature, line: SourceLine) {
         for &(source, _) in &sources {
             self.nodes[source].last_reader = Some(self.nodes.len());
         }
@@ -96,7 +96,7 @@ impl Graph {
         self.input_names().into_iter().zip(&self.inputs).filter_map(describe).collect()
     }
 
-    /// Creates the weights, and learns the shapes, from passes that are never run.
+    /// Creates the weights and infers the shapes, by recording forward passes that are dropped before they run.
     pub(crate) fn build(&mut self, shapes: &[Vec<usize>]) -> Result<()> {
         self.check_names()?;
         let results = if shapes.iter().any(|shape| shape.contains(&ANY)) {
@@ -128,7 +128,7 @@ impl Graph {
         Ok(())
     }
 
-    fn trial(&self, shapes: &[Vec<usize>], any: usize) -> Result<Vec<Results>> {
+    fn trial(&self, shapes: &[Vec<usize>], any: usize) -> Result<Vec<OutputSpecs>> {
         let mut inputs = Vec::new();
         for (shape, input) in shapes.iter().zip(&self.inputs) {
             let sizes = shape.iter().map(|&size| if size == ANY { any } else { size });
@@ -150,7 +150,7 @@ impl Graph {
         Ok(results)
     }
 
-    pub(crate) fn run(&self, inputs: &[Tensor], context: &mut Context, line: Line) -> Result<Vec<Tensor>> {
+    pub(crate) fn run(&self, inputs: &[Tensor], context: &mut Context, line: SourceLine) -> Result<Vec<Tensor>> {
         if inputs.len() != self.inputs.len() {
             let reason = format!("the model takes {:?}, but was given {}", self.input_names(), inputs.len());
             return Err(Error::new(ErrorKind::Argument, "inputs", reason).at(line));
@@ -161,15 +161,15 @@ impl Graph {
                 Some(Argument::Value(Value::Bool(training))) => Some(*training),
                 _ => None,
             };
-            context.overriding(training, None, |context| layer.call(arguments, context))
+            context.with_settings(training, None, |context| layer.call(arguments, context))
         })
     }
 
-    /// An error is blamed on `line`, or else on the line that added the layer.
+    /// Runs each call in order. An error reports `line`, or else the line that added the layer.
     fn walk(
         &self,
         inputs: &[Tensor],
-        line: Option<Line>,
+        line: Option<SourceLine>,
         mut call: impl FnMut(&SharedLayer, Arguments<'_>) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Tensor>> {
         let mut values: Vec<Vec<Tensor>> = Vec::with_capacity(self.nodes.len());
@@ -192,7 +192,7 @@ impl Graph {
             let _scope = watch::layer(name, (!self.is_loaded).then_some(node.line));
             let outputs = attach_masks(&node.signature, &mut tensors)
                 .and_then(|()| call(layer, Arguments { signature: &node.signature, tensors: &tensors }));
-            if tensors.iter().any(|x| x.mask().is_some()) && layer.takes_masks_away() {
+            if tensors.iter().any(|x| x.mask().is_some()) && layer.consumes_masks() {
                 let is_input = |value: &&mut Tensor| tensors.iter().any(|x| x.id() == value.id());
                 values.iter_mut().flatten().filter(is_input).for_each(|value| *value = value.clone().with_mask(None));
             }

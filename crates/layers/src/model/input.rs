@@ -5,7 +5,7 @@ use std::fmt;
 use tinsmith_formats::{Config, Configured, Spec, Value, by_name, json, name_of};
 use tinsmith_tensor::{ANY, DType, Error, ErrorKind, Result, Tensor, impl_module};
 
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer};
 
 /// The greatest size of an input's axis that a file may claim.
@@ -85,7 +85,7 @@ impl Configured for InputLayer {
 }
 
 impl Layer for InputLayer {
-    stock!();
+    impl_spec!();
 
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         let mut y = x.clone();

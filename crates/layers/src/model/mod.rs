@@ -12,7 +12,7 @@ mod shared;
 mod summary;
 mod symbol;
 
-pub(crate) use arguments::{Argument, Arguments, Given, Signature};
+pub(crate) use arguments::{Argument, Arguments, BoundArgument, Signature};
 pub use functional::Functional;
 pub(crate) use graph::{Graph, Node};
 pub use input::Input;

@@ -68,12 +68,12 @@ fn search(outputs: &[Symbol]) -> (Vec<&Call>, Vec<SharedLayer>) {
     (calls, layers)
 }
 
-/// When a call runs: the farthest from the outputs first, and among equals, the first that was met.
-type Turn = (Reverse<usize>, usize);
+/// The key that sorts calls: its depth from the outputs, deepest first, and then its place in the depth-first search.
+type RunOrder = (Reverse<usize>, usize);
 
-/// How far each layer is from the outputs, and each call's turn. A call of a shared layer is at least as far as its
+/// Each layer's depth from the outputs, and each call's sort key. A call of a shared layer is at least as deep as its
 /// later calls.
-fn depths(calls: &[&Call]) -> (HashMap<usize, usize>, HashMap<*const Call, Turn>) {
+fn depths(calls: &[&Call]) -> (HashMap<usize, usize>, HashMap<*const Call, RunOrder>) {
     let (mut of_layers, mut turns) = (HashMap::new(), HashMap::new());
     let mut deepen = |call: *const Call, least: usize| {
         let met = turns.len();

@@ -30,7 +30,9 @@ fn add_layer(layer: &dyn Layer, whole: &str, entries: &mut Vec<(String, String)>
         options.entry(option).or_insert(Value::Null);
     }
     let options = options.iter().filter(|(option, _)| matters(option));
-    entries.extend(options.map(|(option, value)| (format!("{whole}'s `{option}`"), bare(value).to_string())));
+    entries.extend(
+        options.map(|(option, value)| (format!("{whole}'s `{option}`"), without_irrelevant_options(value).to_string())),
+    );
 }
 
 fn add_graph(graph: &Graph, whole: &str, entries: &mut Vec<(String, String)>) {
@@ -61,13 +63,15 @@ fn matters(option: &str) -> bool {
     !ignored.contains(&option) && !option.ends_with("initializer")
 }
 
-/// An option without what does not matter in it: it may be a whole layer.
-fn bare(value: &Value) -> Value {
+/// An option's value, which may be a nested layer, without the names and initializers in it.
+fn without_irrelevant_options(value: &Value) -> Value {
     match value {
-        Value::Array(items) => items.iter().map(bare).collect(),
-        Value::Object(items) => {
-            items.iter().filter(|(key, _)| matters(key)).map(|(key, item)| (key.clone(), bare(item))).collect()
-        }
+        Value::Array(items) => items.iter().map(without_irrelevant_options).collect(),
+        Value::Object(items) => items
+            .iter()
+            .filter(|(key, _)| matters(key))
+            .map(|(key, item)| (key.clone(), without_irrelevant_options(item)))
+            .collect(),
         other => other.clone(),
     }
 }

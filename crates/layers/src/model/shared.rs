@@ -22,9 +22,9 @@ pub const DROPS_MASK: &str = "drops_mask";
 ///
 /// It also carries what Keras lets any layer have: a name, a precision, and whether it starts frozen.
 #[derive(Clone)]
-pub struct SharedLayer(Arc<RwLock<Slot>>);
+pub struct SharedLayer(Arc<RwLock<LayerEntry>>);
 
-struct Slot {
+struct LayerEntry {
     layer: Box<dyn Layer>,
     name: Option<String>,
     precision: Option<Precision>,
@@ -46,7 +46,7 @@ impl SharedLayer {
     }
 
     pub(crate) fn loaded(layer: Box<dyn Layer>, loaded: Map<String, Value>) -> Self {
-        Self(Arc::new(RwLock::new(Slot {
+        Self(Arc::new(RwLock::new(LayerEntry {
             layer,
             name: None,
             precision: None,
@@ -139,7 +139,7 @@ impl SharedLayer {
             _ => Ok(x.clone()),
         };
         let inputs = inputs.iter().map(widen).collect::<Result<Vec<_>>>()?;
-        context.overriding(None, Some(precision), |context| work(&inputs, context))
+        context.with_settings(None, Some(precision), |context| work(&inputs, context))
     }
 }
 
@@ -203,13 +203,13 @@ impl Layer for SharedLayer {
         self.inner().inputs()
     }
 
-    /// A graph's has the name that it was given here.
+    /// A nested model's graph takes the name that was given to this layer.
     fn summary(&self) -> Summary {
         if self.graph().is_some() { Summary::of(self) } else { self.inner().summary() }
     }
 
-    fn takes_masks_away(&self) -> bool {
-        self.inner().takes_masks_away()
+    fn consumes_masks(&self) -> bool {
+        self.inner().consumes_masks()
     }
 
     fn graph(&self) -> Option<Graph> {

@@ -86,41 +86,44 @@ impl Symbol {
     }
 
     #[track_caller]
-    fn arithmetic(class: &str, operands: [Result<&Self, f32>; 2]) -> Self {
+    fn arithmetic(class: &str, operands: [Operand; 2]) -> Self {
         let mut sources = Vec::new();
         let signature = Signature::positional(operands.map(|operand| match operand {
-            Ok(symbol) => {
-                sources.push(symbol.clone());
+            Operand::Symbol(symbol) => {
+                sources.push(symbol);
                 Argument::Tensor(sources.len() - 1)
             }
-            Err(number) => Argument::Value(number.to_value().unwrap_or(Value::Null)),
+            Operand::Number(number) => Argument::Value(number.to_value().unwrap_or(Value::Null)),
         }));
         Self::call(SharedLayer::new(Op::binary(Spec::new(format!("keras.src.ops.numpy.{class}")))), sources, signature)
     }
 }
 
+/// One side of `+`, `-`, `*` or `/`.
+enum Operand {
+    Symbol(Symbol),
+    Number(f32),
+}
+
+/// Each operator, between symbols, references to them and numbers.
 macro_rules! operators {
     ($($trait:ident $method:ident $class:literal;)*) => {$(
-        operators!(@ $trait $method $class, a: &Symbol => Ok(a), b: &Symbol => Ok(b));
-        operators!(@ $trait $method $class, a: Symbol => Ok(&a), b: &Symbol => Ok(b));
-        operators!(@ $trait $method $class, a: &Symbol => Ok(a), b: Symbol => Ok(&b));
-        operators!(@ $trait $method $class, a: Symbol => Ok(&a), b: Symbol => Ok(&b));
-        operators!(@ $trait $method $class, a: &Symbol => Ok(a), b: f32 => Err(b));
-        operators!(@ $trait $method $class, a: Symbol => Ok(&a), b: f32 => Err(b));
-        operators!(@ $trait $method $class, a: f32 => Err(a), b: &Symbol => Ok(b));
-        operators!(@ $trait $method $class, a: f32 => Err(a), b: Symbol => Ok(&b));
+        operators!(@ $trait $method $class,
+            &Symbol as Symbol, &Symbol as Symbol; Symbol as Symbol, &Symbol as Symbol;
+            &Symbol as Symbol, Symbol as Symbol; Symbol as Symbol, Symbol as Symbol;
+            &Symbol as Symbol, f32 as Number; Symbol as Symbol, f32 as Number;
+            f32 as Number, &Symbol as Symbol; f32 as Number, Symbol as Symbol);
     )*};
-    (@ $trait:ident $method:ident $class:literal, $a:ident: $left:ty => $x:expr, $b:ident: $right:ty => $y:expr) => {
+    (@ $trait:ident $method:ident $class:literal, $($left:ty as $first:ident, $right:ty as $second:ident);*) => {$(
         impl ops::$trait<$right> for $left {
             type Output = Symbol;
 
             #[track_caller]
-            fn $method(self, $b: $right) -> Symbol {
-                let $a = self;
-                Symbol::arithmetic($class, [$x, $y])
+            fn $method(self, other: $right) -> Symbol {
+                Symbol::arithmetic($class, [Operand::$first(self.to_owned()), Operand::$second(other.to_owned())])
             }
         }
-    };
+    )*};
 }
 
 operators! {
@@ -130,7 +133,7 @@ operators! {
     Div div "TrueDivide";
 }
 
-/// In a loop, since a deep model would overflow the stack.
+/// Drops the chain of calls in a loop, since recursion would overflow the stack in a deep model.
 impl Drop for Call {
     fn drop(&mut self) {
         let mut pending = std::mem::take(&mut self.sources);

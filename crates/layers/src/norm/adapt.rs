@@ -122,7 +122,7 @@ impl Unadapted {
             for inputs in batches() {
                 let mut context = Context::training(0).replay();
                 context.adapting = Some(adapting.clone());
-                context.overriding(Some(false), None, |context| model.forward_all(&inputs?, context))?;
+                context.with_settings(Some(false), None, |context| model.forward_all(&inputs?, context))?;
             }
             // With a variance of 0, any other value that a constant feature has later would be multiplied by 10⁷.
             let statistics = |layer: &&Self| {

@@ -4,11 +4,11 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::record::{Call, summarized};
 use tinsmith_tensor::{DType, Keep, Module, Param, Result, Tensor, Visitor, ranks};
 
-use super::{Affine, affine_options, laid_along, resolve};
+use super::{Affine, affine_options, reshaped_along, resolve};
 use crate::layer::built;
 use crate::mask::along_features;
 use crate::options::{options, require};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Initializer, Layer, Setup};
 
 /// Normalizes each channel: in training by the batch's mean and variance, and otherwise by their moving averages.
@@ -82,7 +82,7 @@ configured! {
 }
 
 impl Layer for BatchNormalization {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         let momentum = self.momentum;
@@ -101,7 +101,7 @@ impl Layer for BatchNormalization {
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let axis = resolve(&[self.axis], x.rank())?;
         let moving = [built(&self.moving_mean, "moving_mean")?, built(&self.moving_variance, "moving_variance")?];
-        let (old_mean, old_variance) = (laid_along(moving[0], x, &axis)?, laid_along(moving[1], x, &axis)?);
+        let (old_mean, old_variance) = (reshaped_along(moving[0], x, &axis)?, reshaped_along(moving[1], x, &axis)?);
         let ([gamma, beta], epsilon) = (self.affine.factors(x, &axis)?, self.affine.epsilon);
         let normalize = |mean: &Tensor, variance: &Tensor| {
             (x.cast(DType::F32)? - mean) * ((variance + epsilon)?.rsqrt()? * &gamma)? + &beta

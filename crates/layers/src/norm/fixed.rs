@@ -8,7 +8,7 @@ use super::resolve;
 use crate::layer::built;
 use crate::numbers::Numbers;
 use crate::options::{options, require, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Initializer, Layer, Setup};
 
 /// `x × scale + offset`, such as `Rescaling::new(1.0 / 255.0)` for pixels.
@@ -44,7 +44,7 @@ configured! {
 }
 
 impl Layer for Rescaling {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -150,7 +150,7 @@ configured! {
 }
 
 impl Layer for Normalization {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         require(self.given_mean.is_some() == self.given_variance.is_some(), "mean", "it goes with a variance")?;
@@ -210,7 +210,7 @@ configured! {
 }
 
 impl Layer for UnitNormalization {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {

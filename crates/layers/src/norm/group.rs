@@ -5,7 +5,7 @@ use tinsmith_tensor::{Module, Result, Tensor, Visitor};
 
 use super::{Affine, affine_options, resolve};
 use crate::options::{options, require, sample_shape};
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer, Setup};
 
 /// Splits the channels into groups, and normalizes each group of each sample over all its positions.
@@ -79,7 +79,7 @@ configured! {
 }
 
 impl Layer for GroupNormalization {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.grouping(setup.input_shape())?;

@@ -6,7 +6,7 @@ use tinsmith_tensor::{Module, Result, Tensor, Visitor};
 use super::{Affine, affine_options, resolve};
 use crate::layer::built;
 use crate::options::options;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer, Setup};
 
 /// Gives each sample a mean of 0 and a variance of 1 along some axes, and then scales and shifts it.
@@ -24,26 +24,6 @@ pub struct RMSNormalization {
     affine: Affine,
 }
 
-macro_rules! constructors {
-    () => {
-        /// The layer.
-        pub fn new() -> Self {
-            Self::default()
-        }
-
-        /// The axis to normalize along, where the batch axis is 0. By default, the last.
-        #[must_use]
-        pub fn axis(self, axis: isize) -> Self {
-            self.axes([axis])
-        }
-
-        options! {
-            /// Several axes to normalize along together.
-            axes: impl Into<Vec<isize>> => axes;
-        }
-    };
-}
-
 impl Default for LayerNormalization {
     fn default() -> Self {
         Self { axes: vec![-1], affine: Affine::default() }
@@ -51,7 +31,21 @@ impl Default for LayerNormalization {
 }
 
 impl LayerNormalization {
-    constructors!();
+    /// The layer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The axis to normalize along, where the batch axis is 0. By default, the last.
+    #[must_use]
+    pub fn axis(self, axis: isize) -> Self {
+        self.axes([axis])
+    }
+
+    options! {
+        /// Several axes to normalize along together.
+        axes: impl Into<Vec<isize>> => axes;
+    }
     affine_options!();
 }
 
@@ -73,7 +67,7 @@ configured! {
 }
 
 impl Layer for LayerNormalization {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.affine.set_up(setup, &self.axes)
@@ -92,8 +86,20 @@ impl Default for RMSNormalization {
 }
 
 impl RMSNormalization {
-    constructors!();
+    /// The layer.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The axis to normalize along, where the batch axis is 0. By default, the last.
+    #[must_use]
+    pub fn axis(self, axis: isize) -> Self {
+        self.axes([axis])
+    }
+
     options! {
+        /// Several axes to normalize along together.
+        axes: impl Into<Vec<isize>> => axes;
         /// What is added to the mean square. By default, 1e-6.
         epsilon: f32 => affine.epsilon;
     }
@@ -111,7 +117,7 @@ configured! {
 }
 
 impl Layer for RMSNormalization {
-    stock!();
+    impl_spec!();
 
     fn set_up(&mut self, setup: &mut Setup) -> Result<()> {
         self.affine.set_up(setup, &self.axes)

@@ -18,7 +18,7 @@ pub use layer::{LayerNormalization, RMSNormalization};
 
 use crate::layer::built;
 use crate::options::require;
-use crate::regularizer::Rules;
+use crate::regularizer::WeightOptions;
 use crate::{Initializer, Setup};
 
 /// The options that batch, layer and group norms share, and the scale and shift that follow the normalization.
@@ -29,8 +29,8 @@ struct Affine {
     scale: bool,
     beta_initializer: Initializer,
     gamma_initializer: Initializer,
-    beta_rules: Rules,
-    gamma_rules: Rules,
+    beta_rules: WeightOptions,
+    gamma_rules: WeightOptions,
     gamma: Option<Param>,
     beta: Option<Param>,
 }
@@ -49,7 +49,7 @@ macro_rules! affine_options {
             /// How the scale starts. By default, as ones.
             gamma_initializer: $crate::Initializer => affine.gamma_initializer;
         }
-        $crate::regularizer::rules! {
+        $crate::regularizer::regularizer_options! {
             "the shift": beta_regularizer, beta_constraint => affine.beta_rules;
             "the scale": gamma_regularizer, gamma_constraint => affine.gamma_rules;
         }
@@ -65,8 +65,8 @@ impl Default for Affine {
             scale: true,
             beta_initializer: Initializer::Zeros,
             gamma_initializer: Initializer::Ones,
-            beta_rules: Rules::default(),
-            gamma_rules: Rules::default(),
+            beta_rules: WeightOptions::default(),
+            gamma_rules: WeightOptions::default(),
             gamma: None,
             beta: None,
         }
@@ -102,8 +102,8 @@ impl Affine {
     fn factors(&self, x: &Tensor, axes: &[usize]) -> Result<[Tensor; 2]> {
         let neutral = |value: f32| x.device().scope(|| Tensor::scalar(value));
         Ok([
-            if self.scale { laid_along(built(&self.gamma, "gamma")?, x, axes)? } else { neutral(1.0)? },
-            if self.center { laid_along(built(&self.beta, "beta")?, x, axes)? } else { neutral(0.0)? },
+            if self.scale { reshaped_along(built(&self.gamma, "gamma")?, x, axes)? } else { neutral(1.0)? },
+            if self.center { reshaped_along(built(&self.beta, "beta")?, x, axes)? } else { neutral(0.0)? },
         ])
     }
 }
@@ -122,7 +122,7 @@ pub(crate) fn resolve(axes: &[isize], rank: usize) -> Result<Vec<usize>> {
 
 /// A weight with one element for each position along `axes` of `x`, shaped to broadcast to `x`.
 #[track_caller]
-fn laid_along(weight: &Param, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
+fn reshaped_along(weight: &Param, x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     let value = weight.value();
     if !axes.iter().map(|&axis| &x.shape()[axis]).eq(value.shape()) {
         let reason = format!("{:?} does not have the sizes {:?} along the axes {axes:?}", x.shape(), value.shape());

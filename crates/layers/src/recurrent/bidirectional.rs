@@ -107,7 +107,7 @@ where
 }
 
 impl<C: Cell> Layer for Bidirectional<Recurrent<C>> {
-    super::spec::with_state!(forward_layer);
+    super::spec::impl_initial_state!(forward_layer);
 
     fn spec(&self) -> Result<Spec> {
         let spec =

@@ -28,16 +28,16 @@ pub trait Cell: Clone + Default + Send + Sync {
 
     fn to_spec(layer: &Recurrent<Self>) -> std::io::Result<Spec>;
 
-    /// The next state, whose first tensor is the output, from the input's [`pieces`](Self::pieces).
+    /// The next state, whose first tensor is the output, from the input's [`input_widths`](Self::input_widths).
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>>;
 
     /// The gates' activation, and whether a reset gate acts after the state's product.
-    fn gating(&self) -> (Activation, bool) {
+    fn gate_options(&self) -> (Activation, bool) {
         (Activation::Sigmoid, false)
     }
 
-    /// The widths into which a step wants the input's part of the gates cut.
-    fn pieces(&self, units: usize) -> Vec<usize> {
+    /// The widths into which the input's projection is split for a step.
+    fn input_widths(&self, units: usize) -> Vec<usize> {
         vec![Self::GATES * units]
     }
 
@@ -65,7 +65,7 @@ impl Cell for SimpleCell {
 
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
         let sum = (weights.products[0].apply(&state[0])? + &input[0])?;
-        Ok(vec![inside(weights.activation, &sum)?])
+        Ok(vec![activate(weights.activation, &sum)?])
     }
 }
 
@@ -82,12 +82,12 @@ impl Default for LstmCell {
 }
 
 impl LstmCell {
-    /// The next output and carry, from the four gates' sums side by side.
-    pub(super) fn gated(&self, sums: &Tensor, carry: &Tensor, activation: Activation) -> Result<Vec<Tensor>> {
+    /// The next output and cell state, from the four gates' pre-activations side by side.
+    pub(super) fn apply_gates(&self, sums: &Tensor, carry: &Tensor, activation: Activation) -> Result<Vec<Tensor>> {
         let sums = sums.split(4, -1)?;
-        let gate = |index: usize| inside(self.recurrent_activation, &sums[index]);
-        let carry = (gate(1)? * carry + (gate(0)? * inside(activation, &sums[2]))?)?;
-        Ok(vec![(gate(3)? * inside(activation, &carry))?, carry])
+        let gate = |index: usize| activate(self.recurrent_activation, &sums[index]);
+        let carry = (gate(1)? * carry + (gate(0)? * activate(activation, &sums[2]))?)?;
+        Ok(vec![(gate(3)? * activate(activation, &carry))?, carry])
     }
 }
 
@@ -110,10 +110,10 @@ impl Cell for LstmCell {
     }
 
     fn step(&self, input: &[Tensor], state: &[Tensor], weights: &Weights) -> Result<Vec<Tensor>> {
-        self.gated(&(weights.products[0].apply(&state[0])? + &input[0])?, &state[1], weights.activation)
+        self.apply_gates(&(weights.products[0].apply(&state[0])? + &input[0])?, &state[1], weights.activation)
     }
 
-    fn gating(&self) -> (Activation, bool) {
+    fn gate_options(&self) -> (Activation, bool) {
         (self.recurrent_activation, false)
     }
 
@@ -162,18 +162,18 @@ impl Cell for GruCell {
         let (old, Weights { products, recurrent_bias, activation }) = (&state[0], weights);
         let sums = recurrent_bias.iter().try_fold(products[0].apply(old)?, |sum, bias| sum + bias)?;
         let sums = sums.split(if self.reset_after { 3 } else { 2 }, 1)?;
-        let gate = |index: usize| inside(self.recurrent_activation, &(&sums[index] + &input[index])?);
+        let gate = |index: usize| activate(self.recurrent_activation, &(&sums[index] + &input[index])?);
         let (update, reset) = (gate(0)?, gate(1)?);
         let recalled = if self.reset_after { reset * &sums[2] } else { products[1].apply(&(reset * old)?) };
-        let candidate = inside(*activation, &(recalled + &input[2])?)?;
+        let candidate = activate(*activation, &(recalled + &input[2])?)?;
         Ok(vec![(update * (old - &candidate) + &candidate)?])
     }
 
-    fn gating(&self) -> (Activation, bool) {
+    fn gate_options(&self) -> (Activation, bool) {
         (self.recurrent_activation, self.reset_after)
     }
 
-    fn pieces(&self, units: usize) -> Vec<usize> {
+    fn input_widths(&self, units: usize) -> Vec<usize> {
         vec![units; 3]
     }
 
@@ -187,7 +187,7 @@ impl Cell for GruCell {
 }
 
 /// An activation within a cell, which keeps the type that it is given and no logits for a loss.
-fn inside(activation: Activation, x: &Tensor) -> Result<Tensor> {
+fn activate(activation: Activation, x: &Tensor) -> Result<Tensor> {
     match activation {
         Activation::Sigmoid => x.sigmoid(),
         Activation::Softmax => x.softmax(-1),

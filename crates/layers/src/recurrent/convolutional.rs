@@ -6,8 +6,8 @@ use tinsmith_tensor::{Module, Padding, Param, PerAxis, Result, Sliding, Tensor, 
 use super::cells::{Cell, LstmCell};
 use crate::layer::built;
 use crate::options::{options, per_axis, require, require_count, require_image, sample_shape};
-use crate::regularizer::{Rules, rules};
-use crate::spec::stock;
+use crate::regularizer::{WeightOptions, regularizer_options};
+use crate::spec::impl_spec;
 use crate::spec::windows::{sizes, take_padding, take_sizes, update_sizes, with_padding};
 use crate::{Activation, Context, Initializer, Layer, Setup};
 
@@ -26,7 +26,7 @@ pub struct ConvLSTM<const RANK: usize> {
     strides: PerAxis,
     dilation_rate: PerAxis,
     padding: Padding,
-    plain: Plain,
+    plain: ConvLstmOptions,
     kernel: Option<Param>,
     recurrent_kernel: Option<Param>,
     bias: Option<Param>,
@@ -34,7 +34,7 @@ pub struct ConvLSTM<const RANK: usize> {
 
 /// The options that do not depend on the rank.
 #[derive(Clone, Debug)]
-struct Plain {
+struct ConvLstmOptions {
     filters: usize,
     cell: LstmCell,
     activation: Activation,
@@ -42,9 +42,9 @@ struct Plain {
     kernel_initializer: Initializer,
     recurrent_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    recurrent_rules: Rules,
-    bias_rules: Rules,
+    kernel_rules: WeightOptions,
+    recurrent_rules: WeightOptions,
+    bias_rules: WeightOptions,
     return_sequences: bool,
     return_state: bool,
     go_backwards: bool,
@@ -54,7 +54,7 @@ impl<const RANK: usize> ConvLSTM<RANK> {
     /// A layer with this many output channels, and a window of this size.
     pub fn new(filters: usize, kernel_size: impl Into<PerAxis>) -> Self {
         let (cell, kernel_rules, recurrent_rules, bias_rules) = Default::default();
-        let plain = Plain {
+        let plain = ConvLstmOptions {
             filters,
             cell,
             activation: Activation::Tanh,
@@ -101,7 +101,7 @@ impl<const RANK: usize> ConvLSTM<RANK> {
         /// Whether to start from the last step. The outputs then come in that order too. Off by default.
         go_backwards: bool => plain.go_backwards;
     }
-    rules! {
+    regularizer_options! {
         "the input's kernel": kernel_regularizer, kernel_constraint => plain.kernel_rules;
         "the state's kernel": recurrent_regularizer, recurrent_constraint => plain.recurrent_rules;
         "the bias": bias_regularizer, bias_constraint => plain.bias_rules;
@@ -132,7 +132,7 @@ impl<const RANK: usize> ConvLSTM<RANK> {
         for turn in 0..steps {
             let step = if self.plain.go_backwards { steps - 1 - turn } else { turn };
             let sums = (state[0].conv(&recurrent_kernel, &same)? + &inputs[step])?;
-            let mut next = self.plain.cell.gated(&sums, &state[1], self.plain.activation)?;
+            let mut next = self.plain.cell.apply_gates(&sums, &state[1], self.plain.activation)?;
             if let Some(mask) = x.mask() {
                 let live = mask.index(1, step)?.reshape([&[batch], &[1; RANK][..], &[1]].concat())?;
                 next = next.iter().zip(&state).map(|(new, old)| live.select(new, old)).collect::<Result<_>>()?;
@@ -164,7 +164,7 @@ impl<const RANK: usize> Module for ConvLSTM<RANK> {
 }
 
 configured! {
-    Plain as "keras.layers.ConvLSTM", from ConvLSTM1D::new(0, 1).plain;
+    ConvLstmOptions as "keras.layers.ConvLSTM", from ConvLSTM1D::new(0, 1).plain;
     required { filters }
     optional {
         activation, use_bias, kernel_initializer, recurrent_initializer, bias_initializer,
@@ -191,13 +191,13 @@ impl<const RANK: usize> Configured for ConvLSTM<RANK> {
         let mut layer = Self::new(0, take_sizes(config, "kernel_size")?).padding(take_padding(config)?);
         update_sizes(config, "strides", &mut layer.strides)?;
         update_sizes(config, "dilation_rate", &mut layer.dilation_rate)?;
-        Ok(Self { plain: Plain::from_config(config)?, ..layer })
+        Ok(Self { plain: ConvLstmOptions::from_config(config)?, ..layer })
     }
 }
 
 impl<const RANK: usize> Layer for ConvLSTM<RANK> {
-    stock!();
-    super::spec::with_state!();
+    impl_spec!();
+    super::spec::impl_initial_state!();
 
     fn variables(&self) -> Vec<(String, Param)> {
         self.params().into_iter().map(|param| ("cell".into(), param)).collect()

@@ -23,7 +23,7 @@ pub use summary::Recurrence;
 
 use crate::layer::built;
 use crate::options::{options, require, require_count, require_rate};
-use crate::regularizer::{Rules, regularize, rules};
+use crate::regularizer::{WeightOptions, regularize, regularizer_options};
 use crate::{Activation, Context, Initializer, Layer, Regularizer, Setup, mask};
 
 /// The part of a path that marks what a stateful layer carries from batch to batch.
@@ -61,9 +61,9 @@ pub struct Recurrent<C> {
     kernel_initializer: Initializer,
     recurrent_initializer: Initializer,
     bias_initializer: Initializer,
-    kernel_rules: Rules,
-    bias_rules: Rules,
-    recurrent_rules: Rules,
+    kernel_rules: WeightOptions,
+    bias_rules: WeightOptions,
+    recurrent_rules: WeightOptions,
     activity_regularizer: Option<Regularizer>,
     dropout: f32,
     recurrent_dropout: f32,
@@ -90,9 +90,9 @@ impl<C: Cell> Recurrent<C> {
             kernel_initializer: Initializer::GlorotUniform,
             recurrent_initializer: Initializer::Orthogonal { gain: 1.0 },
             bias_initializer: Initializer::Zeros,
-            kernel_rules: Rules::default(),
-            bias_rules: Rules::default(),
-            recurrent_rules: Rules::default(),
+            kernel_rules: WeightOptions::default(),
+            bias_rules: WeightOptions::default(),
+            recurrent_rules: WeightOptions::default(),
             activity_regularizer: None,
             dropout: 0.0,
             recurrent_dropout: 0.0,
@@ -140,7 +140,7 @@ impl<C: Cell> Recurrent<C> {
         /// What the output adds to the loss for each sample, and the state if that is returned. By default, nothing.
         activity_regularizer: Regularizer => activity_regularizer;
     }
-    rules! {
+    regularizer_options! {
         "the input's kernel": kernel_regularizer, kernel_constraint => kernel_rules;
         "the state's kernel": recurrent_regularizer, recurrent_constraint => recurrent_rules;
         "the bias": bias_regularizer, bias_constraint => bias_rules;
@@ -160,7 +160,7 @@ impl<C: Cell> Recurrent<C> {
         let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
 
         // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
-        let widths = self.cell.pieces(self.units);
+        let widths = self.cell.input_widths(self.units);
         let pieces = projected.reshape([batch, steps * C::GATES * self.units])?.split_sizes(widths.repeat(steps), 1)?;
         let live = mask.map(|mask| mask.split_sizes(vec![1; steps], 1)).transpose()?;
         let mut outputs = Vec::with_capacity(steps);
@@ -203,7 +203,7 @@ impl<C: Cell> Recurrent<C> {
         [first_state, last_state]: [&[Tensor]; 2],
         context: &Context,
     ) -> Result<Tensor> {
-        let (gate_activation, reset_after) = self.cell.gating();
+        let (gate_activation, reset_after) = self.cell.gate_options();
         let name = |activation| match activation {
             Activation::Sigmoid => Some("sigmoid"),
             Activation::Tanh => Some("tanh"),
@@ -290,7 +290,7 @@ impl<C> Module for Recurrent<C> {
 }
 
 impl<C: Cell> Layer for Recurrent<C> {
-    spec::with_state!();
+    spec::impl_initial_state!();
 
     fn spec(&self) -> Result<tinsmith_formats::Spec> {
         Ok(C::to_spec(self)?)

@@ -4,7 +4,7 @@ use tinsmith_tensor::{Result, Tensor};
 
 use crate::Context;
 
-/// Blocks of a kernel's columns, each with the factors, if any, for what it multiplies.
+/// Blocks of a kernel's columns, each with the dropout mask, if any, for its input.
 pub struct Projection(Vec<(Tensor, Option<Tensor>)>);
 
 impl Projection {
@@ -30,7 +30,7 @@ impl Projection {
         }
     }
 
-    /// The gates before the last, and the last, of this many.
+    /// Splits a projection of this many gates into one for the last gate and, before it, one for the others.
     #[track_caller]
     pub fn split_last_gate(mut self, gates: usize, units: usize) -> Result<Vec<Self>> {
         if let [(whole, None)] = &self.0[..] {

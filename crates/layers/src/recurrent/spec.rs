@@ -6,7 +6,8 @@ use tinsmith_tensor::{Module, Param, Result, Tensor};
 use super::{Cell, GRU, LSTM, Recurrent, SimpleRNN};
 use crate::model::{Argument, Arguments, Signature};
 
-macro_rules! recurrent {
+/// The options that Keras saves for every recurrent layer, and then those of its cell.
+macro_rules! configure_recurrent_layers {
     ($($layer:ident { $($own:ident),* })*) => {$(
         configured! {
             $layer as concat!("keras.layers.", stringify!($layer)), from Self::new(0);
@@ -24,7 +25,7 @@ macro_rules! recurrent {
     )*};
 }
 
-recurrent! {
+configure_recurrent_layers! {
     SimpleRNN {}
     LSTM { recurrent_activation, unit_forget_bias }
     GRU { recurrent_activation, reset_after }
@@ -80,7 +81,7 @@ impl<C: Cell> Recurrent<C> {
 }
 
 /// The parts of `Layer` that take a first state. `$outputs` is the layer that says whether to return the last.
-macro_rules! with_state {
+macro_rules! impl_initial_state {
     ($($outputs:ident)?) => {
         fn forward_all(&self, inputs: &[Tensor], context: &mut Context) -> Result<Vec<Tensor>> {
             let arguments = crate::model::Arguments { signature: &self.signature(inputs.len()), tensors: inputs };
@@ -103,4 +104,4 @@ macro_rules! with_state {
         }
     };
 }
-pub(super) use with_state;
+pub(super) use impl_initial_state;

@@ -18,14 +18,17 @@ struct Rnn {
     cell: Spec,
 }
 
-/// The cell without the options that follow the layer's.
-fn bare(cell: &Spec) -> std::io::Result<Spec> {
+/// The cell's spec without the options that it inherits from the layer.
+fn without_inherited_options(cell: &Spec) -> std::io::Result<Spec> {
     let mut options = cell.config().iter().filter(|(option, _)| !matches!(option.as_str(), "trainable" | "dtype"));
     options.try_fold(Spec::new(format!("keras.layers.{}", cell.class_name())), |spec, (option, value)| {
         if option != "cells" {
             return spec.with(option, value);
         }
-        spec.with(option, &Vec::<Spec>::from_value(value)?.iter().map(bare).collect::<Result<Vec<_>, _>>()?)
+        spec.with(
+            option,
+            &Vec::<Spec>::from_value(value)?.iter().map(without_inherited_options).collect::<Result<Vec<_>, _>>()?,
+        )
     })
 }
 
@@ -57,7 +60,7 @@ pub(crate) fn read_rnn(config: &mut Config<'_>) -> Result<Box<dyn Layer>> {
             _ => return Err(config.error("cell", cell.unsupported("cell")).into()),
         });
     }
-    Ok(Box::new(Rnn { layers, is_stack, go_backwards, cell: bare(&cell)? }))
+    Ok(Box::new(Rnn { layers, is_stack, go_backwards, cell: without_inherited_options(&cell)? }))
 }
 
 impl Module for Rnn {

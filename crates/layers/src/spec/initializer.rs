@@ -48,7 +48,7 @@ impl FromValue for Initializer {
 }
 
 fn with_options(mut initializer: Initializer, config: &mut Config<'_>) -> Result<Initializer> {
-    // A file holds the weights that these led to.
+    // These only decide the first weights, which the file replaces.
     ["seed", "input_axes", "output_axes"].into_iter().for_each(|option| config.harmless(option));
     match &mut initializer {
         Constant(value) => config.update("value", value)?,

@@ -1,6 +1,6 @@
 //! Stock layers, losses and models as Keras's specs, and back.
 //!
-//! A stock layer lists its options in `configured!` beside its type, has `stock!();` in its `impl Layer`, and has a
+//! A stock layer lists its options in `configured!` beside its type, has `impl_spec!();` in its `impl Layer`, and has a
 //! line in `registry.rs`. Its `Module` visits its weights in Keras's order. If Keras calls it with more than one
 //! tensor it has `signature`, `set_up_for` and `call` too, as attention does; if Keras keeps its weights in a
 //! sublayer it has `variables`.
@@ -28,11 +28,11 @@ const POLICIES: &[(&str, Precision)] =
     &[("float32", Precision::F32), ("mixed_float16", Precision::Mixed), ("float16", Precision::Mixed)];
 
 /// The `spec` method of a layer or loss that is `Configured`.
-macro_rules! stock {
+macro_rules! impl_spec {
     () => {
         fn spec(&self) -> tinsmith_tensor::Result<tinsmith_formats::Spec> {
             Ok(tinsmith_formats::Configured::to_spec(self)?)
         }
     };
 }
-pub(crate) use stock;
+pub(crate) use impl_spec;

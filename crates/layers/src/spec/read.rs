@@ -101,7 +101,7 @@ fn is_mixed(layer: &Value) -> bool {
 }
 
 struct Reader {
-    /// The model's. In a mixed model, a layer that asks for `f32` keeps to it.
+    /// The precision of the whole model. In a mixed model, a layer that asks for `f32` keeps to it.
     precision: Precision,
     shared: HashMap<u64, SharedLayer>,
 }
@@ -119,7 +119,7 @@ impl Reader {
                 SharedLayer::new(spec.read(|config| self.sequential(config, &value["build_config"]))?.loaded())
             }
             "Functional" => SharedLayer::new(spec.read(|config| self.functional(config))?.loaded()),
-            _ => spec.read(|config| self.stock(&spec, config))?,
+            _ => spec.read(|config| self.built_in_layer(&spec, config))?,
         };
         if let Some(name) = name_of(value) {
             layer = layer.named(name);
@@ -128,12 +128,12 @@ impl Reader {
         Ok(layer)
     }
 
-    /// An error names the layer.
+    /// Reads one of a model's layers. An error names it.
     fn member(&mut self, value: &Value) -> Result<SharedLayer> {
         self.layer(value).map_err(|error| error.within(name_of(value).unwrap_or("layer")))
     }
 
-    fn stock(&self, spec: &Spec, config: &mut Config<'_>) -> Result<SharedLayer> {
+    fn built_in_layer(&self, spec: &Spec, config: &mut Config<'_>) -> Result<SharedLayer> {
         let mut loaded = spec.config().clone();
         loaded.retain(|option, _| !matches!(option.as_str(), "name" | "trainable" | "dtype" | "activity_regularizer"));
         let mut layer = SharedLayer::loaded(registry::read_layer(spec, config)?, loaded);
@@ -180,7 +180,7 @@ impl Reader {
 
     fn functional(&mut self, config: &mut Config<'_>) -> Result<Functional> {
         let values = members(config)?;
-        let mut made = Made::new();
+        let mut made = CallsByLayer::new();
         let mut waiting = Vec::new();
         for value in &values {
             let name = name_of(value).ok_or_else(|| invalid("a layer has no name"))?;
@@ -212,14 +212,14 @@ impl Reader {
             }
         }
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
-        let input_nesting = ends(&config.take("input_layers")?, &made, &mut inputs)?;
-        let output_nesting = ends(&config.take("output_layers")?, &made, &mut outputs)?;
+        let input_nesting = endpoints(&config.take("input_layers")?, &made, &mut inputs)?;
+        let output_nesting = endpoints(&config.take("output_layers")?, &made, &mut outputs)?;
         Functional::nested(&inputs, &outputs, [input_nesting, output_nesting])
     }
 }
 
 /// By its name, each layer's calls so far, and whether it is a nested graph.
-type Made<'a> = HashMap<&'a str, (Vec<Symbol>, bool)>;
+type CallsByLayer<'a> = HashMap<&'a str, (Vec<Symbol>, bool)>;
 
 fn name_of(layer: &Value) -> Option<&str> {
     layer["name"].as_str().or(layer["config"]["name"].as_str())
@@ -241,8 +241,8 @@ fn input(value: &Value) -> Result<InputLayer> {
     layer.map_err(|error| Error::from(error).within(name_of(value).unwrap_or("input")))
 }
 
-/// `None` if one of its tensors has not been made yet.
-fn call(layer: &SharedLayer, node: &Value, made: &Made<'_>) -> Result<Option<Symbol>> {
+/// Reads a call, or gives `None` if one of its inputs comes from a call that is not read yet.
+fn call(layer: &SharedLayer, node: &Value, made: &CallsByLayer<'_>) -> Result<Option<Symbol>> {
     let (Some(args), Some(kwargs)) = (node["args"].as_array(), node["kwargs"].as_object()) else {
         return Err(unexpected(node, "a call with `args` and `kwargs`, as Keras 3 saves it").into());
     };
@@ -293,7 +293,7 @@ fn argument<'a>(value: &'a Value, histories: &mut Vec<&'a Value>) -> Argument {
 }
 
 /// The tensor that `[layer, call, output]` stands for. At a model's ends, a nested graph's calls count from 1.
-fn find(history: &Value, made: &Made<'_>, is_end: bool) -> Result<Option<Symbol>> {
+fn find(history: &Value, made: &CallsByLayer<'_>, is_end: bool) -> Result<Option<Symbol>> {
     let (Some(name), Some(turn), Some(index)) = (history[0].as_str(), history[1].as_u64(), history[2].as_u64()) else {
         return Err(unexpected(history, "a layer's name and two numbers").into());
     };
@@ -303,16 +303,16 @@ fn find(history: &Value, made: &Made<'_>, is_end: bool) -> Result<Option<Symbol>
 }
 
 /// A model's inputs or outputs.
-fn ends(value: &Value, made: &Made<'_>, symbols: &mut Vec<Symbol>) -> Result<Argument> {
+fn endpoints(value: &Value, made: &CallsByLayer<'_>, symbols: &mut Vec<Symbol>) -> Result<Argument> {
     match value {
-        Value::Object(_) if value["class_name"] == "__tuple__" => ends(&value["config"], made, symbols),
+        Value::Object(_) if value["class_name"] == "__tuple__" => endpoints(&value["config"], made, symbols),
         Value::Object(items) => {
             let sorted: BTreeMap<_, _> = items.iter().collect();
-            let items = sorted.into_iter().map(|(key, item)| Ok((key.clone(), ends(item, made, symbols)?)));
+            let items = sorted.into_iter().map(|(key, item)| Ok((key.clone(), endpoints(item, made, symbols)?)));
             Ok(Argument::Map(items.collect::<Result<_>>()?))
         }
         Value::Array(items) if !value[0].is_string() => {
-            Ok(Argument::List(items.iter().map(|item| ends(item, made, symbols)).collect::<Result<_>>()?))
+            Ok(Argument::List(items.iter().map(|item| endpoints(item, made, symbols)).collect::<Result<_>>()?))
         }
         _ => {
             symbols.push(find(value, made, true)?.ok_or_else(|| invalid(format_args!("no layer gives {value}")))?);

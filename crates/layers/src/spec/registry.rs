@@ -7,14 +7,14 @@ use crate::Layer;
 
 type Reader = fn(&mut Config<'_>) -> Result<Box<dyn Layer>>;
 
-/// Each is a type that has the name of Keras's class, or else `Class = reader`.
-macro_rules! table {
+/// The table of readers. An entry is a type that has the name of Keras's class, or else `Class = reader`.
+macro_rules! layer_readers {
     (@ $class:ident) => { read::<crate::$class> };
     (@ $class:ident = $read:expr) => { $read };
-    ($($class:ident $(= $read:expr)?),* $(,)?) => { &[$((stringify!($class), table!(@ $class $(= $read)?))),*] };
+    ($($class:ident $(= $read:expr)?),* $(,)?) => { &[$((stringify!($class), layer_readers!(@ $class $(= $read)?))),*] };
 }
 
-const LAYERS: &[(&str, Reader)] = table! {
+const LAYERS: &[(&str, Reader)] = layer_readers! {
     // Core
     Dense, EinsumDense, Embedding, Identity, Masking,
     // Activation
@@ -60,7 +60,7 @@ fn read<L: Layer + Configured + 'static>(config: &mut Config<'_>) -> Result<Box<
     Ok(Box::new(L::from_config(config)?))
 }
 
-/// Leaves the options that all layers have: `name`, `trainable` and `dtype`.
+/// Reads a layer, and leaves to the caller the options that all layers have: `name`, `trainable` and `dtype`.
 pub(super) fn read_layer(spec: &Spec, config: &mut Config<'_>) -> Result<Box<dyn Layer>> {
     let Some((_, read)) = LAYERS.iter().find(|(class, _)| *class == spec.class_name()) else {
         return Err(spec.unsupported("layer").into());

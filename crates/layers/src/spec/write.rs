@@ -148,7 +148,7 @@ fn check_ties(graph: &Graph, owners: &mut HashMap<Param, (usize, String)>) -> Re
 }
 
 #[derive(Clone, Copy)]
-struct Uses {
+struct LayerUsage {
     /// Unlike the layer's id, it is the same from run to run.
     number: usize,
     /// How often models list the layer.
@@ -156,17 +156,17 @@ struct Uses {
     is_in_graph: bool,
 }
 
-fn count_uses(value: &Value, uses: &mut HashMap<u64, Uses>) -> Result<()> {
+fn count_uses(value: &Value, uses: &mut HashMap<u64, LayerUsage>) -> Result<()> {
     if let Some(id) = value[SHARED].as_u64() {
         let number = uses.len() + 1;
-        let entry = uses.entry(id).or_insert(Uses { number, count: 0, is_in_graph: false });
+        let entry = uses.entry(id).or_insert(LayerUsage { number, count: 0, is_in_graph: false });
         entry.count += 1;
         entry.is_in_graph |= value.get("inbound_nodes").is_some();
         match entry {
-            Uses { count: 1, .. } => {}
-            Uses { is_in_graph: false, .. } => return Ok(()),
+            LayerUsage { count: 1, .. } => {}
+            LayerUsage { is_in_graph: false, .. } => return Ok(()),
             // A graph refers to a layer's calls by number, and Keras would count the other model's among them.
-            Uses { .. } => {
+            LayerUsage { .. } => {
                 let reason = "Keras cannot load a layer that a graph shares with another model: use `save_weights`";
                 return Err(Error::new(
                     ErrorKind::Argument,
@@ -185,9 +185,10 @@ fn count_uses(value: &Value, uses: &mut HashMap<u64, Uses>) -> Result<()> {
 
 /// Numbers the shared layers, and gives each layer the policy and the trainable flag of what holds it, unless it has
 /// its own.
-fn finish(value: &mut Value, uses: &HashMap<u64, Uses>, (policy, trainable): (&Value, bool)) {
+fn finish(value: &mut Value, uses: &HashMap<u64, LayerUsage>, (policy, trainable): (&Value, bool)) {
     let Some(object) = value.as_object_mut() else { return };
-    if let Some(Uses { number, count: 2.., .. }) = object.remove(SHARED).and_then(|id| uses.get(&id.as_u64()?).copied())
+    if let Some(LayerUsage { number, count: 2.., .. }) =
+        object.remove(SHARED).and_then(|id| uses.get(&id.as_u64()?).copied())
     {
         object.insert(SHARED.into(), json!(number));
     }

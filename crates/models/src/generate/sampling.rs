@@ -83,16 +83,16 @@ impl Sampling {
             let least = (all * (1.0 - top_p) / kept.len() as f64).min(1.0);
             kept.retain(|token| token.0 >= least);
             kept.sort_unstable_by(likelier);
-            kept.truncate(reaching(&kept, all * top_p) + 1);
+            kept.truncate(index_at_cumulative(&kept, all * top_p) + 1);
         }
         // In (0, 1], so that a token of no weight is never drawn.
         let share = ((random.next_u64() >> 11) + 1) as f64 / (1u64 << 53) as f64;
-        kept[reaching(&kept, share * total(&kept))].1
+        kept[index_at_cumulative(&kept, share * total(&kept))].1
     }
 }
 
-/// The place at which the weights so far add up to `wanted`.
-fn reaching(tokens: &[(f64, u32)], wanted: f64) -> usize {
+/// The index at which the cumulative probability reaches `wanted`.
+fn index_at_cumulative(tokens: &[(f64, u32)], wanted: f64) -> usize {
     let mut sum = 0.0;
     let reaches = |token: &(f64, u32)| {
         sum += token.0;

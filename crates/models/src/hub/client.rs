@@ -38,7 +38,7 @@ struct Learned {
 }
 
 /// What the hub says of a file.
-pub(super) struct Listing {
+pub(super) struct FileMetadata {
     pub commit: String,
     /// The SHA-256 of a large file, and Git's hash of a small one.
     pub etag: String,
@@ -47,7 +47,7 @@ pub(super) struct Listing {
 
 pub(super) enum Failure {
     /// Another attempt may succeed.
-    Passing(String),
+    Transient(String),
     /// The hub says that the commit has no such file. A 404 alone does not say so: any proxy may give one.
     NoSuchFile,
     /// The server's answer.
@@ -58,7 +58,7 @@ pub(super) enum Failure {
 impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let reason = match failure {
-            Failure::Passing(reason) | Failure::Lasting(reason) => reason,
+            Failure::Transient(reason) | Failure::Lasting(reason) => reason,
             Failure::NoSuchFile => "the hub has no such file".into(),
             Failure::Status(status @ (401 | 403)) => {
                 format!("the hub answers {status}: check the name, and for a private or gated model, HF_TOKEN")
@@ -69,8 +69,8 @@ impl From<Failure> for Error {
     }
 }
 
-fn passing(reason: impl Display) -> Failure {
-    Failure::Passing(reason.to_string())
+fn transient(reason: impl Display) -> Failure {
+    Failure::Transient(reason.to_string())
 }
 
 fn unwritable(error: io::Error) -> Failure {
@@ -148,7 +148,7 @@ impl Client {
             if let Some(from @ 1..) = from {
                 request = request.header("Range", format!("bytes={from}-"));
             }
-            request.call().map_err(passing)
+            request.call().map_err(transient)
         };
         self.wait()?;
         let sends_token = origin(url) == origin(&self.settings.endpoint) && !self.learned().is_token_refused;
@@ -187,7 +187,7 @@ impl Client {
                 (404, _) if header(&response, "x-error-code") == Some("EntryNotFound") => {
                     return Err(Failure::NoSuchFile);
                 }
-                (408 | 429 | 500.., _) => return Err(passing(format_args!("the hub answers {status}"))),
+                (408 | 429 | 500.., _) => return Err(transient(format_args!("the hub answers {status}"))),
                 _ => return Err(Failure::Status(status)),
             };
         }
@@ -199,7 +199,7 @@ impl Client {
         let mut failures = 0;
         loop {
             match attempt(&mut failures) {
-                Err(Failure::Passing(reason)) if failures + 1 < attempts => {
+                Err(Failure::Transient(reason)) if failures + 1 < attempts => {
                     note(format_args!("{reason}; trying again"))
                 }
                 outcome => return outcome,
@@ -219,22 +219,22 @@ impl Client {
     }
 
     /// What the hub says of a commit's file, or `None` if it is certain that there is none.
-    pub fn list(&self, model: &str, commit: &str, file: &str) -> Result<Option<Listing>, Failure> {
+    pub fn list(&self, model: &str, commit: &str, file: &str) -> Result<Option<FileMetadata>, Failure> {
         self.retry(ATTEMPTS, |_| match self.head(&self.url(model, commit, file)) {
             Ok(listing) if listing.commit == commit => Ok(Some(listing)),
-            Ok(listing) => Err(passing(format_args!("the server answers for the commit {}", listing.commit))),
+            Ok(listing) => Err(transient(format_args!("the server answers for the commit {}", listing.commit))),
             Err(Failure::NoSuchFile) => Ok(None),
             // Some mirrors say no more than this of a file that is absent.
             Err(Failure::Status(404)) => match self.files(model, commit) {
                 Some(files) if files.iter().all(|other| other != file) => Ok(None),
-                Some(_) => Err(passing("the server answers 404 for a file that the model has")),
-                None => Err(passing("the server answers 404, and does not say which files the model has")),
+                Some(_) => Err(transient("the server answers 404 for a file that the model has")),
+                None => Err(transient("the server answers 404, and does not say which files the model has")),
             },
             Err(failure) => Err(failure),
         })
     }
 
-    fn head(&self, url: &str) -> Result<Listing, Failure> {
+    fn head(&self, url: &str) -> Result<FileMetadata, Failure> {
         let mut commit = None;
         // A large file is described by the redirect to where it is kept.
         let response = self.ask(url, None, |response| {

@@ -24,7 +24,7 @@ use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 pub(crate) use settings::Settings;
 
 use crate::pretrained::CONFIG;
-use client::{ATTEMPTS, Client, Failure, Listing, is_hash};
+use client::{ATTEMPTS, Client, Failure, FileMetadata, is_hash};
 
 const LATEST: &str = "refs/main";
 const SNAPSHOTS: &str = "snapshots";
@@ -167,7 +167,7 @@ fn settings_in(folder: &Path, prefix: &str, names: &mut Vec<String>) {
 }
 
 /// The blob gets its name only once it is whole. If the process is killed before, the next one goes on from there.
-fn fetch(client: &Client, url: &str, listing: &Listing, blob: &Path, label: &str) -> Result<()> {
+fn fetch(client: &Client, url: &str, listing: &FileMetadata, blob: &Path, label: &str) -> Result<()> {
     let partial = blob.with_extension("incomplete");
     let open = |path| File::options().read(true).write(true).create(true).truncate(false).open(path);
     let mut file = make_parent(&partial).and_then(open).map_err(unwritable)?;

@@ -4,7 +4,7 @@ use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 
 use super::Pretrained;
 use super::names::Names;
-use super::options::{Design, tokens};
+use super::options::{ModelConfig, tokens};
 use crate::{
     Bert, BertClassifier, LanguageModel, MaskedLanguageModel, ResNet, ResNetConfig, SentenceEncoder, TransformerConfig,
 };
@@ -28,7 +28,7 @@ pub trait Loadable: Sized {
 
 impl Pretrained {
     pub(crate) fn transformer(&self) -> Result<TransformerConfig> {
-        let Design::Transformer(mut config) = self.options.design.clone() else {
+        let ModelConfig::Transformer(mut config) = self.options.design.clone() else {
             return Err(Error::new(ErrorKind::Argument, "the model", "this needs one for text, and it is for images"));
         };
         if let Some(rate) = self.dropout {
@@ -56,7 +56,7 @@ impl Pretrained {
 
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
-            Design::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),
+            ModelConfig::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),
             _ => Err(Error::new(ErrorKind::Argument, "the model", "this needs one for images, and it is for text")),
         }
     }

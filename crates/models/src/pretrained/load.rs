@@ -9,7 +9,7 @@ use tinsmith_layers::tensor::{Bytes, DType, Device, Error, ErrorKind, Random, Re
 use tinsmith_layers::{Initializer, next_seed, with_blank_weights};
 
 use super::Pretrained;
-use super::names::{Link, Names, is_buffer, is_of_a_head};
+use super::names::{Names, WeightMapping, is_buffer, is_of_a_head};
 use super::weights::{self, Stored};
 use crate::{Architecture, TransformerConfig};
 
@@ -34,10 +34,10 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     let mut notes = Vec::new();
     let model = with_blank_weights(usize::MAX, || M::build(source, &mut notes))?;
     let names = model.names();
-    let mut links = names.links(&model)?;
+    let mut mappings = names.mappings(&model)?;
     // The blanks go before anything runs, and so never take memory.
     let nothing = Tensor::zeros([0])?;
-    links.iter().try_for_each(|link| link.param.replace(&nothing))?;
+    mappings.iter().try_for_each(|mapping| mapping.param.replace(&nothing))?;
 
     let class = source.options.class.as_ref().unwrap_or(&names.class);
     let new_head = M::CLASSIFIES && (*class != names.class || source.labels() != source.options.labels);
@@ -47,39 +47,40 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     }
     let mut stored = by_plain_name(weights::list(&source.files)?, &names)?;
     let may_be_new = M::CLASSIFIES && source.new_labels.is_some();
-    let is_new = |link: &Link| match &*link.layer {
-        "head" | "pooler" if !stored.contains_key(&names.plain(&link.parts[0].0)) => may_be_new,
+    let is_new = |mapping: &WeightMapping| match &*mapping.layer {
+        "head" | "pooler" if !stored.contains_key(&names.plain(&mapping.parts[0].0)) => may_be_new,
         layer => layer == "head" && new_head,
     };
-    let new = Vec::from_iter(links.extract_if(.., |link| is_new(link)));
-    let mut found = match_up(links, &mut stored, &names)?;
+    let new = Vec::from_iter(mappings.extract_if(.., |mapping| is_new(mapping)));
+    let mut found = take_mapped_tensors(mappings, &mut stored, &names)?;
 
     // While the largest is held twice, little else is held yet.
-    found.sort_by_key(|(link, _)| Reverse(link.shape.iter().product::<usize>()));
-    let weights = found.iter().map(|(link, _)| link).chain(&new).map(|link| link.shape.iter().product::<usize>());
+    found.sort_by_key(|(mapping, _)| Reverse(mapping.shape.iter().product::<usize>()));
+    let weights =
+        found.iter().map(|(mapping, _)| mapping).chain(&new).map(|mapping| mapping.shape.iter().product::<usize>());
     let weights = weights.sum();
-    fill(source, &found, &new).map_err(|error| no_room(error, weights, source.half))?;
+    fill(source, &found, &new).map_err(|error| out_of_memory(error, weights, source.half))?;
     source.files.adopt();
 
-    let new_weights = Vec::from_iter(new.into_iter().flat_map(|link| link.parts).map(|part| part.0));
+    let new_weights = Vec::from_iter(new.into_iter().flat_map(|mapping| mapping.parts).map(|part| part.0));
     let unused_weights = Vec::from_iter(stored.into_values().map(|tensor| tensor.name));
     if !unused_weights.is_empty() {
-        notes.push(format!("weights of another head are not used: {}", some_of(&unused_weights)));
+        notes.push(format!("weights of another head are not used: {}", short_list(&unused_weights)));
     }
     if !new_weights.is_empty() {
-        notes.push(format!("weights that are new, and need training: {}", some_of(&new_weights)));
+        notes.push(format!("weights that are new, and need training: {}", short_list(&new_weights)));
     }
     Ok(Loaded { model, new_weights, unused_weights, notes })
 }
 
 /// Gives each weight its stored value, or for a new one a draw.
-fn fill(source: &Pretrained, found: &[(Link, Vec<Stored>)], new: &[Link]) -> Result<()> {
-    let dtype_of = |link: &Link| if source.half && !link.is_norm { DType::F16 } else { DType::F32 };
+fn fill(source: &Pretrained, found: &[(WeightMapping, Vec<Stored>)], new: &[WeightMapping]) -> Result<()> {
+    let dtype_of = |mapping: &WeightMapping| if source.half && !mapping.is_norm { DType::F16 } else { DType::F32 };
     let (device, mut in_flight) = (Device::current(), 0);
-    for (link, parts) in found {
-        let read = if dtype_of(link) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
-        let value = read(link, &Vec::from_iter(parts))?;
-        link.param.replace(&value)?;
+    for (mapping, parts) in found {
+        let read = if dtype_of(mapping) == DType::F16 { weights::read::<f16> } else { weights::read::<f32> };
+        let value = read(mapping, &Vec::from_iter(parts))?;
+        mapping.param.replace(&value)?;
         in_flight += value.size();
         if in_flight >= IN_FLIGHT {
             in_flight = 0;
@@ -87,15 +88,17 @@ fn fill(source: &Pretrained, found: &[(Link, Vec<Stored>)], new: &[Link]) -> Res
         }
     }
     let kernels = source.transformer().unwrap_or_else(|_| TransformerConfig::bert_base()).initializer();
-    for link in new {
-        let initializer = if link.shape.len() > 1 { kernels } else { Initializer::Zeros };
-        link.param.replace(&initializer.sample(&link.shape, &mut Random::new(next_seed()))?.cast(dtype_of(link))?)?;
+    for mapping in new {
+        let initializer = if mapping.shape.len() > 1 { kernels } else { Initializer::Zeros };
+        mapping
+            .param
+            .replace(&initializer.sample(&mapping.shape, &mut Random::new(next_seed()))?.cast(dtype_of(mapping))?)?;
     }
     device.wait()
 }
 
-/// The device's own advice is about batches, and there is none yet.
-fn no_room(error: Error, weights: usize, half: bool) -> Error {
+/// Rewords a refusal for lack of memory, whose usual advice is a smaller batch, for weights that do not fit.
+fn out_of_memory(error: Error, weights: usize, half: bool) -> Error {
     let Some(shortage) = error.shortage() else { return error };
     let [halves, singles, limit] = [2 * weights, 4 * weights, shortage.limit].map(Bytes);
     let (size, remedy) = match half {
@@ -119,17 +122,17 @@ fn by_plain_name(tensors: Vec<Stored>, names: &Names) -> Result<BTreeMap<String,
     Ok(all)
 }
 
-/// Takes each link's tensors out of `stored`, where only other heads may remain.
-fn match_up(
-    links: Vec<Link>,
+/// Takes each mapping's tensors out of `stored`, where only other heads may remain.
+fn take_mapped_tensors(
+    mappings: Vec<WeightMapping>,
     stored: &mut BTreeMap<String, Stored>,
     names: &Names,
-) -> Result<Vec<(Link, Vec<Stored>)>> {
+) -> Result<Vec<(WeightMapping, Vec<Stored>)>> {
     let (mut found, mut missing, mut misshapen) = (Vec::new(), Vec::new(), Vec::new());
-    for link in links {
+    for mapping in mappings {
         let mut parts = Vec::new();
-        for (name, outputs) in &link.parts {
-            match (stored.remove(&names.plain(name)), link.stored_shape(*outputs)) {
+        for (name, outputs) in &mapping.parts {
+            match (stored.remove(&names.plain(name)), mapping.stored_shape(*outputs)) {
                 (Some(tensor), shape) if tensor.shape == shape => parts.push(tensor),
                 (Some(tensor), shape) => {
                     misshapen.push(format!("{} is {:?}, not {shape:?}", tensor.name, tensor.shape))
@@ -137,19 +140,19 @@ fn match_up(
                 (None, _) => missing.push(name.clone()),
             }
         }
-        found.push((link, parts));
+        found.push((mapping, parts));
     }
     let surplus = stored.iter().filter(|(plain, _)| !is_of_a_head(plain)).map(|(_, tensor)| tensor.name.clone());
     let faults = [("missing", missing), ("misshapen", misshapen), ("surplus", surplus.collect())];
     let faults = faults.iter().filter(|(_, weights)| !weights.is_empty());
-    let faults = Vec::from_iter(faults.map(|(fault, weights)| format!("{fault}: {}", some_of(weights))));
+    let faults = Vec::from_iter(faults.map(|(fault, weights)| format!("{fault}: {}", short_list(weights))));
     match faults.is_empty() {
         true => Ok(found),
         false => Err(Error::new(ErrorKind::Data, "the weights do not fit config.json", faults.join("; "))),
     }
 }
 
-fn some_of(names: &[impl Display]) -> String {
+fn short_list(names: &[impl Display]) -> String {
     const SHOWN: usize = 8;
     let shown = Vec::from_iter(names.iter().take(SHOWN).map(ToString::to_string)).join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }

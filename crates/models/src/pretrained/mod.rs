@@ -23,7 +23,7 @@ pub use load::Loaded;
 
 use crate::Architecture;
 use files::Files;
-use options::{Design, Options};
+use options::{ModelConfig, Options};
 
 pub(crate) const CONFIG: &str = "config.json";
 
@@ -111,9 +111,9 @@ impl Pretrained {
     /// What it can be loaded as.
     pub fn kind(&self) -> ModelKind {
         match &self.options.design {
-            Design::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
-            Design::Transformer(_) => ModelKind::LanguageModel,
-            Design::ResNet(_) => ModelKind::ImageClassifier,
+            ModelConfig::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
+            ModelConfig::Transformer(_) => ModelKind::LanguageModel,
+            ModelConfig::ResNet(_) => ModelKind::ImageClassifier,
         }
     }
 
@@ -168,7 +168,7 @@ impl Pretrained {
     /// Checks, before a long training, that [`save`](Self::save) could write there, and fetches what it would copy.
     #[track_caller]
     pub fn check_save<M: Architecture>(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let (draft, here) = (save::Draft::start::<M>(self, folder.as_ref()), Location::caller());
+        let (draft, here) = (save::StagingFolder::start::<M>(self, folder.as_ref()), Location::caller());
         draft.map(drop).map_err(|error| error.within(folder.as_ref().display()).at(here))
     }
 

@@ -130,7 +130,7 @@ pub struct Names {
 }
 
 /// One of our weights, and the stored tensors that make it up.
-pub(super) struct Link {
+pub(super) struct WeightMapping {
     pub param: Param,
     pub shape: Vec<usize>,
     /// Each one's name, and how much of our last axis it takes.
@@ -142,7 +142,7 @@ pub(super) struct Link {
     pub is_norm: bool,
 }
 
-impl Link {
+impl WeightMapping {
     /// Which of our axes each of theirs is.
     pub fn axes(&self) -> Vec<usize> {
         let mut axes = Vec::from_iter(0..self.shape.len());
@@ -200,15 +200,15 @@ impl Names {
         }
     }
 
-    pub(super) fn links(&self, model: &dyn Module) -> Result<Vec<Link>> {
-        let link = |(path, param): (String, Param)| {
+    pub(super) fn mappings(&self, model: &dyn Module) -> Result<Vec<WeightMapping>> {
+        let mapping = |(path, param): (String, Param)| {
             let unknown = || Error::new(ErrorKind::Argument, &path, format!("{} has no such weight", self.class));
-            self.link(path.strip_prefix("encoder/").unwrap_or(&path), param).ok_or_else(unknown)
+            self.mapping(path.strip_prefix("encoder/").unwrap_or(&path), param).ok_or_else(unknown)
         };
-        model.named_params().into_iter().map(link).collect()
+        model.named_params().into_iter().map(mapping).collect()
     }
 
-    fn link(&self, path: &str, param: Param) -> Option<Link> {
+    fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
         let (layer, weight) = path.rsplit_once('/')?;
         let &(_, their_weight, is_norm) = WEIGHTS.iter().find(|known| known.0 == weight)?;
         let is_number = |step: &&str| step.parse::<usize>().is_ok();
@@ -224,7 +224,7 @@ impl Names {
         let sizes = if theirs.len() > 1 { self.joined.clone() } else { vec![*shape.last()?] };
         let outputs_first = weight == "kernel" && (in_head || !self.outputs_last);
         let parts = theirs.iter().map(name).zip(sizes).collect();
-        Some(Link { param, shape, parts, outputs_first, layer: layer.into(), is_norm })
+        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm })
     }
 }
 

@@ -44,14 +44,14 @@ const MAX_LAYERS: usize = 500;
 const MAX_LABELS: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
-pub(crate) enum Design {
+pub(crate) enum ModelConfig {
     Transformer(TransformerConfig),
     ResNet(ResNetConfig),
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Options {
-    pub design: Design,
+    pub design: ModelConfig,
     /// The class that `transformers` saved, such as `BertForMaskedLM`.
     pub class: Option<String>,
     pub labels: Vec<String>,
@@ -62,8 +62,8 @@ pub(crate) struct Options {
 pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
     Config::read("config.json", json, |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
-            Some(Some(family)) => Design::Transformer(transformer(config, family)?),
-            Some(None) => Design::ResNet(resnet(config)?),
+            Some(Some(family)) => ModelConfig::Transformer(transformer(config, family)?),
+            Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),
         };
         harmless(config, HARMLESS);

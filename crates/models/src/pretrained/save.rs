@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tinsmith_formats::{Map, Saving, Value, json, sync_file};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
-use super::names::Link;
+use super::names::WeightMapping;
 use super::weights::WEIGHTS;
 use super::{CONFIG, Pretrained};
 use crate::Architecture;
@@ -56,14 +56,14 @@ impl Pretrained {
 }
 
 /// A folder that is being made beside its destination, and vanishes unless it is finished.
-pub(super) struct Draft {
+pub(super) struct StagingFolder {
     temporary: TempDir,
     destination: PathBuf,
     /// Last, so that a signal waits until the temporary folder is gone.
     _saving: Saving,
 }
 
-impl Draft {
+impl StagingFolder {
     /// Checks the destination, and copies all but the settings and the weights.
     pub fn start<M: Architecture>(source: &Pretrained, folder: &Path) -> Result<Self> {
         // A link stays a link, and its target is replaced.
@@ -81,7 +81,7 @@ impl Draft {
             let stray = ours.iter().find(|&&name| name != FINDER && destination.join(name).exists());
             if let Some(name) = stray.filter(|_| ![CONFIG, WEIGHTS].iter().all(|name| destination.join(name).exists()))
             {
-                return Err(would_lose(Path::new(name)));
+                return Err(refuse_overwrite(Path::new(name)));
             }
         }
         let parent = destination.parent().unwrap_or(&destination);
@@ -164,30 +164,32 @@ fn require_only(top: &Path, within: &Path, ours: &[&str]) -> Result<()> {
         if top.join(&name).is_dir() && ours.iter().any(|file| Path::new(file).parent() == Some(&name)) {
             require_only(top, &name, ours)?;
         } else if top.join(&name).is_dir() || !ours.iter().any(|file| Path::new(file) == name) {
-            return Err(would_lose(&name));
+            return Err(refuse_overwrite(&name));
         }
     }
     Ok(())
 }
 
-fn would_lose(name: &Path) -> Error {
+fn refuse_overwrite(name: &Path) -> Error {
     let reason = format!("it holds {}, which would be lost; name a new or empty folder", name.display());
     Error::new(ErrorKind::Io, "cannot save there", reason)
 }
 
 pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Result<()> {
     let names = model.names();
-    let links = names.links(model)?;
+    let mappings = names.mappings(model)?;
     // The settings that are written are the checkpoint's, so the model must be one that they describe.
     let expected = tinsmith_layers::with_blank_weights(usize::MAX, || M::build(source, &mut Vec::new()))?;
-    let outline = |links: &[Link]| Vec::from_iter(links.iter().map(|link| (link.parts.clone(), link.shape.clone())));
-    if outline(&links) != outline(&expected.names().links(&expected)?) {
+    let outline = |mappings: &[WeightMapping]| {
+        Vec::from_iter(mappings.iter().map(|mapping| (mapping.parts.clone(), mapping.shape.clone())))
+    };
+    if outline(&mappings) != outline(&expected.names().mappings(&expected)?) {
         return Err(Error::new(ErrorKind::Argument, "the model", "its sizes or labels are not this checkpoint's"));
     }
     drop(expected);
 
     let mut config = source.json.clone();
-    let is_half = links.iter().any(|link| link.param.value().dtype() == DType::F16);
+    let is_half = mappings.iter().any(|mapping| mapping.param.value().dtype() == DType::F16);
     for option in ["dtype", "torch_dtype"] {
         config.insert(option.into(), json!(if is_half { "float16" } else { "float32" }));
     }
@@ -198,9 +200,9 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
         config.insert("id2label".into(), numbered().map(|(class, label)| (class.to_string(), json!(label))).collect());
         config.insert("label2id".into(), numbered().map(|(class, label)| (label, json!(class))).collect());
     }
-    let draft = Draft::start::<M>(source, folder)?;
+    let draft = StagingFolder::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
-    write_weights(&links, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
+    write_weights(&mappings, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
     draft.finish()
 }
 
@@ -209,7 +211,7 @@ struct Stored<'a> {
     dtype: Dtype,
     shape: Vec<usize>,
     /// A weight and which of its parts this is. Without one it is zeros.
-    part: Option<(&'a Link, usize)>,
+    part: Option<(&'a WeightMapping, usize)>,
     /// The library takes no error from a tensor, so the first one waits here.
     failure: &'a OnceCell<Error>,
 }
@@ -224,10 +226,11 @@ impl View for Stored<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        let Some((link, at)) = self.part else { return vec![0; self.data_len()].into() };
+        let Some((mapping, at)) = self.part else { return vec![0; self.data_len()].into() };
         let read = || {
-            let parts = link.param.value().split_sizes(Vec::from_iter(link.parts.iter().map(|part| part.1)), -1)?;
-            let part = parts[at].permute(&link.axes()[..])?;
+            let parts =
+                mapping.param.value().split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
+            let part = parts[at].permute(&mapping.axes()[..])?;
             Ok(match self.dtype {
                 Dtype::F16 => bytemuck::cast_slice(&part.to_vec::<f16>()?).to_vec(),
                 _ => bytemuck::cast_slice(&part.to_vec::<f32>()?).to_vec(),
@@ -242,16 +245,16 @@ impl View for Stored<'_> {
 }
 
 /// Adds the weights to a folder that has its `config.json`.
-fn write_weights(links: &[Link], folder: &Path) -> Result<()> {
+fn write_weights(mappings: &[WeightMapping], folder: &Path) -> Result<()> {
     let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
-    for link in links {
-        let dtype = if link.param.value().dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };
-        for (at, (name, outputs)) in link.parts.iter().enumerate() {
-            let shape = link.stored_shape(*outputs);
-            tensors.push((name.clone(), Stored { dtype, shape, part: Some((link, at)), failure }));
+    for mapping in mappings {
+        let dtype = if mapping.param.value().dtype() == DType::F16 { Dtype::F16 } else { Dtype::F32 };
+        for (at, (name, outputs)) in mapping.parts.iter().enumerate() {
+            let shape = mapping.stored_shape(*outputs);
+            tensors.push((name.clone(), Stored { dtype, shape, part: Some((mapping, at)), failure }));
         }
         // PyTorch's batch norms count their steps, and expect to find the count.
-        if let Some(norm) = link.parts[0].0.strip_suffix(".running_var") {
+        if let Some(norm) = mapping.parts[0].0.strip_suffix(".running_var") {
             let count = Stored { dtype: Dtype::I64, shape: Vec::new(), part: None, failure };
             tensors.push((format!("{norm}.num_batches_tracked"), count));
         }

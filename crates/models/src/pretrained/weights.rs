@@ -14,7 +14,7 @@ use safetensors::{Dtype, SafeTensors};
 use tinsmith_layers::tensor::{Device, Element, Error, ErrorKind, Result, Tensor};
 
 use super::files::{Files, unreadable};
-use super::names::Link;
+use super::names::WeightMapping;
 
 pub(super) const WEIGHTS: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -101,8 +101,8 @@ impl Float for f16 {
 }
 
 impl Stored {
-    /// Shows `take` the rows along the first axis, a band at a time, with their range.
-    fn bands<T: Float>(&self, mut take: impl FnMut(Range<usize>, Vec<T>) -> Result<()>) -> Result<()> {
+    /// Passes `take` the rows along the first axis, a chunk at a time, with their range.
+    fn for_each_row_chunk<T: Float>(&self, mut take: impl FnMut(Range<usize>, Vec<T>) -> Result<()>) -> Result<()> {
         const { assert!(cfg!(target_endian = "little")) };
         let (rows, width) = (self.shape[0], self.shape[1..].iter().product::<usize>());
         let (step, row_bytes) = (BAND.div_ceil(width), width * self.dtype.bitsize() / 8);
@@ -124,13 +124,13 @@ impl Stored {
 }
 
 /// One of our weights on the current device, from its parts, whose shapes have been checked.
-pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
-    let (size, device) = (link.shape.iter().product::<usize>(), Device::current());
-    if let ([table], false, true) = (parts, link.outputs_first, size > 8 * BAND && !device.is_gpu()) {
+pub(super) fn read<T: Float>(mapping: &WeightMapping, parts: &[&Stored]) -> Result<Tensor> {
+    let (size, device) = (mapping.shape.iter().product::<usize>(), Device::current());
+    if let ([table], false, true) = (parts, mapping.outputs_first, size > 8 * BAND && !device.is_gpu()) {
         // A table can be most of a model, so it is not gathered on the host first.
-        let mut whole = Tensor::full(&link.shape, T::default())?;
+        let mut whole = Tensor::full(&mapping.shape, T::default())?;
         table.bands::<T>(|band, values| {
-            let part = Tensor::from_vec(values, [&[band.len()], &link.shape[1..]].concat())?;
+            let part = Tensor::from_vec(values, [&[band.len()], &mapping.shape[1..]].concat())?;
             whole = whole.slice_update(0, band.start, &part)?;
             device.flush()
         })?;
@@ -138,20 +138,20 @@ pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
     }
     let mut all: Vec<T> = Vec::new();
     all.try_reserve_exact(size).map_err(|error| Error::new(ErrorKind::Memory, &parts[0].name, error))?;
-    if !link.outputs_first {
+    if !mapping.outputs_first {
         for part in parts {
-            part.bands(|_, values| {
+            part.for_each_row_chunk(|_, values| {
                 all.extend_from_slice(&values);
                 Ok(())
             })?;
         }
-        return Tensor::from_vec(all, &link.shape);
+        return Tensor::from_vec(all, &mapping.shape);
     }
     all.resize(size, T::default());
-    let (outputs, mut before) = (link.shape[link.shape.len() - 1], 0);
+    let (outputs, mut before) = (mapping.shape[mapping.shape.len() - 1], 0);
     for part in parts {
         let (inputs, window) = (part.shape[1], part.shape[2..].iter().product::<usize>());
-        part.bands(|band, values: Vec<T>| {
+        part.for_each_row_chunk(|band, values: Vec<T>| {
             for (group, rows) in values.chunks(TOGETHER * inputs * window).enumerate() {
                 let (first, count) = (before + band.start + group * TOGETHER, rows.len() / (inputs * window));
                 for at in 0..inputs * window {
@@ -165,5 +165,5 @@ pub(super) fn read<T: Float>(link: &Link, parts: &[&Stored]) -> Result<Tensor> {
         })?;
         before += part.shape[0];
     }
-    Tensor::from_vec(all, &link.shape)
+    Tensor::from_vec(all, &mapping.shape)
 }

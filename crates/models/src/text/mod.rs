@@ -76,7 +76,7 @@ impl Tokenizer {
 
     /// A text's tokens, cut to the maximum length.
     pub fn encode(&self, text: &str) -> Result<Tokens> {
-        self.tokens(self.enough_of(text)?, None, self.max_length)
+        self.tokens(self.truncated_text(text)?, None, self.max_length)
     }
 
     /// The tokens of two texts that are classified together. The longer is cut first.
@@ -95,7 +95,7 @@ impl Tokenizer {
     }
 
     /// The start of a very long text, with twice the tokens that will be kept. Tokens take far more memory than text.
-    fn enough_of<'a>(&self, text: &'a str) -> Result<&'a str> {
+    fn truncated_text<'a>(&self, text: &'a str) -> Result<&'a str> {
         let mut bytes = 16 * self.max_length.max(64);
         while self.cut == TruncationDirection::Right && bytes < text.len() / 2 {
             let start = &text[..text.floor_char_boundary(bytes)];

@@ -4,7 +4,7 @@ use tinsmith_layers::tensor::{AttentionOptions, Module, Result, Tensor, Visitor,
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, LayerNormalization, RMSNormalization, recompute};
 
 use super::{Family, Rotation, TransformerConfig};
-use crate::lora::{Adapter, Site};
+use crate::lora::{Adapter, LoraTarget};
 
 /// One of a block's products, with no activation, so that a further term can be added to it.
 #[derive(Clone, Debug)]
@@ -65,7 +65,7 @@ impl Norm {
 
 /// A block's key-value cache: `[1, capacity, heads, depth]`, filled up to `length`. The keys' and the values' heads
 /// come last. Where nothing rotates them the queries' are kept too, since the projection can then write straight into it.
-pub(crate) struct Past {
+pub(crate) struct KvCache {
     pub heads: Tensor,
     pub length: usize,
 }
@@ -123,9 +123,9 @@ impl Block {
         (0..config.layers).map(block).collect()
     }
 
-    pub fn sites(&mut self) -> impl Iterator<Item = Site<'_>> {
+    pub fn lora_targets(&mut self) -> impl Iterator<Item = LoraTarget<'_>> {
         let all = [&mut self.projection, &mut self.mix, &mut self.up, &mut self.down].into_iter().chain(&mut self.gate);
-        all.map(|product| Site::new(&product.dense, &mut product.lora))
+        all.map(|product| LoraTarget::new(&product.dense, &mut product.lora))
     }
 
     /// For whole sequences.
@@ -147,7 +147,7 @@ impl Block {
     pub fn continuing(
         &self,
         x: &Tensor,
-        past: &mut Past,
+        past: &mut KvCache,
         rotation: Option<&Rotation>,
         context: &mut Context,
     ) -> Result<Tensor> {
@@ -159,7 +159,7 @@ impl Block {
         x: &Tensor,
         attention: &AttentionOptions,
         rotation: Option<&Rotation>,
-        past: Option<&mut Past>,
+        past: Option<&mut KvCache>,
         context: &mut Context,
     ) -> Result<Tensor> {
         if self.norms_follow {
@@ -177,7 +177,7 @@ impl Block {
         x: &Tensor,
         attention: &AttentionOptions,
         rotation: Option<&Rotation>,
-        past: Option<&mut Past>,
+        past: Option<&mut KvCache>,
         context: &mut Context,
     ) -> Result<Tensor> {
         let (batch, length) = (x.dim(0)?, x.dim(1)?);

@@ -7,7 +7,7 @@ mod rotary;
 use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
 use tinsmith_layers::{Context, Embedding};
 
-pub(crate) use block::{Block, Norm, Past, Projection};
+pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
 pub(crate) use rotary::Rotation;

@@ -1,6 +1,6 @@
 //! Draws against SciPy's distribution functions: see `make_mathematics.py`.
 
-use tinsmith_tensor::{DType, Random, Result, Tensor};
+use tinsmith_tensor::{DType, Program, Random, Result, Tensor};
 
 use crate::fixture::arrays;
 use crate::vector;
@@ -68,5 +68,25 @@ fn extreme_parameters() -> Result<()> {
     }
     assert_eq!(random.gamma([0, 2], 1)?.shape(), [0, 2]);
     assert_eq!(random.categorical(&Tensor::zeros([0, 40])?, 3)?.shape(), [0, 3]);
+    Ok(())
+}
+
+#[test]
+fn a_program_replays_the_draws_and_the_slices_that_eager_code_gives() -> Result<()> {
+    let step = |random: &mut Random, inputs: &[Tensor]| {
+        let alpha = vector(&[0.5f32, 1.0, 2.0, 30.0, 4.0])?.slice_at(0, &inputs[0], 3)?;
+        let classes = random.categorical(&alpha.log()?, 3)?;
+        let (gamma, beta) = (random.gamma([3], &alpha)?, random.beta([3], &alpha, 2)?);
+        let scattered = gamma.scatter_max(&classes, &beta, 0)?;
+        Ok(vec![random.binomial([3], 100, &beta)?, scattered.rfft(None)?.0])
+    };
+    let (mut eager, mut captured) = (Random::new(4), Random::new(4));
+    let program = Program::capture(&[vector(&[0])?], |inputs| step(&mut captured, inputs))?;
+    for start in [2, 0, 1, 1] {
+        let inputs = [vector(&[start])?];
+        for (got, want) in program.run(&inputs)?.iter().zip(step(&mut eager, &inputs)?) {
+            assert_eq!(got.to_vec::<f32>()?, want.to_vec::<f32>()?);
+        }
+    }
     Ok(())
 }

@@ -4,7 +4,7 @@ use tinsmith_formats::{Config, Configured, Value, by_name, json};
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
 
 use super::{Function, axes, unary};
-use crate::model::{Argument, DTYPES, Given};
+use crate::model::{Argument, BoundArgument, DTYPES};
 use crate::{Activation, Context, Layer, ReLU};
 
 pub(super) fn read(class: &str, config: &mut Config<'_>) -> Result<Option<Function>> {
@@ -147,7 +147,7 @@ pub(super) fn binary(class: &str) -> Option<Function> {
 }
 
 /// Two operands. A constant takes the other's type if that is a float, so that it does not widen an `f16`.
-fn pair(a: Given<'_>, b: Given<'_>) -> Result<[Tensor; 2]> {
+fn pair(a: BoundArgument<'_>, b: BoundArgument<'_>) -> Result<[Tensor; 2]> {
     let (x, y) = (a.tensor()?, b.tensor()?);
     match (a.argument, b.argument) {
         (Some(Argument::Value(_)), _) if y.dtype().is_float() => Ok([x.cast(y.dtype())?, y]),

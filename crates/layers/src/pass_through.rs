@@ -4,7 +4,7 @@ use tinsmith_formats::configured;
 use tinsmith_tensor::{Keep, Result, Tensor, impl_module};
 
 use crate::regularizer::regularize;
-use crate::spec::stock;
+use crate::spec::impl_spec;
 use crate::{Context, Layer, Regularizer};
 
 /// Gives its inputs as they are.
@@ -26,7 +26,7 @@ configured! {
 }
 
 impl Layer for Identity {
-    stock!();
+    impl_spec!();
 
     fn forward(&self, x: &Tensor, _: &mut Context) -> Result<Tensor> {
         Ok(x.clone())
@@ -58,7 +58,7 @@ configured! {
 }
 
 impl Layer for Masking {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -89,7 +89,7 @@ configured! {
 }
 
 impl Layer for ActivityRegularization {
-    stock!();
+    impl_spec!();
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
