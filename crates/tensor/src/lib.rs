@@ -25,6 +25,7 @@ mod cond;
 mod create;
 mod device;
 mod display;
+mod distributions;
 mod element;
 mod gradients;
 mod host;
@@ -58,7 +59,10 @@ pub use limit::Kept;
 pub use limit::set_memory_limit;
 pub use module::{Module, Visitor};
 pub use ndarray;
+#[doc(hidden)]
+pub use ops::einsum_labels;
 pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
+pub use ops::{QuantileMethod, Side};
 pub use param::Param;
 pub use random::Random;
 pub use runtime::Program;

@@ -1,9 +1,12 @@
 //! Tensors as a user meets them.
 
 mod attention_bias;
+mod distributions;
 mod errors;
+mod fixture;
 mod formula;
 mod host;
+mod mathematics;
 mod numpy;
 mod params;
 mod runtime;
