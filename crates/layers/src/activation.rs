@@ -3,7 +3,7 @@
 use std::ops::Neg;
 
 use tinsmith_tensor::record::recomputed;
-use tinsmith_tensor::{DType, Keep, Result, Tensor, impl_module, watch};
+use tinsmith_tensor::{Result, Tensor, impl_module, watch};
 
 use crate::spec::impl_spec;
 use crate::{Context, Layer, Masked, OutputActivation};

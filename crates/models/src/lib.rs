@@ -36,7 +36,7 @@ mod sentence;
 mod text;
 mod transformer;
 
-use tinsmith_layers::tensor::{DType, Device, Result};
+use tinsmith_layers::tensor::{Device, Result};
 use tinsmith_layers::{Context, Layer, Precision};
 
 pub use bert::{Bert, BertClassifier};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::{MappedRwLockReadGuard, RwLock, RwLockReadGuard};
 use tinsmith_formats::{Map, Spec, Value};
-use tinsmith_tensor::{DType, Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
+use tinsmith_tensor::{Error, ErrorKind, Module, Param, Result, Tensor, Visitor, watch};
 
 use super::{Arguments, Graph, Signature};
 use crate::options::require;

@@ -29,6 +29,7 @@ const POLICIES: &[(&str, Precision)] = &[
     ("mixed_float16", Precision::Mixed),
     ("mixed_bfloat16", Precision::MixedBF16),
     ("float16", Precision::Mixed),
+    ("bfloat16", Precision::MixedBF16),
 ];
 
 /// The `spec` method of a layer or loss that is `Configured`.

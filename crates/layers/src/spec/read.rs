@@ -89,14 +89,14 @@ fn policy_name(policy: &Value) -> &Value {
     }
 }
 
-fn computes_in_halves(policy: &Value) -> bool {
-    by_name(POLICIES, policy_name(policy)).is_ok_and(|precision| precision == Precision::Mixed)
-}
-
 /// The first mixed policy of a layer, or of the layers inside it.
 fn mixed_policy(layer: &Value) -> Option<Precision> {
     let config = &layer["config"];
-    let own = by_name(POLICIES, policy_name(&config["dtype"])).ok().filter(|&policy| policy != Precision::F32);
+    // The `dtype` of an input or of an operation is a type, not a policy.
+    let is_layer =
+        layer["class_name"] != "InputLayer" && !layer["module"].as_str().is_some_and(|name| name.contains(".ops"));
+    let own =
+        by_name(POLICIES, policy_name(&config["dtype"])).ok().filter(|&policy| is_layer && policy != Precision::F32);
     own.or_else(|| config["layers"].as_array()?.iter().find_map(mixed_policy))
 }
 

@@ -246,9 +246,9 @@ impl Client {
         let size = either("x-linked-size", "content-length").and_then(|size| size.parse().ok());
         match (commit, etag) {
             (Some(commit), Some(etag)) if is_hash(&commit) && is_hash(etag) => {
-                Ok(Listing { commit, etag: etag.into(), size })
+                Ok(FileMetadata { commit, etag: etag.into(), size })
             }
-            _ => Err(passing("the answer names no commit or no ETag, so it is not a hub's; check HF_ENDPOINT")),
+            _ => Err(transient("the answer names no commit or no ETag, so it is not a hub's; check HF_ENDPOINT")),
         }
     }
 
@@ -263,7 +263,7 @@ impl Client {
     }
 
     /// Makes `file` the whole of what is listed. What it holds already is kept only if a checksum will vouch for it.
-    pub fn download(&self, url: &str, listing: &Listing, file: &mut File, label: &str) -> Result<(), Failure> {
+    pub fn download(&self, url: &str, listing: &FileMetadata, file: &mut File, label: &str) -> Result<(), Failure> {
         let has_checksum = checksum::is_checksum(&listing.etag);
         if !has_checksum {
             file.set_len(0).map_err(unwritable)?;
@@ -278,7 +278,7 @@ impl Client {
             outcome?;
             if has_checksum && !checksum::matches(file, &listing.etag).map_err(unwritable)? {
                 file.set_len(0).map_err(unwritable)?;
-                return Err(passing("its checksum is not the one that the hub lists"));
+                return Err(transient("its checksum is not the one that the hub lists"));
             }
             Ok(())
         })
@@ -291,7 +291,7 @@ impl Client {
         }
         let response = self.ask(url, Some(length), |_| false).map_err(|failure| match failure {
             Failure::NoSuchFile | Failure::Status(404) => {
-                passing("the server answers 404 for a file that it has listed")
+                transient("the server answers 404 for a file that it has listed")
             }
             failure => failure,
         })?;
@@ -301,17 +301,17 @@ impl Client {
             .is_some_and(|range| range.starts_with(&format!("bytes {length}-")))
         {
             file.set_len(0).map_err(unwritable)?;
-            return Err(passing("the server sent the wrong part"));
+            return Err(transient("the server sent the wrong part"));
         }
         file.set_len(length).and_then(|()| file.seek(io::SeekFrom::End(0))).map_err(unwritable)?;
         let (mut body, mut bytes) = (response.into_body().into_reader(), vec![0; 1 << 18]);
         let mut progress = Progress::new(label, size);
         loop {
-            let count = body.read(&mut bytes).map_err(|error| passing(format_args!("it broke off: {error}")))?;
+            let count = body.read(&mut bytes).map_err(|error| transient(format_args!("it broke off: {error}")))?;
             length += count as u64;
             match size {
                 Some(size) if length > size || (count == 0 && length < size) => {
-                    return Err(passing(format_args!("it does not have the {size} bytes that the hub lists")));
+                    return Err(transient(format_args!("it does not have the {size} bytes that the hub lists")));
                 }
                 _ if count == 0 => return Ok(()),
                 _ => file.write_all(&bytes[..count]).map_err(unwritable)?,

@@ -157,7 +157,7 @@ fn read_as<T: Float>(mapping: &WeightMapping, parts: &[&Stored], dtype: DType) -
     if let ([table], false, true) = (parts, mapping.outputs_first, size > 8 * BAND && !device.is_gpu()) {
         // A table can be most of a model, so it is not gathered on the host first.
         let mut whole = Tensor::zeros(&mapping.shape)?.cast(dtype)?;
-        table.bands::<T>(|band, values| {
+        table.for_each_row_chunk::<T>(|band, values| {
             let part = Tensor::from_vec_as(values, [&[band.len()], &mapping.shape[1..]].concat(), dtype)?;
             whole = whole.slice_update(0, band.start, &part)?;
             device.flush()

@@ -4,7 +4,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::operand::float_type;
 use crate::record::{Call, composite, recomputed, summarized};
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 
 impl Tensor {
     /// `max(x, 0)`. The gradient at 0 is 0.
