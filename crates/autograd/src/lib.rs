@@ -21,10 +21,15 @@
 mod attention;
 mod custom;
 mod differentiate;
+mod gradient_tape;
 mod norm;
 mod rules;
 mod tape;
 
 pub use custom::custom_gradient;
+#[doc(hidden)]
+pub use custom::with_gradient_rule;
 pub use differentiate::{grad, value_and_grad, value_and_grad_of, value_and_grad_with};
+#[doc(hidden)]
+pub use gradient_tape::GradientTape;
 pub use tinsmith_tensor as tensor;

@@ -5,7 +5,7 @@
 use std::f32::consts::FRAC_2_SQRT_PI;
 
 use tinsmith_tensor::record::{Call, Direction, Func, Pure, Reducer};
-use tinsmith_tensor::{DType, INFER, Keep, Result, Tensor};
+use tinsmith_tensor::{Branches, DType, INFER, Keep, Result, Tensor};
 
 use crate::custom::CustomRule;
 use crate::norm::Norm;
@@ -30,6 +30,21 @@ impl Rule {
             Some(g) => Ok(rule(g)?.into_iter().map(Some).collect()),
             None => Ok(vec![None; wanted.len()]),
         }))
+    }
+
+    /// For a call in a branch of `cond`. If that is not taken it gives zeros, where zero times its slope might be NaN.
+    pub fn within(self, branches: Branches) -> Self {
+        let mask = move |gradient: Tensor| branches.select(gradient.clone(), &gradient.zeros_like());
+        match self {
+            Self::Each(rule) => Self::Each(Box::new(move |g, i| mask(rule(g, i)?))),
+            Self::Dense(factors) => Self::Each(Box::new(move |g, i| {
+                let [x, weight] = &*factors;
+                mask(if i == 0 { g.matmul(&weight.transpose()?)? } else { x.transpose()?.matmul(g)? })
+            })),
+            Self::Joint(rule) => Self::Joint(Box::new(move |g, wanted| {
+                rule(g, wanted)?.into_iter().map(|gradient| gradient.map(&mask).transpose()).collect()
+            })),
+        }
     }
 }
 
@@ -131,7 +146,7 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             let (function, inputs) = (function.clone(), Vec::from_iter(inputs.iter().copied().cloned()));
             Rule::Joint(Box::new(move |g, wanted| recompute(&function, &inputs, g, wanted)))
         }
-        Call::Custom(rule) => rule.downcast_ref::<CustomRule>()?.bind(inputs, y),
+        Call::Custom(rule) => rule.downcast_ref::<CustomRule>()?.bind(inputs, outputs),
         Call::Gelu { .. }
         | Call::Mean { .. }
         | Call::Gather(_)
@@ -187,7 +202,7 @@ fn elementwise(func: Func, inputs: &[&Tensor], y: &Tensor) -> Option<Rule> {
     })
 }
 
-fn or_zeros<'a>(gradients: &'a [Option<Tensor>], zeros: &'a [Tensor]) -> impl Iterator<Item = &'a Tensor> {
+pub(crate) fn or_zeros<'a>(gradients: &'a [Option<Tensor>], zeros: &'a [Tensor]) -> impl Iterator<Item = &'a Tensor> {
     gradients.iter().zip(zeros).map(|(gradient, zeros)| gradient.as_ref().unwrap_or(zeros))
 }
 

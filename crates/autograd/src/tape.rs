@@ -1,6 +1,7 @@
 //! The record of a forward pass, and the walk back along it.
 
-use std::cell::RefCell;
+use std::borrow::Borrow;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
 use std::rc::Rc;
@@ -9,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use tinsmith_tensor::record::Call;
 use tinsmith_tensor::watch::{self, Level, Line, Origin, Watcher, watching};
-use tinsmith_tensor::{Result, Tensor};
+use tinsmith_tensor::{Branches, Result, Tensor};
 
 use crate::rules::{self, Rule, product_like};
 
@@ -25,13 +26,15 @@ const NODES_PER_SOURCE: usize = 3;
 const FEW_GRADIENTS: usize = 7;
 
 /// A tape that is being recorded.
-struct OpenTape {
+#[derive(Default)]
+pub(crate) struct OpenTape {
     /// The tensors that depend on a source.
-    tracked: RefCell<FxHashSet<u64>>,
-    nodes: RefCell<Vec<Node>>,
+    pub tracked: RefCell<FxHashSet<u64>>,
+    pub nodes: RefCell<Vec<Node>>,
+    pub is_paused: Cell<bool>,
 }
 
-type Shape = SmallVec<[usize; 4]>;
+pub(crate) type Shape = SmallVec<[usize; 4]>;
 
 fn shape_of(x: &Tensor) -> Shape {
     let mut shape = Shape::new();
@@ -40,13 +43,13 @@ fn shape_of(x: &Tensor) -> Shape {
 }
 
 /// One call on the tape.
-struct Node {
+pub(crate) struct Node {
     /// The id and shape of each input that is tracked.
-    inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
-    outputs: SmallVec<[u64; 1]>,
-    rule: Rule,
+    pub inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
+    pub outputs: SmallVec<[u64; 1]>,
+    pub rule: Rule,
     /// Only under a profile or the check for NaN.
-    origin: Option<Box<Origin>>,
+    pub origin: Option<Box<Origin>>,
 }
 
 impl Watcher for OpenTape {
@@ -55,7 +58,10 @@ impl Watcher for OpenTape {
         if !outputs.iter().any(|y| y.dtype().is_float()) || !inputs.iter().any(|x| tracked.contains(&x.id())) {
             return;
         }
-        let Some(rule) = rules::rule(call, inputs, outputs) else { return };
+        let Some(mut rule) = rules::rule(call, inputs, outputs).filter(|_| !self.is_paused.get()) else { return };
+        if let Some(branches) = Branches::current() {
+            rule = rule.within(branches);
+        }
         let mut nodes = self.nodes.borrow_mut();
         let origin = watch::gradient_origin(&call, line);
         let node = nodes.push_mut(Node { inputs: SmallVec::new(), outputs: SmallVec::new(), rule, origin });
@@ -80,25 +86,37 @@ impl Tape {
         let room = NODES_PER_SOURCE * (sources.len() + 1);
         let mut tracked = FxHashSet::with_capacity_and_hasher(sources.len() + room, Default::default());
         tracked.extend(sources.iter().map(Tensor::id));
-        let tape = Rc::new(OpenTape { tracked: tracked.into(), nodes: Vec::with_capacity(room).into() });
+        let nodes = Vec::with_capacity(room).into();
+        let tape = Rc::new(OpenTape { tracked: tracked.into(), nodes, is_paused: Cell::new(false) });
         let result = watching(Level::Calls, tape.clone(), work)?;
         Ok((result, Self(tape.nodes.take())))
     }
 
     /// Carries the gradients of some results back to the sources. Each node's saved tensors go as it is passed.
-    pub fn backward(mut self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<GradientsById> {
-        let mut by_id = GradientsById::with_capacity_and_hasher(self.0.len().min(FEW_GRADIENTS), Default::default());
+    pub fn backward(self, seeds: impl IntoIterator<Item = (u64, Tensor)>) -> Result<GradientsById> {
+        backward(self.0, seeds, |_| false)
+    }
+}
+
+/// As [`Tape::backward`], for nodes that are owned or lent. It also gives the gradients of the results that are `kept`.
+pub(crate) fn backward(
+    mut nodes: Vec<impl Borrow<Node>>,
+    seeds: impl IntoIterator<Item = (u64, Tensor)>,
+    kept: impl Fn(u64) -> bool,
+) -> Result<GradientsById> {
+        let mut by_id = GradientsById::with_capacity_and_hasher(nodes.len().min(FEW_GRADIENTS), Default::default());
         for (id, gradient) in seeds {
             accumulate(&mut by_id, id, gradient)?;
         }
-        let mut shared = SharedWeights::among(&self.0);
-        while let Some(Node { inputs, outputs, rule, origin }) = self.0.pop() {
+        let mut shared = SharedWeights::among(&nodes);
+        while let Some(node) = nodes.pop() {
+let Node { inputs, outputs, rule, origin } = node.borrow();
             let mut gradients = SmallVec::<[_; 1]>::new();
-            for id in &outputs {
+            for id in outputs {
                 if !shared.0.is_empty() {
                     shared.settle(*id, &mut by_id)?;
                 }
-                gradients.push(by_id.remove(id));
+                gradients.push(if kept(*id) { by_id.get(id).cloned() } else { by_id.remove(id) });
             }
             if gradients.iter().all(Option::is_none) {
                 continue;
@@ -114,7 +132,7 @@ impl Tape {
                     }
                 }
                 Rule::Dense(factors) => {
-                    let [x, weight] = &*factors;
+                    let [x, weight] = &**factors;
                     let Some(gradient) = &gradients[0] else { continue };
                     for (index, &(id, _)) in wanted {
                         if index == 0 {
@@ -122,7 +140,7 @@ impl Tape {
                         } else if let Some((pairs, first)) =
                             shared.0.get_mut(&id).filter(|_| x.shape()[0] <= MAX_SHARED_ROWS)
                         {
-                            first.clone_from(&origin);
+                            first.clone_from(origin);
                             pairs.push([x.clone(), gradient.clone()]);
                         } else {
                             accumulate(&mut by_id, id, product_like(weight, &x.transpose()?, gradient)?)?;
@@ -144,7 +162,6 @@ impl Tape {
         }
         Ok(by_id)
     }
-}
 
 /// For each much-used weight, by id, the input and the result's gradient of each product passed so far, and where
 /// the first of them came from.
@@ -153,10 +170,10 @@ struct SharedWeights(BTreeMap<u64, Products>);
 type Products = (Vec<[Tensor; 2]>, Option<Box<Origin>>);
 
 impl SharedWeights {
-    fn among(nodes: &[Node]) -> Self {
+    fn among(nodes: &[impl Borrow<Node>]) -> Self {
         let mut uses = FxHashMap::<u64, usize>::default();
         for node in nodes {
-            if let Rule::Dense(factors) = &node.rule {
+            if let Rule::Dense(factors) = &node.borrow().rule {
                 *uses.entry(factors[1].id()).or_default() += 1;
             }
         }

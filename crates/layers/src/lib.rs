@@ -114,7 +114,7 @@ pub use rearranging::{Cropping, Cropping1D, Cropping2D, Cropping3D, Permute, Rep
 pub use recompute::{Recomputed, recompute};
 pub use rectifiers::{ELU, PReLU, ReLU};
 #[doc(hidden)]
-pub use recurrent::Recurrence;
+pub use recurrent::{Recurrence, RecurrentWeights};
 pub use recurrent::{
     Bidirectional, ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, GRU, LSTM, MergeMode, Recurrent, SimpleRNN,
 };

@@ -22,7 +22,7 @@ mod verdict;
 
 use std::rc::Rc;
 
-use tinsmith_tensor::watch::{self, Activity, Level};
+use tinsmith_tensor::watch::{self, Activity, Level, Watching};
 use tinsmith_tensor::{Module, Result};
 
 pub use report::{
@@ -36,9 +36,28 @@ pub use tinsmith_tensor as tensor;
 /// at each read. No result changes.
 #[track_caller]
 pub fn profile<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
-    let recorder = Rc::new(recorder::Recorder::new());
-    let value = watch::watching_to_the_end(Level::Runs, recorder.clone(), work)?;
-    Ok((value, Profile::from_log(recorder.finish()?)))
+    let profiling = Profiling::start();
+    let value = work()?;
+    Ok((value, profiling.finish()?))
+}
+
+/// Internal: a [`profile`] that is being taken, for a language whose blocks are not closures.
+#[doc(hidden)]
+pub struct Profiling(Rc<recorder::Recorder>, Watching);
+
+impl Profiling {
+    /// Watches this thread from now on.
+    pub fn start() -> Self {
+        let recorder = Rc::new(recorder::Recorder::new());
+        Self(recorder.clone(), Watching::start(Level::Runs, recorder))
+    }
+
+    /// Runs what is queued, waits for it, and reports.
+    #[track_caller]
+    pub fn finish(self) -> Result<Profile> {
+        self.1.finish()?;
+        Ok(Profile::from_log(self.0.finish()?))
+    }
 }
 
 /// Counts the time in `load` as waiting for input, for a loader of your own. A data set's batches count by themselves.

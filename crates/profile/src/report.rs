@@ -234,6 +234,11 @@ impl Profile {
         Self { format_version: FORMAT_VERSION, wall_ms, cut_short, verdict, devices, kernels, log: Arc::new(log) }
     }
 
+    /// The page that [`write`](Self::write) calls `report.html`.
+    pub fn to_html(&self) -> String {
+        html::Page(self).to_string()
+    }
+
     /// Writes `profile.json`, `trace.json` for Perfetto, and `report.html` into a folder, which is made if need be.
     #[track_caller]
     pub fn write(&self, folder: impl AsRef<Path>) -> Result<()> {

@@ -8,8 +8,8 @@ use crate::{DType, Error, ErrorKind, Result, Tensor};
 ///
 /// Both closures are called, and the device computes both. But only the chosen branch's results and its assignments to
 /// [`Param`](crate::Param)s count, and neither branch sees what the other assigns. The results must agree in number,
-/// shape and type. Random draws advance their stream in both branches, a bad index is an error in either, and a
-/// branch that is not taken must still have finite gradients.
+/// shape and type. A bad index, or a gradient that is not finite, does no harm in the branch that is not taken. But
+/// random draws advance their stream in both.
 ///
 /// ```
 /// use tinsmith_tensor::{Param, Tensor, cond};
@@ -63,11 +63,32 @@ pub fn cond(
 /// that are kept somewhere else than in a `Param`.
 #[track_caller]
 pub fn if_branch_is_taken(new: Tensor, old: &Tensor) -> Result<Tensor> {
-    let conditions = scopes::with(|scopes| scopes.conditions.clone());
-    let choose = |new, (predicate, when): &(Tensor, bool)| {
-        if *when { predicate.select(new, old) } else { predicate.select(old, new) }
-    };
-    conditions.iter().try_fold(new, choose)
+    match Branches::current() {
+        Some(branches) => branches.select(new, old),
+        None => Ok(new),
+    }
+}
+
+/// Internal: the branches of `cond` that a thread was in, each with its predicate and the value for which it is taken.
+#[derive(Clone)]
+pub struct Branches(Vec<(Tensor, bool)>);
+
+impl Branches {
+    /// `None` outside any branch.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        scopes::with(|scopes| (!scopes.conditions.is_empty()).then(|| Self(scopes.conditions.clone())))
+    }
+
+    /// `new` if all of them are taken, and otherwise `old`.
+    #[track_caller]
+    pub fn select(&self, new: Tensor, old: &Tensor) -> Result<Tensor> {
+        let choose = |new, (predicate, when): &(Tensor, bool)| {
+            let predicate = predicate.to_device(old.device())?;
+            if *when { predicate.select(new, old) } else { predicate.select(old, new) }
+        };
+        self.0.iter().try_fold(new, choose)
+    }
 }
 
 fn branch(

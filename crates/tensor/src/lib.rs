@@ -50,7 +50,7 @@ pub use choice::share_machine;
 pub use choice::{DeviceChoice, close_gpus, leave_exit_to_host};
 pub use cond::cond;
 #[doc(hidden)]
-pub use cond::if_branch_is_taken;
+pub use cond::{Branches, if_branch_is_taken};
 pub use device::{Device, Usage};
 pub use element::*;
 pub use gradients::Gradients;

@@ -74,6 +74,12 @@ impl Param {
         value
     }
 
+    /// Internal: where it is. Unlike [`value`](Self::value), this is no read that a capture would note.
+    #[doc(hidden)]
+    pub fn device(&self) -> Device {
+        self.0.value.lock().device.clone()
+    }
+
     /// What it holds for every other thread.
     pub(crate) fn stored(&self) -> Tensor {
         self.0.value.lock().clone()

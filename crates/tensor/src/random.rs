@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use tinsmith_graph::func::Func;
 
 use crate::create::count;
-use crate::record::{Call, composite, summarized};
+use crate::record::{Call, composite, paused, summarized};
 use crate::runtime::Lineage;
 use crate::scopes::with_capture;
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
@@ -18,7 +18,7 @@ use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 ///
 /// A [`Program`](crate::Program) that was captured drawing from a stream goes on drawing from it at every run.
 #[derive(Debug)]
-pub struct Random(Stream);
+pub struct Random(Stream, Option<Arc<[Tensor; 2]>>);
 
 /// The state of SplitMix64, in a cell that programs can share. It compares by identity.
 #[derive(Clone, Debug)]
@@ -70,8 +70,10 @@ impl Hash for Stream {
 impl Clone for Random {
     fn clone(&self) -> Self {
         let copy = Stream(Arc::new(self.0.get().into()));
-        with_capture(|capture| capture.copy_stream(&self.0, &copy));
-        Self(copy)
+        if self.1.is_none() {
+            with_capture(|capture| capture.copy_stream(&self.0, &copy));
+        }
+        Self(copy, self.1.clone())
     }
 }
 
@@ -98,7 +100,16 @@ impl Random {
         // Mixed, so that no two simple seeds give the same stream a few draws apart.
         let stream = Stream(Arc::new(mix(seed.wrapping_add(INCREMENT)).into()));
         with_capture(|capture| capture.add_stream(&stream, lineage));
-        Self(stream)
+        Self(stream, None)
+    }
+
+    /// Internal: the stream of a seed that lives on the device, as Keras's seeds do. It is two 32-bit integers.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn keyed(seed: &Tensor) -> Result<Self> {
+        let words = seed.cast(DType::I32)?.reshape([2])?;
+        // A capture need not know of it, since it starts from the same state every time.
+        Ok(Self(Stream(Arc::default()), Some(Arc::new([words.index(0, 0)?, words.index(0, 1)?]))))
     }
 
     /// Internal: all that a checkpoint must hold of the stream.
@@ -126,12 +137,21 @@ impl Random {
 
     /// The next 64 bits as two `i32`s of rank 0, for a kernel to draw with.
     #[track_caller]
-    pub(crate) fn key(&mut self, device: &Device) -> [Tensor; 2] {
+    pub(crate) fn key(&mut self, device: &Device) -> Result<[Tensor; 2]> {
         let caller = Location::caller();
-        let sources = with_capture(|capture| capture.draw_key(&self.0, device, caller)).flatten();
+        let from_capture = || with_capture(|capture| capture.draw_key(&self.0, device, caller)).flatten();
+        let sources = self.1.is_none().then(from_capture).flatten();
         let key = self.step();
-        [0, 1]
-            .map(|half| Tensor::argument(device, (key >> (32 * half)) as u32, DType::I32, sources.map(|ids| ids[half])))
+        let halves = [0, 1].map(|half| {
+            Tensor::argument(device, (key >> (32 * half)) as u32, DType::I32, sources.map(|ids| ids[half]))
+        });
+        let Some([first, second]) = self.1.as_deref() else { return Ok(halves) };
+        // Seeds are small neighbouring numbers, whose draws would be each other's, shifted. So a key is their hash.
+        let hash = |operands| {
+            let unit = Tensor::apply("random", Func::Random, operands, DType::F32)?;
+            paused(|| (unit * 16_777_216.0)?.cast(DType::I32))
+        };
+        Ok([hash([&halves[0], first, second])?, hash([&halves[1], second, first])?])
     }
 
     /// A stream whose first key is this one's next, which this one skips.
@@ -177,7 +197,7 @@ impl Random {
     #[track_caller]
     fn unit(&mut self, device: &Device, shape: &[usize]) -> Result<Tensor> {
         count("random", shape)?;
-        let ([first, second], counter) = (self.key(device), Tensor::positions(device, shape));
+        let ([first, second], counter) = (self.key(device)?, Tensor::positions(device, shape));
         let draws = Tensor::apply("random", Func::Random, [&counter, &first, &second], DType::F32)?;
         Ok(summarized(Call::Draw, &[], draws))
     }

@@ -30,7 +30,8 @@ mod metric;
 pub mod metrics;
 mod objective;
 mod pass;
-mod placement;
+#[doc(hidden)]
+pub mod placement;
 mod predict;
 mod progress;
 mod saving;

@@ -25,7 +25,10 @@ pub fn examine_apart(
     arguments: &Arguments,
     hear: &mut impl FnMut(Part) -> Result<()>,
 ) -> Result<()> {
-    let mut command = Command::new(std::env::current_exe()?);
+    let unknown = || std::io::Error::other("the command cannot find its own executable");
+    let (program, first) = crate::LAUNCHER.get().and_then(|words| words.split_first()).ok_or_else(unknown)?;
+    let mut command = Command::new(program);
+    command.args(first);
     command.args(["doctor", "--here", &format!("--device={device}"), &format!("--time-limit={seconds}")]);
     command.arg(format!("--only={}", arguments.only)).args(arguments.plant_fault.then_some("--plant-fault"));
     command.args(arguments.plant_crash.iter().map(|device| format!("--plant-crash={device}")));

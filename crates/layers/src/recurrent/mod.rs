@@ -33,6 +33,17 @@ pub const STATES: &str = "rnn_state";
 /// A file does not hold that state, so its size is no bound on it.
 const MAX_STATE: usize = 1 << 26;
 
+/// Internal: the weights of one pass, as Keras lays them out.
+#[derive(Clone)]
+pub struct RecurrentWeights {
+    /// `[features, gates × units]`.
+    pub kernel: Tensor,
+    /// `[units, gates × units]`.
+    pub recurrent_kernel: Tensor,
+    /// `[gates × units]`, or two such rows for a GRU that resets after its product.
+    pub bias: Option<Tensor>,
+}
+
 /// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
 ///
 /// A step that the input's [mask](crate::Masked::mask) marks as padding leaves the state as it is.
@@ -153,12 +164,36 @@ impl<C: Cell> Recurrent<C> {
     #[track_caller]
     pub fn forward_from(&self, x: &Tensor, state: &[Tensor], context: &mut Context) -> Result<(Tensor, Vec<Tensor>)> {
         let _line = watch::at_caller();
+        batch_and_steps(x.shape())?;
+        let mask = mask::of_steps(x)?;
+        let weights = RecurrentWeights {
+            kernel: context.weight(built(&self.kernel, "kernel")?)?,
+            recurrent_kernel: context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?,
+            bias: self.bias.as_ref().map(|bias| context.weight(bias)).transpose()?,
+        };
+        let state = self.first_state(x, state, context)?;
+        let (y, state) = self.unroll(&context.cast(x)?.with_mask(mask), &weights, state, context)?;
+        for (kept, last) in self.states.iter().zip(&state) {
+            context.update_state(kept, |_| last.stop_gradient().cast(DType::F32))?;
+        }
+        regularize(self.activity_regularizer, state.iter().filter(|_| self.return_state).chain([&y]), context)?;
+        Ok((y, state))
+    }
+
+    /// Internal: the loop alone, with weights and a state of the input's type. The layer need not be built.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn unroll(
+        &self,
+        x: &Tensor,
+        given: &RecurrentWeights,
+        mut state: Vec<Tensor>,
+        context: &mut Context,
+    ) -> Result<(Tensor, Vec<Tensor>)> {
         let [batch, steps] = batch_and_steps(x.shape())?;
         let mask = mask::of_steps(x)?;
-        built(&self.kernel, "kernel")?;
-        let mut state = self.first_state(x, state, context)?;
         let first_state = (watch::is_watching(Level::Parts) && !context.is_training()).then(|| state.clone());
-        let (projected, weights) = self.project(&context.cast(x)?, &state[0], context)?;
+        let (projected, weights) = self.project(x, given, &state[0], context)?;
 
         // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
         let widths = self.cell.input_widths(self.units);
@@ -180,19 +215,15 @@ impl<C: Cell> Recurrent<C> {
             }
             state = next;
         }
-        for (kept, last) in self.states.iter().zip(&state) {
-            context.update_state(kept, |_| last.stop_gradient().cast(DType::F32))?;
-        }
         let y = if self.return_sequences {
             Tensor::concat(outputs, 1)?.reshape([batch, steps, self.units])?.with_mask(mask)
         } else {
             outputs.swap_remove(0)
         };
         let y = match first_state {
-            Some(first_state) => self.summarize([x, &y], [&first_state, &state], context)?,
+            Some(first_state) => self.summarize([x, &y], [&first_state, &state], given),
             None => y,
         };
-        regularize(self.activity_regularizer, state.iter().filter(|_| self.return_state).chain([&y]), context)?;
         Ok((y, state))
     }
 
@@ -202,8 +233,8 @@ impl<C: Cell> Recurrent<C> {
         &self,
         [x, y]: [&Tensor; 2],
         [first_state, last_state]: [&[Tensor]; 2],
-        context: &Context,
-    ) -> Result<Tensor> {
+        RecurrentWeights { kernel, recurrent_kernel, bias }: &RecurrentWeights,
+    ) -> Tensor {
         let (gate_activation, reset_after) = self.cell.gate_options();
         let name = |activation| match activation {
             Activation::Sigmoid => Some("sigmoid"),
@@ -215,19 +246,17 @@ impl<C: Cell> Recurrent<C> {
             gates: C::GATES,
             activations: [gate_activation, self.activation].map(name),
             reset_after,
-            has_bias: self.bias.is_some(),
+            has_bias: bias.is_some(),
             return_sequences: self.return_sequences,
             go_backwards: self.go_backwards,
             zero_output_for_mask: self.zero_output_for_mask,
         };
-        let kernel = context.weight(built(&self.kernel, "kernel")?)?;
-        let recurrent_kernel = context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?;
-        let (bias, y) = (self.bias.as_ref().map(Param::value), y.alias().with_mask(y.mask()));
+        let y = y.alias().with_mask(y.mask());
         let inputs: Vec<_> =
-            [x, &kernel, &recurrent_kernel].into_iter().chain(first_state).chain(&bias).chain(x.mask()).collect();
+            [x, kernel, recurrent_kernel].into_iter().chain(first_state).chain(bias).chain(x.mask()).collect();
         let outputs = [std::slice::from_ref(&y), last_state].concat();
         summary(Call::Custom(&options), &inputs, &outputs);
-        Ok(y)
+        y
     }
 
     #[track_caller]
@@ -253,10 +282,14 @@ impl<C: Cell> Recurrent<C> {
 
     /// What the input adds to the gates, for all steps in one product, and what each step needs besides.
     #[track_caller]
-    fn project(&self, x: &Tensor, state: &Tensor, context: &mut Context) -> Result<(Tensor, Weights)> {
-        let kernel = context.weight(built(&self.kernel, "kernel")?)?;
-        let recurrent_kernel = context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?;
-        let bias = self.bias.as_ref().map(|bias| context.weight(bias)).transpose()?;
+    fn project(
+        &self,
+        x: &Tensor,
+        weights: &RecurrentWeights,
+        state: &Tensor,
+        context: &mut Context,
+    ) -> Result<(Tensor, Weights)> {
+        let RecurrentWeights { kernel, recurrent_kernel, bias } = weights.clone();
         let [bias, recurrent_bias] = match bias {
             Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],
             bias => [bias, None],

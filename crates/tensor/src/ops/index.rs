@@ -9,8 +9,8 @@ use tinsmith_graph::op::{Fixed, Op, Split};
 
 use super::operand::{common_type, number_type};
 use crate::create::count;
-use crate::record::{Call, noted, same, summarized};
-use crate::{DType, Error, ErrorKind, Index, Result, Tensor, runtime};
+use crate::record::{Call, noted, paused, same, summarized};
+use crate::{DType, Error, ErrorKind, Index, Result, Tensor, if_branch_is_taken, runtime};
 
 /// `shape`, with `sizes` in place of one axis.
 fn spliced(shape: &[usize], axis: usize, sizes: &[usize]) -> Dims {
@@ -203,6 +203,7 @@ impl Tensor {
     #[track_caller]
     fn checked(&self, name: &'static str, noun: &'static str, limit: usize) -> Result<Self> {
         let [limit, site] = [limit as u32, runtime::site(name, noun)].map(|word| self.constant(word, DType::I32, &[]));
-        Self::apply(name, Func::Check, [self, &limit, &site], DType::I32)
+        let indices = paused(|| if_branch_is_taken(self.clone(), &self.zeros_like()))?;
+        Self::apply(name, Func::Check, [&indices, &limit, &site], DType::I32)
     }
 }

@@ -20,6 +20,22 @@ impl Tensor {
         epsilon: f32,
         centered: bool,
     ) -> Result<[Self; 3]> {
+        self.normalized_by(None, axes, [scale, shift], epsilon, centered, float_type(self.dtype))
+    }
+
+    /// Internal: as [`normalized`](Self::normalized), with a result of `dtype`. If the `moments` that it would return
+    /// have been computed already, it takes those, and gradients still flow through them.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn normalized_by(
+        &self,
+        moments: Option<[&Self; 2]>,
+        axes: impl Axes,
+        [scale, shift]: [&Self; 2],
+        epsilon: f32,
+        centered: bool,
+        dtype: DType,
+    ) -> Result<[Self; 3]> {
         let (axes, _) = self.axes("norm", axes)?;
         for factor in [scale, shift] {
             self.same_device("norm", factor)?;
@@ -32,10 +48,16 @@ impl Tensor {
         let outputs = composite_many(Call::Norm { axes: &axes, epsilon, centered }, &inputs, || {
             // Written again at each use: a value with two readers would be stored, and these are cheap.
             let wide = || x.cast(DType::F32);
-            let mean = if centered { wide()?.mean(Keep(&axes[..]))? } else { x.constant(0, DType::F32, &[]) };
-            let variance = (wide()? - &mean)?.square()?.mean(Keep(&axes[..]))?;
+            let [mean, variance] = match moments {
+                Some(moments) => moments.map(Self::clone),
+                None => {
+                    let mean = if centered { wide()?.mean(Keep(&axes[..]))? } else { x.constant(0, DType::F32, &[]) };
+                    let variance = (wide()? - &mean)?.square()?.mean(Keep(&axes[..]))?;
+                    [mean, variance]
+                }
+            };
             let y = ((wide()? - &mean) * (&variance + epsilon)?.rsqrt()? * scale + shift)?;
-            Ok(vec![y.cast(x.dtype)?, mean.broadcast_to(variance.shape())?, variance])
+            Ok(vec![y.cast(dtype)?, mean.broadcast_to(variance.shape())?, variance])
         })?;
         Ok(std::array::from_fn(|index| outputs[index].clone()))
     }

@@ -120,6 +120,12 @@ pub(super) fn float_type(dtype: DType) -> DType {
 }
 
 impl Tensor {
+    /// Internal: the operand that a plain float becomes beside this tensor.
+    #[doc(hidden)]
+    pub fn beside_number(&self, number: f32) -> Result<Self> {
+        float(number, self).map(Cow::into_owned)
+    }
+
     #[inline]
     #[track_caller]
     pub(super) fn as_type(&self, dtype: DType) -> Result<Cow<'_, Self>> {

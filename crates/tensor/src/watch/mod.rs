@@ -98,27 +98,54 @@ impl Thread {
     }
 }
 
+/// A watcher that is shown this thread's work until this is dropped. It serves a host language's `with` block.
+#[must_use]
+pub struct Watching {
+    level: Level,
+    watcher: Rc<dyn Watcher>,
+    listening_before: u16,
+}
+
+impl Watching {
+    pub fn start(level: Level, watcher: Rc<dyn Watcher>) -> Self {
+        let listening_before = THREAD.with(|thread| thread.push(level, watcher.clone()));
+        Self { level, watcher, listening_before }
+    }
+
+    /// Runs what is still queued, so that a watcher of runs or results misses none.
+    #[track_caller]
+    pub fn finish(self) -> Result<()> {
+        runtime::run_queues(Location::caller())
+    }
+}
+
+impl Drop for Watching {
+    fn drop(&mut self) {
+        _ = THREAD.try_with(|thread| {
+            let (listening, mut watchers) = (&thread.listening[self.level as usize], thread.watchers.borrow_mut());
+            watchers.retain(|(_, watcher)| !Rc::ptr_eq(watcher, &self.watcher));
+            // Blocks in coroutines may end out of order, so those that listened before may have gone.
+            let left = watchers.iter().filter(|(level, _)| *level == self.level).count() as u16;
+            listening.set(self.listening_before.max(listening.get().saturating_sub(1)).min(left));
+        });
+        if matches!(self.level, Level::Runs | Level::Results) {
+            origin::end_step();
+        }
+    }
+}
+
 /// Shows `watcher` what `work` does on this thread.
 pub fn watching<T>(level: Level, watcher: Rc<dyn Watcher>, work: impl FnOnce() -> T) -> T {
-    let before = THREAD.with(|thread| thread.push(level, watcher));
-    let _pop = Finally(|| {
-        let _watcher = THREAD.with(|thread| {
-            thread.listening[level as usize].set(before);
-            thread.watchers.borrow_mut().pop()
-        });
-    });
+    let _watching = Watching::start(level, watcher);
     work()
 }
 
-/// As [`watching`], and then runs what `work` has left queued, so that a watcher of runs or results misses none.
+/// As [`watching`], and then [finishes](Watching::finish).
 #[track_caller]
 pub fn watching_to_the_end<T>(level: Level, watcher: Rc<dyn Watcher>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let here = Location::caller();
-    let _end = Finally(origin::end_step);
-    watching(level, watcher, || {
-        let value = work()?;
-        runtime::run_queues(here).map(|()| value)
-    })
+    let watching = Watching::start(level, watcher);
+    let value = work()?;
+    watching.finish().map(|()| value)
 }
 
 /// Hides what `work` does from the present watchers of [`Level::Calls`], so no gradient flows through it.
@@ -206,4 +233,9 @@ pub(crate) fn read() -> Result<()> {
 #[track_caller]
 pub fn debug_nan<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     watching_to_the_end(Level::Results, Rc::new(NanCheck), work)
+}
+
+/// [`debug_nan`], until the result is finished or dropped.
+pub fn start_debug_nan() -> Watching {
+    Watching::start(Level::Results, Rc::new(NanCheck))
 }

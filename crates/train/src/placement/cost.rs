@@ -17,7 +17,7 @@ const OPERATIONS_PER_KERNEL: f64 = 4.0;
 
 /// The work of one step.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Cost {
+pub struct Cost {
     pub operations: f64,
     /// Of products and convolutions.
     pub flops: f64,
@@ -56,7 +56,7 @@ impl Speed {
 
 impl Cost {
     /// A forward pass, counted from one that is recorded and never run.
-    pub fn of_model(model: &dyn Layer, inputs: &Arrays, batch_size: usize) -> Self {
+    pub(crate) fn of_model(model: &dyn Layer, inputs: &Arrays, batch_size: usize) -> Self {
         let batch_size = batch_size.min(inputs.samples());
         // A stateful layer takes batches of one size alone. If neither will do, the first real step says why.
         let counted = [TRIAL_SAMPLES.min(batch_size), batch_size].into_iter().find_map(|samples| {
@@ -80,7 +80,7 @@ impl Cost {
     }
 
     /// A forward pass of code that cannot be run for nothing, guessed from the shapes of its weights and inputs.
-    pub fn of_weights(model: &dyn Module, inputs: &Arrays, batch_size: usize) -> Self {
+    pub(crate) fn of_weights(model: &dyn Module, inputs: &Arrays, batch_size: usize) -> Self {
         let sample = inputs.as_slice().first().map_or(&[][..], |array| &array.shape()[1..]);
         let (samples, params) = (batch_size.min(inputs.samples()) as f64, model.params());
         // A convolution's kernel meets about a quarter of an image's positions, after strides and pooling.

@@ -1,6 +1,9 @@
 //! Which device a job runs on. One that the user named is kept. Otherwise the choice is by estimate where the case is
 //! plain, and by timing real steps where it is not: the job starts on the CPU, and tries a GPU if the work left could
 //! repay opening it.
+//!
+//! It is public only for the Python package.
+#![allow(missing_docs)]
 
 mod clock;
 mod cost;
@@ -13,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 
 use clock::Clock;
-pub(crate) use cost::Cost;
+pub use cost::Cost;
 use cost::{FAST_GPU, MODEST_GPU, Speed};
 use tinsmith_layers::is_seeded;
 use tinsmith_tensor::{Device, DeviceChoice, Error, FallbackPermit, Module, Param, Result};
@@ -30,7 +33,7 @@ const MOST_BLOCKS: usize = 10;
 
 static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 
-pub(crate) struct Job<'a> {
+pub struct Job<'a> {
     pub model: &'a dyn Module,
     pub steps: usize,
     pub may_move: bool,
@@ -38,7 +41,7 @@ pub(crate) struct Job<'a> {
     pub cost: &'a dyn Fn() -> Cost,
 }
 
-pub(crate) struct Placement {
+pub struct Placement {
     device: Device,
     phase: Phase,
     clock: Clock,

@@ -1,6 +1,6 @@
 //! The options of attention.
 
-use crate::{DType, Random, Tensor};
+use crate::{DType, Random, Result, Tensor};
 
 /// The options of [`Tensor::attention`]. By default every query sees every key, and nothing is dropped.
 #[derive(Clone, Debug, Default)]
@@ -71,8 +71,8 @@ impl AttentionOptions {
         self.scale.unwrap_or(1.0 / (depth.max(1) as f32).sqrt())
     }
 
-    pub(super) fn random_keys(&self, beside: &Tensor) -> [Tensor; 2] {
-        let zeros = || [0; 2].map(|word| beside.constant(word, DType::I32, &[]));
+    pub(super) fn random_keys(&self, beside: &Tensor) -> Result<[Tensor; 2]> {
+        let zeros = || Ok([0; 2].map(|word| beside.constant(word, DType::I32, &[])));
         self.random.clone().map_or_else(zeros, |mut random| random.key(&beside.device))
     }
 }

@@ -51,7 +51,7 @@ impl AttentionOptions {
         if self.rate == 0.0 {
             return Ok(weights.clone());
         }
-        let ([first, second], shape) = (self.random_keys(weights), weights.shape());
+        let ([first, second], shape) = (self.random_keys(weights)?, weights.shape());
         let spacing = weights.constant(ROW_SPACING, DType::I32, &[]);
         let rows = Tensor::positions(&weights.device, &shape[..3]).expand_dims(3)?.broadcast_to(shape)?;
         let second = (rows * spacing + second)?;
