@@ -19,7 +19,7 @@ optimizer! {
 }
 
 impl Rule for AdamaxRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         zeros(&["momentum", "norm"], weight)
@@ -50,7 +50,7 @@ optimizer! {
 }
 
 impl Rule for NadamRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         zeros(&["momentum", "velocity"], weight)
@@ -93,7 +93,7 @@ optimizer! {
 }
 
 impl Rule for LambRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         zeros(&["momentum", "velocity"], weight)
@@ -166,7 +166,7 @@ optimizer! {
 }
 
 impl Rule for LionRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         zeros(&["momentum"], weight)

@@ -21,7 +21,7 @@ optimizer! {
 }
 
 impl Rule for RmsPropRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         let others = [(self.momentum > 0.0).then_some("momentum"), self.centered.then_some("average_gradient")];
@@ -67,7 +67,7 @@ optimizer! {
 }
 
 impl Rule for AdadeltaRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         zeros(&["accumulated_grad", "accumulated_delta_var"], weight)
@@ -107,7 +107,7 @@ optimizer! {
 }
 
 impl Rule for FtrlRule {
-    stock!();
+    impl_spec!();
 
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {
         require_not_negative("initial_accumulator_value", self.initial_accumulator_value)?;
@@ -153,7 +153,7 @@ optimizer! {
 }
 
 impl Rule for AdafactorRule {
-    stock!();
+    impl_spec!();
 
     /// These are Keras's: it has placeholders where there are no rows, and keeps the product where there are.
     fn slots(&self, weight: &Tensor) -> Result<Vec<(&'static str, Tensor)>> {

@@ -63,7 +63,7 @@ macro_rules! optimizer {
 }
 
 /// The `spec` method of a rule that is `Configured`.
-macro_rules! stock {
+macro_rules! impl_spec {
     () => {
         fn spec(&self) -> tinsmith_tensor::Result<tinsmith_formats::Spec> {
             Ok(tinsmith_formats::Configured::to_spec(self)?)

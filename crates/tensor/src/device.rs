@@ -1,6 +1,5 @@
 //! Devices, and the one on which this thread creates tensors.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -9,8 +8,9 @@ use tinsmith_graph::backend::{Backend, Description};
 use tinsmith_graph::fallback::FallbackPermit;
 use tinsmith_graph::fork::Process;
 
+use crate::record::Finally;
 use crate::runtime::{self, Plans};
-use crate::{DeviceChoice, Error, Result, choice};
+use crate::{DeviceChoice, Error, Result, choice, scopes};
 
 /// A CPU or a GPU. Clones are the same device.
 ///
@@ -56,7 +56,9 @@ pub struct Usage {
     pub shaders: u64,
 }
 
-thread_local!(static CURRENT: RefCell<Option<Device>> = const { RefCell::new(None) });
+fn replace_current(device: Option<Device>) -> Option<Device> {
+    scopes::with(|scopes| std::mem::replace(&mut scopes.device, device))
+}
 
 impl Device {
     /// The processor, with a thread for each core, or as many as `TINSMITH_THREADS` says.
@@ -105,29 +107,24 @@ impl Device {
 
     /// The device on which this thread creates tensors: the CPU, until another is made current.
     pub fn current() -> Self {
-        CURRENT.with_borrow(Clone::clone).unwrap_or_else(Self::cpu)
+        scopes::with(|scopes| scopes.device.clone()).unwrap_or_else(Self::cpu)
     }
 
     /// Internal: whether this thread has made a device current.
     #[doc(hidden)]
     pub fn is_named() -> bool {
-        CURRENT.with_borrow(Option::is_some)
+        scopes::with(|scopes| scopes.device.is_some())
     }
 
     /// Makes this the device on which this thread creates tensors.
     pub fn make_current(&self) {
-        CURRENT.set(Some(self.clone()));
+        replace_current(Some(self.clone()));
     }
 
     /// Makes this the current device while `work` runs.
     pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
-        struct Restore(Option<Device>);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                CURRENT.set(self.0.take());
-            }
-        }
-        let _restore = Restore(CURRENT.replace(Some(self.clone())));
+        let mut outer = replace_current(Some(self.clone()));
+        let _restore = Finally(|| drop(replace_current(outer.take())));
         work()
     }
 

@@ -1,4 +1,5 @@
-//! What stands between this thread and its parameters: a capture, the branches of a `cond`, and snapshots.
+//! The scopes that this thread is in: its current device, and what stands between it and its parameters, which may be
+//! a capture, the branches of a `cond`, or snapshots.
 
 use std::cell::RefCell;
 use std::panic::Location;
@@ -8,10 +9,12 @@ use rustc_hash::FxHashMap;
 
 use crate::record::Finally;
 use crate::runtime::Capture;
-use crate::{Param, Tensor};
+use crate::{Device, Param, Tensor};
 
 #[derive(Default)]
 pub(crate) struct Scopes {
+    /// `None` until a device is made current.
+    pub device: Option<Device>,
     pub capture: Option<Box<Capture>>,
     /// What each open branch has assigned, from the outermost.
     pub branches: Vec<Assignments>,
@@ -21,7 +24,7 @@ pub(crate) struct Scopes {
 }
 
 thread_local!(static SCOPES: RefCell<Scopes> = const {
-    RefCell::new(Scopes { capture: None, branches: Vec::new(), conditions: Vec::new(), snapshots: Vec::new() })
+    RefCell::new(Scopes { device: None, capture: None, branches: Vec::new(), conditions: Vec::new(), snapshots: Vec::new() })
 });
 
 /// `work` must run no operation.

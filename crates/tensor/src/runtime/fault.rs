@@ -1,7 +1,7 @@
 //! Bad indices, which kernels find long after the operation has returned.
 //!
 //! Each queue has a fault record on the device. A value that depends on a checked index holds the queue's current
-//! [`Watch`], and the next read gives that watch its verdict.
+//! [`IndexChecks`], and the next read gives them their verdict.
 
 use std::panic::Location;
 use std::sync::{Arc, OnceLock, Weak};
@@ -35,13 +35,13 @@ pub(crate) fn site(operation: &'static str, noun: &'static str) -> u32 {
 }
 
 /// The checks that one queue ran between two reads.
-pub(super) struct Watch {
+pub(super) struct IndexChecks {
     pub record: Buffer,
     owner: Weak<Queue>,
     verdict: OnceLock<Result<()>>,
 }
 
-impl Watch {
+impl IndexChecks {
     pub fn new(owner: &Arc<Queue>, device: &Device) -> Result<Arc<Self>> {
         let record = super::room::upload(device, HostData::I32(vec![0; FAULT_WORDS]))?;
         Ok(Arc::new(Self { record, owner: Arc::downgrade(owner), verdict: OnceLock::new() }))
@@ -51,7 +51,7 @@ impl Watch {
         Download { buffer: &self.record, dtype: DType::I32, range: 0..FAULT_WORDS }
     }
 
-    /// Ends the watch with the record's contents. A clean record serves the next watch too.
+    /// Ends these checks with the record's contents. A clean record serves the next ones too.
     pub fn close(&self, record: Option<HostData>) -> Result<Arc<Self>> {
         self.verdict.get_or_init(|| judge(record)).clone()?;
         Ok(Arc::new(Self { record: self.record.clone(), owner: self.owner.clone(), verdict: OnceLock::new() }))

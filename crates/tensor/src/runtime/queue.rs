@@ -13,7 +13,7 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::{self, ValueId};
 use tinsmith_graph::op::Op;
 
-use super::fault::Watch;
+use super::fault::IndexChecks;
 use super::program::{self, ArgumentId};
 use super::room;
 use super::sketch::Sketch;
@@ -51,8 +51,8 @@ pub(super) struct Recording {
     /// Results that nothing needed, to use again.
     pub spares: Vec<Arc<Value>>,
     uploaded: usize,
-    watch: Option<Arc<Watch>>,
-    /// Whether an index check has been recorded since the watch began.
+    checks: Option<Arc<IndexChecks>>,
+    /// Whether an index check has been recorded since the last read.
     pub checking: bool,
     /// The failure of a run that another thread started.
     unreported: Option<Error>,
@@ -158,15 +158,15 @@ impl Queue {
     /// Fetches `part`, and in the same trip the verdict on the indices checked so far. The queue must be empty.
     pub fn download(&self, device: &Device, part: Option<Download<'_>>, caller: Caller) -> Result<Option<HostData>> {
         let mut recording = self.0.lock();
-        let watch = recording.watch.clone().filter(|_| recording.checking);
-        let parts: SmallVec<[_; 2]> = part.into_iter().chain(watch.as_deref().map(Watch::download)).collect();
+        let checks = recording.checks.clone().filter(|_| recording.checking);
+        let parts: SmallVec<[_; 2]> = part.into_iter().chain(checks.as_deref().map(IndexChecks::download)).collect();
         if parts.is_empty() {
             return Ok(None);
         }
         let mut fetched = device.0.backend.download(&parts).map_err(|error| error.at(caller))?;
-        if let Some(watch) = &watch {
-            (recording.watch, recording.checking) = (None, false);
-            recording.watch = Some(watch.close(fetched.pop())?);
+        if let Some(checks) = &checks {
+            (recording.checks, recording.checking) = (None, false);
+            recording.checks = Some(checks.close(fetched.pop())?);
         }
         Ok(fetched.pop())
     }
@@ -234,10 +234,10 @@ impl Recording {
             // The check may need to run it again, and the parameters to stay as they were.
             self.sketch.values.iter_mut().for_each(|value| value.held |= value.is_input);
         }
-        if self.watch.is_none() {
-            self.watch = Some(Watch::new(queue, device)?);
+        if self.checks.is_none() {
+            self.checks = Some(IndexChecks::new(queue, device)?);
         }
-        let watch = self.watch.as_ref().expect("there is one now");
+        let checks = self.checks.as_ref().expect("there is one now");
         let mut inputs = Vec::with_capacity(self.input_ids.len());
         for entry in &self.entries {
             if let Handle::Input(value) = &entry.handle {
@@ -245,15 +245,17 @@ impl Recording {
             }
         }
         let run = || match is_watched {
-            true => self.run_watched(device, &inputs, &watch.record, caller),
-            false => {
-                device.0.plans.get(&self.sketch, &*device.0.backend)?.executable.run(&inputs, &self.args, &watch.record)
-            }
+            true => self.run_watched(device, &inputs, &checks.record, caller),
+            false => device.0.plans.get(&self.sketch, &*device.0.backend)?.executable.run(
+                &inputs,
+                &self.args,
+                &checks.record,
+            ),
         };
         let outputs = room::run(device, &self.sketch, run)?;
         for (id, buffer) in self.sketch.outputs().zip(outputs) {
             let entry = &self.entries[id];
-            let state = State::Ready { buffer, watch: entry.doubtful.then(|| watch.clone()), aliased: false };
+            let state = State::Ready { buffer, checks: entry.doubtful.then(|| checks.clone()), aliased: false };
             if let Some(value) = entry.value() {
                 value.resolve(state);
             }

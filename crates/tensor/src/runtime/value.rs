@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tinsmith_graph::backend::Buffer;
 use tinsmith_graph::graph::ValueId;
 
-use super::fault::Watch;
+use super::fault::IndexChecks;
 use super::queue::Queue;
 use crate::{Device, Error, ErrorKind, Result};
 
@@ -28,7 +28,7 @@ pub(super) enum State {
     Ready {
         buffer: Buffer,
         /// Set if it depends on an index that may yet prove bad.
-        watch: Option<Arc<Watch>>,
+        checks: Option<Arc<IndexChecks>>,
         /// Another value may have the same buffer, and no plan may overwrite it while one does.
         aliased: bool,
     },
@@ -37,7 +37,7 @@ pub(super) enum State {
 
 impl Value {
     pub(super) fn ready(buffer: Buffer, elements: usize) -> Arc<Self> {
-        let state = Mutex::new(State::Ready { buffer, watch: None, aliased: false });
+        let state = Mutex::new(State::Ready { buffer, checks: None, aliased: false });
         Arc::new(Self { elements, id: 0, pending_in: AtomicUsize::new(0), is_scaled_overflow: false.into(), state })
     }
 
@@ -75,8 +75,8 @@ impl Value {
     /// Whether it depends on an index that `ours` has yet to check. `None` if it must be [settled](Self::settle).
     pub(super) fn is_doubtful_to(&self, ours: &Queue) -> Option<bool> {
         match &*self.state.lock() {
-            State::Ready { watch: None, .. } => Some(false),
-            State::Ready { watch: Some(watch), .. } if watch.is_open_in(ours) => Some(true),
+            State::Ready { checks: None, .. } => Some(false),
+            State::Ready { checks: Some(checks), .. } if checks.is_open_in(ours) => Some(true),
             State::Ready { .. } | State::Pending(_) | State::Failed(_) => None,
         }
     }
@@ -92,11 +92,11 @@ impl Value {
             producer.flush_for_another_thread(device);
             state = self.state.lock();
         }
-        if let State::Ready { watch, .. } = &mut *state
-            && let Some(verdict) = watch.as_ref().and_then(|watch| watch.verdict_for(ours, device))
+        if let State::Ready { checks, .. } = &mut *state
+            && let Some(verdict) = checks.as_ref().and_then(|checks| checks.verdict_for(ours, device))
         {
             match verdict {
-                Ok(()) => *watch = None,
+                Ok(()) => *checks = None,
                 Err(error) => *state = State::Failed(error),
             }
         }
@@ -127,6 +127,6 @@ impl Value {
     }
 
     pub(super) fn is_certain(&self) -> bool {
-        !self.is_pending() && matches!(*self.state.lock(), State::Ready { watch: None, .. })
+        !self.is_pending() && matches!(*self.state.lock(), State::Ready { checks: None, .. })
     }
 }

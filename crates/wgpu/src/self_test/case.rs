@@ -62,6 +62,8 @@ pub(crate) enum Subject {
     Depthwise {
         direction: Direction,
         in_vectors: bool,
+        /// The output channels for each input channel: 1, 4 for any multiple of four, or 3 for the rest.
+        multiplier: usize,
     },
     Pool {
         in_vectors: bool,
@@ -72,6 +74,9 @@ pub(crate) enum Subject {
     Attention {
         stage: Stage,
         depth: usize,
+        /// The type of the mask, or of the bias that takes its place.
+        mask: Option<DType>,
+        dropout: bool,
     },
 }
 
@@ -104,22 +109,30 @@ impl Subject {
             }
             Kernel::Product { op: Product::Conv(direction, conv), a, .. } if conv.groups == conv.in_channels => {
                 let in_vectors = conv.out_channels.is_multiple_of(4);
-                Some((Self::Depthwise { direction: *direction, in_vectors }, a.dtype))
+                let multiplier = match conv.out_channels / conv.groups {
+                    1 => 1,
+                    many if many.is_multiple_of(4) => 4,
+                    _ => 3,
+                };
+                Some((Self::Depthwise { direction: *direction, in_vectors, multiplier }, a.dtype))
             }
             Kernel::Product { .. } => None,
             Kernel::Fixed { op, inputs, .. } => {
-                let attention = |stage| {
+                let attention = |stage, dropout| {
                     let depth = inputs[0].layout.shape[3].max(inputs[2].layout.shape[3]);
-                    Self::Attention { stage, depth: depth.next_multiple_of(16).min(DEEPEST_HEAD) }
+                    let mask = inputs.get(if stage == Stage::Backward { 5 } else { 3 }).map(|mask| mask.dtype);
+                    Self::Attention { stage, depth: depth.next_multiple_of(16).min(DEEPEST_HEAD), mask, dropout }
                 };
                 let subject = match op {
                     Fixed::MaxPool(pool) | Fixed::Unpool(pool) => Self::Pool { in_vectors: pool.channels % 4 == 0 },
                     Fixed::ScatterAdd { .. } => Self::Scatter,
                     Fixed::ArgSort { .. } => Self::Sort,
                     Fixed::CumSum => Self::CumSum,
-                    Fixed::Attention { .. } if inputs[0].layout.shape[1] <= FEW_QUERIES => attention(Stage::FewQueries),
-                    Fixed::Attention { .. } => attention(Stage::Forward),
-                    Fixed::AttentionGradients { .. } => attention(Stage::Backward),
+                    Fixed::Attention { dropout } if inputs[0].layout.shape[1] <= FEW_QUERIES => {
+                        attention(Stage::FewQueries, *dropout)
+                    }
+                    Fixed::Attention { dropout } => attention(Stage::Forward, *dropout),
+                    Fixed::AttentionGradients { dropout } => attention(Stage::Backward, *dropout),
                 };
                 Some((subject, inputs[0].dtype))
             }
@@ -166,13 +179,18 @@ impl Subject {
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
         let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Scatter, Self::Sort, Self::CumSum];
-        all.extend(
-            [Stage::FewQueries, Stage::Forward, Stage::Backward].map(|stage| Self::Attention { stage, depth: 32 }),
-        );
+        for (mask, dropout) in [(None, false), (Some(DType::Bool), true), (Some(F32), false)] {
+            let stages = [Stage::FewQueries, Stage::Forward, Stage::Backward];
+            all.extend(stages.map(|stage| Self::Attention { stage, depth: 32, mask, dropout }));
+        }
+        for (in_vectors, multiplier) in [(false, 1), (true, 1), (false, 3), (true, 3), (true, 4)] {
+            all.extend(directions.map(|direction| Self::Depthwise { direction, in_vectors, multiplier }));
+        }
         all.extend(tiles.iter().filter(|tile| tile.rows == 1).map(|&tile| Self::Prologue(tile)));
         for flag in [false, true] {
             all.push(Self::Pool { in_vectors: flag });
-            all.extend(directions.map(|direction| Self::Depthwise { direction, in_vectors: flag }));
+            let tiling = Tiling { tile: SMALLEST_TILE, is_split: false, in_vectors: [flag, !flag] };
+            all.push(Self::Matmul { tiling, transposed: [false; 2] });
             for (at, &tile) in tiles.iter().enumerate() {
                 let tiling = Tiling { tile, is_split: flag, in_vectors: [!flag; 2] };
                 all.push(Self::Matmul { tiling, transposed: [at % 2 == 0, flag] });
@@ -215,12 +233,14 @@ impl Case {
             Subject::Type => one_type(b, dtype),
             Subject::Matmul { tiling: Tiling { tile, in_vectors, .. }, transposed } => {
                 // A second tile on each side, and a third round, both cut short.
-                let extra = if in_vectors == [true; 2] { 8 } else { 9 };
+                let extra = if in_vectors == [false; 2] { 9 } else { 8 };
                 let rows = if tile.rows == 1 { 1 } else { (tile.rows + 8).next_multiple_of(8) + extra - 8 };
                 let columns = tile.columns.next_multiple_of(8) + extra;
-                vec![dense(b, dtype, [rows, 2 * tile.depth + extra, columns], transposed)]
+                // Where the sizes allow vectors, an odd offset keeps one operand from them.
+                let offsets = in_vectors.map(|in_vectors| usize::from(!in_vectors && extra == 8));
+                vec![dense(b, dtype, [rows, 2 * tile.depth + extra, columns], transposed, offsets)]
             }
-            Subject::Pad => vec![dense(b, dtype, [21, 19, 23], [false; 2])],
+            Subject::Pad => vec![dense(b, dtype, [21, 19, 23], [false; 2], [0; 2])],
             Subject::Prologue(tile) => {
                 let [x, weight] = [[1, 520], [520, 2 * tile.columns + 8]].map(|shape| b.random(dtype, &shape));
                 let row = softmax(b, &x);
@@ -233,9 +253,9 @@ impl Case {
                 let conv = square_conv([2, 9, channels[0], channels[1]], taps, 1 + usize::from(is_phased));
                 vec![b.conv(dtype, direction, &conv)]
             }
-            Subject::Depthwise { direction, in_vectors } => {
+            Subject::Depthwise { direction, in_vectors, multiplier } => {
                 let channels = if in_vectors { 8 } else { 5 };
-                let conv = Conv { groups: channels, ..square_conv([2, 9, channels, channels], 3, 2) };
+                let conv = Conv { groups: channels, ..square_conv([2, 9, channels, channels * multiplier], 3, 2) };
                 vec![b.conv(dtype, direction, &conv)]
             }
             Subject::Pool { in_vectors } => pooling(b, dtype, if in_vectors { 8 } else { 5 }),
@@ -248,7 +268,7 @@ impl Case {
                 let x = b.random(dtype, &[2, 300, 3]);
                 b.fixed(Fixed::CumSum, &[&x], &[(dtype, &[2, 300, 3])])
             }
-            Subject::Attention { stage, depth } => attention(b, dtype, stage, depth),
+            Subject::Attention { stage, depth, mask, dropout } => attention(b, dtype, stage, depth, mask, dropout),
         };
         results.iter().for_each(|result| build.hold(result, true));
         build
@@ -316,18 +336,23 @@ fn softmax(b: &mut Build, x: &Operand) -> Operand {
     b.map(Func::Div, &[&weights, &broadcast(&total, &x.layout.shape)])
 }
 
-/// Rows that a workgroup shares, rows within a subgroup, columns, and a row that is split among workgroups.
+/// Rows that a workgroup shares, rows within a subgroup, columns alone and in vectors, and a row that is split among
+/// workgroups.
 fn reductions(b: &mut Build, dtype: DType) -> Vec<Operand> {
-    let [long, short, columns, split] =
-        [[3, 1300], [37, 10], [70, 33], [1, 40_001]].map(|shape| b.random(dtype, &shape));
+    let [long, short, columns, wide, split] =
+        [[3, 1300], [37, 10], [70, 33], [2100, 132], [1, 40_001]].map(|shape| b.random(dtype, &shape));
     let squares = b.map(Func::Mul, &[&split, &split]);
-    let sums = [b.reduce(Reducer::Sum, &columns, 0), b.reduce(Reducer::Sum, &squares, 1)];
-    [[softmax(b, &long), softmax(b, &short)], sums].concat()
+    let sums = [(&columns, 0), (&wide, 0), (&squares, 1)].map(|(x, axis)| b.reduce(Reducer::Sum, x, axis));
+    [softmax(b, &long), softmax(b, &short)].into_iter().chain(sums).collect()
 }
 
-fn dense(b: &mut Build, dtype: DType, [rows, depth, columns]: [usize; 3], flips: [bool; 2]) -> Operand {
-    let [x, weight] = [([rows, depth], flips[0]), ([depth, columns], flips[1])].map(|([down, across], flip)| {
-        if flip { transposed(&b.random(dtype, &[across, down])) } else { b.random(dtype, &[down, across]) }
+fn dense(b: &mut Build, dtype: DType, sizes: [usize; 3], flips: [bool; 2], offsets: [usize; 2]) -> Operand {
+    let [rows, _, columns] = sizes;
+    let [x, weight] = [0, 1].map(|at| {
+        let (down, across, offset) = (sizes[at], sizes[at + 1], offsets[at]);
+        let layout = Layout { offset, ..Layout::packed(&if flips[at] { [across, down] } else { [down, across] }) };
+        let matrix = Operand { layout, ..b.random(dtype, &[offset + down * across]) };
+        if flips[at] { transposed(&matrix) } else { matrix }
     });
     let (product, bias) = (b.matmul(&x, &weight), b.random(dtype, &[1, columns]));
     b.map(Func::Add, &[&product, &broadcast(&bias, &[rows, columns])])
@@ -346,7 +371,14 @@ fn scatter(b: &mut Build, dtype: DType, count: usize) -> Vec<Operand> {
     b.fixed(Fixed::ScatterAdd { rows: 7 }, &[&updates, &broadcast(&indices, &[1, count, 12])], &[(dtype, &[1, 7, 12])])
 }
 
-fn attention(b: &mut Build, dtype: DType, stage: Stage, depth: usize) -> Vec<Operand> {
+fn attention(
+    b: &mut Build,
+    dtype: DType,
+    stage: Stage,
+    depth: usize,
+    mask: Option<DType>,
+    dropout: bool,
+) -> Vec<Operand> {
     let [queries, keys] = if stage == Stage::FewQueries { [1, 600] } else { [70, 75] };
     let (asking, answering, scale) = ([1, queries, 2, depth], [1, keys, 1, depth], (depth as f32).powf(-0.5));
     let mut operands = Vec::from([asking, answering, answering].map(|shape| b.random(dtype, &shape)));
@@ -356,15 +388,20 @@ fn attention(b: &mut Build, dtype: DType, stage: Stage, depth: usize) -> Vec<Ope
         let statistics = HostData::F32([2.5 / scale, 0.2, 0.1].repeat(2 * queries));
         operands.push(b.input(statistics, &[1, queries, 2, 3]));
     }
-    let words = Scalars { scale, offset: keys - queries, rate: 0.0, random_keys: [0; 2] }.to_words();
+    if let Some(mask) = mask {
+        let numbers = (0..queries * keys).map(|at| f64::from(at % 7 != 3));
+        let one_head = b.input(HostData::from_numbers(mask, numbers), &[1, 1, queries, keys]);
+        operands.push(broadcast(&one_head, &[1, 2, queries, keys]));
+    }
+    let rate = if dropout { 0.25 } else { 0.0 };
+    let words = Scalars { scale, offset: keys - queries, rate, random_keys: [3, 5] }.to_words();
     operands.extend(Scalars::TYPES.into_iter().zip(words).map(|(dtype, word)| b.scalar(dtype, word, &[])));
     let operands: Vec<_> = operands.iter().collect();
     if stage == Stage::Backward {
         let gradients = [(dtype, &asking[..]), (dtype, &answering), (dtype, &answering)];
-        return b.fixed(Fixed::AttentionGradients { dropout: false }, &operands, &gradients);
+        return b.fixed(Fixed::AttentionGradients { dropout }, &operands, &gradients);
     }
-    let mut results =
-        b.fixed(Fixed::Attention { dropout: false }, &operands, &[(dtype, &asking), (F32, &[1, queries, 2, 2])]);
+    let mut results = b.fixed(Fixed::Attention { dropout }, &operands, &[(dtype, &asking), (F32, &[1, queries, 2, 2])]);
     // Devices are free to choose different statistics.
     b.hold(&results.remove(1), false);
     results

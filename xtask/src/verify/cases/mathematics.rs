@@ -1,6 +1,6 @@
 //! Mathematics that is composed of many primitives. Its errors on a device are those of the primitives, compounded.
 
-use tinsmith_tensor::{QuantileMethod, Random, Side};
+use tinsmith_tensor::{Param, QuantileMethod, Random, Side, cond};
 
 use super::functions::{edges, pairs};
 use super::prelude::*;
@@ -95,6 +95,15 @@ fn picking(cases: &mut Cases) {
         Ok([x.roll(2, 1)?, x.tril(1)?, x.triu(0)?, x.diagonal(1, 0, 2)?, x.repeat(2, 1)?, x.tile([2, 1])?])
     };
     cases.add("rearrange", [normal([3, 4, 5])], rearranged).exact();
+    for taken in [0..1, 1..2] {
+        cases.add("cond", [normal([35]), integers([1], taken)], |[x, flag]| {
+            let count = Param::state(flag.clone())?;
+            let counted = || count.assign(&(count.value() + 2)?).and_then(|()| Ok(vec![x.square()?]));
+            let mut results = cond(&flag.reshape([])?.greater(0)?, counted, || Ok(vec![x.sin()?]))?;
+            results.push(count.value());
+            Ok(results)
+        });
+    }
 }
 
 fn algebra(cases: &mut Cases) {
@@ -117,6 +126,10 @@ fn algebra(cases: &mut Cases) {
     }
     cases.add("fft: inverse in two axes", [normal([5, 6]), normal([5, 6])], |[real, imaginary]| {
         Tensor::ifft2((real, imaginary)).map(<[_; 2]>::from)
+    });
+    cases.add("fft: two axes, and back along one", [normal([5, 6]), normal([5, 6])], |[real, imaginary]| {
+        let (real, imaginary) = Tensor::fft2((real, imaginary))?;
+        Tensor::ifft((&real, &imaginary)).map(<[_; 2]>::from)
     });
     for x in [normal([3, 10]), normal([3, 10]).of(F16)] {
         cases.add("fft: real", [x], |[x]| {

@@ -225,7 +225,7 @@ impl Capture {
                     let slot = self.new_slot();
                     result.resolve(value::State::Ready {
                         buffer: Arc::new(Placeholder(slot)),
-                        watch: None,
+                        checks: None,
                         aliased: false,
                     });
                     self.placeholders.push(Arc::downgrade(&result));

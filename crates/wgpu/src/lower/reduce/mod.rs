@@ -43,7 +43,7 @@ struct Partials {
 
 #[derive(Clone, Copy)]
 enum Stage {
-    Whole,
+    Unsplit,
     Partial(Partials),
     Final(Partials),
 }
@@ -128,7 +128,7 @@ fn geometry_of(shader: &Shader<'_>, program: &Program) -> Geometry {
 
 /// Adds the kernel with no row split among workgroups.
 pub(super) fn whole(shader: &mut Shader<'_>, program: &Program) {
-    kernel(shader, program, &geometry_of(shader, program), Stage::Whole);
+    kernel(shader, program, &geometry_of(shader, program), Stage::Unsplit);
 }
 
 pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: &mut Splits<'_>, program: &Program) {
@@ -139,7 +139,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: 
         geometry.split(tuning);
     }
     if geometry.parts == 1 {
-        return kernel(shader, program, &geometry, Stage::Whole);
+        return kernel(shader, program, &geometry, Stage::Unsplit);
     }
     let slot = *splits.scratch.get_or_insert_with(|| lowered.scratch(0));
     let partials = Partials { slot, start: splits.words };
@@ -168,7 +168,7 @@ fn kernel(shader: &mut Shader<'_>, program: &Program, geometry: &Geometry, stage
         _ => ("1u".to_owned(), extent.clone()),
     };
     let (suffix, work) = match stage {
-        Stage::Whole => ("", work(program)),
+        Stage::Unsplit => ("", work(program)),
         Stage::Partial(_) => (".partial", work(program)),
         Stage::Final(_) => (".final", 0),
     };
