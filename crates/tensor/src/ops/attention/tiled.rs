@@ -63,7 +63,7 @@ impl AttentionOptions {
         let words = scalars.to_words().into_iter().zip(Scalars::TYPES);
         let mut scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
         // They come last, and are no constants to a program.
-        scalars.splice(scalars.len() - 2.., self.random_keys(operands[0]));
+        scalars.splice(scalars.len() - 2.., self.random_keys(operands[0])?);
         let mask = self.mask.as_ref().or(self.bias.as_ref()).map(without_repeats);
         let mask = mask.as_ref().map(Tensor::stored).transpose()?;
         let mask = mask.as_deref().map(|mask| (mask, mask.layout.stretched(&sizes.scores())));

@@ -1,0 +1,37 @@
+"""Who is watching this thread's work."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tinsmith import Tensor
+from tinsmith import _native as native
+
+VariableWatcher = Callable[[Any, Tensor], None]
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.tapes: list[native.Tape] = []
+        self.of_variables: list[VariableWatcher] = []
+        # While a step is recorded: wraps a branch of `cond`, both of which are called, to see that it only computes.
+        self.around_branch: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+
+
+thread = _Thread()
+
+
+def needs_gradient(x: Tensor) -> bool:
+    """Whether a running tape would want a gradient to pass through this tensor."""
+    return any(tape.tracks(x._id) for tape in thread.tapes)
+
+
+@contextlib.contextmanager
+def variable_reads(watcher: VariableWatcher) -> Iterator[None]:
+    """Shows `watcher` each variable that is read, with its value."""
+    thread.of_variables.append(watcher)
+    try:
+        yield
+    finally:
+        thread.of_variables.remove(watcher)
