@@ -1,0 +1,125 @@
+"""Products of matrices and tensors. Those of integers are exact."""
+
+import functools
+import math
+from typing import Any
+
+from keras_tinsmith.src.convert import FLOATS, as_axes, as_float, as_ints, cast, convert_to_tensor, promote
+from keras_tinsmith.src.ops.numpy.arithmetic import multiply
+from keras_tinsmith.src.ops.numpy.operands import along
+from tinsmith import Tensor
+from tinsmith import _native as native
+
+# A sum of this many products of `int8`s is at most 2²⁴, and so is exact in a `float32`.
+_EXACT_TERMS = 1024
+
+
+def matmul(x1: Any, x2: Any) -> Tensor:
+    a, b = convert_to_tensor(x1), convert_to_tensor(x2)
+    if a.dtype in FLOATS and b.dtype in FLOATS:
+        return native.matmul(a, b)
+    if a.dtype in FLOATS or b.dtype in FLOATS:
+        return native.matmul(*promote(a, b))
+    if not a.ndim or not b.ndim or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ValueError(f"`matmul` cannot multiply the shapes {a.shape} and {b.shape}.")
+    if b.ndim <= 2:
+        return einsum("...j,j->..." if b.ndim == 1 else "...j,jk->...k", a, b)
+    return einsum("j,...jk->...k" if a.ndim == 1 else "...ij,...jk->...ik", a, b)
+
+
+def einsum(subscripts: str, *operands: Any, **kwargs: Any) -> Tensor:
+    tensors = [convert_to_tensor(x) for x in operands]
+    dtypes = {x.dtype for x in tensors}
+    if dtypes == {"int8"}:
+        return _einsum_of_bytes(subscripts.replace(" ", ""), tensors)
+    if len(dtypes) > 1:
+        tensors = promote(*tensors)
+    return cast(native.einsum(subscripts, tensors), tensors[0].dtype)
+
+
+def _einsum_of_bytes(equation: str, tensors: list[Tensor]) -> Tensor:
+    """As `int32`. The product of a quantized layer runs on the fast kernels of floats, in parts that are exact."""
+    left, arrow, output = equation.partition("->")
+    terms = left.split(",")
+    if arrow and len(terms) == len(tensors) == 2 and ("..." in output or "..." not in left):
+        labels = [term.replace("...", "." * (x.ndim + 3 - len(term))) for term, x in zip(terms, tensors, strict=True)]
+        summed = [
+            {label: size for label, size in zip(term, x.shape, strict=False) if label not in output}
+            for term, x in zip(labels, tensors, strict=True)
+        ]
+        if (
+            summed[0]
+            and summed[0] == summed[1]
+            and all(len(set(term) - {"."}) == len(term.replace(".", "")) for term in labels)
+        ):
+            longest = max(summed[0], key=summed[0].__getitem__)
+            length = summed[0][longest]
+            if length and (step := _EXACT_TERMS * length // max(math.prod(summed[0].values()), 1)):
+                parts = []
+                for start in range(0, length, step):
+                    cuts = [
+                        cast(native.slice(x, term.index(longest), start, min(start + step, length), 1), "float32")
+                        for term, x in zip(labels, tensors, strict=True)
+                    ]
+                    parts.append(cast(native.einsum(equation, cuts), "int32"))
+                return functools.reduce(native.add, parts)
+    return native.einsum(equation, [cast(x, "int32") for x in tensors])
+
+
+def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
+    a, b = promote(x1, x2)
+    if isinstance(axes, list | tuple):
+        ours, theirs = map(as_ints, axes)
+    else:
+        (count,) = as_ints(axes)
+        ours, theirs = tuple(range(-count, 0)), tuple(range(count))
+    return cast(native.tensordot(a, b, ours, theirs), a.dtype)
+
+
+def dot(x1: Any, x2: Any) -> Tensor:
+    a, b = promote(x1, x2)
+    if not a.ndim or not b.ndim:
+        return multiply(a, b)
+    return native.matmul(a, b) if b.ndim <= 2 and a.dtype in FLOATS else tensordot(a, b, (-1, -min(b.ndim, 2)))
+
+
+def inner(x1: Any, x2: Any) -> Tensor:
+    a, b = promote(x1, x2)
+    return tensordot(a, b, (-1, -1)) if a.ndim and b.ndim else multiply(a, b)
+
+
+def vdot(x1: Any, x2: Any) -> Tensor:
+    return inner(along(x1, None)[0], along(x2, None)[0])
+
+
+def outer(x1: Any, x2: Any) -> Tensor:
+    return multiply(native.expand_dims(along(x1, None)[0], 1), along(x2, None)[0])
+
+
+def kron(x1: Any, x2: Any) -> Tensor:
+    a, b = promote(x1, x2)
+    rank = max(a.ndim, b.ndim)
+    ours, theirs = ((1,) * (rank - x.ndim) + x.shape for x in (a, b))
+    a = native.reshape(a, [size for length in ours for size in (length, 1)])
+    b = native.reshape(b, [size for length in theirs for size in (1, length)])
+    return native.reshape(multiply(a, b), [one * other for one, other in zip(ours, theirs, strict=True)])
+
+
+def cross(x1: Any, x2: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None) -> Tensor:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    x, y = promote(x1, x2)
+    sizes = x.shape[as_axes(axisa, x.ndim)[0]], y.shape[as_axes(axisb, y.ndim)[0]]
+    if not set(sizes) <= {2, 3}:
+        raise ValueError(f"Both input arrays must be (arrays of) 2 or 3-dimensional vectors, but have {sizes} parts.")
+    zero = native.full((), 0, x.dtype)
+    a, b = [*native.unstack(x, axisa), zero], [*native.unstack(y, axisb), zero]
+
+    def part(i: int, j: int) -> Tensor:
+        return native.subtract(native.multiply(a[i], b[j]), native.multiply(a[j], b[i]))
+
+    return part(0, 1) if sizes == (2, 2) else native.stack([part(1, 2), part(2, 0), part(0, 1)], axisc)
+
+
+def slogdet(x: Any) -> tuple[Tensor, Tensor]:
+    return native.slogdet(as_float(x))
