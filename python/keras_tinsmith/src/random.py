@@ -1,5 +1,6 @@
 """Random draws. A seed stays on the device, so a step that is replayed draws afresh."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from keras.src.backend.common.backend_utils import canonicalize_axis
 from keras.src.random.seed_generator import SeedGenerator, draw_seed, make_default_seed
 
 from keras_tinsmith.src.convert import NUMBERS, as_float, as_ints, convert_to_tensor, operand, tensor_dtype
+from keras_tinsmith.src.distributed import world
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -43,14 +45,16 @@ def _key(seed: Any) -> Tensor:
 
 
 def _draw_uniform(shape: Shape, seed: Any) -> Tensor:
-    return native.uniform(_key(seed), shape)
+    return world.draw(functools.partial(native.uniform, _key(seed)), shape)
 
 
 def _draw_normal(shape: Shape, seed: Any) -> Tensor:
-    return native.normal(_key(seed), shape)
+    return world.draw(functools.partial(native.normal, _key(seed)), shape)
 
 
 def _draw_dropout(x: Tensor, rate: float, noise_shape: Shape, seed: Any) -> Tensor:
+    if world.is_shared(noise_shape):
+        return native.select(native.less(_draw_uniform(noise_shape, seed), rate), 0, native.multiply(x, 1 / (1 - rate)))
     return native.dropout(_key(seed), x, rate, noise_shape)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from keras_tinsmith.src.convert import as_float, convert_to_tensor, promote
 from tinsmith import Tensor
 from tinsmith import _native as native
@@ -27,11 +29,9 @@ def dot_product_attention(
             "`dot_product_attention` only supports 4D inputs. "
             f"Received: query.shape={query.shape}, key.shape={key.shape}, value.shape={value.shape}."
         )
-    if scale is not None and not isinstance(scale, int | float):
-        factor = convert_to_tensor(scale)
-        scale = None if factor.ndim else factor._constant
-        if scale is None:
-            query, scale = native.cast(native.multiply(query, factor), query.dtype), 1.0
+    if scale is not None and not isinstance(scale, int | float | np.number):
+        # It may be learned.
+        query, scale = native.cast(native.multiply(query, convert_to_tensor(scale)), query.dtype), 1.0
     bias = None if bias is None else convert_to_tensor(bias, query.dtype)
     mask = None if mask is None else convert_to_tensor(mask, "bool")
     result = native.attention((query, key, value), mask, bias, scale, bool(is_causal), None)
