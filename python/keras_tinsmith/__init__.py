@@ -9,17 +9,23 @@ from tinsmith import Tensor, __version__
 
 if TYPE_CHECKING:
     from keras_tinsmith.src.devices import memory_usage, set_device, set_memory_limit
+    from keras_tinsmith.src.distributed.start import distribute
+    from keras_tinsmith.src.inspection import Profile, debug_nan, profile
     from keras_tinsmith.src.notes import TinsmithWarning
     from keras_tinsmith.src.replay.function import function
     from keras_tinsmith.src.tape import GradientTape
 
 __all__ = [
     "GradientTape",
+    "Profile",
     "Tensor",
     "TinsmithWarning",
     "__version__",
+    "debug_nan",
+    "distribute",
     "function",
     "memory_usage",
+    "profile",
     "set_device",
     "set_memory_limit",
 ]
@@ -27,9 +33,13 @@ __all__ = [
 # These need Keras, which may itself be the one that is importing this package.
 _MODULES = {
     "GradientTape": "tape",
+    "Profile": "inspection",
     "TinsmithWarning": "notes",
+    "debug_nan": "inspection",
+    "distribute": "distributed.start",
     "function": "replay.function",
     "memory_usage": "devices",
+    "profile": "inspection",
     "set_device": "devices",
     "set_memory_limit": "devices",
 }

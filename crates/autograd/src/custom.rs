@@ -56,7 +56,8 @@ pub fn with_gradient_rule(
     outputs: Vec<Tensor>,
     backward: impl Fn(&[Tensor]) -> Result<Vec<Option<Tensor>>> + 'static,
 ) -> Result<Vec<Tensor>> {
-    let rule = CustomRule { backward: Rc::new(move |gradients, _, _| backward(gradients)), location: Location::caller() };
+    let rule =
+        CustomRule { backward: Rc::new(move |gradients, _, _| backward(gradients)), location: Location::caller() };
     composite_many(Call::Custom(&rule), &Vec::from_iter(inputs), || Ok(outputs))
 }
 

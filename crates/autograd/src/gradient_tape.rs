@@ -43,7 +43,12 @@ impl GradientTape {
     ///
     /// A tape that is `persistent` can be asked again, and records this pass too if it is running. Any other lets go
     /// of each saved tensor as the pass goes by.
-    pub fn gradients(&self, seeds: Vec<(u64, Tensor)>, sources: &[u64], persistent: bool) -> Result<Vec<Option<Tensor>>> {
+    pub fn gradients(
+        &self,
+        seeds: Vec<(u64, Tensor)>,
+        sources: &[u64],
+        persistent: bool,
+    ) -> Result<Vec<Option<Tensor>>> {
         let (mut nodes, wanted) = (self.0.nodes.take(), FxHashSet::from_iter(sources.iter().copied()));
         let kept = |id| wanted.contains(&id);
         let by_id = if persistent {
@@ -64,7 +69,8 @@ impl GradientTape {
         let Some(block) = nodes.get(position..).filter(|block| !block.is_empty()) else { return };
         let outputs = outputs_of(block);
         let mut seen = FxHashSet::from_iter(outputs.iter().copied());
-        let from_outside = block.iter().flat_map(|node| node.inputs.iter().flatten()).filter(|(id, _)| seen.insert(*id));
+        let from_outside =
+            block.iter().flat_map(|node| node.inputs.iter().flatten()).filter(|(id, _)| seen.insert(*id));
         let inputs = Vec::from_iter(from_outside.cloned());
         let sources = Vec::from_iter(inputs.iter().map(|(id, _)| *id));
         // Any value in the block may have escaped it, so all are outputs, which the second run matches by position.
@@ -83,7 +89,12 @@ impl GradientTape {
             tape.gradients(seeds.collect(), &sources, false)
         }));
         nodes.truncate(position);
-        nodes.push(Node { inputs: inputs.into_iter().map(Some).collect(), outputs: outputs.into(), rule, origin: None });
+        nodes.push(Node {
+            inputs: inputs.into_iter().map(Some).collect(),
+            outputs: outputs.into(),
+            rule,
+            origin: None,
+        });
     }
 }
 

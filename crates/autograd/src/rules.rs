@@ -34,17 +34,20 @@ impl Rule {
 
     /// For a call in a branch of `cond`. If that is not taken it gives zeros, where zero times its slope might be NaN.
     pub fn within(self, branches: Branches) -> Self {
-        let mask = move |gradient: Tensor| branches.select(gradient.clone(), &gradient.zeros_like());
-        match self {
-            Self::Each(rule) => Self::Each(Box::new(move |g, i| mask(rule(g, i)?))),
-            Self::Dense(factors) => Self::Each(Box::new(move |g, i| {
-                let [x, weight] = &*factors;
-                mask(if i == 0 { g.matmul(&weight.transpose()?)? } else { x.transpose()?.matmul(g)? })
-            })),
-            Self::Joint(rule) => Self::Joint(Box::new(move |g, wanted| {
-                rule(g, wanted)?.into_iter().map(|gradient| gradient.map(&mask).transpose()).collect()
-            })),
-        }
+        Self::Joint(Box::new(move |g, wanted| {
+            let one = |i: usize| match (&self, &g[0]) {
+                (Self::Each(rule), Some(g)) if wanted[i] => rule(g, i).map(Some),
+                (Self::Dense(factors), Some(g)) if wanted[i] && i == 0 => g.matmul(&factors[1].transpose()?).map(Some),
+                (Self::Dense(factors), Some(g)) if wanted[i] => factors[0].transpose()?.matmul(g).map(Some),
+                _ => Ok(None),
+            };
+            let found = branches.scope(|| match &self {
+                Self::Joint(rule) => rule(g, wanted),
+                _ => (0..wanted.len()).map(one).collect(),
+            })?;
+            let mask = |gradient: Tensor| branches.select(gradient.clone(), &gradient.zeros_like());
+            found.into_iter().map(|gradient| gradient.map(mask).transpose()).collect()
+        }))
     }
 }
 

@@ -104,64 +104,64 @@ pub(crate) fn backward(
     seeds: impl IntoIterator<Item = (u64, Tensor)>,
     kept: impl Fn(u64) -> bool,
 ) -> Result<GradientsById> {
-        let mut by_id = GradientsById::with_capacity_and_hasher(nodes.len().min(FEW_GRADIENTS), Default::default());
-        for (id, gradient) in seeds {
-            accumulate(&mut by_id, id, gradient)?;
-        }
-        let mut shared = SharedWeights::among(&nodes);
-        while let Some(node) = nodes.pop() {
-let Node { inputs, outputs, rule, origin } = node.borrow();
-            let mut gradients = SmallVec::<[_; 1]>::new();
-            for id in outputs {
-                if !shared.0.is_empty() {
-                    shared.settle(*id, &mut by_id)?;
-                }
-                gradients.push(if kept(*id) { by_id.get(id).cloned() } else { by_id.remove(id) });
-            }
-            if gradients.iter().all(Option::is_none) {
-                continue;
-            }
-            let _scope = origin.as_deref().map(watch::resume);
-            let wanted = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?)));
-            // Elementwise rules answer in the result's shape; undoing the broadcast is the same for all.
-            match rule {
-                Rule::Each(rule) => {
-                    let Some(gradient) = &gradients[0] else { continue };
-                    for (index, (id, shape)) in wanted {
-                        accumulate(&mut by_id, *id, summed_to(rule(gradient, index)?, shape)?)?;
-                    }
-                }
-                Rule::Dense(factors) => {
-                    let [x, weight] = &**factors;
-                    let Some(gradient) = &gradients[0] else { continue };
-                    for (index, &(id, _)) in wanted {
-                        if index == 0 {
-                            accumulate(&mut by_id, id, product_like(x, gradient, &weight.transpose()?)?)?;
-                        } else if let Some((pairs, first)) =
-                            shared.0.get_mut(&id).filter(|_| x.shape()[0] <= MAX_SHARED_ROWS)
-                        {
-                            first.clone_from(origin);
-                            pairs.push([x.clone(), gradient.clone()]);
-                        } else {
-                            accumulate(&mut by_id, id, product_like(weight, &x.transpose()?, gradient)?)?;
-                        }
-                    }
-                }
-                Rule::Joint(rule) => {
-                    let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
-                    for (index, (id, shape)) in wanted {
-                        if let Some(gradient) = results[index].take() {
-                            accumulate(&mut by_id, *id, summed_to(gradient, shape)?)?;
-                        }
-                    }
-                }
-            }
-        }
-        while let Some(&id) = shared.0.keys().next() {
-            shared.settle(id, &mut by_id)?;
-        }
-        Ok(by_id)
+    let mut by_id = GradientsById::with_capacity_and_hasher(nodes.len().min(FEW_GRADIENTS), Default::default());
+    for (id, gradient) in seeds {
+        accumulate(&mut by_id, id, gradient)?;
     }
+    let mut shared = SharedWeights::among(&nodes);
+    while let Some(node) = nodes.pop() {
+        let Node { inputs, outputs, rule, origin } = node.borrow();
+        let mut gradients = SmallVec::<[_; 1]>::new();
+        for id in outputs {
+            if !shared.0.is_empty() {
+                shared.settle(*id, &mut by_id)?;
+            }
+            gradients.push(if kept(*id) { by_id.get(id).cloned() } else { by_id.remove(id) });
+        }
+        if gradients.iter().all(Option::is_none) {
+            continue;
+        }
+        let _scope = origin.as_deref().map(watch::resume);
+        let wanted = inputs.iter().enumerate().filter_map(|(index, input)| Some((index, input.as_ref()?)));
+        // Elementwise rules answer in the result's shape; undoing the broadcast is the same for all.
+        match rule {
+            Rule::Each(rule) => {
+                let Some(gradient) = &gradients[0] else { continue };
+                for (index, (id, shape)) in wanted {
+                    accumulate(&mut by_id, *id, summed_to(rule(gradient, index)?, shape)?)?;
+                }
+            }
+            Rule::Dense(factors) => {
+                let [x, weight] = &**factors;
+                let Some(gradient) = &gradients[0] else { continue };
+                for (index, &(id, _)) in wanted {
+                    if index == 0 {
+                        accumulate(&mut by_id, id, product_like(x, gradient, &weight.transpose()?)?)?;
+                    } else if let Some((pairs, first)) =
+                        shared.0.get_mut(&id).filter(|_| x.shape()[0] <= MAX_SHARED_ROWS)
+                    {
+                        first.clone_from(origin);
+                        pairs.push([x.clone(), gradient.clone()]);
+                    } else {
+                        accumulate(&mut by_id, id, product_like(weight, &x.transpose()?, gradient)?)?;
+                    }
+                }
+            }
+            Rule::Joint(rule) => {
+                let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
+                for (index, (id, shape)) in wanted {
+                    if let Some(gradient) = results[index].take() {
+                        accumulate(&mut by_id, *id, summed_to(gradient, shape)?)?;
+                    }
+                }
+            }
+        }
+    }
+    while let Some(&id) = shared.0.keys().next() {
+        shared.settle(id, &mut by_id)?;
+    }
+    Ok(by_id)
+}
 
 /// For each much-used weight, by id, the input and the result's gradient of each product passed so far, and where
 /// the first of them came from.

@@ -113,11 +113,11 @@ pub use precision::Precision;
 pub use rearranging::{Cropping, Cropping1D, Cropping2D, Cropping3D, Permute, RepeatVector};
 pub use recompute::{Recomputed, recompute};
 pub use rectifiers::{ELU, PReLU, ReLU};
-#[doc(hidden)]
-pub use recurrent::{Recurrence, RecurrentWeights};
 pub use recurrent::{
     Bidirectional, ConvLSTM, ConvLSTM1D, ConvLSTM2D, ConvLSTM3D, GRU, LSTM, MergeMode, Recurrent, SimpleRNN,
 };
+#[doc(hidden)]
+pub use recurrent::{Recurrence, RecurrentWeights};
 pub use regularizer::Regularizer;
 pub use reshaping::{
     Reshape, Resizing, UpSampling, UpSampling1D, UpSampling2D, UpSampling3D, ZeroPadding, ZeroPadding1D, ZeroPadding2D,

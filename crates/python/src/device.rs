@@ -103,7 +103,8 @@ fn set_default_device(device: Option<PyDevice>) {
 
 #[pyfunction]
 fn set_memory_limit(limit: Option<&str>) -> Result<()> {
-    let bytes = |text: &str| text.parse::<Bytes>().map_err(|_| invalid(format!("{text:?} is not a size such as '8GiB'")));
+    let bytes =
+        |text: &str| text.parse::<Bytes>().map_err(|_| invalid(format!("{text:?} is not a size such as '8GiB'")));
     engine::set_memory_limit(limit.map(bytes).transpose()?);
     Ok(())
 }

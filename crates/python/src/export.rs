@@ -31,7 +31,8 @@ impl Layer for Model {
     }
 
     fn forward_all(&self, inputs: &[Tensor], _: &mut Context) -> engine::Result<Vec<Tensor>> {
-        let call = |py: Python<'_>| self.call.call1(py, (wrap_all(inputs.iter().cloned()),))?.extract::<Vec<PyTensor>>(py);
+        let call =
+            |py: Python<'_>| self.call.call1(py, (wrap_all(inputs.iter().cloned()),))?.extract::<Vec<PyTensor>>(py);
         Python::attach(call).map(unwrap_all).map_err(carried)
     }
 

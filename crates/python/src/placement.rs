@@ -22,7 +22,14 @@ impl Placement {
 #[pymethods]
 impl Placement {
     #[new]
-    fn new(py: Python<'_>, weights: Vec<Cell>, forward: [f64; 4], steps: usize, trains: bool, may_move: bool) -> Result<Self> {
+    fn new(
+        py: Python<'_>,
+        weights: Vec<Cell>,
+        forward: [f64; 4],
+        steps: usize,
+        trains: bool,
+        may_move: bool,
+    ) -> Result<Self> {
         let model = Vec::from_iter(weights.into_iter().map(|cell| cell.0));
         let [operations, flops, elements, weights] = forward;
         let forward = Cost { operations, flops, elements, weights, writes_state: false };

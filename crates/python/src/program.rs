@@ -38,8 +38,14 @@ impl PyProgram {
     #[new]
     fn new(inputs: Vec<PyTensor>, step: &Bound<'_, PyAny>) -> Result<Self> {
         let device = here()?;
-        let step = |inputs: &[Tensor]| results(step.call1((wrap_all(inputs.iter().cloned()),)), &device);
-        let program = device.scope(|| Program::capture(&moved(inputs, &device)?, step))?;
+        // An exception comes before the capture's own error, which it may be the answer to.
+        let mut failure = None;
+        let step = |inputs: &[Tensor]| {
+            let outcome = step.call1((wrap_all(inputs.iter().cloned()),));
+            results(outcome, &device).inspect_err(|error| failure = Some(error.clone()))
+        };
+        let program = device.scope(|| Program::capture(&moved(inputs, &device)?, step));
+        let program = failure.map_or(program, Err)?;
         Ok(Self { program, device })
     }
 
@@ -53,10 +59,11 @@ impl PyProgram {
         py: Python<'_>,
         whole: Vec<PyTensor>,
         sliced: Vec<PyTensor>,
-        (start, size, steps): (usize, usize, usize),
+        rows: (usize, usize, usize),
         seconds: f64,
         keep_all: bool,
     ) -> Result<(usize, Vec<Vec<PyTensor>>)> {
+        let (start, size, steps) = rows;
         let run = || -> engine::Result<_> {
             self.bring_state()?;
             let (mut inputs, sliced) = (moved(whole, &self.device)?, moved(sliced, &self.device)?);

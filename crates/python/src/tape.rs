@@ -46,7 +46,12 @@ impl Tape {
         self.tape.position()
     }
 
-    fn gradients(&self, seeds: Vec<(u64, PyTensor)>, sources: Vec<u64>, persistent: bool) -> Result<Vec<Option<PyTensor>>> {
+    fn gradients(
+        &self,
+        seeds: Vec<(u64, PyTensor)>,
+        sources: Vec<u64>,
+        persistent: bool,
+    ) -> Result<Vec<Option<PyTensor>>> {
         let seeds = seeds.into_iter().map(|(id, gradient)| (id, gradient.0)).collect();
         Ok(self.tape.gradients(seeds, &sources, persistent)?.into_iter().map(|found| found.map(PyTensor)).collect())
     }

@@ -136,7 +136,9 @@ fn filled(device: &Device, shape: &[usize], number: f64, dtype: DType) -> engine
     {
         return Err(Error::new(ErrorKind::Argument, number, format!("it does not fit {}", dtype.numpy_name())));
     }
-    let wide = || if dtype.is_integer() { Tensor::full(shape, number as i64 as i32) } else { Tensor::full(shape, number as f32) };
+    let wide = || {
+        if dtype.is_integer() { Tensor::full(shape, number as i64 as i32) } else { Tensor::full(shape, number as f32) }
+    };
     device.scope(wide)?.cast(dtype)
 }
 

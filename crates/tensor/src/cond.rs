@@ -80,6 +80,13 @@ impl Branches {
         scopes::with(|scopes| (!scopes.conditions.is_empty()).then(|| Self(scopes.conditions.clone())))
     }
 
+    /// Does `work` as if in these branches, so that an index in it is checked only if they are taken.
+    pub fn scope<T>(&self, work: impl FnOnce() -> T) -> T {
+        let mut outer = scopes::with(|scopes| std::mem::replace(&mut scopes.conditions, self.0.clone()));
+        let _restore = Finally(|| scopes::with(|scopes| std::mem::swap(&mut scopes.conditions, &mut outer)));
+        work()
+    }
+
     /// `new` if all of them are taken, and otherwise `old`.
     #[track_caller]
     pub fn select(&self, new: Tensor, old: &Tensor) -> Result<Tensor> {

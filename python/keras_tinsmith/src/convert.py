@@ -10,10 +10,10 @@ import numpy as np
 from keras.src.backend import config
 from keras.src.backend.common.dtypes import BIT64_TO_BIT32_DTYPE, result_type, standardize_dtype
 from keras.src.backend.common.variables import Variable as KerasVariable
-
-from keras_tinsmith.src.notes import CannotRecord
 from tinsmith import Tensor
 from tinsmith import _native as native
+
+from keras_tinsmith.src.notes import CannotRecord
 
 Number = bool | int | float
 
@@ -22,9 +22,13 @@ HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
 INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
 
-_NUMPY_TYPES = {name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in (*FLOATS, *INTEGERS, "bool")}
+_NUMPY_TYPES = {
+    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in (*FLOATS, *INTEGERS, "bool")
+}
 _NAMES = {dtype: name for name, dtype in _NUMPY_TYPES.items()}
-_promoted = functools.lru_cache(1024)(lambda floatx, *dtypes: BIT64_TO_BIT32_DTYPE.get(name := result_type(*dtypes), name))
+_promoted = functools.lru_cache(1024)(
+    lambda floatx, *dtypes: BIT64_TO_BIT32_DTYPE.get(name := result_type(*dtypes), name)
+)
 
 
 def tensor_dtype(dtype: Any) -> str:
@@ -161,7 +165,9 @@ def _from_host(x: Any, dtype: str | None) -> Tensor:
 def _check_fit(array: np.ndarray, dtype: str) -> None:
     for value in (int(array.min()), int(array.max())):
         if not -(2**31) <= value < (2**31 if dtype == "int32" else 2**32):
-            raise ValueError(f"{value} does not fit {dtype}, and Tinsmith has no wider integers. Convert it to a float.")
+            raise ValueError(
+                f"{value} does not fit {dtype}, and Tinsmith has no wider integers. Convert it to a float."
+            )
 
 
 def _holds_tensors(values: list[Any] | tuple[Any, ...]) -> bool:

@@ -4,8 +4,9 @@ from typing import Any
 
 from keras.src.backend.common import global_state
 from keras.src.backend.common.name_scope import name_scope as KerasNameScope
-
 from tinsmith import _native as native
+
+from keras_tinsmith.src import watchers
 
 
 class name_scope(KerasNameScope):
@@ -16,6 +17,9 @@ class name_scope(KerasNameScope):
         if self._pop_on_exit and native.is_watched():
             is_optimizer = hasattr(self.caller, "apply_gradients")
             self._scope = native.Scope.update() if is_optimizer else native.Scope.layer(self.name)
+            scopes = global_state.get_global_attribute("name_scope_stack")
+            path = "/".join(scope.name for scope in scopes if getattr(scope, "_scope", None))
+            watchers.thread.source_lines[path] = getattr(self.caller, "_source_line", "")
         return self
 
     def __exit__(self, *exception: Any) -> None:

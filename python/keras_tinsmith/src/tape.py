@@ -8,11 +8,11 @@ from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common.variables import Variable as KerasVariable
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import FLOATS, convert_to_tensor, tensor_dtype
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 
 class GradientTape:
@@ -98,7 +98,9 @@ class GradientTape:
         if was_running:
             self._start()
 
-    def gradient(self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: Any = "none") -> Any:
+    def gradient(
+        self, target: Any, sources: Any, output_gradients: Any = None, unconnected_gradients: Any = "none"
+    ) -> Any:
         """The gradient of the sum of `target` for each of `sources`, in their structure.
 
         Args:
@@ -138,7 +140,9 @@ class GradientTape:
         assert found is not None
         return native.move_axis(found, y.ndim - 1, 0)
 
-    def _by_element(self, y: Tensor, shape: tuple[int, ...], sources: list[Any], unconnected: Any) -> list[Tensor | None]:
+    def _by_element(
+        self, y: Tensor, shape: tuple[int, ...], sources: list[Any], unconnected: Any
+    ) -> list[Tensor | None]:
         positions = native.reshape(_beside(native.arange(math.prod(shape)), y, "int32"), shape)
         rows = []
         for element in range(positions.size):
@@ -156,7 +160,9 @@ class GradientTape:
         if not self._persistent:
             self._stop()
 
-    def _gradients(self, seeds: list[tuple[int, Tensor]], sources: list[Any], unconnected: Any, persistent: bool) -> list[Any]:
+    def _gradients(
+        self, seeds: list[tuple[int, Tensor]], sources: list[Any], unconnected: Any, persistent: bool
+    ) -> list[Any]:
         unconnected = getattr(unconnected, "value", unconnected)
         if unconnected not in ("none", "zero"):
             raise ValueError(f"`unconnected_gradients` must be 'none' or 'zero', not {unconnected!r}.")

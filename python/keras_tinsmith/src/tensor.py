@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from keras.src.backend.common.keras_tensor import KerasTensor
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 from keras_tinsmith.src import ops
 from keras_tinsmith.src.convert import FLOATS, cast, convert_to_tensor, read
 from keras_tinsmith.src.indexing import get_item
 from keras_tinsmith.src.watchers import needs_gradient
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 _OPERATORS = {
     "add": "add",
@@ -28,7 +28,14 @@ _OPERATORS = {
     "lshift": "left_shift",
     "rshift": "right_shift",
 }
-_COMPARISONS = {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}
+_COMPARISONS = {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}
 _METHODS = "all any argmax argmin clip cumsum dot max mean min prod ravel repeat round squeeze std sum swapaxes var"
 
 
@@ -159,7 +166,9 @@ class _Methods:
 
     def __repr__(self: Any) -> str:
         values = np.array2string(read(self), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device={'gpu' if self.device.is_gpu else 'cpu'})"
+        return (
+            f"Tensor({values}, shape={self.shape}, dtype={self.dtype}, device={'gpu' if self.device.is_gpu else 'cpu'})"
+        )
 
     def __format__(self: Any, spec: str) -> str:
         return format(self.item(), spec) if spec or not self.ndim else repr(self)

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import convert_to_tensor, read
 from keras_tinsmith.src.notes import CannotRecord
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 
 class _Collector:

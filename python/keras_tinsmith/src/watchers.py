@@ -15,6 +15,8 @@ class _Thread(threading.local):
     def __init__(self) -> None:
         self.tapes: list[native.Tape] = []
         self.of_variables: list[VariableWatcher] = []
+        # For the profiler: the line that made each layer, by its path.
+        self.source_lines: dict[str, str] = {}
         # While a step is recorded: wraps a branch of `cond`, both of which are called, to see that it only computes.
         self.around_branch: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 

@@ -57,7 +57,11 @@ functions! { register_of_one:
 }
 
 /// Runs an operation on operands that have been brought to one device.
-pub fn joint<const N: usize>(x: &Tensor, others: [&PyTensor; N], work: impl FnOnce(&[Tensor]) -> engine::Result<Tensor>) -> engine::Result<Tensor> {
+pub fn joint<const N: usize>(
+    x: &Tensor,
+    others: [&PyTensor; N],
+    work: impl FnOnce(&[Tensor]) -> engine::Result<Tensor>,
+) -> engine::Result<Tensor> {
     let mut operands = Vec::from_iter([x].into_iter().chain(others.map(|other| &other.0)).cloned());
     gather_all(&mut operands)?;
     work(&operands)
@@ -89,7 +93,9 @@ fn scatter(x: &PyTensor, indices: &PyTensor, updates: &PyTensor, axis: isize, re
         "max" => x.scatter_max(&indices, &updates, axis),
         "min" => x.scatter_min(&indices, &updates, axis),
         "mul" => x.scatter_prod(&indices, &updates, axis),
-        _ => return Err(invalid(format!("the reduction must be None, 'add', 'max', 'min' or 'mul', not {reduction:?}"))),
+        _ => {
+            return Err(invalid(format!("the reduction must be None, 'add', 'max', 'min' or 'mul', not {reduction:?}")));
+        }
     })
 }
 
@@ -142,7 +148,11 @@ fn quantile(x: &PyTensor, fractions: &PyTensor, axis: isize, method: &str) -> Re
         "higher" => QuantileMethod::Higher,
         "midpoint" => QuantileMethod::Midpoint,
         "nearest" => QuantileMethod::Nearest,
-        _ => return Err(invalid(format!("the method must be linear, lower, higher, midpoint or nearest, not {method:?}"))),
+        _ => {
+            return Err(invalid(format!(
+                "the method must be linear, lower, higher, midpoint or nearest, not {method:?}"
+            )));
+        }
     };
     wrap(joint(&x.0, [fractions], |it| it[0].quantile(&it[1], axis, method)))
 }

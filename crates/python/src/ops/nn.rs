@@ -62,13 +62,13 @@ functions! { register_plain:
 fn normalize(
     x: &PyTensor,
     axes: Vec<isize>,
-    (scale, shift): (PyTensor, PyTensor),
+    scale_and_shift: (PyTensor, PyTensor),
     epsilon: f32,
     centered: bool,
     dtype: PyDType,
     moments: Option<(PyTensor, PyTensor)>,
 ) -> Result<Vec<PyTensor>> {
-    let mut all = vec![x.0.clone(), scale.0, shift.0];
+    let mut all = vec![x.0.clone(), scale_and_shift.0.0, scale_and_shift.1.0];
     all.extend(moments.into_iter().flat_map(|(mean, variance)| [mean.0, variance.0]));
     gather_all(&mut all)?;
     let moments = all.get(3).zip(all.get(4)).map(Into::into);
@@ -77,13 +77,14 @@ fn normalize(
 
 #[pyfunction]
 fn attention(
-    (query, key, value): (PyTensor, PyTensor, PyTensor),
+    query_key_value: (PyTensor, PyTensor, PyTensor),
     mask: Option<&PyTensor>,
     bias: Option<&PyTensor>,
     scale: Option<f32>,
     causal: bool,
     dropout: Option<(f32, PyTensor)>,
 ) -> Result<PyTensor> {
+    let (query, key, value) = query_key_value;
     let [query, key, value] = together([&query.0, &key.0, &value.0])?;
     let beside = |x: &PyTensor| x.0.to_device(query.device());
     let mut options = scale.into_iter().fold(AttentionOptions::new().causal(causal), AttentionOptions::scale);
@@ -108,11 +109,12 @@ struct RecurrentOptions {
 #[pyfunction]
 fn recur(
     x: &PyTensor,
-    (kernel, recurrent_kernel, bias): (PyTensor, PyTensor, Option<PyTensor>),
+    weights: (PyTensor, PyTensor, Option<PyTensor>),
     state: Vec<PyTensor>,
     mask: Option<&PyTensor>,
     options: RecurrentOptions,
 ) -> Result<(PyTensor, Vec<PyTensor>)> {
+    let (kernel, recurrent_kernel, bias) = weights;
     let [x, kernel, recurrent_kernel] = together([&x.0, &kernel.0, &recurrent_kernel.0])?;
     let beside = |other: &Tensor| other.to_device(x.device());
     let state = unwrap_all(state).iter().map(beside).collect::<engine::Result<Vec<_>>>()?;

@@ -13,12 +13,12 @@ from keras.src.backend.common.backend_utils import standardize_argnums
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import StatelessScope, get_stateless_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import FLOATS, convert_to_tensor
 from keras_tinsmith.src.tape import GradientTape
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 
 def grad(f: Callable[..., Any], argnums: int | tuple[int, ...] = 0) -> Callable[..., Any]:
@@ -126,7 +126,9 @@ def remat(f: Callable[..., Any]) -> Callable[..., Any]:
             return f(*args, **kwargs)
         tape, outer = tapes[0], get_stateless_scope()
         values = dict(outer.state_mapping) if outer else {}
-        scopes = {name: copy.copy(global_state.get_global_attribute(name)) for name in ("autocast_scope", "current_call_ctx")}
+        scopes = {
+            name: copy.copy(global_state.get_global_attribute(name)) for name in ("autocast_scope", "current_call_ctx")
+        }
 
         def on_read(variable: KerasVariable, value: Tensor) -> None:
             values.setdefault(id(variable), value)

@@ -7,10 +7,12 @@ Notes on the tensors let the engine see the whole of it, so that no `float32` co
 import weakref
 from typing import Any
 
-from keras_tinsmith.src.convert import as_axes, as_float, convert_to_tensor
-from keras_tinsmith.src.name_scope import current_layer
 from tinsmith import Tensor
 from tinsmith import _native as native
+
+from keras_tinsmith.src.convert import as_axes, as_float, convert_to_tensor
+from keras_tinsmith.src.distributed import world
+from keras_tinsmith.src.name_scope import current_layer
 
 _STOCK_LAYERS = ("BatchNormalization", "LayerNormalization", "RMSNormalization")
 
@@ -48,15 +50,19 @@ def _along(values: Any, default: float, x: Tensor, axes: tuple[int, ...]) -> Ten
 
 
 def moments(x: Any, axes: Any, keepdims: bool = False, synchronized: bool = False) -> tuple[Tensor, Tensor]:
-    if synchronized:
-        raise NotImplementedError("Argument synchronized=True is not supported with Tinsmith.")
     x = as_float(x)
     axes = tuple(sorted(as_axes(axes, x.ndim)))
     factors = convert_to_tensor(1.0), convert_to_tensor(0.0)
     _, *kept = native.normalize(_unwidened(x), axes, factors, 1.0, True, "float32", None)
+    share = world.thread.share
+    is_synchronized = share is not None and 0 in axes and (synchronized or hasattr(current_layer(), "moving_mean"))
+    if share is not None and is_synchronized:
+        kept[0] = share.mean(own_mean := kept[0])
+        kept[1] = share.mean(native.add(kept[1], native.square(native.subtract(own_mean, kept[0]))))
     shape = kept[0].shape if keepdims else [size for axis, size in enumerate(x.shape) if axis not in axes]
     mean, variance = (_fitted(native.reshape(each, shape), x.dtype) for each in kept)
-    mean._moments_of = weakref.ref(x), axes, weakref.ref(variance)
+    if not is_synchronized:
+        mean._moments_of = weakref.ref(x), axes, weakref.ref(variance)
     return mean, variance
 
 

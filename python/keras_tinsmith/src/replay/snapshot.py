@@ -1,0 +1,179 @@
+"""The Python state that a step could depend on, as it was at one moment."""
+
+import operator
+import random
+from collections.abc import Callable, Iterable
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from keras_tinsmith.src.replay.reach import MOST_ITEMS, Namespace, Reach
+
+_ABSENT = object()
+
+
+class Change(NamedTuple):
+    what: str
+    undo: Callable[[], None]
+    # If a name has a new value: the namespace's values, the name, and that value.
+    values: Any = None
+    name: Any = None
+    new: Any = None
+
+
+class Snapshot:
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.reach = reach = Reach(roots)
+        self._ignored: set[tuple[int, Any]] = set()
+        self._arrays = [(array, array.tobytes()) for array in reach.arrays]
+        self._generators = [(generator, _state(generator)) for generator in reach.generators]
+        self._take()
+
+    def _take(self) -> None:
+        """Keeps it in flat lists, so that the usual check, which finds nothing, runs no Python for each value."""
+        self._names = [
+            (namespace, name)
+            for namespace in self.reach.namespaces
+            for name in namespace.names()
+            if not self._ignored or (id(namespace.values), name) not in self._ignored
+        ]
+        self._getters = [namespace.values.get for namespace, _ in self._names]
+        self._keys = [name for _, name in self._names]
+        self._values = list(self._current_values())
+        self._sized = [each.values for each in self.reach.namespaces if each.only is None] + self.reach.collections
+        self._lengths = list(map(len, self._sized))
+        self._short = [collection for collection in self.reach.collections if len(collection) <= MOST_ITEMS]
+        self._items = [list(collection) for collection in self._short]
+        self._all_items = list(chain.from_iterable(self._items))
+
+    def _current_values(self) -> Iterable[Any]:
+        return map(operator.call, self._getters, self._keys, repeat(_ABSENT))
+
+    def ignore(self, names: Iterable[tuple[Any, Any]]) -> None:
+        """Stops watching some names, each given with its namespace's values."""
+        self._ignored.update((id(values), name) for values, name in names)
+        if self._ignored:
+            self._take()
+
+    def changes(self) -> list[Change]:
+        """What is no longer as it was, apart from random number generators."""
+        changes = [
+            Change("a NumPy array", partial(_refill, array, saved))
+            for array, saved in self._arrays
+            if array.tobytes() != saved
+        ]
+        if (
+            all(map(operator.is_, self._current_values(), self._values))
+            and list(map(len, self._sized)) == self._lengths
+            and all(map(operator.is_, chain.from_iterable(self._short), self._all_items))
+        ):
+            return changes
+        changes += self._changed_names() + self._changed_collections()
+        if not changes:
+            # Only equal values have taken others' places.
+            self._take()
+        return changes
+
+    def draws(self) -> list[Change]:
+        """The random number generators that have moved on."""
+        return [
+            Change("a random number generator", partial(_set_state, generator, saved))
+            for generator, saved in self._generators
+            if not _are_equal(_state(generator), saved)
+        ]
+
+    def _changed_names(self) -> list[Change]:
+        before = [(namespace, name, old) for (namespace, name), old in zip(self._names, self._values, strict=True)]
+        known = {(id(namespace.values), name) for namespace, name in self._names} | self._ignored
+        for namespace in self.reach.namespaces:
+            if namespace.only is None:
+                before += [
+                    (namespace, name, _ABSENT)
+                    for name in namespace.names()
+                    if (id(namespace.values), name) not in known
+                ]
+        return [
+            Change(_describe(namespace, name), partial(_put, namespace.values, name, old), namespace.values, name, new)
+            for namespace, name, old in before
+            if (new := namespace.values.get(name, _ABSENT)) is not old and not _is_same_value(old, new)
+        ]
+
+    def _changed_collections(self) -> list[Change]:
+        items = {id(collection): saved for collection, saved in zip(self._short, self._items, strict=True)}
+        lengths = self._lengths[len(self._sized) - len(self.reach.collections) :]
+        changes = []
+        for collection, length in zip(self.reach.collections, lengths, strict=True):
+            saved = items.get(id(collection))
+            if len(collection) != length or (saved is not None and not all(map(_is_same_value, saved, collection))):
+                changes.append(Change(self._name_of(collection), partial(_restock, collection, saved, length)))
+        return changes
+
+    def _name_of(self, collection: Any) -> str:
+        holders = (
+            _describe(*name) for name, value in zip(self._names, self._values, strict=True) if value is collection
+        )
+        return next(holders, f"a {type(collection).__name__}")
+
+
+def _describe(namespace: Namespace, name: Any) -> str:
+    owner = namespace.owner
+    if isinstance(owner, str):
+        return f"`{owner if name == 'cell_contents' else name}`"
+    if isinstance(owner, dict):
+        return f"the item {name!r} of a dictionary"
+    return f"`{getattr(owner, '__name__', type(owner).__name__)}.{name}`"
+
+
+def _is_same_value(old: Any, new: Any) -> bool:
+    if old is new or type(old) is not type(new):
+        return old is new
+    if type(old) is tuple:
+        return len(old) == len(new) and all(map(_is_same_value, old, new))
+    return isinstance(old, int | float | str | np.generic) and repr(old) == repr(new)
+
+
+def _put(values: Any, name: Any, old: Any) -> None:
+    if old is not _ABSENT:
+        values[name] = old
+    elif values.get(name, _ABSENT) is not _ABSENT:
+        del values[name]
+
+
+def _restock(collection: Any, saved: list[Any] | None, length: int) -> None:
+    if isinstance(collection, list):
+        list.__setitem__(collection, slice(None), collection[:length] if saved is None else saved)
+    elif saved is not None:
+        collection.clear()
+        (collection.update if isinstance(collection, set) else collection.extend)(saved)
+
+
+def _refill(array: np.ndarray, saved: bytes) -> None:
+    if array.flags.writeable and not array.dtype.hasobject:
+        array[...] = np.frombuffer(saved, array.dtype).reshape(array.shape)
+
+
+def _state(generator: Any) -> Any:
+    if isinstance(generator, random.Random):
+        return generator.getstate()
+    return (
+        generator.bit_generator.state
+        if isinstance(generator, np.random.Generator)
+        else generator.get_state(legacy=False)
+    )
+
+
+def _set_state(generator: Any, state: Any) -> None:
+    if isinstance(generator, random.Random):
+        generator.setstate(state)
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = state
+    else:
+        generator.set_state(state)
+
+
+def _are_equal(a: Any, b: Any) -> bool:
+    if isinstance(a, dict):
+        return all(_are_equal(a[key], b[key]) for key in a)
+    return np.array_equal(a, b) if isinstance(a, np.ndarray) else a == b

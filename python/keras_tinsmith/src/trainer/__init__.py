@@ -1,0 +1,5 @@
+"""`fit`, `evaluate`, `predict` and the calls for one batch."""
+
+from keras_tinsmith.src.trainer.trainer import Trainer
+
+__all__ = ["Trainer"]
