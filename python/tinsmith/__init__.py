@@ -4,6 +4,8 @@ It has a package of its own because `keras.config.set_backend` reloads every mod
 """
 
 import atexit
+import os
+import sys
 
 from tinsmith import _native
 from tinsmith._native import Device, Tensor, __version__
@@ -11,3 +13,7 @@ from tinsmith._native import Device, Tensor, __version__
 __all__ = ["Device", "Tensor", "__version__"]
 
 atexit.register(_native.close_gpus_at_exit)
+
+# With no desktop session, Mesa's Vulkan layer that orders adapters by display prints lines that start `error:`.
+if sys.platform == "linux" and not os.environ.keys() & {"XDG_RUNTIME_DIR", "MESA_VK_DEVICE_SELECT", "DRI_PRIME"}:
+    os.environ.setdefault("NODEVICE_SELECT", "1")

@@ -94,7 +94,9 @@ fn scatter(x: &PyTensor, indices: &PyTensor, updates: &PyTensor, axis: isize, re
         "min" => x.scatter_min(&indices, &updates, axis),
         "mul" => x.scatter_prod(&indices, &updates, axis),
         _ => {
-            return Err(invalid(format!("the reduction must be None, 'add', 'max', 'min' or 'mul', not {reduction:?}")));
+            return Err(invalid(format!(
+                "the reduction must be None, 'add', 'max', 'min' or 'mul', not {reduction:?}"
+            )));
         }
     })
 }
