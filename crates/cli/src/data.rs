@@ -7,7 +7,7 @@ use tinsmith::models::{Tokenizer, Tokens};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::output::{ending, tell_notes};
+use crate::output::{ending, resolved, tell_notes};
 
 const TABLE_ENDINGS: [&str; 11] =
     ["csv", "tsv", "tab", "jsonl", "ndjson", "json", "parquet", "xlsx", "xlsm", "xls", "ods"];
@@ -46,6 +46,15 @@ pub fn open(reader: &Reader, path: &Path, purpose: Purpose) -> Result<Contents> 
     let contents = reader.open(path, purpose)?;
     tell_notes(path, &contents.notes);
     Ok(contents)
+}
+
+/// Checks that a result would not replace a file that belongs to the data without being named, as its labels may.
+pub fn check_companions(result: &Path, data: &Path) -> Result<()> {
+    if Reader::companions(data).iter().any(|companion| resolved(companion) == resolved(result)) {
+        let reason = format!("it would replace the targets or weights of {}; name another file", data.display());
+        return Err(Error::new(ErrorKind::Argument, result.display(), reason));
+    }
+    Ok(())
 }
 
 /// Names the file in an error that its samples caused once the model had met them, such as a label out of range.

@@ -1,6 +1,8 @@
 //! `tinsmith fit`.
 
 mod best;
+mod history;
+mod watched;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -15,12 +17,17 @@ use tinsmith_formats::write_atomically;
 use tinsmith_ranks as ranks;
 
 use self::best::Best;
+use self::watched::Watched;
 use crate::compile::{Compile, Model};
-use crate::data::{Data, blame, open};
+use crate::data::{Data, blame, check_companions, open};
 use crate::options::{Options, at_least_one, seconds};
 use crate::outcome::{Outcome, check_weights};
 use crate::output::{check_destination, ending, tell};
-use crate::places::for_unfinished;
+
+/// What --reduce-lr-on-plateau multiplies the rate by, and how often at most. With no floor, a long run would save a
+/// model that no later run could train.
+const PLATEAU_FACTOR: f64 = 0.1;
+const PLATEAU_STEPS: usize = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -59,7 +66,7 @@ pub struct Arguments {
     /// Save the best epoch's model: in this file as the run goes, or without one as --out
     #[arg(long, value_name = "BEST.keras")]
     save_best: Option<Option<PathBuf>>,
-    /// Divide the learning rate by 10 when the score has not improved for so many epochs
+    /// Divide the learning rate by 10 when the score has not improved for so many epochs, down to a thousandth of it
     #[arg(long, value_name = "EPOCHS", num_args = 0..=1, default_missing_value = "3")]
     reduce_lr_on_plateau: Option<usize>,
     /// The score that those three watch [default: val_loss, or loss if there is no validation data]
@@ -101,13 +108,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let weights = weights.transpose()?;
     trainer = trainer.schema(schema);
 
+    let rate = trainer.optimizer_mut().learning_rate();
     let mut outcome = Outcome::of_file(&arguments.out, arguments.save_best == Some(None));
     let mut fit = trainer.fit(&saved.model, &samples).epochs(arguments.epochs).shuffle(!arguments.no_shuffle);
     fit = weights.into_iter().fold(fit, Fit::class_weight);
     fit = validation.iter().fold(fit, Fit::validation_data);
     fit = arguments.checkpoint.iter().fold(fit, Fit::checkpoint);
     fit = fit.checkpoint_every(arguments.checkpoint_every).resume(arguments.resume).interruptible(true);
-    let ended = arguments.with_callbacks(fit.callback(&mut outcome), validation.is_some())?.run();
+    let ended = arguments.with_callbacks(fit.callback(&mut outcome), validation.is_some(), rate)?.run();
 
     trainer = trainer.verbose(false);
     let ended = ended.map_err(|error| arguments.blame(error, &trainer, &saved, &samples, validation.as_ref()));
@@ -117,19 +125,18 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     }
     let save =
         |path: &Path, is_unfinished| Save::new(&saved.model).trainer(&trainer).unfinished(is_unfinished).write(path);
+    let was_unfinished = ended.is_err() && Save::is_unfinished(&arguments.out);
     let place = outcome.save(&ended, &saved.model, Save::is_unfinished, save);
     let mut logged = Ok(());
     if let Some((path, history)) =
         arguments.history.as_ref().zip(outcome.history.as_ref()).filter(|_| ranks::is_first())
     {
-        // An unfinished history replaces another only as its model has.
-        let is_own = outcome.has_resumed && place.as_ref().is_ok_and(|place| *place == arguments.out);
-        let path = if ended.is_ok() {
-            path.clone()
-        } else {
-            for_unfinished(path, |other| is_own || outcome.has_resumed && other != path)
+        let (json, is_at_out) = (history.to_json(), place.as_ref().is_ok_and(|place| *place == arguments.out));
+        let path = match ended {
+            Ok(_) => path.clone(),
+            Err(_) => history::place(path, &json, outcome.has_resumed, was_unfinished && is_at_out),
         };
-        logged = write_atomically(path, |file| writeln!(file, "{}", history.to_json()));
+        logged = write_atomically(path, |file| writeln!(file, "{json}"));
     }
     place?;
     logged?;
@@ -146,6 +153,10 @@ impl Arguments {
         best.clone().chain([&self.out]).try_for_each(|path| ending(path, &["keras"]).map(drop))?;
         for path in [&self.out].into_iter().chain(best).chain(&self.history) {
             check_destination(path, others.iter().copied())?;
+            [&self.data.data]
+                .into_iter()
+                .chain(&self.validation_data)
+                .try_for_each(|data| check_companions(path, data))?;
             others.extend([&**path, &self.model.path]);
         }
         Ok(())
@@ -177,7 +188,7 @@ impl Arguments {
         Ok((samples, validation, contents.schema))
     }
 
-    fn with_callbacks<'a>(&self, mut fit: Fit<'a>, has_validation: bool) -> Result<Fit<'a>> {
+    fn with_callbacks<'a>(&self, mut fit: Fit<'a>, has_validation: bool, rate: f64) -> Result<Fit<'a>> {
         let score = self.monitor.as_deref().unwrap_or(if has_validation { "val_loss" } else { "loss" });
         let keeps_best = self.save_best == Some(None);
         let is_watched = self.early_stopping.or(self.reduce_lr_on_plateau).is_some() || self.save_best.is_some();
@@ -188,8 +199,8 @@ impl Arguments {
         if is_watched && self.monitor.is_none() && !has_validation {
             tell("note: there is no validation data, so the score that is watched is the training loss");
         }
-        if let Some(patience) = self.reduce_lr_on_plateau {
-            fit = fit.callback(ReduceLROnPlateau::default().monitor(score).patience(patience));
+        if is_watched {
+            fit = fit.callback(Watched { score: score.into(), has_validation });
         }
         if let Some(Some(path)) = &self.save_best {
             fit = fit.callback(Best::new(path, score, self.epochs));
@@ -197,6 +208,12 @@ impl Arguments {
         if let Some(patience) = self.early_stopping.or(keeps_best.then_some(usize::MAX)) {
             fit = fit
                 .callback(EarlyStopping::default().monitor(score).patience(patience).restore_best_weights(keeps_best));
+        }
+        // After those that keep the best epoch, so that they keep the rate that it was trained with.
+        if let Some(patience) = self.reduce_lr_on_plateau {
+            let floor = (0..PLATEAU_STEPS).fold(rate, |rate, _| rate * PLATEAU_FACTOR);
+            let plateau = ReduceLROnPlateau::default().factor(PLATEAU_FACTOR).min_lr(floor);
+            fit = fit.callback(plateau.monitor(score).patience(patience));
         }
         if let Some(folder) = &self.tensorboard {
             fit = fit.callback(TensorBoard::new(folder).histogram_freq(1).write_images(true));

@@ -32,10 +32,15 @@ pub fn beside(path: &Path, suffix: &str) -> PathBuf {
     numbered(&with_suffix(path, suffix)).find(|path| is_free(path)).unwrap_or_default()
 }
 
+/// `NAME-interrupted`, `NAME-interrupted-2` and so on.
+pub fn interrupted(path: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    numbered(&with_suffix(path, "-interrupted"))
+}
+
 /// The place for a result of a run that did not reach its end: the first that is free or that it `may_replace`, of
 /// `NAME`, `NAME-interrupted`, `NAME-interrupted-2` and so on.
 pub fn for_unfinished(path: &Path, may_replace: impl Fn(&Path) -> bool) -> PathBuf {
-    let mut places = [path.to_owned()].into_iter().chain(numbered(&with_suffix(path, "-interrupted")));
+    let mut places = [path.to_owned()].into_iter().chain(interrupted(path));
     let place = places.find(|place| is_free(place) || may_replace(place)).unwrap_or_default();
     if place != path {
         tell(format_args!("note: this run did not reach its end, so {} was left as it was", path.display()));

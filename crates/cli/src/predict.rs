@@ -7,7 +7,7 @@ use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind, ndarray::Axis};
 
 use crate::compile::Model;
-use crate::data::{Data, blame, open};
+use crate::data::{Data, blame, check_companions, open};
 use crate::options::Options;
 use crate::output::{check_destination, ending};
 
@@ -30,6 +30,7 @@ pub struct Arguments {
 pub fn run(Arguments { model, data, out, seed, .. }: &Arguments) -> Result<()> {
     let format = ending(out, &["npy", "csv", "npz"])?;
     check_destination(out, [&*data.data, &model.path])?;
+    check_companions(out, &data.data)?;
     seed.iter().copied().for_each(set_seed);
     let saved = model.load()?;
     let names = distinct(saved.model.output_names());

@@ -4,12 +4,41 @@ use std::path::{Path, PathBuf};
 
 use tinsmith_tensor::{Error, ErrorKind, Result};
 
+use crate::bytes::{open_maybe_gzipped, up_to};
 use crate::reader::{Contents, Purpose, Reader, children};
 use crate::{Array, Arrays, datasets, idx, npy, npz};
 
 pub(crate) const WEIGHTS: &str = "sample_weight";
 
+/// What takes the place of the `x` in the name of a file of inputs.
+const TARGETS: [&str; 2] = ["y", "Y"];
+
+/// The files that are named as this one is, with one of these starts for its `x`.
+fn arrays_beside(path: &Path, starts: &[&str]) -> impl Iterator<Item = PathBuf> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let named = move |start| Some(path.with_file_name(format!("{start}{}", name.strip_prefix(['x', 'X'])?)));
+    starts.iter().filter_map(named).filter(|other| other.is_file())
+}
+
+/// The labels of an idx file, if it is named as one of images is.
+fn labels_beside(path: &Path) -> Option<Result<PathBuf>> {
+    let name = path.file_name()?.to_string_lossy();
+    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    Some(datasets::find(folder, &format!("{}-labels", name.split_once("-images")?.0), 1))
+}
+
 impl Reader {
+    /// The files beside an `.npy` or idx file that hold its targets and weights, as `y.npy` does for `x.npy`.
+    pub fn companions(path: impl AsRef<Path>) -> Vec<PathBuf> {
+        let path = path.as_ref();
+        let start = || up_to(&mut open_maybe_gzipped(path)?, 4);
+        match path.is_file().then(start).and_then(Result::ok).as_deref() {
+            Some(b"\x93NUM") => arrays_beside(path, &TARGETS).chain(arrays_beside(path, &[WEIGHTS])).collect(),
+            Some([0, 0, ..]) => labels_beside(path).into_iter().flatten().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub(crate) fn read_npz(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
         let mut archive = npz::Archive::open(path)?;
         self.assign(&archive.names.clone(), purpose, |name| archive.read(name, self.stream_above))
@@ -30,16 +59,12 @@ impl Reader {
         let inputs = Arrays::new().with("x", npy::open(path, self.stream_above)?)?;
         let mut contents = Contents::new(inputs);
         if purpose != Purpose::Predict {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
             let beside = |starts: &[&str]| {
-                let rest = name.strip_prefix(['x', 'X'])?;
-                let found = starts
-                    .iter()
-                    .map(|start| format!("{start}{rest}"))
-                    .find(|name| path.with_file_name(name).is_file())?;
-                Some(npy::open(&path.with_file_name(&found), self.stream_above).map_err(|error| error.within(found)))
+                let found = arrays_beside(path, starts).next()?;
+                let name = found.file_name().unwrap_or_default().display();
+                Some(npy::open(&found, self.stream_above).map_err(|error| error.within(name)))
             };
-            let Some(targets) = beside(&["y", "Y"]) else {
+            let Some(targets) = beside(&TARGETS) else {
                 let fix = "name the inputs x.npy and put y.npy beside them, or save both in an .npz as `x` and `y`";
                 return Err(Error::new(ErrorKind::Data, "an .npy file has no targets", fix));
             };
@@ -53,14 +78,11 @@ impl Reader {
     pub(crate) fn read_idx(&self, path: &Path, purpose: Purpose) -> Result<Contents> {
         let mut contents = Contents::new(Arrays::new().with("x", idx::load(path)?)?);
         if purpose != Purpose::Predict {
-            let name = path.file_name().unwrap_or_default().to_string_lossy();
-            let Some((part, _)) = name.split_once("-images") else {
+            let Some(labels) = labels_beside(path) else {
                 let fix = "name it NAME-images-idx3-ubyte, and put NAME-labels-idx1-ubyte beside it";
                 return Err(Error::new(ErrorKind::Data, "an idx file has no targets", fix));
             };
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            contents.targets =
-                Arrays::new().with("y", idx::read(datasets::find(folder, &format!("{part}-labels"), 1)?)?)?;
+            contents.targets = Arrays::new().with("y", idx::read(labels?)?)?;
         }
         Ok(contents)
     }

@@ -70,7 +70,9 @@ pub(crate) struct Port {
     /// Whether an input takes whole numbers.
     pub is_integer: bool,
     /// How many classes an output tells apart.
-    classes: Option<usize>,
+    pub classes: Option<usize>,
+    /// Whether an output is one number that stands for an amount.
+    is_amount: bool,
     /// Whether class numbers become one-hot vectors.
     is_one_hot: bool,
 }
@@ -159,6 +161,13 @@ impl Reader {
     /// Adds an output of the model. Its name matters only if there are several.
     pub fn output(mut self, name: impl Into<String>) -> Self {
         self.outputs.push(Port { name: name.into(), ..Port::default() });
+        self
+    }
+
+    /// Adds an output of one number that stands for an amount. More than two labels that are names are an error, unless
+    /// the schema or [`classes`](Self::classes) puts them in an order.
+    pub fn amount_output(mut self, name: impl Into<String>) -> Self {
+        self.outputs.push(Port { name: name.into(), is_amount: true, ..Port::default() });
         self
     }
 
@@ -329,6 +338,11 @@ impl Reader {
                 format!("the model has {count}, so their numbers are unknown; {fix}")
             }
             Some(None) if found.len() == 1 => format!("the number of a lone class is unknown; {fix}"),
+            Some(None) if found.len() > 2 && self.outputs[output].is_amount => format!(
+                "the model's output is one number, which cannot tell them apart; give it {} outputs and a loss for \
+                 classes or, if they are steps of a scale, name them in order, as in --classes low,medium,high",
+                found.len()
+            ),
             _ => return Ok(()),
         };
         Err(Error::new(ErrorKind::Data, format!("it has the {} classes {}", found.len(), listed(found)), reason))

@@ -108,7 +108,9 @@ impl<M: Architecture> FineTuner<M> {
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
         let start = BeginRun { notes, schedule, batch_size: self.batch_size };
-        Ok(Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start))
+        let settings = self.step.model.unseen_settings();
+        let fit = Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start);
+        Ok(settings.into_iter().fold(fit, |fit, (name, value)| fit.depends_on(format!("base model's {name}"), value)))
     }
 
     /// What the last [`fit`](Self::fit) chose.

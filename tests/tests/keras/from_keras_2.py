@@ -56,8 +56,8 @@ def convert(tinsmith: Path, build: Callable[[Any], Any]) -> None:
 
     def compare(way: str, new: Any) -> None:
         new.save("new.keras")
-        subprocess.run([tinsmith, *"predict new.keras --data x.npy --out y.npy --device cpu".split()], check=True)
-        np.testing.assert_allclose(np.load("y.npy"), old(x), atol=1e-5)
+        subprocess.run([tinsmith, *"predict new.keras --data x.npy --out p.npy --device cpu".split()], check=True)
+        np.testing.assert_allclose(np.load("p.npy"), old(x), atol=1e-5)
         print(f"ok {build.__name__} from {way}", flush=True)
 
     for name, copy in {"zip.keras": "old.keras", "folder": "old.h5", "hdf5.keras": "old.h5"}.items():

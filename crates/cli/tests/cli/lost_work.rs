@@ -131,6 +131,43 @@ fn an_interrupted_model_replaces_only_an_earlier_stage_of_itself() -> Result<()>
 }
 
 #[test]
+fn an_interrupted_resume_keeps_a_finished_history() -> Result<()> {
+    let desk = desk(2)?;
+    let line = format!("{FIT} --history h.json --checkpoint run --resume");
+    desk.run(&format!("{line} --epochs 2 --out a.keras"));
+    fs::write(desk.path("h-interrupted.json"), "{\"loss\": [7.5]}")?;
+    let others = [desk.read("h.json"), desk.read("h-interrupted.json")];
+    (0..2).for_each(|_| _ = stopped(&desk, &format!("{line} {ENDLESS} --out b.keras"), "INT"));
+    assert!([desk.read("h.json"), desk.read("h-interrupted.json")] == others);
+    assert!(desk.path("h-interrupted-2.json").exists() && !desk.path("h-interrupted-3.json").exists());
+
+    // Its own earlier stage is replaced.
+    let line = format!("{FIT} {ENDLESS} --history own.json --checkpoint own --resume --out own.keras");
+    let sizes = [(); 2].map(|()| (stopped(&desk, &line, "INT"), desk.read("own.json").len()).1);
+    assert!(sizes[0] < sizes[1] && !desk.path("own-interrupted.json").exists());
+    Ok(())
+}
+
+#[test]
+fn no_result_replaces_the_labels_or_weights_beside_the_data() -> Result<()> {
+    let desk = desk(2)?;
+    npy::write(desk.path("x_new.npy"), &ArrayD::ones(IxDyn(&[3, 2])))?;
+    for name in ["y_new.npy", "sample_weight_new.npy"] {
+        npy::write(desk.path(name), &ArrayD::ones(IxDyn(&[3])))?;
+        let before = desk.read(name);
+        let lines = [
+            format!("predict model.keras --data x_new.npy --out ./{name}"),
+            format!("fit model.keras --data x_new.npy --out a.keras --history {name}"),
+            format!("{FIT} --validation-data x_new.npy --out a.keras --history {name}"),
+        ];
+        lines.iter().for_each(|line| desk.refuses(line, "would replace the targets or weights of x_new.npy"));
+        assert!(desk.read(name) == before);
+    }
+    (0..2).for_each(|_| _ = desk.run("predict model.keras --data x_new.npy --out y.npy --device cpu"));
+    Ok(())
+}
+
+#[test]
 fn an_interrupted_run_keeps_an_earlier_best_model() -> Result<()> {
     let desk = desk(2)?;
     let line = format!("{FIT} --out a.keras --save-best best.keras");
@@ -222,6 +259,8 @@ fn a_fine_tuning_keeps_its_base_and_a_finished_model_and_resumes_no_other_model(
 
     let config = String::from_utf8(desk.read("base/config.json")).unwrap();
     fs::write(desk.path("base/config.json"), config.replace("\"gelu\"", "\"relu\""))?;
-    desk.refuses(&resuming, "`hidden_act`");
+    desk.refuses(&resuming, "activation was Gelu, and is now Relu");
+    fs::write(desk.path("base/config.json"), config.replacen('{', "{\"output_past\": true,", 1))?;
+    desk.refuses(&resuming, "list of settings");
     Ok(())
 }

@@ -81,6 +81,40 @@ fn every_flag_survives_a_resume() -> Result<()> {
 }
 
 #[test]
+fn the_rate_has_a_floor_and_the_best_epoch_keeps_its_own() -> Result<()> {
+    let desk = desk()?;
+    let line = format!("{FIT} --epochs 30 --reduce-lr-on-plateau 1");
+    desk.run(&format!("{line} --save-best best.keras --out last.keras"));
+    desk.run(&format!("{line} --save-best --out kept.keras"));
+    for (name, expected) in [("last.keras", 1e-4), ("best.keras", 0.1), ("kept.keras", 0.1)] {
+        let rate = load_model(desk.path(name))?.trainer()?.optimizer().learning_rate();
+        assert!((rate / expected - 1.0).abs() < 1e-6, "{name} has {rate}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_score_that_cannot_be_watched_is_explained_in_flags() -> Result<()> {
+    let desk = desk()?;
+    let line = format!("{FIT} --out a.keras --metrics mae --early-stopping --monitor val_acc");
+    desk.refuses(&line, "--monitor val_acc: it is no score that is known to be better high or low; name `loss` or one");
+    let line = "fit model.keras --data up.npz --out a.keras --save-best --monitor val_loss";
+    desk.refuses(line, "it needs --validation-data or --validation-split");
+    Ok(())
+}
+
+#[test]
+fn three_named_classes_are_not_one_amount_unless_they_are_put_in_order() -> Result<()> {
+    let desk = desk()?;
+    fs::write(desk.path("t.csv"), "a,label\n0,low\n1,medium\n2,high\n")?;
+    let line = "fit model.keras --data t.csv --device cpu --out a.keras";
+    desk.refuses(line, "the model's output is one number");
+    desk.run(&format!("{line} --classes low,medium,high --epochs 50"));
+    assert!(score(&desk.run("evaluate a.keras --data t.csv --device cpu").0, "loss") < 1e-6);
+    Ok(())
+}
+
+#[test]
 fn a_run_that_diverges_saves_its_best_epoch() -> Result<()> {
     let desk = desk()?;
     desk.run(&format!("{FIT} --epochs 3 --save-best --out a.keras --checkpoint run"));

@@ -30,7 +30,12 @@ pub(super) fn learn(grid: &Grid, column: usize, spelling: Spelling, notes: &mut 
     }
     let mut seen = Vec::from_iter(seen);
     seen.sort_by_key(|&(_, (row, count))| (Reverse(count), row));
-    let takes_na = takes_na(seen.iter().map(|&(cell, _)| cell), spelling);
+    let mut takes_na = takes_na(seen.iter().map(|&(cell, _)| cell), spelling);
+    if takes_na && spelling == Spelling::Loose && grid.has_na_among_numbers() {
+        let (name, other) = (quoted(grid.name(column)), "--categorical makes it a category");
+        notes.push(format!("in column {name}, \"NA\" is a missing value, as it is among the table's numbers; {other}"));
+        takes_na = false;
+    }
 
     let mut found = HashMap::<String, (String, usize)>::new();
     for (cell, (row, _)) in seen {

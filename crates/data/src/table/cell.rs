@@ -72,6 +72,12 @@ impl Cell {
     }
 }
 
+/// Whether it is how a program writes a number that overflowed.
+pub(super) fn is_infinity(text: &str) -> bool {
+    let size = text.trim_start_matches(['+', '-', '−']);
+    ["inf", "infinity", "∞", "1.#inf"].iter().any(|word| word.eq_ignore_ascii_case(size))
+}
+
 /// The text of a number that a file stores as one.
 pub(super) fn spell<T: Copy + Into<f64> + std::fmt::Display + std::fmt::LowerExp>(number: T) -> String {
     let size = number.into().abs();
@@ -132,6 +138,7 @@ pub(super) fn unread_quantity(text: &str) -> Option<&'static str> {
     let is_digits = |part: &str| (1..=4).contains(&part.len()) && part.bytes().all(|byte| byte.is_ascii_digit());
     let is_month = |part: &str| part.get(..3).is_some_and(|start| MONTHS.iter().any(|m| m.eq_ignore_ascii_case(start)));
     let parts = text.split(['-', '/', '.', ':', ' ', ',', 'T']).filter(|part| !part.is_empty());
+    let parts = parts.skip_while(|part| part.parse::<chrono::Weekday>().is_ok());
     let dated = parts.take_while(|part| is_digits(part) || is_month(part)).count();
     let is_dated = dated >= 3 && text.contains(|c: char| c.is_ascii_digit()) || dated == 2 && text.contains(':');
     is_dated.then_some("a date or a time, but is not one that can be read; write it as in 2024-01-31 13:05")

@@ -82,6 +82,10 @@ pub(super) struct Decoder<'a> {
     common_mark: OnceLock<Option<DecimalMark>>,
     /// The same for the order of dates.
     common_order: OnceLock<Option<DateOrder>>,
+    /// The columns whose order in the training data is known.
+    stored_orders: Vec<(usize, DateOrder)>,
+    /// The orders that those show now and did not have then.
+    new_orders: OnceLock<Vec<DateOrder>>,
 }
 
 /// The decimal mark that a cell shows.
@@ -99,8 +103,10 @@ fn order_of(cell: Cell) -> Option<DateOrder> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(grid: &'a Grid, options: &'a TableOptions, quantities: Vec<usize>) -> Self {
-        Self { grid, options, quantities, common_mark: OnceLock::new(), common_order: OnceLock::new() }
+    pub fn new(grid: &'a Grid, options: &'a TableOptions, quantities: Vec<usize>, inputs: &[Column]) -> Self {
+        let stored_orders = inputs.iter().filter_map(|kind| grid.find(&kind.name).zip(kind.date_order)).collect();
+        let (common_mark, common_order, new_orders) = Default::default();
+        Self { grid, options, quantities, common_mark, common_order, stored_orders, new_orders }
     }
 
     /// Each row's number, its days since 1970, or the place of its category. A missing value is NaN.
@@ -241,7 +247,21 @@ impl<'a> Decoder<'a> {
         let common = || *self.common_order.get_or_init(|| self.common(&self.quantities, order_of));
         let dotted =
             cell.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with('.').then_some(DateOrder::DayFirst);
-        self.options.date_order.or_else(common).or(dotted).or(kind.date_order)
+        self.options.date_order.or_else(|| match kind.date_order {
+            Some(stored) => dotted.or_else(|| self.still_holds(stored).then_some(stored)),
+            None => common().or(dotted),
+        })
+    }
+
+    /// Whether an order of the training data can be trusted. If another column has turned from it, so may all have.
+    fn still_holds(&self, stored: DateOrder) -> bool {
+        let changed = |&(column, then): &(usize, _)| self.common(&[column], order_of).filter(|&now| now != then);
+        let new_orders = self.new_orders.get_or_init(|| {
+            let mut orders = Vec::from_iter(self.stored_orders.iter().filter_map(changed));
+            orders.dedup();
+            orders
+        });
+        new_orders.iter().all(|&order| order == stored)
     }
 
     /// Learns from the first `rows` what fills an input's gaps, and how its dates are scaled.
@@ -259,7 +279,10 @@ impl<'a> Decoder<'a> {
             let variance = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / values.len() as f64;
             let is_constant = values.iter().all(|&value| value == values[0]);
             kind.scale = Some([mean, if is_constant { 1.0 } else { variance.sqrt() }]);
-            kind.date_order = self.common(&[column], order_of).or(self.options.date_order);
+            let is_open =
+                |cell: &&str| matches!(Cell::read(cell), Cell::Date(date) if date.day_first != date.month_first);
+            let settled = || self.order_for(self.grid.columns[column].iter().find(is_open)?, kind);
+            kind.date_order = self.common(&[column], order_of).or(self.options.date_order).or_else(settled);
         }
         kind.fill =
             Some(if kind.categories.is_empty() { median(&mut values) } else { mode(&values, kind.categories.len()) });

@@ -3,14 +3,14 @@
 use csv::{ReaderBuilder, StringRecord};
 use tinsmith_tensor::Result;
 
-use super::Request;
 use super::cell::clean;
 use super::grid::{Grid, MAX_COLUMNS, check_size};
 use super::layout::{MAX_PREAMBLE, Row, SAMPLE_ROWS, commonest, lay_out};
 use super::message::{bad, quoted};
+use super::{Request, r_style};
 
 /// Of separators that fit equally well the last wins, so that a comma can be a decimal mark.
-const SEPARATORS: [u8; 4] = *b",|;\t";
+pub(super) const SEPARATORS: [u8; 4] = *b",|;\t";
 
 pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<String>) -> Result<Grid> {
     if text.contains('\r') {
@@ -23,13 +23,18 @@ pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<Stri
         check_size(1, widths.into_iter().max().unwrap_or(1), 0)?;
     }
     let is_spaced = !request.is_prose && is_spaced(&text);
+    let has_single_spaces = (!is_spaced || text.starts_with('"')) && r_style::is_parted_by_spaces(&text, request);
+    let is_spaced = is_spaced && !has_single_spaces;
     if is_spaced {
         text = with_tabs(&text)?;
+    } else if has_single_spaces {
+        text = text.replace("\\\"", "\"\"");
     }
     // DOS ended a file with Ctrl-Z. Excel does not show its own hint, `sep=`, as a row.
     let text = text.trim_end_matches('\u{1a}');
     let (separator, text) = match *text.as_bytes() {
         [b's', b'e', b'p', b'=', separator @ ..0x80, b'\n', ..] => (separator, &text[6..]),
+        _ if has_single_spaces => (b' ', text),
         _ => (if is_spaced { b'\t' } else { find_separator(text, request) }, text),
     };
     if !request.is_prose {
@@ -38,8 +43,10 @@ pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<Stri
     let has_quoting = !(separator == b'\t' && has_literal_quotes(text));
     let checked =
         rows(text, separator, has_quoting).map(|row| check_quotes(&row, text, separator, request).map(|()| row));
-    let mut grid = lay_out(checked, &Request { is_spaced, ..request.clone() }, notes)?;
-    grid.favours_point = separator == b',' || is_spaced;
+    let is_na_missing = has_quoting && r_style::quotes_every_text(text, separator);
+    let mend = |row| if is_na_missing { r_style::with_plain_gaps(row, text, separator, request) } else { row };
+    let mut grid = lay_out(checked.map(|row| row.map(mend)), &Request { is_spaced, ..request.clone() }, notes)?;
+    grid.favours_point = matches!(separator, b',' | b' ') || is_spaced;
     Ok(grid)
 }
 
@@ -96,7 +103,7 @@ fn find_separator(text: &str, request: &Request<'_>) -> u8 {
 }
 
 /// The rows that are not blank lines.
-fn rows(text: &str, separator: u8, has_quoting: bool) -> impl Iterator<Item = Row> {
+pub(super) fn rows(text: &str, separator: u8, has_quoting: bool) -> impl Iterator<Item = Row> {
     let mut builder = ReaderBuilder::new();
     builder.delimiter(separator).quoting(has_quoting).has_headers(false).flexible(true);
     let mut number = 0;

@@ -26,7 +26,8 @@ impl Reader {
         let ports = [&self.inputs, &self.outputs].into_iter().filter(|ports| ports.len() > 1).flatten();
         let names = [&self.labels, &self.ignored, &self.categorical].into_iter().flatten();
         let names = names.chain(stored.map(|column| &column.name)).chain(ports.map(|port| &port.name));
-        let mut grid = Request::new(&self.table_options, false, names).read(path, &mut notes)?;
+        let request = Request { schema: self.schema.as_ref(), ..Request::new(&self.table_options, false, names) };
+        let mut grid = request.read(path, &mut notes)?;
         if purpose != Purpose::Predict {
             grid.remove_empty_rows(&mut notes)?;
         }
@@ -39,7 +40,7 @@ impl Reader {
         let weights = grid.find(WEIGHTS).filter(|&column| !std::mem::replace(&mut is_used[column], true));
         let quantities = schema.inputs.iter().chain(labels).filter(|column| column.categories.is_empty());
         let quantities = quantities.map(|column| grid.need(&column.name)).chain(weights.map(Ok));
-        let decoder = Decoder::new(grid, &self.table_options, quantities.collect::<Result<_>>()?);
+        let decoder = Decoder::new(grid, &self.table_options, quantities.collect::<Result<_>>()?, &schema.inputs);
         if purpose == Purpose::Fit {
             let rows = rows_to_train_on(grid.len(), self.held_out).max(1);
             for column in schema.inputs.iter_mut().filter(|column| column.fill.is_none()) {

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
+use std::sync::OnceLock;
 
 use tinsmith_tensor::{Error, Result};
 
-use super::cell::{clean, tidy};
+use super::cell::{Cell, clean, tidy};
 use super::message::{bad, listed, quoted};
 use crate::bytes::no_room;
 
@@ -94,6 +95,7 @@ pub(super) struct Grid {
     pub favours_point: bool,
     /// The columns that have each name, in lower case.
     places: HashMap<String, Vec<usize>>,
+    has_na_among_numbers: OnceLock<bool>,
 }
 
 impl Grid {
@@ -128,7 +130,7 @@ impl Grid {
             is_leading &= is_unnamed;
             columns[at].is_left_out = is_blank || is_index;
         }
-        Ok(Self { columns, numbers, favours_point: true, places })
+        Ok(Self { columns, numbers, favours_point: true, places, has_na_among_numbers: OnceLock::new() })
     }
 
     /// The number of rows.
@@ -160,6 +162,17 @@ impl Grid {
             Some(problem) => Err(self.column_error(column, problem)),
             None => Ok(&self.columns[column]),
         }
+    }
+
+    /// Whether a column of numbers or dates shows that this table's writer puts `NA` for a missing value.
+    pub fn has_na_among_numbers(&self) -> bool {
+        let shows_it = |column: &Cells| {
+            let cells = || column.iter().map(Cell::read);
+            column.iter().any(|cell| cell == "NA")
+                && cells().all(|cell| cell != Cell::Text)
+                && cells().any(Cell::is_quantity)
+        };
+        *self.has_na_among_numbers.get_or_init(|| self.columns.iter().any(shows_it))
     }
 
     /// The row as a spreadsheet numbers it.

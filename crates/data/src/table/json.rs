@@ -12,7 +12,15 @@ use super::cell::spell;
 use super::date::spelled;
 use super::grid::{Cells, Grid, check_size};
 use super::message::{bad, quoted};
+use crate::Schema;
 use crate::bytes::no_room;
+use crate::schema::{Column, Encoding};
+
+/// A unit of time, and how many of it a second has.
+type Unit = (&'static str, i64);
+const SECONDS: Unit = ("seconds", 1);
+const MILLISECONDS: Unit = ("milliseconds", 1000);
+const MILLISECONDS_A_DAY: i64 = 86_400_000;
 
 /// Whether the text starts as a record or a list of records does.
 pub(super) fn is_json(text: &str) -> bool {
@@ -46,7 +54,7 @@ impl<'de> Visitor<'de> for Record {
     }
 }
 
-pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Grid> {
+pub(super) fn read(text: &str, schema: Option<&Schema>, notes: &mut Vec<String>) -> Result<Grid> {
     let text = without_nan(text);
     let invalid = |error: serde_json::Error| bad("not JSON Lines", error);
     let expected_rows = text.lines().filter(|line| line.starts_with('{')).count();
@@ -63,14 +71,16 @@ pub(super) fn read(text: &str, notes: &mut Vec<String>) -> Result<Grid> {
         }
     }
     let Table { mut columns, numbers, after, .. } = table;
+    let stored = schema.iter().flat_map(|schema| schema.inputs.iter().chain(&schema.labels));
+    let stored = HashMap::<_, _>::from_iter(stored.map(|column| (column.name.to_lowercase(), column)));
     let mut ordered = Vec::new();
     for place in std::iter::successors(after.get(&None), |&&place| after.get(&Some(place))) {
         let mut column = std::mem::take(&mut columns[*place]);
         column.pad(numbers.len())?;
-        if is_epoch_milliseconds(&column) {
-            notes.push(format!("column {} is read as dates, in milliseconds since 1970", quoted(&column.name)));
+        if let Some((unit, per_second)) = unit_of_dates(&column, stored.get(&column.name.to_lowercase()).copied()) {
+            notes.push(format!("column {} is read as dates, in {unit} since 1970", quoted(&column.name)));
             column.rewrite(|_, cell| {
-                Some(cell.parse().ok().and_then(|count| spelled(count, 1000)).unwrap_or_default())
+                Some(cell.parse().ok().and_then(|count| spelled(count, per_second)).unwrap_or_else(|| cell.into()))
             })?;
         }
         ordered.push(column);
@@ -150,11 +160,32 @@ fn without_nan(text: &str) -> Cow<'_, str> {
     mended.into()
 }
 
-/// pandas writes dates so. They are known by their size, and by their column's name or by all being midnights.
-fn is_epoch_milliseconds(column: &Cells) -> bool {
+/// The unit, if the column counts time since 1970, as pandas writes dates. A model knows whether it was trained on
+/// dates there. Otherwise they are known by their size, and by their column's name or by all being midnights.
+fn unit_of_dates(column: &Cells, stored: Option<&Column>) -> Option<Unit> {
     let counts = || column.iter().filter(|cell| !cell.is_empty()).map(|cell| cell.parse::<i64>().ok());
-    let name = column.name.to_lowercase();
-    let is_named = ["date", "time"].iter().any(|word| name.contains(word)) || name.ends_with("_at");
-    let is_date = |count: i64| count.unsigned_abs() < 10u64.pow(13) && (is_named || count % 86_400_000 == 0);
-    counts().all(|count| count.is_some_and(is_date)) && counts().flatten().any(|count| count.abs() > 10i64.pow(11))
+    let greatest = counts().try_fold(None, |greatest, count| Some(greatest.max(Some(count?.unsigned_abs()))))??;
+    let digits = greatest.checked_ilog10().map_or(1, |log| log + 1);
+    let are_midnights = || counts().flatten().all(|count| count % MILLISECONDS_A_DAY == 0);
+    match stored.map(|column| (column.encoding, column.scale)) {
+        Some((Encoding::Number, _)) => None,
+        Some((Encoding::Date, Some([mean, deviation]))) => match digits {
+            18.. => Some(("nanoseconds", 1_000_000_000)),
+            15.. => Some(("microseconds", 1_000_000)),
+            12.. => Some(MILLISECONDS),
+            _ if are_midnights() => Some(MILLISECONDS),
+            // Seconds, or milliseconds around 1970, or no count at all, as in `20240131`.
+            _ => {
+                let is_near = |days: f64| (days - mean).abs() <= (6.0 * deviation).max(3650.0);
+                let fits = |unit: &Unit| counts().flatten().all(|count| is_near((count / unit.1) as f64 / 86_400.0));
+                let mut units = [SECONDS, MILLISECONDS].into_iter().filter(fits);
+                units.next().filter(|_| units.next().is_none() && digits > 8)
+            }
+        },
+        _ => {
+            let name = column.name.to_lowercase();
+            let is_named = ["date", "time"].iter().any(|word| name.contains(word)) || name.ends_with("_at");
+            (matches!(digits, 12 | 13) && (is_named || are_midnights())).then_some(MILLISECONDS)
+        }
+    }
 }

@@ -9,7 +9,7 @@ use super::cell::{Cell, clean};
 use super::grid::{Cells, Grid, check_size};
 use super::header::{has_header, is_over_quantities};
 use super::message::{bad, quoted};
-use super::{Request, SuspectRows, suspects};
+use super::{Request, SuspectRows, r_style, suspects};
 use crate::bytes::no_room;
 
 /// How many rows decide the layout.
@@ -153,7 +153,9 @@ fn find_header(sample: &[Row], request: &Request<'_>, notes: &mut Vec<String>) -
         row.extent() < extent && is_short && !is_sample && cells().any(|cell| cell == Cell::Text)
     };
     let short = rows.iter().take_while(|row| is_title(row)).count();
-    let titles = short + preamble(&rows[short..], extent, request);
+    let short_header = r_style::short_header(&rows, width).filter(|&at| at <= short && extent == width);
+    let over_row_names = short_header.filter(|&at| r_style::is_header(rows[at], &rows[at + 1..], request));
+    let titles = over_row_names.unwrap_or_else(|| short + preamble(&rows[short..], extent, request));
     let Some(&first) = filled.get(titles) else {
         let has_names = sample.iter().any(|row| row.extent() > 0);
         return Err(bad("empty", if has_names { "it has a header but no samples" } else { "it has no rows" }));
@@ -175,6 +177,7 @@ fn find_header(sample: &[Row], request: &Request<'_>, notes: &mut Vec<String>) -
     });
     let is_header = match request.options.header {
         Some(is_header) => Ok(is_header),
+        None if over_row_names.is_some() => Ok(true),
         None => has_header(&rows[titles..], request),
     };
     let is_known = |row: &Row| row.iter().any(|cell| request.knows(cell));
@@ -189,9 +192,16 @@ fn find_header(sample: &[Row], request: &Request<'_>, notes: &mut Vec<String>) -
             (Some(names), first)
         }
         (_, Err(error)) => return Err(error),
-        (_, Ok(true)) => (Some(rows[titles].clone()), first + 1),
+        (_, Ok(true)) => {
+            let names = over_row_names.map(|_| "").into_iter().chain(&rows[titles].cells);
+            (Some(Row { cells: names.collect(), ..rows[titles].clone() }), first + 1)
+        }
         (_, Ok(false)) if titles > 0 && request.options.header.is_none() => {
             let fix = "give the table a header row with a name for every column, or pass --no-header if it has none";
+            let other = short_header.map(|at| {
+                format!(", or --header if row {} names all but a first column of row names", rows[at].number)
+            });
+            let fix = format!("{fix}{}", other.unwrap_or_default());
             return Err(bad(format!("row {}: the first full row has values, not names", rows[titles].number), fix));
         }
         // Empty rows are samples too, and a first text may begin as a comment does.
@@ -215,7 +225,7 @@ fn preamble(rows: &[&Row], extent: usize, request: &Request<'_>) -> usize {
     }
     for at in 1..rows.len().saturating_sub(1).min(MAX_PREAMBLE) {
         let (above, row) = (&rows[..at], rows[at]);
-        let is_names = row.extent() >= extent && !row.iter().any(|cell| Cell::read(cell).is_quantity());
+        let is_names = row.extent() >= extent && !row.iter().any(|cell| Cell::read(cell).is_number());
         if !is_names || above.iter().any(|other| other.repeats(row)) || known(rows[0]) >= known(row).max(1) {
             continue;
         }

@@ -14,9 +14,11 @@ mod message;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
+mod r_style;
 mod roles;
 mod suspects;
 mod text;
+mod totals;
 mod write;
 #[cfg(feature = "xlsx")]
 mod xlsx;
@@ -34,6 +36,7 @@ pub(crate) use self::message::listed;
 pub use self::options::{DateOrder, DecimalMark, SuspectRows, TableOptions};
 pub use self::text::TextTable;
 pub use self::write::{Predictions, as_text};
+use crate::Schema;
 use crate::bytes::{open_maybe_gzipped, unreadable, up_to};
 use crate::text_file::TextFile;
 
@@ -51,6 +54,8 @@ struct Request<'a> {
     is_spaced: bool,
     /// The columns that the user or the model expects, in lower case.
     names: HashSet<String>,
+    /// How the model's training data was read.
+    schema: Option<&'a Schema>,
 }
 
 impl<'a> Request<'a> {
@@ -59,6 +64,7 @@ impl<'a> Request<'a> {
             options,
             is_prose,
             is_spaced: false,
+            schema: None,
             names: names.into_iter().map(|name| tidy(name.as_ref()).to_lowercase()).collect(),
         }
     }
@@ -94,7 +100,7 @@ impl<'a> Request<'a> {
             b"PK\x03\x04" => Err(bad("it is a workbook", "that needs the Cargo feature `xlsx`")),
             _ => match self.read_text(path, is_file)? {
                 text if json::is_json(&text) || ["jsonl", "ndjson", "json"].into_iter().any(is_named) => {
-                    json::read(&text, notes)
+                    json::read(&text, self.schema, notes)
                 }
                 text => delimited::read(text, self, notes),
             },

@@ -171,6 +171,15 @@ impl<'a> Roles<'a> {
                 let output = reader.outputs.iter().position(|port| port.name == label.name).unwrap_or(at);
                 let place = format!("column {}", quoted(&label.name));
                 reader.check_class_count(output, &label.categories).map_err(|error| error.within(place))?;
+            } else if let ([Port { classes: Some(_), .. }], 3.., false) =
+                (&reader.outputs[..], label.categories.len(), reader.as_version_1)
+            {
+                let reason = format!(
+                    "it has the classes {}, but the model has one number for each label, which cannot tell them \
+                     apart; turn them into numbers, or give the model an output for this column",
+                    listed(&label.categories)
+                );
+                return Err(self.grid.column_error(column, reason));
             }
             labels.push(label);
         }

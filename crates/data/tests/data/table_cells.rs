@@ -148,6 +148,7 @@ fn any_day_in_any_spelling_is_the_count_of_days_up_to_it() -> Result<()> {
             format!("{d}-{}-{:02}", short.to_uppercase(), y % 100),
             format!("{short} {d}, {y}"),
             format!("{y}年{m}月{d}日"),
+            format!("{d:02}{}{y}", short.to_uppercase()),
         ];
         let times =
             [("", 0.0), (" 06:00", 0.25), ("T18:00:00.000Z", 0.75), (" 12:00 PM", 0.5), (" 01:00:00-0500", 0.25)];
@@ -174,5 +175,73 @@ fn any_number_in_any_locale_is_itself() -> Result<()> {
         }
         assert_eq!(x(&open(&Reader::new().ignore("id"), table, Purpose::Predict)?), expected);
     }
+    Ok(())
+}
+
+#[test]
+fn months_and_the_dates_of_sas_c_and_compact_iso_are_read() -> Result<()> {
+    let spellings = [
+        (31.0, "Feb-24|FEB2024|02/2024|2/2024|02-2024|2024/02|01FEB2024|1feb24"),
+        (30.75, "31JAN2024:18:00:00|31JAN24:18:00|31/Jan/2024:19:00:00 +0100|Wed Jan 31 2024 19:00:00 GMT+0100"),
+        (30.75, "Wed Jan 31 18:00:00 2024|Wed Jan 31 18:00:00 UTC 2024|Wed Jan 31 19:00:00 2024 +0100"),
+        (2.25, "Wed Jan  3 06:00:00 2024|Wed Jan 03 06:00:00 +0000 2024"),
+        (30.75, "20240131T180000|20240131T1800Z|20240131T190000.0+0100|20240131_180000|20240131 18:00"),
+    ];
+    for (days, cell) in spellings.iter().flat_map(|(days, cells)| cells.split('|').map(move |cell| (*days, cell))) {
+        assert_eq!(x(&open(&days_since(19_723), format!("day\n{cell}"), Purpose::Predict)?), [days], "{cell}");
+    }
+    assert_eq!(features(Reader::new(), "MARCH1,SEPT10,24-Jan,1/4000")?.len(), 4);
+    failure(features(Reader::new(), "Wed Jan 31 13:05:00 EST 2024"), "is not one that can be read");
+    Ok(())
+}
+
+#[test]
+fn each_column_keeps_the_order_of_dates_that_it_was_trained_with() -> Result<()> {
+    let read = |reader: &Reader, row: &str| Ok(x(&open(reader, format!("a,b\n{row}"), Purpose::Predict)?));
+    let reader = trained(Reader::new(), "a,b,y\n31/01/2024,01/31/2024,0\n02/02/2024,02/02/2024,1")?;
+    assert_eq!(read(&reader, "03/02/2024,01/30/2024")?, [2.0, -2.0]);
+    assert_eq!(read(&reader, "30/01/2024,02/03/2024")?, [-2.0, 2.0]);
+    // Here the other column was not written so in training, so the whole file may have been saved in another way.
+    let reader = trained(Reader::new(), "a,b,y\n01/02/2024,31/01/2024,0\n03/02/2024,02/02/2024,1")?;
+    assert_eq!(read(&reader, "04/02/2024,03/02/2024")?, [2.0, 2.0]);
+    let doubtful: Result<_> = read(&reader, "03/02/2024,01/30/2024");
+    failure(doubtful, "pass --date-order");
+    Ok(())
+}
+
+#[test]
+fn counts_since_1970_in_json_are_what_the_model_was_trained_on() -> Result<()> {
+    let json = |reader: &Reader, count: &str| open(reader, format!("{{\"day\": {count}}}"), Purpose::Predict);
+    for count in ["1704132000", "1704132000000", "1704132000000.0", "1704132000000000", "1704132000000000000"] {
+        assert_eq!(x(&json(&days_since(19_723), count)?), [0.75], "{count}");
+    }
+    assert_eq!(x(&json(&days_since(0), "-172800000")?), [-2.0]);
+    failure(json(&days_since(19_723), "20240131"), "is not a date");
+    let numbers = trained(Reader::new(), "day,y\n5,0")?;
+    assert_eq!(x(&json(&numbers, "1704067200000")?), [1.704_067_2e12]);
+    Ok(())
+}
+
+#[test]
+fn a_bare_na_is_missing_where_the_file_shows_that() -> Result<()> {
+    let names = |table: &str| -> Result<_> {
+        Ok(open(&Reader::new(), table.replace('\'', "\""), Purpose::Fit)?.schema.unwrap().features())
+    };
+    assert_eq!(names("'k','y'\n'DE',0\nNA,1\n'US',0")?, ["k_DE", "k_US"]);
+    assert_eq!(names("a,k,y\n1,DE,0\n2,NA,1\nNA,US,0")?, ["a", "k_DE", "k_US"]);
+    assert_eq!(names("'k','y'\nDE,0\nNA,1\nUS,0")?, ["k_DE", "k_NA", "k_US"]);
+    let reader = trained(Reader::new(), "\"k\",\"a\",\"y\"\n\"DE\",1,0\n\"NA\",NA,1\nNA,1,1\n\"DE\",1,0")?;
+    assert_eq!(x(&open(&reader, "\"k\",\"a\"\n\"NA\",2\nNA,3", Purpose::Predict)?), [2., 0., 1., 3., 1., 0.]);
+    Ok(())
+}
+
+#[test]
+fn one_number_does_not_stand_for_three_named_classes() -> Result<()> {
+    let (reader, table) = (Reader::new().amount_output("grade"), "a,b,label\n1,0,low\n2,1,high\n3,0,mid");
+    failure(open(&reader, table, Purpose::Fit), "the model's output is one number");
+    assert_eq!(y(&open(&reader, table.replace("mid", "low"), Purpose::Fit)?), [1.0, 0.0, 1.0]);
+    assert_eq!(y(&open(&reader.classes(["low", "mid", "high"]), table, Purpose::Fit)?), [0.0, 2.0, 1.0]);
+    let reader = Reader::new().class_output("both", 2).label("b").label("label");
+    failure(open(&reader, table, Purpose::Fit), "the model has one number for each label");
     Ok(())
 }

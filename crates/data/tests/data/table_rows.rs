@@ -114,6 +114,102 @@ fn totals_and_units_are_skipped_if_certain_and_else_asked_about() -> Result<()> 
 }
 
 #[test]
+fn summaries_are_found_at_either_end_and_beside_each_other() -> Result<()> {
+    let body = "east,1,2\nwest,4,5\nnorth,2,2\nsouth,3,7\n";
+    let read = |options, table: &str| -> Result<_> {
+        let reader = Reader::new().ignore("region").table_options(options);
+        Ok(x(&open(&reader, format!("region,a,b\n{table}"), Purpose::Predict)?))
+    };
+    let samples = read(TableOptions::default(), body)?;
+    for above in ["Total,10,16\n", "All,10,16\n"] {
+        assert_eq!(read(TableOptions::default(), &format!("{above}{body}"))?, samples, "{above}");
+    }
+    let doubtful = [
+        format!("Total,11,15\n{body}"),
+        format!("Mean,2.5,4\nTotal,10,16\n{body}"),
+        format!(",10,16\n{body}"),
+        format!("{body}Average,2.5,4\nTotal,10,16"),
+        format!("{body}Average,2.5,4\n,,\nTotal,12.5,20"),
+        format!("{body}Overall average,2.5,4"),
+        format!("{body}Total,10,16\nMean,4.0,6.4"),
+        format!("{body}Mean,2.5,4\nMin,1,2\nMax,4,7"),
+        body.replace("north", "Average,2.5,3.5\nTotal,5,7\nnorth") + "Average,2.5,4.5\nTotal,5,9",
+        body.replace("north", "Total,10,16\nnorth"),
+    ];
+    for table in doubtful {
+        failure(read(TableOptions::default(), &table), "looks like a row of totals; pass --suspect-rows");
+        let kept = read(suspects(SuspectRows::Skip), &table.replace("\n,,", ""))?;
+        assert_eq!(kept, samples, "{table}");
+    }
+    assert_eq!(read(TableOptions::default(), &format!("Max,4,1\n{body}Total,14,17"))?.len(), 10);
+    assert_eq!(read(TableOptions::default(), "poor,1,10\naverage,2,20\nrich,3,30")?.len(), 6);
+
+    // pandas, without its index.
+    let table = "a,b\n1,2\n4,5\n2,2\n3,7\n5,2\n15,18\n5.0,6.0";
+    failure(inputs(table), "row 7: \"15\" looks like a row of totals");
+    let reader = Reader::new().table_options(suspects(SuspectRows::Skip));
+    assert_eq!(open(&reader, table, Purpose::Predict)?.inputs.samples(), 5);
+    Ok(())
+}
+
+#[test]
+fn names_that_are_numbers_are_no_sample_and_a_sample_with_a_bad_cell_is_no_header() -> Result<()> {
+    let body = "1.5,7,3\n2.5,4,9\n0.5,8,1\n";
+    let headers =
+        ["2019,2020,2021", "2021,2020,2019", "2024-01,2024-02,2024-03", "Jan-24,Feb-24,Mar-24", "id,2019,2020"];
+    for header in headers.into_iter().chain(["\"5\",\"3\",\"8\"", "0,1,price", "true,pred,inf"]) {
+        assert_eq!(inputs(&format!("{header}\n{body}"))?, inputs(body)?, "{header}");
+    }
+    assert_eq!(inputs(",2019,2020,2021\nDE,1,5,3")?, [1.0, 5.0, 3.0]);
+    for first in ["400,450,520", "2019,2021,2020", "1,5,x", "1,$5,2", "1,n/d,"] {
+        failure(inputs(&format!("{first}\n{body}")), "could be a header or a sample; pass --header");
+    }
+    failure(inputs("2019,2020\n1,2"), "could be a header or a sample");
+    for table in ["1,2,3\n4,5,6\n7,8,9\n10,11,12", "1950,2010\n1931,1999", "2019,2020\n2001,2002", "2019,5\n2020,7"] {
+        assert_eq!(inputs(table)?.len(), table.split([',', '\n']).count(), "{table}");
+    }
+    for table in ["1,inf\n2,3\n4,5", "-Inf,1\n2,3\n4,5", "Infinity\n2\n4"] {
+        failure(inputs(table), "row 1, column");
+    }
+    Ok(())
+}
+
+#[test]
+fn what_r_writes_is_read() -> Result<()> {
+    let spaced =
+        "'size' 'town' 'y'\n'1' 1.5 'Bad Ems' 0\n'2' NA 'Ulm' 1\n'3' 2.5 NA 1\n'4' 7 'Ulm' 0\n".replace('\'', "\"");
+    let with = |separator: &str| spaced.replace(' ', separator).replace(&format!("Bad{separator}"), "Bad ");
+    let bare = spaced.replace("Bad ", "Bad").replace('"', "");
+    let tables = [
+        spaced.clone(),
+        spaced.replace("\"1\"", "\"Fiat 128\"").replace("\"2\"", "\"17\""),
+        (1..5).fold(spaced.clone(), |table, row| table.replace(&format!("\"{row}\" "), "")),
+        with(","),
+        with("\t"),
+        format!("\"\",{}", with(",")),
+        bare.replace(' ', "\t"),
+        bare,
+    ];
+    for table in tables {
+        let found = open(&Reader::new(), &table, Purpose::Fit).map_err(|error| error.within(&table))?;
+        assert_eq!(x(&found), [1.5, 1., 0., 2.5, 0., 1., 2.5, 0., 1., 7., 0., 1.], "{table}");
+    }
+    for table in ["\"a\" \"b\"\n\"1\" 5 6\n\"2\" 7 8", "a b\n1 5 6\n2 7 8", "\"a\"\n\"1\" 5\n\"2\" 6\n\"3\" 7\n\"4\" 8"]
+    {
+        assert_eq!(inputs(table)?, [5.0, 6.0, 7.0, 8.0], "{table}");
+    }
+    assert_eq!(texts("\"text\" \"label\"\n\"1\" \"so, \\\"so\\\"\" 1\n\"2\" NA 0\n")?, ["so, \"so\"", ""]);
+
+    // This may as well be a header that lacks its last name.
+    let table = "a,b\n4,5,6\n9,7,8";
+    failure(inputs(table), "or --header if row 1 names all but a first column of row names");
+    let reader = Reader::new().table_options(TableOptions { header: Some(true), ..Default::default() });
+    assert_eq!(x(&open(&reader, table, Purpose::Predict)?), [5.0, 6.0, 7.0, 8.0]);
+    assert_eq!(inputs("\"Sales\"\n\"a\",\"b\"\n\"1\",\"2\"")?, [1.0, 2.0]);
+    Ok(())
+}
+
+#[test]
 fn any_texts_come_back_from_csv_tsv_and_json_lines() -> Result<()> {
     let mut draws = Draws::new(13);
     let pieces = ["a", "so good", ",", ";", "|", "\"", "\n", "#tag", "é", "日本", "NaN", "1.5", "\\", "{"];

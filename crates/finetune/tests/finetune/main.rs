@@ -3,6 +3,7 @@
 mod language;
 mod lora;
 mod memory;
+mod resuming;
 mod steps;
 
 use std::path::Path;

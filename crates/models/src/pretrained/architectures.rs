@@ -20,6 +20,11 @@ pub trait Loadable: Sized {
 
     fn names(&self) -> Names;
 
+    /// The settings that change what it computes, and that its weights' shapes do not show.
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+
     /// The files that go with it, beyond those of every checkpoint.
     fn own_files(_source: &Pretrained) -> Result<Vec<String>> {
         Ok(Vec::new())
@@ -72,6 +77,21 @@ impl Pretrained {
     }
 }
 
+/// Checkpoints of a fine-tuning hold these, so neither a name nor the spelling of a value may change.
+fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
+    vec![
+        ("architecture", format!("{:?}", config.family)),
+        ("activation", format!("{:?}", config.activation)),
+        ("number of heads", config.heads.to_string()),
+        ("dropout", config.dropout.to_string()),
+        ("dropout of attention", config.attention_dropout.to_string()),
+        ("dropout outside the blocks", config.outer_dropout.unwrap_or(config.dropout).to_string()),
+        ("epsilon", format!("{:e}", config.epsilon)),
+        ("base of rotary positions", config.rotary_base.to_string()),
+        ("padding token", config.pad_token.to_string()),
+    ]
+}
+
 impl Loadable for Bert {
     fn build(source: &Pretrained, _: &mut Vec<String>) -> Result<Self> {
         Self::new(&source.transformer()?)
@@ -79,6 +99,10 @@ impl Loadable for Bert {
 
     fn names(&self) -> Names {
         Names::of_transformer(self.config(), false)
+    }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        unseen_settings(self.config())
     }
 }
 
@@ -92,6 +116,10 @@ impl Loadable for BertClassifier {
     fn names(&self) -> Names {
         Names::of_transformer(self.encoder().config(), true)
     }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        unseen_settings(self.encoder().config())
+    }
 }
 
 impl Loadable for MaskedLanguageModel {
@@ -101,6 +129,10 @@ impl Loadable for MaskedLanguageModel {
 
     fn names(&self) -> Names {
         Names::of_masked_words(self.encoder().config())
+    }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        unseen_settings(self.encoder().config())
     }
 }
 
@@ -112,6 +144,10 @@ impl Loadable for SentenceEncoder {
 
     fn names(&self) -> Names {
         self.encoder.names()
+    }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        unseen_settings(self.encoder.config())
     }
 
     fn own_files(source: &Pretrained) -> Result<Vec<String>> {
@@ -126,6 +162,10 @@ impl Loadable for LanguageModel {
 
     fn names(&self) -> Names {
         Names::of_transformer(self.config(), true)
+    }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        unseen_settings(self.config())
     }
 }
 

@@ -52,6 +52,9 @@ struct OptimizerState {
     /// As the program set it, and as callbacks have left it.
     given_rate: u64,
     learning_rate: u64,
+    /// The rate that goes with the `kept` weights.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    kept_rate: Option<u64>,
     /// The numbers of the weights that it has slots for.
     weights: Vec<usize>,
 }
@@ -203,12 +206,13 @@ impl State {
             let found = weights.iter().position(|other| other == weight);
             found.ok_or_else(|| Error::new(ErrorKind::Argument, "checkpoint", reason))
         };
-        let mut optimizers = Vec::new();
+        let (mut optimizers, mut kept_rates) = (Vec::new(), run.kept_rates.clone().into_iter());
         for (optimizer, given) in run.optimizers().into_iter().zip(&folder.given_rates) {
             let weights = optimizer.stepped().map(number).collect::<Result<_>>()?;
             optimizers.push(OptimizerState {
                 given_rate: given.to_bits(),
                 learning_rate: optimizer.learning_rate().to_bits(),
+                kept_rate: kept_rates.next().map(f64::to_bits),
                 weights,
             });
         }
@@ -269,7 +273,8 @@ impl State {
             })?;
             // A `.keras` file rounds a rate to 32 bits.
             let [given, stored] = [state.given_rate, state.learning_rate].map(f64::from_bits);
-            match [given, stored].iter().any(|&rate| rate as f32 == optimizer.learning_rate() as f32) {
+            let mut known = [given, stored].into_iter().chain(state.kept_rate.map(f64::from_bits));
+            match known.any(|rate| rate as f32 == optimizer.learning_rate() as f32) {
                 true => optimizer.set_learning_rate(stored),
                 false => notes
                     .push(format!("The learning rate changes from {stored:.3e} to {:.3e}.", optimizer.learning_rate())),
@@ -283,6 +288,7 @@ impl State {
             }
         }
         run.kept = kept.iter().map(|name| stored.read(name)).collect::<Result<_, _>>()?;
+        run.kept_rates = self.optimizers.iter().filter_map(|state| state.kept_rate.map(f64::from_bits)).collect();
         run.kept_epoch = self.kept_epoch;
         for (at, (name, samples, on_host)) in self.sums.iter().enumerate() {
             let (array, on_host) = (format!("sums/{at}"), on_host.iter().copied().map(f64::from_bits).collect());

@@ -33,6 +33,8 @@ pub struct Run<'a> {
     pub(super) logged: Scores,
     /// The weights to end with. On the host, where they take no room from the device and change no plan.
     pub(super) kept: Vec<Array>,
+    /// Each optimizer's learning rate at that time.
+    pub(super) kept_rates: Vec<f64>,
     pub(crate) kept_epoch: Option<usize>,
     pub(super) is_stopped: bool,
     pub(super) notes: Vec<String>,
@@ -62,6 +64,7 @@ impl<'a> Run<'a> {
             tally,
             logged,
             kept,
+            kept_rates: Vec::new(),
             kept_epoch: None,
             is_stopped,
             notes,
@@ -141,16 +144,17 @@ impl<'a> Run<'a> {
         self.step.save(path.as_ref())
     }
 
-    /// Has the run end with the weights that the model has now, even if it fails. Checkpoints hold them too.
+    /// Has the run end with the weights and learning rates that it has now, even if it fails. Checkpoints hold them too.
     pub fn keep_weights(&mut self) -> Result<()> {
         self.kept = self.step.params().iter().map(|param| to_array(&param.value())).collect::<Result<_>>()?;
+        self.kept_rates = self.optimizers().iter().map(|optimizer| optimizer.learning_rate()).collect();
         self.kept_epoch = Some(self.epoch);
         Ok(())
     }
 
     /// Undoes [`keep_weights`](Self::keep_weights), even if that was before a resume.
     pub fn forget_weights(&mut self) {
-        (self.kept, self.kept_epoch) = (Vec::new(), None);
+        (self.kept, self.kept_rates, self.kept_epoch) = Default::default();
     }
 
     /// The epoch in which [`keep_weights`](Self::keep_weights) was last called.
@@ -168,15 +172,17 @@ impl<'a> Run<'a> {
         self.notes.push(line.into());
     }
 
-    /// Which way a score is better, if that is known.
-    pub(crate) fn mode(&self, name: &str) -> Option<Mode> {
+    /// Internal: which way a score is better, if that is known.
+    #[doc(hidden)]
+    pub fn mode(&self, name: &str) -> Option<Mode> {
         let name = name.strip_prefix("val_").unwrap_or(name);
         let of_metric = self.objective.and_then(|objective| objective.mode(name));
         of_metric.or((name == "loss" || name.ends_with("_loss")).then_some(Mode::Min))
     }
 
-    /// A trainer's metrics, as a list for a person to read.
-    pub(crate) fn metric_names(&self) -> Option<String> {
+    /// Internal: a trainer's metrics, as a list for a person to read.
+    #[doc(hidden)]
+    pub fn metric_names(&self) -> Option<String> {
         self.objective.map(|objective| objective.outline()).map(|[_, metrics]| metrics)
     }
 
@@ -208,6 +214,9 @@ impl<'a> Run<'a> {
     }
 
     pub(super) fn restore_kept(&mut self) -> Result<()> {
+        for (optimizer, &rate) in self.step.optimizers().into_iter().zip(&self.kept_rates) {
+            optimizer.set_learning_rate(rate);
+        }
         self.step
             .params()
             .iter()

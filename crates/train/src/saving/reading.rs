@@ -44,6 +44,7 @@ impl SavedModel {
                 }
                 (Some(head), Some(&[1])) if threshold(head).is_some() => reader.class_output(name, 2),
                 (_, Some(&[classes])) if classes != ANY && classes > 1 => reader.class_output(name, classes),
+                (_, Some(&[] | &[1])) => reader.amount_output(name),
                 _ => reader.output(name),
             };
         }
