@@ -205,5 +205,7 @@ pub(crate) fn read() -> Result<()> {
 #[doc(alias = "check_numerics", alias = "detect_anomaly")]
 #[track_caller]
 pub fn debug_nan<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // Earlier work, such as a new model's weights, must not share a run that fails.
+    runtime::run_queues(Location::caller())?;
     watching_to_the_end(Level::Results, Rc::new(NanCheck), work)
 }
