@@ -86,6 +86,18 @@ fn weights_in_float16_load_exactly_and_train() -> Result<()> {
 }
 
 #[test]
+fn weights_in_bfloat16_load_exactly() -> Result<()> {
+    // Without the layer before it, which cannot be run.
+    let saved = load_edited("loading/bfloat16.keras", |archive| {
+        archive.config["config"]["layers"].as_array_mut().unwrap().remove(1);
+    })?;
+    assert_eq!(saved.precision, Precision::MixedBF16);
+    // The bits, as h5py shows them.
+    let kernel = [16248, 48858, 48912, 48960, 48884, 49008].map(|bits| f32::from_bits(bits << 16));
+    assert_close(&saved.model.params()[0].value(), &kernel, 0.0)
+}
+
+#[test]
 fn an_optimizer_whose_state_is_for_other_layers_starts_afresh() -> Result<()> {
     for name in ["frozen", "thawed", "swapped"] {
         let (saved, keras) = open(name)?;
@@ -123,7 +135,10 @@ fn intersection_over_union_is_keras_s_before_and_after_saving() -> Result<()> {
 fn every_layer_that_cannot_run_is_named() {
     let words = ["4 layers cannot be run", "bins: ", "again, inner/size: a Lambda", "inner/adapted: ", "lora_"];
     assert_says(load_model(fixture("loading/unsupported.keras")), &words);
-    assert_says(load_model(fixture("loading/bfloat16.keras")), &["2 layers", "bins: ", "short: Dense: option `dtype`"]);
+    let quantized = load_edited("loading/bfloat16.keras", |archive| {
+        archive.config["config"]["layers"][2]["config"]["dtype"] = json!("int8_from_float32");
+    });
+    assert_says(quantized, &["2 layers", "bins: ", "short: Dense: option `dtype`"]);
 }
 
 #[test]

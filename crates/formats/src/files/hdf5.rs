@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::panic::catch_unwind;
 
-use half::f16;
+use half::{bf16, f16};
 use hdf5_pure::{
     DType, Dataset, DatasetBuilder, Datatype, DatatypeByteOrder, File, FileBuilder, FinishedGroup, GroupBuilder, Layout,
 };
@@ -69,6 +69,10 @@ fn read(dataset: &Dataset, spend: &mut impl FnMut(u64) -> Result<()>) -> Result<
             let bytes = dataset.read_raw().map_err(damaged)?;
             Values::F32(bytes.as_chunks().0.iter().map(|&half| f16::from_le_bytes(half).to_f32()).collect())
         }
+        DType::Other(other) if is_bfloat(&other, dataset) => {
+            let bytes = dataset.read_raw().map_err(damaged)?;
+            Values::F32(bytes.as_chunks().0.iter().map(|&half| bf16::from_le_bytes(half).to_f32()).collect())
+        }
         other => {
             return Err(io::Error::new(io::ErrorKind::Unsupported, format!("its type, {other}, is not supported")));
         }
@@ -81,6 +85,12 @@ fn read(dataset: &Dataset, spend: &mut impl FnMut(u64) -> Result<()>) -> Result<
 fn is_half(datatype: &Datatype) -> bool {
     matches!(datatype, Datatype::FloatingPoint { size: 2, byte_order: DatatypeByteOrder::LittleEndian, layout }
         if (layout.exponent_size, layout.mantissa_size, layout.exponent_bias) == (5, 10, 15))
+}
+
+/// Keras stores `bfloat16` as opaque bytes, and names the type in an attribute.
+fn is_bfloat(datatype: &Datatype, dataset: &Dataset) -> bool {
+    matches!(datatype, Datatype::Opaque { size: 2, .. })
+        && dataset.attrs().is_ok_and(|attrs| attrs.get("dtype").and_then(|name| name.as_str()) == Some("bfloat16"))
 }
 
 #[derive(Default)]
