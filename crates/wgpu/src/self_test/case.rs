@@ -390,7 +390,9 @@ fn attention(
     }
     if let Some(mask) = mask {
         let numbers = (0..queries * keys).map(|at| f64::from(at % 7 != 3));
-        let one_head = b.input(HostData::from_numbers(mask, numbers), &[1, 1, queries, keys]);
+        // Not `input`, since bools on the host do not say that they are bools.
+        b.inputs.push(HostData::from_numbers(mask, numbers));
+        let one_head = b.value(mask, &[1, 1, queries, keys], true);
         operands.push(broadcast(&one_head, &[1, 2, queries, keys]));
     }
     let rate = if dropout { 0.25 } else { 0.0 };
