@@ -43,9 +43,9 @@ fn a_frozen_constant_shows_when_two_captures_are_compared() -> Result<()> {
 
 #[test]
 fn a_branch_on_a_value_is_an_error_with_its_line_even_if_that_is_ignored() -> Result<()> {
+    type Read<'a> = &'a dyn Fn(&Tensor) -> Result<f32>;
     let (weight, known) = (Param::new(number(1.0)?)?, number(5.0)?);
-    let reads: [&dyn Fn(&Tensor) -> Result<f32>; 3] =
-        [&|x| x.item(), &|x| (x + 1.0)?.item(), &|_| weight.value().item()];
+    let reads: [Read<'_>; 3] = [&|x| x.item(), &|x| (x + 1.0)?.item(), &|_| weight.value().item()];
     let line = line!() - 1;
     for read in reads {
         let step = |x: &[Tensor]| weight.assign(&x[0]).map(|()| Vec::from_iter(read(&x[0]).ok().map(|_| x[0].clone())));

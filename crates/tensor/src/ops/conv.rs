@@ -68,7 +68,7 @@ impl Tensor {
         };
         let op =
             if direction == Direction::Image { WindowOp::ConvTranspose { groups } } else { WindowOp::Conv { groups } };
-        Ok(summarized(Call::Windowed(op, &window, &sliding.padding), &[&x, &kernel], y?))
+        Ok(summarized(Call::Windowed(op, window, &sliding.padding), &[&x, &kernel], y?))
     }
 
     /// One of a convolution's three arrays, in `shape`, from the other two.

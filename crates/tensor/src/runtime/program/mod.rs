@@ -57,8 +57,11 @@ pub struct Program {
     /// For printing.
     state_names: Vec<Option<String>>,
     /// The stages' nodes, as they are when some inputs are slices of larger tensors.
-    variants: Mutex<FxHashMap<Vec<Option<Slice>>, Arc<[Body]>>>,
+    variants: Mutex<FxHashMap<InputSlices, Arc<[Body]>>>,
 }
+
+/// For each input, where it lies in a larger tensor, if it does.
+type InputSlices = Vec<Option<Slice>>;
 
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Definition {
