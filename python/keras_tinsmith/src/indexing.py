@@ -22,7 +22,9 @@ def as_indices(indices: Any, size: int) -> Tensor:
         return positions
     # One that is still out of range keeps its value, for the error to show.
     wrapped = native.add(positions, size)
-    return native.select(native.logical_and(native.less(positions, 0), native.greater_equal(wrapped, 0)), wrapped, positions)
+    return native.select(
+        native.logical_and(native.less(positions, 0), native.greater_equal(wrapped, 0)), wrapped, positions
+    )
 
 
 def flat_indices(indices: Sequence[Any], sizes: Sequence[int]) -> Tensor:
@@ -32,12 +34,15 @@ def flat_indices(indices: Sequence[Any], sizes: Sequence[int]) -> Tensor:
     flat = native.full((), 0, "int32")
     for positions, size in zip(indices, sizes, strict=True):
         # The gather checks them, since one past its own axis would land in the next row.
-        flat = native.add(native.multiply(flat, size), native.gather(native.arange(size), as_indices(positions, size), 0))
+        flat = native.add(
+            native.multiply(flat, size), native.gather(native.arange(size), as_indices(positions, size), 0)
+        )
     return flat
 
 
 def get_item(x: Tensor, key: Any) -> Tensor:
-    parts = _spelled_out(key if isinstance(key, tuple) else (key,), x.shape)
+    key = key if isinstance(key, tuple) else (key,)
+    parts = _spelled_out(key, x.shape)
     # Beside arrays, an integer is an array too, which decides where their axes go.
     has_arrays = any(type(part) is Tensor for part in parts)
     axis, indexed = 0, {}
@@ -53,7 +58,13 @@ def get_item(x: Tensor, key: Any) -> Tensor:
         else:
             x, axis = native.index(x, axis, part), axis - 1
         axis += 1
-    return _gather(x, indexed) if indexed else native.alias(x)
+    return _gather(x, indexed, _are_apart(key)) if indexed else native.alias(x)
+
+
+def _are_apart(key: tuple[Any, ...]) -> bool:
+    """Whether anything stands between the arrays of a key, even an ellipsis of no axes. Their axes then go first."""
+    places = [at for at, part in enumerate(key) if not (part is None or part is Ellipsis or isinstance(part, slice))]
+    return places[-1] - places[0] >= len(places)
 
 
 def _spelled_out(key: tuple[Any, ...], shape: tuple[int, ...]) -> list[Any]:
@@ -97,10 +108,15 @@ def _slice(x: Tensor, axis: int, part: slice) -> Tensor:
     return native.flip(native.slice(x, axis, taken[-1], taken.start + 1, -taken.step), axis)
 
 
-def _gather(x: Tensor, indexed: dict[int, Any]) -> Tensor:
+def _gather(x: Tensor, indexed: dict[int, Any], are_apart: bool) -> Tensor:
+    shapes = [part.shape for part in indexed.values() if type(part) is Tensor]
+    try:
+        np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise IndexError(f"Indices of the shapes {shapes} do not broadcast together.") from None
     axes = list(indexed)
     sizes, first = [x.shape[axis] for axis in axes], axes[0]
-    if axes != list(range(first, first + len(axes))):
+    if are_apart:
         x, first = native.permute(x, axes + [axis for axis in range(x.ndim) if axis not in indexed]), 0
     x = native.reshape(x, (*x.shape[:first], math.prod(sizes), *x.shape[first + len(axes) :]))
     return native.gather(x, flat_indices(list(indexed.values()), sizes), first)

@@ -123,7 +123,7 @@ def _eliminated(array: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for at in np.ndindex(array.shape[:-2]):
         matrix = factors[at]
         for step in range(pivots.shape[-1]):
-            pivots[at][step] = row = step + np.argmax(np.abs(matrix[step:, step]))
+            pivots[at][step] = row = step + int(np.argmax(np.abs(matrix[step:, step])))
             matrix[[step, row]] = matrix[[row, step]]
             matrix[step + 1 :, step] /= matrix[step, step] or 1
             matrix[step + 1 :, step + 1 :] -= np.outer(matrix[step + 1 :, step], matrix[step, step + 1 :])

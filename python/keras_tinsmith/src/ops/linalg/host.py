@@ -49,4 +49,4 @@ def on_host(name: str, function: Callable[..., Any], inputs: list[Tensor], rule:
 
 def _stand_ins(inputs: list[Tensor]) -> list[np.ndarray]:
     """Where only shapes are wanted the values are zeros, which have no inverse."""
-    return [np.broadcast_to(np.eye(*x.shape[-2:]), x.shape) for x in inputs]
+    return [np.broadcast_to(np.eye(x.shape[-2], x.shape[-1]), x.shape) for x in inputs]

@@ -5,8 +5,9 @@ from typing import Any
 
 from keras_tinsmith.src.convert import as_axes, as_float, cast, operand
 from keras_tinsmith.src.ops.linalg.factorizations import svd
-from keras_tinsmith.src.ops.linalg.host import matrices
+from keras_tinsmith.src.ops.linalg.host import matrices, transposed
 from keras_tinsmith.src.ops.linalg.solvers import rounding_error
+from keras_tinsmith.src.ops.numpy.picking import take_along_axis
 from keras_tinsmith.src.ops.numpy.products import cross
 from keras_tinsmith.src.ops.numpy.shapes import moveaxis
 from tinsmith import Tensor
@@ -16,16 +17,32 @@ from tinsmith import _native as native
 def det(a: Any) -> Tensor:
     x = matrices(a, "det")
     wide, size = cast(x, "float32"), x.shape[-1]
-    # The formulas for small matrices are cheaper, and have a gradient where a matrix is singular.
-    if size == 1:
-        return native.reshape(x, x.shape[:-2])
+    # The formulas for small matrices are cheaper, and exact for whole numbers.
     if size == 2:
-        return cast(cross(*native.unstack(wide, -2)), x.dtype)
+        return cast(cross(wide[..., 0, :], wide[..., 1, :]), x.dtype)
     if size == 3:
-        first, *others = native.unstack(wide, -2)
-        return cast(native.sum(first * cross(*others), (-1,), False), x.dtype)
-    sign, logarithm = native.slogdet(wide)
-    return cast(sign * native.exp(logarithm), x.dtype)
+        first, second, third = native.unstack(wide, -2)
+        return cast(native.sum(first * cross(second, third), (-1,), False), x.dtype)
+    return cast(_product_of_pivots(wide), x.dtype)
+
+
+def _product_of_pivots(x: Tensor) -> Tensor:
+    """Unlike in `slogdet`, each pivot is the greatest of all that is left. Zeros then come last, and so the gradient
+    is right for a singular matrix too.
+    """
+    batch = x.shape[:-2]
+    result = native.full((*batch, 1, 1), 1, x.dtype)
+    for size in range(x.shape[-1], 0, -1):
+        greatest = native.reshape(native.argmax(native.reshape(abs(x), (*batch, size * size)), -1), result.shape)
+        places = native.arange(size)
+        # It changes places with the first row, and then with the first column. A transpose has the same determinant.
+        for chosen in (greatest % size, greatest // size):
+            order = native.select(places == 0, chosen, native.select(places == chosen, 0, places))
+            x = transposed(take_along_axis(x, order, -1))
+            result = native.select(chosen == 0, result, -result)
+        pivot = x[..., :1, :1]
+        x, result = x[..., 1:, 1:] - native.divide_no_nan(x[..., 1:, :1], pivot) * x[..., :1, 1:], result * pivot
+    return native.reshape(result, batch)
 
 
 def matrix_rank(x: Any, tol: Any = None) -> Tensor:

@@ -1,7 +1,7 @@
 """Fourier transforms. A complex tensor is a pair of real ones."""
 
 import math
-from typing import Any
+from typing import Any, NoReturn
 
 from keras_tinsmith.src.convert import FLOATS, as_float, cast, convert_to_tensor
 from keras_tinsmith.src.ops.numpy.padding import pad
@@ -26,6 +26,11 @@ def _parts(x: Any) -> _Complex:
     if real.dtype not in FLOATS or imaginary.dtype not in FLOATS:
         raise ValueError(f"At least one tensor in input `x` is not of type float: {real.dtype} and {imaginary.dtype}.")
     return real, imaginary
+
+
+def _get_complex_tensor_from_tuple(x: Any) -> NoReturn:
+    """`keras.ops.polar` calls this by name."""
+    raise ValueError("Tinsmith has no complex tensors. Keep the real and imaginary parts as a pair, as `fft` does.")
 
 
 def fft(x: Any) -> _Complex:

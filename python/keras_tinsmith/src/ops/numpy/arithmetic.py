@@ -114,6 +114,7 @@ def ldexp(x1: Any, x2: Any) -> Tensor:
 
 
 def nextafter(x1: Any, x2: Any) -> Tensor:
+    """The engine flushes subnormal `float32`s to zero, so a step of less than 2⁻¹²⁶ is not taken."""
     start, target = float_pair(x1, x2)
     limits = ml_dtypes.finfo(start.dtype)
     x, toward = cast(start, "float32"), native.stop_gradient(cast(target, "float32"))

@@ -45,7 +45,8 @@ def _with_constants(x: Tensor, widths: list[list[int]], values: Tensor) -> Tenso
     if not values.ndim:
         return native.pad(x, widths, values)
     for axis, row in enumerate(native.unstack(native.broadcast_to(values, (x.ndim, 2)), 0)):
-        x = _between(x, axis, *widths[axis], *native.unstack(row, 0))
+        before, after = widths[axis]
+        x = _between(x, axis, before, after, row[0], row[1])
     return x
 
 

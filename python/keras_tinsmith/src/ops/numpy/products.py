@@ -39,31 +39,33 @@ def einsum(subscripts: str, *operands: Any, **kwargs: Any) -> Tensor:
 
 def _einsum_of_bytes(equation: str, tensors: list[Tensor]) -> Tensor:
     """As `int32`. The product of a quantized layer runs on the fast kernels of floats, in parts that are exact."""
+    summed = sorted(_summed_axes(equation, tensors), key=lambda axes: tensors[0].shape[axes[0]])
+    lengths = [tensors[0].shape[ours] for ours, _ in summed]
+    if not lengths or 0 in lengths or math.prod(lengths[:-1]) > _EXACT_TERMS:
+        return native.einsum(equation, [cast(x, "int32") for x in tensors])
+    step, parts = _EXACT_TERMS // math.prod(lengths[:-1]), []
+    for start in range(0, lengths[-1], step):
+        stop = min(start + step, lengths[-1])
+        cuts = [native.slice(x, axis, start, stop, 1) for x, axis in zip(tensors, summed[-1], strict=True)]
+        parts.append(cast(native.einsum(equation, [cast(x, "float32") for x in cuts]), "int32"))
+    return functools.reduce(native.add, parts)
+
+
+def _summed_axes(equation: str, tensors: list[Tensor]) -> list[tuple[int, int]]:
+    """The pairs of axes along which two tensors are summed. There are none unless that is all the summing there is."""
     left, arrow, output = equation.partition("->")
     terms = left.split(",")
-    if arrow and len(terms) == len(tensors) == 2 and ("..." in output or "..." not in left):
-        labels = [term.replace("...", "." * (x.ndim + 3 - len(term))) for term, x in zip(terms, tensors, strict=True)]
-        summed = [
-            {label: size for label, size in zip(term, x.shape, strict=False) if label not in output}
-            for term, x in zip(labels, tensors, strict=True)
-        ]
-        if (
-            summed[0]
-            and summed[0] == summed[1]
-            and all(len(set(term) - {"."}) == len(term.replace(".", "")) for term in labels)
-        ):
-            longest = max(summed[0], key=summed[0].__getitem__)
-            length = summed[0][longest]
-            if length and (step := _EXACT_TERMS * length // max(math.prod(summed[0].values()), 1)):
-                parts = []
-                for start in range(0, length, step):
-                    cuts = [
-                        cast(native.slice(x, term.index(longest), start, min(start + step, length), 1), "float32")
-                        for term, x in zip(labels, tensors, strict=True)
-                    ]
-                    parts.append(cast(native.einsum(equation, cuts), "int32"))
-                return functools.reduce(native.add, parts)
-    return native.einsum(equation, [cast(x, "int32") for x in tensors])
+    if not arrow or len(terms) != 2 or len(tensors) != 2 or ("..." in left and "..." not in output):
+        return []
+    labels = [term.replace("...", "." * (x.ndim + 3 - len(term))) for term, x in zip(terms, tensors, strict=True)]
+    if [len(term) for term in labels] != [x.ndim for x in tensors]:
+        return []
+    (ours, theirs), (a, b) = labels, tensors
+    summed = sorted(set(ours + theirs) - set(output))
+    if any(ours.count(label) != 1 or theirs.count(label) != 1 for label in summed):
+        return []
+    pairs = [(ours.index(label), theirs.index(label)) for label in summed]
+    return pairs if all(a.shape[one] == b.shape[other] for one, other in pairs) else []
 
 
 def tensordot(x1: Any, x2: Any, axes: Any = 2) -> Tensor:
