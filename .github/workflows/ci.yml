@@ -69,3 +69,40 @@ jobs:
         env:
           TINSMITH_REQUIRE_METAL_COMPILER: 1
         run: target/debug/xtask verify --device cpu --long 'Metal source'
+
+  # Each is built on its own kind of machine, so that it can be tried there. One serves every Python from 3.11.
+  wheels:
+    name: Wheel, ${{ matrix.name }}
+    runs-on: ${{ matrix.os }}
+    timeout-minutes: 90
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { name: macos-arm64, os: macos-15, target: aarch64 }
+          - { name: macos-x86-64, os: macos-15-intel, target: x86_64 }
+          - { name: linux-x86-64, os: ubuntu-24.04, target: x86_64 }
+          - { name: linux-arm64, os: ubuntu-24.04-arm, target: aarch64 }
+          - { name: windows-x86-64, os: windows-2025, target: x64 }
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: PyO3/maturin-action@v1
+        with:
+          target: ${{ matrix.target }}
+          rust-toolchain: ${{ env.RUSTUP_TOOLCHAIN }}
+          # Only Linux reads this: glibc 2.28 or later.
+          manylinux: "2_28"
+          args: --release --out dist
+      # First, so that a wheel that fails below can be looked into.
+      - uses: actions/upload-artifact@v4
+        with:
+          name: wheel-${{ matrix.name }}
+          path: dist/*.whl
+          if-no-files-found: error
+      - run: python .ci/check_wheel.py dist/*.whl
+      - run: python -m pip install dist/*.whl
+      - run: python python/examples/mnist.py | tee log && tail -n 1 log | grep -E '^test accuracy. 0\.(89|9)'
+      - run: tinsmith demo
