@@ -1,12 +1,13 @@
 """`GradientTape`, `ops.grad`, `custom_gradient` and `remat`, against derivatives worked out by hand."""
 
 import keras
-import keras_tinsmith
 import numpy as np
 import pytest
 from keras import layers, ops
-from keras_tinsmith import GradientTape
 from numpy.testing import assert_allclose
+
+import keras_tinsmith
+from keras_tinsmith import GradientTape
 
 X = np.array([[1.0, 2.0], [3.0, 0.5]], "float32")
 
@@ -74,6 +75,19 @@ def test_numpy_never_cuts_a_gradient_silently():
         assert_allclose(np.exp(ops.stop_gradient(x)), np.exp(X))
         y = np.sum(X * x)
     assert_allclose(tape.gradient(y, x), X)
+
+
+def test_tensorflow_works_on_results_and_otherwise_its_replacement_is_named():
+    tf = pytest.importorskip("tensorflow")
+    model = keras.Sequential([keras.Input((2,)), layers.Dense(3, activation=tf.nn.relu), layers.Dense(1)])
+    model.compile("sgd", "mse")
+    assert_allclose(tf.nn.relu(ops.array(X) - 1), np.maximum(X - 1, 0))
+    with pytest.raises(TypeError, match="`keras.ops.relu` for `tf.nn.relu`"):
+        model.fit(X, X[:, :1], verbose=0)
+    with pytest.raises(TypeError, match="keras_tinsmith.GradientTape"), tf.GradientTape():
+        model(X)
+    with pytest.raises(TypeError, match="keras_tinsmith.function"):
+        tf.function(model.layers[1])(np.ones((2, 3), "float32"))
 
 
 def test_custom_gradients_in_each_frameworks_form():

@@ -9,10 +9,11 @@ import time
 import traceback
 
 import keras
-import keras_tinsmith
 import numpy as np
 import pytest
 from keras import layers
+
+import keras_tinsmith
 from keras_tinsmith import __version__
 
 X, LABELS = np.random.default_rng(0).random((640, 4)), np.arange(640) % 3

@@ -9,10 +9,11 @@ import types
 import warnings
 
 import keras
-import keras_tinsmith
 import numpy as np
 import pytest
 from keras import layers, ops
+
+import keras_tinsmith
 from keras_tinsmith.src.replay import recording
 
 X = np.random.default_rng(0).normal(size=(83, 5)).astype("float32")

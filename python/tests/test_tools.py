@@ -6,18 +6,19 @@ import shutil
 import sys
 
 import keras
-import keras_tinsmith
 import numpy as np
 import pytest
 from keras import layers, ops
 from numpy.testing import assert_allclose
 
+import keras_tinsmith
+
 X = np.random.default_rng(0).normal(size=(64, 4)).astype("float32")
 
 
-def regressor(middle=None):
+def regressor(width=8, middle=None):
     keras.utils.set_random_seed(0)
-    stack = [layers.Dense(8, name="first"), middle or layers.Dropout(0.2), layers.Dense(1, name="last")]
+    stack = [layers.Dense(width, name="first"), middle or layers.Dropout(0.2), layers.Dense(1, name="last")]
     model = keras.Sequential([keras.Input((4,)), *stack], name="net")
     model.compile("adam", "mse")
     return model
@@ -50,8 +51,7 @@ def test_the_device_is_reported_once(run_script):
 
 
 def test_work_past_the_memory_limit_raises_and_leaves_the_weights():
-    model = regressor(layers.Dense(100_000))
-    before = model.get_weights()
+    before, model = regressor(100_000).get_weights(), regressor(100_000)
     keras_tinsmith.set_memory_limit(keras_tinsmith.memory_usage("cpu")["active"] + 20 * 2**20)
     try:
         with keras.device("cpu"), pytest.raises(MemoryError, match="limit"):
@@ -77,8 +77,7 @@ def test_a_profile_names_layers_passes_and_lines_of_a_replayed_step(tmp_path, ca
 
 
 def test_the_check_for_nan_names_the_layer_and_keeps_the_weights():
-    model = regressor(layers.Lambda(ops.sqrt, name="root"))
-    before = model.get_weights()
+    before, model = regressor().get_weights(), regressor(middle=layers.Lambda(ops.sqrt, name="root"))
     with pytest.raises(FloatingPointError, match="`sqrt` made a NaN.*net/root"), keras_tinsmith.debug_nan():
         model.fit(X, X[:, :1], verbose=0)
     assert_allclose(model.get_weights()[0], before[0])

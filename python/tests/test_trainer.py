@@ -4,12 +4,13 @@ import json
 import pickle
 
 import keras
-import keras_tinsmith
 import numpy as np
 import pandas as pd
 import pytest
 from keras import layers
 from numpy.testing import assert_allclose
+
+import keras_tinsmith
 
 X = np.random.default_rng(0).normal(size=(70, 3))
 Y = X @ [[1.0], [-2.0], [0.5]]

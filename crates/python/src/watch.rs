@@ -60,8 +60,8 @@ struct NanCheck(Option<Watching>);
 #[pymethods]
 impl NanCheck {
     #[new]
-    fn new() -> Self {
-        Self(Some(watch::start_debug_nan()))
+    fn new() -> Result<Self> {
+        Ok(Self(Some(watch::start_debug_nan()?)))
     }
 
     fn finish(&mut self) -> Result<()> {

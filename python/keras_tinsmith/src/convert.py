@@ -10,10 +10,10 @@ import numpy as np
 from keras.src.backend import config
 from keras.src.backend.common.dtypes import BIT64_TO_BIT32_DTYPE, result_type, standardize_dtype
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.notes import CannotRecord
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 Number = bool | int | float
 
@@ -143,6 +143,11 @@ def _from_host(x: Any, dtype: str | None) -> Tensor:
         return native.stack([convert_to_tensor(part, dtype) for part in x] if dtype else promote(*x), 0)
     if x is None:
         raise ValueError("`None` cannot be converted to a tensor.")
+    if type(x).__name__ == "SymbolicTensor":
+        raise TypeError(
+            "A tensor of a TensorFlow graph has no values for Tinsmith. Use `keras_tinsmith.function` in place of "
+            "`tf.function`. In a `tf.data` pipeline, use TensorFlow's operations or Keras's preprocessing layers."
+        )
     if hasattr(x, "detach"):  # PyTorch's
         x = x.detach().cpu()
     array = x.toarray() if hasattr(x, "toarray") else np.asarray(x)

@@ -8,9 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from tinsmith import _native as native
-
 from keras_tinsmith.src import watchers
+from tinsmith import _native as native
 
 
 class Profile:

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from keras.src import tree
 from keras.src.backend.common import global_state
-from tinsmith import Device
-from tinsmith import _native as native
 
 from keras_tinsmith.src.distributed import world
+from tinsmith import Device
+from tinsmith import _native as native
 
 Result = TypeVar("Result")
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from keras.src.backend.common import global_state
 from keras.src.backend.common.name_scope import name_scope as KerasNameScope
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
+from tinsmith import _native as native
 
 
 class name_scope(KerasNameScope):

@@ -7,12 +7,12 @@ from typing import Any
 
 from keras.src import tree
 from keras.src.utils import io_utils
-from tinsmith import Device, Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import convert_to_tensor, tensor_dtype
 from keras_tinsmith.src.devices import on_device
 from keras_tinsmith.src.distributed import world
+from tinsmith import Device, Tensor
+from tinsmith import _native as native
 
 
 def with_onnx(export: Callable[..., None]) -> Callable[..., None]:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from keras.src.backend.common.backend_utils import canonicalize_axis
 from keras.src.random.seed_generator import SeedGenerator, draw_seed, make_default_seed
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import NUMBERS, as_float, as_ints, convert_to_tensor, operand, tensor_dtype
 from keras_tinsmith.src.distributed import world
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 __all__ = [
     "SeedGenerator",

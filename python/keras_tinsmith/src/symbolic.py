@@ -9,9 +9,9 @@ from keras.src.backend.common.keras_tensor import KerasTensor
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import StatelessScope
 from keras.src.backend.common.symbolic_scope import SymbolicScope
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import tensor_dtype
+from tinsmith import _native as native
 
 # What stands for an unknown size in two calls. An axis of the result that differs between them is unknown too.
 _SIZES = (83, 89)

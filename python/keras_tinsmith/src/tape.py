@@ -8,11 +8,11 @@ from typing import Any
 
 from keras.src import tree
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import FLOATS, convert_to_tensor, tensor_dtype
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 class GradientTape:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 from keras.src.backend.common.keras_tensor import KerasTensor
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import ops
 from keras_tinsmith.src.convert import FLOATS, cast, convert_to_tensor, read
 from keras_tinsmith.src.indexing import get_item
 from keras_tinsmith.src.watchers import needs_gradient
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 _OPERATORS = {
     "add": "add",

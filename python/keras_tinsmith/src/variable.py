@@ -1,17 +1,18 @@
 """Keras's variables."""
 
 import gc
+import sys
 from typing import Any
 
 import numpy as np
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
-from keras_tinsmith.src.convert import convert_to_tensor, read
+from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.notes import CannotRecord
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 class _Collector:
@@ -32,6 +33,11 @@ class _Collector:
 _collector = _Collector()
 
 
+def _is_under_tensorflows_tape() -> bool:
+    could_record = getattr(sys.modules.get("tensorflow.python.eager.record"), "could_possibly_record", None)
+    return could_record is not None and could_record()
+
+
 class Variable(KerasVariable):
     _cell: native.Cell | None = None
 
@@ -40,6 +46,10 @@ class Variable(KerasVariable):
         if self._cell is None:
             return None
         value = self._cell.read()
+        if self._trainable and _is_under_tensorflows_tape():
+            raise TypeError(
+                "`tf.GradientTape` cannot see Tinsmith's operations. Use `keras_tinsmith.GradientTape`, which has the same methods."
+            )
         for watcher in watchers.thread.of_variables:
             watcher(self, value)
         return value
@@ -71,7 +81,7 @@ class Variable(KerasVariable):
         return convert_to_tensor(value, dtype)
 
     def numpy(self) -> np.ndarray:
-        return read(self.value)
+        return self.value.numpy()
 
     def __index__(self) -> int:
         return self.value.__index__()

@@ -232,12 +232,15 @@ pub(crate) fn read() -> Result<()> {
 #[doc(alias = "check_numerics", alias = "detect_anomaly")]
 #[track_caller]
 pub fn debug_nan<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // Earlier work, such as a new model's weights, must not share a run that fails.
-    runtime::run_queues(Location::caller())?;
-    watching_to_the_end(Level::Results, Rc::new(NanCheck), work)
+    let check = start_debug_nan()?;
+    let value = work()?;
+    check.finish().map(|()| value)
 }
 
 /// [`debug_nan`], until the result is finished or dropped.
-pub fn start_debug_nan() -> Watching {
-    Watching::start(Level::Results, Rc::new(NanCheck))
+#[track_caller]
+pub fn start_debug_nan() -> Result<Watching> {
+    // Earlier work, such as a new model's weights, must not share a run that fails.
+    runtime::run_queues(Location::caller())?;
+    Ok(Watching::start(Level::Results, Rc::new(NanCheck)))
 }

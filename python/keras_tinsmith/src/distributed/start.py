@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import keras
-from tinsmith import _native as native
 
 from keras_tinsmith.src.distributed import world
 from keras_tinsmith.src.distributed.step import averaging
+from tinsmith import _native as native
 
 
 class Ranks(NamedTuple):

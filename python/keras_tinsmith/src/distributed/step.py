@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 from keras.src import tree
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import convert_to_tensor, read
 from keras_tinsmith.src.distributed import world
@@ -15,6 +13,8 @@ from keras_tinsmith.src.distributed.world import Share
 from keras_tinsmith.src.replay.replayer import Replayer
 from keras_tinsmith.src.trainer.feed import Batches, batch_size
 from keras_tinsmith.src.trainer.step import batch_of, rows_of
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 def _joined(gradients: list[Tensor | None], weight: float) -> Tensor:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import convert_to_tensor, read
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 # mpi4py's communicator, once `distribute` has found several ranks.
 communicator: Any = None

@@ -8,10 +8,9 @@ from traceback import walk_stack
 from types import FrameType
 from typing import Any
 
-from tinsmith import Tensor
-
 from keras_tinsmith.src.notes import CannotRecord, Line, is_users_file, users_line
 from keras_tinsmith.src.replay.snapshot import Snapshot
+from tinsmith import Tensor
 
 PRINTS = "it prints. Print from a callback instead"
 # Looking at the state after each line is slow, so the search for the one that changes it ends here.

@@ -9,14 +9,14 @@ from keras.src.backend.common.autocast_scope import get_autocast_scope
 from keras.src.backend.common.keras_tensor import KerasTensor
 from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.job import Loop
 from keras_tinsmith.src.replay.reach import Reach
 from keras_tinsmith.src.replay.replayer import Replayer
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 class Function:

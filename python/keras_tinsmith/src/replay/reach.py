@@ -16,9 +16,9 @@ from keras.src.ops.node import Node
 from keras.src.ops.operation import Operation
 from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils.tracking import Tracker
-from tinsmith import Tensor
 
 from keras_tinsmith.src.notes import Line, is_users_file
+from tinsmith import Tensor
 
 # The limits that docs/python.md states.
 MOST_ITEMS = 5_000

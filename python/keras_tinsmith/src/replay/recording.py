@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.notes import CannotRecord
 from keras_tinsmith.src.replay import effects
 from keras_tinsmith.src.replay.snapshot import Snapshot
 from keras_tinsmith.src.replay.structure import Outline, join, split
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 @contextlib.contextmanager

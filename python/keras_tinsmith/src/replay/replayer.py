@@ -11,14 +11,13 @@ from dataclasses import dataclass
 from traceback import walk_tb
 from typing import Any
 
-from tinsmith import Tensor
-from tinsmith import _native as native
-
 from keras_tinsmith.src.notes import CannotRecord, Line, note, users_line
 from keras_tinsmith.src.replay import effects
 from keras_tinsmith.src.replay.recording import Recording, stepping
 from keras_tinsmith.src.replay.snapshot import Snapshot
 from keras_tinsmith.src.replay.structure import Outline, split
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 _MOST_RECORDINGS = 64
 # The replays between one recording and the next, which grow from the first of these to the second.
@@ -87,11 +86,14 @@ class Replayer:
             self._distrust()
 
     def eagerly(self, *args: Any, **kwargs: Any) -> Any:
+        device = native.named_device()
+        assert device is not None
+        if not self._has_run:
+            # New weights may still be queued, and must not share a run that fails.
+            device.flush()
         with stepping():
             result = self.step(*args, **kwargs)
         self._has_run = True
-        device = native.named_device()
-        assert device is not None
         device.flush()
         return result
 

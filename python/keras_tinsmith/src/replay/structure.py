@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from keras.src.utils.tracking import TrackedDict, TrackedList
+
 from tinsmith import Tensor
 
 # Hashable, and equal for values that differ only in their tensors' elements. The first item is the value's type.

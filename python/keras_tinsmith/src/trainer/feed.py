@@ -10,10 +10,10 @@ from keras.src import tree
 from keras.src.trainers.data_adapters import array_slicing
 from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
-from tinsmith import Device, Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import convert_to_tensor
+from tinsmith import Device, Tensor
+from tinsmith import _native as native
 
 # A tensor has at most this many elements.
 _MOST_ELEMENTS = 2**31 - 1

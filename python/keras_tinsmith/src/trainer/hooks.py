@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from keras.src import callbacks as stock
-from tinsmith import Tensor
 
 from keras_tinsmith.src.convert import read
 from keras_tinsmith.src.replay.replayer import SECONDS_IN_RUST
+from tinsmith import Tensor
 
 
 def read_logs(logs: Any) -> dict[str, Any]:

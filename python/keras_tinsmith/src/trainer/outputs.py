@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 from keras.src import tree
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.ops import convert_to_numpy
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 # Batches are joined on the device and read together, up to these limits, since each read waits for it.
 _MOST_BATCHES, _MOST_ELEMENTS = 32, 1 << 22

@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from keras.src import tree
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src.job import Loop
 from keras_tinsmith.src.replay.replayer import Replayer
 from keras_tinsmith.src.replay.structure import split
 from keras_tinsmith.src.trainer.feed import Batches, batch_size, upload
 from keras_tinsmith.src.trainer.outputs import concatenate
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 def rows_of(batches: Batches) -> Any:

@@ -11,7 +11,6 @@ from keras.src.backend import config
 from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
 from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils import traceback_utils
-from tinsmith import _native as native
 
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.distributed import step as distributed
@@ -24,6 +23,7 @@ from keras_tinsmith.src.trainer.feed import Feed, batch_size, make_feed, upload
 from keras_tinsmith.src.trainer.hooks import read_logs
 from keras_tinsmith.src.trainer.outputs import Predictions, to_numpy
 from keras_tinsmith.src.trainer.step import Step
+from tinsmith import _native as native
 
 # What stands for the length of an epoch that is not known.
 _UNKNOWN_STEPS = 200

@@ -7,12 +7,12 @@ from keras.src import tree
 from keras.src.backend.common.stateless_scope import get_stateless_scope
 from keras.src.backend.common.symbolic_scope import in_symbolic_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.notes import CannotRecord
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 def _stays_on_device(x: Tensor) -> bool:

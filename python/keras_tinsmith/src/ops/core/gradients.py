@@ -13,12 +13,12 @@ from keras.src.backend.common.backend_utils import standardize_argnums
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.backend.common.stateless_scope import StatelessScope, get_stateless_scope
 from keras.src.backend.common.variables import Variable as KerasVariable
-from tinsmith import Tensor
-from tinsmith import _native as native
 
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import FLOATS, convert_to_tensor
 from keras_tinsmith.src.tape import GradientTape
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 
 def grad(f: Callable[..., Any], argnums: int | tuple[int, ...] = 0) -> Callable[..., Any]:

@@ -7,12 +7,11 @@ Notes on the tensors let the engine see the whole of it, so that no `float32` co
 import weakref
 from typing import Any
 
-from tinsmith import Tensor
-from tinsmith import _native as native
-
 from keras_tinsmith.src.convert import as_axes, as_float, convert_to_tensor
 from keras_tinsmith.src.distributed import world
 from keras_tinsmith.src.name_scope import current_layer
+from tinsmith import Tensor
+from tinsmith import _native as native
 
 _STOCK_LAYERS = ("BatchNormalization", "LayerNormalization", "RMSNormalization")
 
