@@ -125,6 +125,25 @@ def test_steps_on_batches_are_those_of_fit():
     assert_allclose(model.test_on_batch(X, Y), ((X @ kernel - Y) ** 2).mean(), rtol=1e-4)
 
 
+def test_a_model_with_a_step_of_its_own_needs_no_call():
+    class Own(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(1, use_bias=False, kernel_initializer="zeros")
+
+        def train_step(self, data):
+            with keras_tinsmith.GradientTape() as tape:
+                loss = keras.ops.mean((self.dense(data[0]) - data[1]) ** 2)
+            self.optimizer.apply(tape.gradient(loss, self.trainable_weights), self.trainable_weights)
+            return {"mine": loss}
+
+    model = Own()
+    model.compile(keras.optimizers.SGD(0.05))
+    history = model.fit(X, Y, batch_size=8, epochs=2, shuffle=False, verbose=0).history
+    assert_allclose(model.dense.kernel, descend(BATCHES * 2), rtol=1e-5)
+    assert list(history) == ["mine"]
+
+
 TRAINING = """
 import keras, numpy as np
 rng = np.random.default_rng(0)

@@ -16,13 +16,6 @@ pub fn bring(param: &Param, device: &Device) -> engine::Result<()> {
     if param.device() == *device { Ok(()) } else { Program::outside_capture(|| param.lend_to(device)) }
 }
 
-impl Cell {
-    /// A variable goes to the device that has been named, if one has, as soon as it is used.
-    fn follow(&self) -> engine::Result<()> {
-        named()?.map_or(Ok(()), |device| bring(&self.0, &device))
-    }
-}
-
 #[pymethods]
 impl Cell {
     #[new]
@@ -36,12 +29,18 @@ impl Cell {
     }
 
     fn read(&self) -> Result<PyTensor> {
-        self.follow()?;
+        // A variable goes to the device that has been named as soon as it is used.
+        named()?.iter().try_for_each(|device| bring(&self.0, device))?;
         Ok(PyTensor(self.0.value()))
     }
 
     fn assign(&self, value: &PyTensor) -> Result<()> {
-        self.follow()?;
+        match named()? {
+            Some(device) => bring(&self.0, &device)?,
+            // An optimizer's state goes where the gradients are, or each step would carry it there and back.
+            None if value.0.device().is_gpu() && !self.0.device().is_gpu() => bring(&self.0, value.0.device())?,
+            None => {}
+        }
         // An assignment is no part of any gradient.
         Ok(engine::record::paused(|| self.0.assign(&value.0.to_device(&self.0.device())?))?)
     }

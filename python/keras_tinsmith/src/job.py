@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 from keras.src import tree
 from keras.src.backend.common import global_state
 
+from keras_tinsmith.src import watchers
 from keras_tinsmith.src.distributed import world
 from tinsmith import Device
 from tinsmith import _native as native
@@ -59,22 +60,33 @@ class Job:
 
     _last_reported: ClassVar[Device | None] = None
 
-    def __init__(self, layers: list[Any], batch_size: int, steps: int, trains: bool, verbose: bool) -> None:
-        self._verbose, self._steps, self._untimed = verbose, steps, 0
+    def __init__(
+        self, layers: list[Any], batch_size: int, steps: int, trains: bool, verbose: bool, may_time: bool = True
+    ) -> None:
+        self._batch_size, self._all_steps, self._trains, self._verbose = batch_size, steps, trains, verbose
+        # Timings differ from run to run, and a seeded run must take the same device each time. So must all ranks.
+        is_seeded = global_state.get_global_attribute("global_random_seed") is not None
+        self._may_time = may_time and not is_seeded and world.communicator is None
+        self._steps, self._untimed = steps, 0
         self._outer: list[Device | None] = []
         self._placement: native.Placement | None = None
-        named = native.named_device()
-        self.cost = [] if named else forward_cost(layers, batch_size)
-        if named is None:
-            # Timings differ from run to run, and a seeded run must take the same device each time. So must all ranks.
-            may_move = global_state.get_global_attribute("global_random_seed") is None and world.communicator is None
-            self._placement = native.Placement(_cells(layers), self.cost, steps, trains, may_move)
-            named = self._placement.device
-        self.device = named
+        self._unbuilt: list[Any] = []
+        self.cost: list[float] = []
+        if (named := native.named_device()) is not None:
+            self.device = named
+        else:
+            self._choose(layers)
+            self._unbuilt = [] if all(layer.built for layer in layers) else layers
+
+    def _choose(self, layers: list[Any]) -> None:
+        self.cost = forward_cost(layers, self._batch_size)
+        self._placement = native.Placement(_cells(layers), self.cost, self._all_steps, self._trains, self._may_time)
+        self.device = self._placement.device
 
     def __enter__(self) -> "Job":
         self._outer.append(native.swap_scoped_device(self.device))
-        self.report()
+        if not self._unbuilt:
+            self.report()
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -101,6 +113,11 @@ class Job:
                 raise
             self._move(self._placement.device)
             return work()
+        if self._unbuilt:
+            # The first step has built them, so their cost is known now.
+            layers, self._unbuilt = self._unbuilt, []
+            self._choose(layers)
+            self._move(self.device)
         self._untimed = 0 if steps.is_steady else self._untimed + 1
         if 0 < self._untimed <= _MOST_UNTIMED and not self._placement.is_settled:
             self._placement.start_clock(self._steps)
@@ -133,7 +150,7 @@ class Loop:
     _job: ClassVar[Job | None] = None
 
     def __init__(self) -> None:
-        self._is_known = False
+        self._is_known = self._has_run = False
 
     def run(self, describe: Callable[[], tuple[list[Any], int]], steps: Steps, work: Callable[[], Result]) -> Result:
         """`describe` gives the step's layers and its batch size."""
@@ -141,8 +158,9 @@ class Loop:
             return work()
         if not self._is_known or Loop._job is None:
             layers, batch_size = describe()
-            # Until its layers are built, its cost is not known.
-            self._is_known = all(layer.built for layer in layers) or steps.is_steady
+            # Its first call may build layers, whose cost is not known until then.
+            self._is_known = self._has_run or all(layer.built for layer in layers)
+            self._has_run = True
             if Loop._job is None or self._outgrows(Loop._job, layers, batch_size):
                 Loop._job = Job(layers, batch_size, self._STEPS, trains=True, verbose=True)
         with Loop._job as job:
@@ -155,3 +173,15 @@ class Loop:
             return False
         is_larger = any(new > 2 * old for new, old in zip(forward_cost(layers, batch_size), job.cost, strict=True))
         return is_larger or any(cell.device.is_gpu for cell in _cells(layers))
+
+
+def place_for_calls(model: Any, batch_size: int) -> None:
+    """Moves a model that is called outside any job to the GPU, if a modest number of such calls would repay that."""
+    layers, trains = model._flatten_layers(), bool(watchers.thread.tapes)
+    if any(cell.device.is_gpu for cell in _cells(layers)):
+        return
+    job = Job(layers, batch_size, 1000 if trains else 50, trains, verbose=True, may_time=False)
+    if job.device.is_gpu:
+        with job:
+            for variable in model.variables:
+                variable._cell.read()

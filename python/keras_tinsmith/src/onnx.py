@@ -28,10 +28,14 @@ def with_onnx(export: Callable[..., None]) -> Callable[..., None]:
         **kwargs: Any,
     ) -> None:
         if format != "onnx":
-            raise ValueError(
-                f"On Tinsmith, `export` writes `format='onnx'`, not {format!r}. For another format, save the model as "
-                "a `.keras` file and export that on a back end that has it."
-            )
+            try:
+                return export(model, filepath, format, verbose, input_signature, **kwargs)
+            except Exception as error:
+                error.add_note(
+                    "On Tinsmith, `export` writes `format='onnx'`. For another format, save the model as a `.keras` "
+                    "file and export that on a back end that has it."
+                )
+                raise
         if kwargs:
             raise TypeError(f"On Tinsmith, `export` takes no argument {next(iter(kwargs))!r}.")
         if world.is_first():

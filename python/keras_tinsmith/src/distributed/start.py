@@ -2,6 +2,7 @@
 
 import functools
 import os
+import random
 import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -33,6 +34,8 @@ def distribute() -> Ranks:
     everyone = MPI.COMM_WORLD
     if everyone.size > 1 and world.communicator is None:
         world.communicator = everyone
+        # Layers take their seeds from this, so even weights that the first step builds are alike.
+        random.setstate(everyone.bcast(random.getstate()))
         neighbours = everyone.Split_type(MPI.COMM_TYPE_SHARED)
         native.share_machine(neighbours.rank, max(1, (os.cpu_count() or 1) // neighbours.size))
         for kind in (keras.optimizers.Optimizer, keras.optimizers.LossScaleOptimizer):

@@ -40,7 +40,7 @@ _SKIPPED_IN_LAYERS = _SKIPPED_IN_OTHERS | frozenset(
     "_called _inbound_nodes _loss_ids _losses _nodes_by_depth _operations_by_depth _outbound_nodes _parent_path".split()
 )
 _SKIPPED_IN_MODELS = _SKIPPED_IN_LAYERS | frozenset(
-    "_compile_config _compiled_trainable_state _eval_epoch_iterator _initial_epoch history predict_function "
+    "_compile_config _compiled_trainable_state _eval_epoch_iterator _initial_epoch _placed_for history predict_function "
     "stop_evaluating stop_predicting stop_training test_function train_function".split()
 )
 

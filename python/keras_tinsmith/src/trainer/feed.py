@@ -77,9 +77,10 @@ class Feed:
     def steps(self) -> int | None:
         return self.iterator.num_batches
 
-    def build(self, model: Any) -> None:
-        """Builds what is still unbuilt. Keras's own loops then start the data afresh, which also moves its shuffle on."""
-        model._symbolic_build(iterator=self.iterator)
+    def start(self, model: Any) -> None:
+        """Builds a model, if one is given, from the first batch. Then, as in Keras's own loops, the data starts afresh."""
+        if model is not None:
+            model._symbolic_build(iterator=self.iterator)
         self.iterator.reset()
         # A `PyDataset`'s workers keep what they loaded after that first batch, and every epoch would then start with it.
         adapter = self.iterator.data_adapter

@@ -5,17 +5,20 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from keras.src import callbacks as callbacks_module
-from keras.src import optimizers
+from keras.src import optimizers, tree
 from keras.src.backend import config
+from keras.src.backend.common.stateless_scope import in_stateless_scope
 from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
 from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils import traceback_utils
 
+from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.distributed import step as distributed
 from keras_tinsmith.src.distributed import world
-from keras_tinsmith.src.job import Job
+from keras_tinsmith.src.job import Job, place_for_calls
 from keras_tinsmith.src.onnx import with_onnx
 from keras_tinsmith.src.tape import GradientTape
 from keras_tinsmith.src.trainer.epoch import run_epoch, step_of
@@ -23,6 +26,7 @@ from keras_tinsmith.src.trainer.feed import Feed, batch_size, make_feed, upload
 from keras_tinsmith.src.trainer.hooks import read_logs
 from keras_tinsmith.src.trainer.outputs import Predictions, to_numpy
 from keras_tinsmith.src.trainer.step import Step
+from tinsmith import Tensor
 from tinsmith import _native as native
 
 # What stands for the length of an epoch that is not known.
@@ -30,6 +34,8 @@ _UNKNOWN_STEPS = 200
 
 
 class Trainer(BaseTrainer):
+    _placed_for: bool | None = None
+
     def __init__(self) -> None:
         super().__init__()
         self.train_function: Any = None
@@ -40,6 +46,19 @@ class Trainer(BaseTrainer):
         super().__init_subclass__(**kwargs)
         if (cls.__module__, cls.__name__) == ("keras.src.models.model", "Model"):
             cls.export = with_onnx(cls.export)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Once for calls that are differentiated, and once for others.
+        if native.named_device() is None and self.built and self._placed_for != (trains := bool(watchers.thread.tapes)):
+            inputs = [x for x in tree.flatten(args) if type(x) is Tensor or isinstance(x, np.ndarray)]
+            if inputs and not self._placed_for and not in_stateless_scope():
+                self._placed_for = trains
+                place_for_calls(self, batch_size(inputs))
+        return super().__call__(*args, **kwargs)
+
+    def _has_own_step(self, mode: str) -> bool:
+        """As on TensorFlow, such a step is left to build what it needs. Its model may not even have a `call`."""
+        return getattr(getattr(self, f"{mode}_step"), "__func__", None) is not getattr(Trainer, f"{mode}_step")
 
     def _forward(self, x: Any, training: bool) -> Any:
         return self(x, training=training) if self._call_has_training_arg else self(x)
@@ -82,7 +101,7 @@ class Trainer(BaseTrainer):
 
     def make_train_function(self, force: bool = False) -> Any:
         if self.train_function is None or force:
-            is_stock = getattr(self.train_step, "__func__", None) is Trainer.train_step
+            is_stock = not self._has_own_step("train")
             step = Step(self, "train")
             step.among_ranks = None if world.communicator is None else distributed.DistributedStep(self, is_stock)
             self.train_function = step
@@ -159,7 +178,7 @@ class Trainer(BaseTrainer):
             shuffle=shuffle,
             class_weight=class_weight,
         )
-        feed.build(self)
+        feed.start(None if self._has_own_step("train") else self)
         callbacks = self._callback_list(callbacks, verbose, epochs, feed, add_history=True)
         self.stop_training, self._eval_epoch_iterator = False, None
         self.make_train_function()
@@ -218,7 +237,7 @@ class Trainer(BaseTrainer):
             raise ValueError(f"Arguments not recognized: {kwargs}")
         if feed is None:
             feed = self._feed(x=x, y=y, sample_weight=sample_weight, batch_size=batch_size, steps_per_epoch=steps)
-        feed.build(self)
+        feed.start(None if self._has_own_step("test") else self)
         callbacks = self._callback_list(callbacks, verbose, 1, feed)
         self.stop_evaluating = False
         self.make_test_function()
@@ -254,7 +273,7 @@ class Trainer(BaseTrainer):
 
     def _on_batch(self, mode: str, data: Any, return_dict: bool) -> Any:
         self._assert_compile_called(f"{mode}_on_batch")
-        if any(self._get_unbuilt_components()):
+        if not self._has_own_step(mode) and any(self._get_unbuilt_components()):
             self._symbolic_build(data_batch=upload(data))
         getattr(self, f"make_{mode}_function")()
         self.reset_metrics()
