@@ -45,7 +45,7 @@ def images(model: Any, count: int) -> np.ndarray:
 
 
 def prepare(model: Any) -> None:
-    """Random weights, and the statistics of a real batch, without which the image would fade away on its way through."""
+    """Random weights, and a real batch's statistics, without which the image would fade away on its way through."""
     import keras
 
     random = np.random.default_rng(0)
@@ -60,7 +60,7 @@ def prepare(model: Any) -> None:
             layer.momentum = 0.0
         elif isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0
-        elif isinstance(layer, keras.layers.Normalization):
+        elif isinstance(layer, keras.layers.Normalization) and layer.weights:
             layer.set_weights([random.uniform(0.2, 0.6, 3), random.uniform(0.2, 0.6, 3), np.array(0)])
     model(images(model, 16), training=True)
 

@@ -61,7 +61,9 @@ def run(model: Any) -> Arrays:
 
     x, y, before = keras.tree.map_structure(data, model.input), np.arange(SAMPLES) % 5, weights()
     # Adam would blow up the rounding errors of gradients that are truly zero, such as that of a key's bias.
-    model.compile(keras.optimizers.SGD(0.02, momentum=0.9), keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    model.compile(
+        keras.optimizers.SGD(0.02, momentum=0.9), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    )
     history = model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
     return {"losses": np.array(history["loss"]), "steps": weights() - before, "outputs": model.predict(x, verbose=0)}
 
