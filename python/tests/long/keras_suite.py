@@ -22,6 +22,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 SETTINGS = tomllib.loads((HERE / "keras_suite.toml").read_text("utf-8"))
 
+# That JAX fails too says nothing if the test never ran, or took the process down.
+NEVER_EXCUSED = re.compile("ModuleNotFoundError|crashed or hung")
+
 # For each test, its outcome and what it said.
 Results = dict[str, tuple[str, str]]
 
@@ -53,10 +56,11 @@ def lay_out(tests: Path, scratch: Path) -> None:
     (scratch / "pytest.ini").write_text("[pytest]\npython_files = *_test.py\n")
 
 
-def run(scratch: Path, backend: str, names: list[str], words: str, log: Path) -> Results:
+def run(scratch: Path, backend: str, path: str, words: str, log: Path, only: list[str] | None = None) -> Results:
     """A crash or a hang is a failure of the test that was running, and the others then get a new process."""
     journal = scratch / "journal"
     journal.write_text("")
+    (scratch / "only.json").write_text(json.dumps(only))
     environment = os.environ | {
         "KERAS_ALLOW_UNOFFICIAL_BACKEND": "1",
         "KERAS_BACKEND": backend,
@@ -64,7 +68,7 @@ def run(scratch: Path, backend: str, names: list[str], words: str, log: Path) ->
         "JAX_PLATFORMS": "cpu",
         "PYTHONHASHSEED": "0",
     }
-    command = [sys.executable, "-m", "pytest", *(f"keras/src/{name}" for name in names), "-k", words, "-q"]
+    command = [sys.executable, "-m", "pytest", f"keras/src/{path}", "-k", words, "-q"]
     command += ["--tb=short", "--assert=plain", "--disable-warnings", "--continue-on-collection-errors"]
     results: Results = {}
     with log.open("w") as output:
@@ -74,7 +78,8 @@ def run(scratch: Path, backend: str, names: list[str], words: str, log: Path) ->
             for test, outcome, message in map(json.loads, journal.read_text().splitlines()):
                 results[test] = outcome, message
             # Pytest's own: all passed, some failed, and none was selected.
-            if status in (0, 1, 5) and results.pop("", None):
+            if status in (0, 1, 5) and "" in results:
+                del results[""]
                 return results
             if len(results) == known:
                 sys.exit(f"{log.read_text()[-3000:]}\nerror: pytest ended with status {status}; see {log}")
@@ -108,20 +113,19 @@ def main() -> None:
         lay_out(tests, scratch)
         for path in paths:
             log = folder / (re.sub(r"\W", "-", path) + ".log")
-            results = run(scratch, "tinsmith", [path], args.k, log)
+            results = run(scratch, "tinsmith", path, args.k, log)
             counts = Counter(outcome for outcome, _ in results.values())
             print(f"{path:40}", *(f"{counts[kind]:5} {kind}" for kind in ("passed", "failed", "skipped")), flush=True)
             passed += counts["passed"]
             causes.update(f"skipped: {message}" for outcome, message in results.values() if outcome == "skipped")
             failed = {test: message for test, (outcome, message) in results.items() if outcome == "failed"}
             unknown = [test for test, message in failed.items() if not cause_of(test, message)]
-            # A file that does not import, or a package that is missing, would excuse tests that never ran.
-            doubtful = [test for test in unknown if "::" in test and "ModuleNotFoundError" not in failed[test]]
-            on_jax = run(scratch, "jax", doubtful, "", log.with_suffix(".jax.log")) if doubtful else {}
+            doubtful = [test for test in unknown if "::" in test and not NEVER_EXCUSED.search(failed[test])]
+            on_jax = run(scratch, "jax", path, "", log.with_suffix(".jax.log"), doubtful) if doubtful else {}
             for test, message in failed.items():
                 if cause := cause_of(test, message):
                     causes[f"failed: {cause}"] += 1
-                elif on_jax.get(test, ("",))[0] == "failed":
+                elif test in doubtful and on_jax.get(test, ("",))[0] == "failed":
                     causes[f"failed: as on JAX, in {test.split('::')[0]}"] += 1
                 else:
                     faults.append(f"FAILED {test}: {message}")

@@ -74,6 +74,8 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     # After a crash, this process goes on where the last one stopped.
     begun = {f"keras/src/{json.loads(line)[0]}" for line in JOURNAL.read_text().splitlines()}
     items[:] = [item for item in items if item.nodeid not in begun]
+    if only := json.loads(JOURNAL.with_name("only.json").read_text()):
+        items[:] = [item for item in items if item.nodeid.removeprefix("keras/src/") in only]
     for item in items:
         if "multi_device" in item.keywords:
             item.add_marker(pytest.mark.skip(reason="needs several devices"))
