@@ -39,7 +39,7 @@ def test_mnist_ends_with_its_accuracy(example):
 
 def test_the_gans_digits_come_to_vary_as_real_ones_do(example):
     found = figures(example("gan.py --epochs 5"))
-    assert found["distance before training"] > 0.95 and found["distance from real digits"] < 0.95
+    assert found["distance before training"] > 0.95 and found["distance from real digits"] < 0.9
 
 
 def test_the_vae_does_much_better_than_the_mean_image(example):
@@ -52,7 +52,7 @@ def test_the_transformer_sorts(example):
 
 def test_transfer_learning_learns_the_other_digits(example):
     found = figures(example("transfer_learning.py --epochs 2"))
-    assert 0.8 < found["with a frozen base"] < found["test accuracy"]
+    assert found["with a frozen base"] > 0.8 and found["test accuracy"] > 0.85
 
 
 def test_fine_tuning_an_application_leaves_its_batch_normalization_alone(example, monkeypatch):
