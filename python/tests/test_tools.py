@@ -125,13 +125,15 @@ class Own(keras.Sequential):
 
 rng, results = np.random.default_rng(0), []
 x, y = rng.normal(size=(46, 4)), rng.integers(2, size=46)
-for kind, middle in ((keras.Sequential, layers.Dropout), (keras.Sequential, layers.BatchNormalization), (Own, layers.Dropout)):
+Stock = keras.Sequential
+for kind, middle in ((Stock, layers.Dropout), (Stock, layers.BatchNormalization), (Own, layers.Dropout)):
     # The other ranks start from other weights.
     keras.utils.set_random_seed(rank)
     extra = middle(0.3) if middle is layers.Dropout else middle()
     model = kind([keras.Input((4,)), layers.Dense(8, "tanh"), extra, layers.Dense(2, "softmax")])
     model.compile(keras.optimizers.SGD(0.1, 0.9), "sparse_categorical_crossentropy", metrics=["accuracy"])
-    callbacks = [keras.callbacks.CSVLogger(f"log-{size}-{rank}.csv"), keras.callbacks.ModelCheckpoint(f"best-{size}-{rank}.keras")]
+    callbacks = [keras.callbacks.CSVLogger(f"log-{size}-{rank}.csv")]
+    callbacks.append(keras.callbacks.ModelCheckpoint(f"best-{size}-{rank}.keras"))
     # Batches of 9 split unevenly, and the last has one sample.
     history = model.fit(x, y, batch_size=9, epochs=3, callbacks=callbacks, verbose=2).history
     model.save(f"model-{size}-{rank}.keras")

@@ -1,5 +1,6 @@
 """`fit`, `evaluate` and `predict` on each kind of data, against gradient descent in NumPy and against Keras on JAX."""
 
+import contextlib
 import json
 import pickle
 
@@ -65,11 +66,14 @@ def test_arrays_are_shuffled_as_keras_does_whether_or_not_they_fit_on_the_device
     x = np.random.default_rng(1).normal(size=(40_000, 3))
     orders = [np.random.default_rng(seed).permutation(len(x)) for seed in (1, 2)]
     keras.backend.clear_session()
+    model = linear()
+    model.get_weights()
     used = keras_tinsmith.memory_usage("cpu")["active"]
     keras_tinsmith.set_memory_limit(limit and used + 1_000_000)
     try:
-        model = linear()
-        model.fit(x, x[:, :1] ** 2, batch_size=3000, epochs=2, verbose=0)
+        # A GPU needs more than this limit for its transfers alone.
+        with keras.device("cpu") if limit else contextlib.nullcontext():
+            model.fit(x, x[:, :1] ** 2, batch_size=3000, epochs=2, verbose=0)
     finally:
         keras_tinsmith.set_memory_limit(None)
     rows = [order[at : at + 3000] for order in orders for at in range(0, len(x), 3000)]

@@ -217,7 +217,7 @@ def export_onnx(
     name: str,
     call: Callable[[list[Tensor]], list[Tensor]],
     weights: list[tuple[str, Cell]],
-    inputs: list[tuple[str, Sequence[int | None], str]],
+    inputs: Sequence[tuple[str, Sequence[int | None], str]],
     output_names: list[str] | None,
     batch_size: int | None,
 ) -> None:
@@ -429,7 +429,7 @@ def recur(
     mask: Tensor | None,
     options: RecurrentOptions,
 ) -> tuple[Tensor, list[Tensor]]:
-    """An LSTM, if there are two states, and otherwise a GRU, with Keras's default activations: the output and states."""
+    """An LSTM, if there are two states, or else a GRU, with Keras's default activations: the output and states."""
 
 # Draws, as `float32`. A seed is one of Keras's: two integers.
 

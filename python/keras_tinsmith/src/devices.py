@@ -25,12 +25,12 @@ def on_device(device: Device | None) -> Iterator[None]:
 
 
 def device_scope(device_name: str) -> contextlib.AbstractContextManager[None]:
-    """Serves `keras.device`. In its block new tensors are made on the device, and each variable that is used moves there."""
+    """Serves `keras.device`: new tensors are made on the device, and each variable that is used moves there."""
     return on_device(_open(device_name))
 
 
 def set_device(name: str) -> None:
-    """Runs everything on `"cpu"`, `"gpu"` or `"gpu:N"` from now on. `"auto"` lets each job take the faster device again."""
+    """Runs everything on `"cpu"`, `"gpu"` or `"gpu:N"`. `"auto"` lets each job take the faster device again."""
     native.set_default_device(None if name == "auto" else _open(name))
 
 
@@ -43,7 +43,7 @@ def set_memory_limit(limit: str | int | None) -> None:
 
 
 def memory_usage(device: str = "auto") -> dict[str, int]:
-    """A device's bytes: those that are `active`, those `cached` for reuse, the `peak` of the active ones, and its `limit`.
+    """A device's bytes: `active`, `cached` for reuse, the `peak` of the active ones, and its `limit`.
 
     By default the device is the one that has been named, or else the GPU if there is one.
     """

@@ -29,7 +29,7 @@ class Profile:
         return json.loads(self._report.json())
 
     def write(self, folder: str | os.PathLike[str]) -> None:
-        """Writes `profile.json`, `trace.json` for Perfetto, and `report.html` into a folder, which is made if need be."""
+        """Writes `profile.json`, `trace.json` for Perfetto, and `report.html` into a folder, made if need be."""
         self._report.write(folder)
 
     def __repr__(self) -> str:
@@ -63,7 +63,7 @@ def profile(show: bool = True) -> Iterator[Profile]:
 def debug_nan() -> Iterator[None]:
     """Raises `FloatingPointError` at the first NaN or infinity that this thread's operations make within the block.
 
-    The error names the operation, its layer and the pass, and the weights keep the values that they had before the step.
+    The error names the operation, its layer and the pass, and the weights stay as they were before the step.
     Steps take longer, and weights twice their memory.
     """
     check = native.NanCheck()

@@ -23,7 +23,8 @@ _MOST_UNTIMED = 8
 
 
 class Steps(Protocol):
-    is_steady: bool
+    @property
+    def is_steady(self) -> bool: ...
 
 
 def forward_cost(layers: Iterable[Any], batch_size: int) -> list[float]:
@@ -31,7 +32,7 @@ def forward_cost(layers: Iterable[Any], batch_size: int) -> list[float]:
     operations = flops = elements = weights = 0.0
     for layer in layers:
         shapes = tree.flatten(tree.map_shape_structure(_Shape, layer._build_shapes_dict or {}))
-        sizes = next((shape.sizes for shape in shapes if shape is not None), [])
+        sizes: list[int] = next((shape.sizes for shape in shapes if shape is not None), [])
         own = sum(math.prod(v.shape) for v in layer._trainable_variables + layer._non_trainable_variables)
         # Each weight meets each position of a sample, except in a table.
         positions = 0 if hasattr(layer, "embeddings") else math.prod(sizes[1:-1])

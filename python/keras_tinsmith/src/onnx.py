@@ -51,8 +51,8 @@ def _write(model: Any, path: str | os.PathLike[str], signature: Any) -> None:
 
     signature = list(get_input_signature(model) if signature is None else signature)
     specs = tree.flatten(signature)
-    shapes = [tuple(spec.shape) for spec in specs]
-    if len(batch_sizes := {shape[0] if shape else () for shape in shapes}) != 1 or () in batch_sizes:
+    shapes: list[Any] = [tuple(spec.shape) for spec in specs]
+    if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
         raise ValueError(f"Each input must begin with the same batch axis, but their shapes are {shapes}.")
     inputs = [
         (getattr(spec, "name", None) or f"input_{at}", shape[1:], tensor_dtype(spec.dtype))
@@ -64,10 +64,8 @@ def _write(model: Any, path: str | os.PathLike[str], signature: Any) -> None:
         outputs = model(*tree.pack_sequence_as(signature, tensors), **options)
         return [convert_to_tensor(y) for y in tree.flatten(outputs) if y is not None]
 
-    names = getattr(model, "output_names", None)
+    names = list(getattr(model, "output_names", ()))
     are_usable = names and len({*names, *(name for name, _, _ in inputs)}) == len(names) + len(inputs)
     weights = [(v.path, v._cell) for v in model.weights]
     with on_device(native.named_device() or next((cell.device for _, cell in weights), Device("cpu"))):
-        native.export_onnx(
-            path, model.name, call, weights, inputs, list(names) if are_usable else None, batch_sizes.pop()
-        )
+        native.export_onnx(path, model.name, call, weights, inputs, names if are_usable else None, shapes[0][0])

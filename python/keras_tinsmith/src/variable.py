@@ -16,7 +16,7 @@ from tinsmith import _native as native
 
 
 class _Collector:
-    """Keras's layers refer to themselves, so only Python's collector frees them, and it cannot see how large they are."""
+    """Keras's layers refer to themselves, so only Python's collector frees them, and it cannot see their size."""
 
     LEAST_ELEMENTS = 1 << 24
 
@@ -48,7 +48,8 @@ class Variable(KerasVariable):
         value = self._cell.read()
         if self._trainable and _is_under_tensorflows_tape():
             raise TypeError(
-                "`tf.GradientTape` cannot see Tinsmith's operations. Use `keras_tinsmith.GradientTape`, which has the same methods."
+                "`tf.GradientTape` cannot see Tinsmith's operations. "
+                "Use `keras_tinsmith.GradientTape`, which has the same methods."
             )
         for watcher in watchers.thread.of_variables:
             watcher(self, value)

@@ -5,7 +5,10 @@ from pathlib import Path
 import numpy as np
 
 TYPES = ["int8", "uint8", "int16", "uint16", "int32", "uint32"]
-BINARY = "add subtract multiply floor_divide remainder maximum less bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+BINARY = (
+    "add subtract multiply floor_divide remainder maximum less "
+    "bitwise_and bitwise_or bitwise_xor left_shift right_shift"
+)
 
 lines = []
 with np.errstate(all="ignore"):

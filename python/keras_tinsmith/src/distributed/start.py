@@ -25,7 +25,8 @@ def distribute() -> Ranks:
     """Makes `fit` share each batch among the processes that `mpirun` has started. Call it before building a model.
 
     Every rank must run the same script on the same data. All end with the weights that one process would have, and only
-    rank 0 shows progress and writes the files of `save`, `export` and Keras's callbacks. Without `mpirun` it does nothing.
+    rank 0 shows progress and writes the files of `save`, `export` and Keras's callbacks.
+    Without `mpirun` it does nothing.
     """
     try:
         from mpi4py import MPI

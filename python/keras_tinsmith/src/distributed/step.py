@@ -55,7 +55,7 @@ class DistributedStep:
 
     def __init__(self, model: Any, is_stock: bool) -> None:
         self._model, self._is_stock = model, is_stock
-        # Batch statistics are exchanged within the first half, which must then run eagerly. That is no news to the user.
+        # Batch statistics are exchanged within the first half, which must then run eagerly. That needs no note.
         self._first_half = Replayer(functools.partial(_gradients, model), "`train_step`", is_quiet=True)
         self._second_half = Replayer(functools.partial(_apply, model), "The optimizer")
 

@@ -76,7 +76,7 @@ def is_shared(shape: Sequence[int]) -> bool:
 
 
 def draw(sampler: Callable[[Sequence[int]], Tensor], shape: Sequence[int]) -> Tensor:
-    """This rank's rows of what one process would draw. Every rank has the same seeds, and must not get the same rows."""
+    """This rank's rows of what one process would draw. All have the same seeds, and must not get the same rows."""
     if thread.share is None or not is_shared(shape):
         return sampler(shape)
     return thread.share.rows(sampler((thread.share.batch_size, *shape[1:])))

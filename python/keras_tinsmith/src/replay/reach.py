@@ -1,4 +1,4 @@
-"""Finds the Python state that a step could depend on: all that its model, its closures and its code's globals lead to."""
+"""Finds the Python state that a step could depend on: all that its model, closures and globals lead to."""
 
 import dis
 import functools
@@ -40,13 +40,13 @@ _SKIPPED_IN_LAYERS = _SKIPPED_IN_OTHERS | frozenset(
     "_called _inbound_nodes _loss_ids _losses _nodes_by_depth _operations_by_depth _outbound_nodes _parent_path".split()
 )
 _SKIPPED_IN_MODELS = _SKIPPED_IN_LAYERS | frozenset(
-    "_compile_config _compiled_trainable_state _eval_epoch_iterator _initial_epoch _placed_for history predict_function "
-    "stop_evaluating stop_predicting stop_training test_function train_function".split()
+    "_compile_config _compiled_trainable_state _eval_epoch_iterator _initial_epoch _placed_for history "
+    "predict_function stop_evaluating stop_predicting stop_training test_function train_function".split()
 )
 
 
 class Namespace(NamedTuple):
-    """Names that lead to values: an object's attributes, a dictionary's keys, some globals, or a closure's variables."""
+    """Names that lead to values: an object's attributes, a dictionary's keys, some globals, or a closure's cell."""
 
     owner: Any
     values: Any
@@ -59,7 +59,7 @@ class Namespace(NamedTuple):
 
 
 class _Attributes:
-    """What is read and written with `getattr` and `setattr`, as a dictionary: a class, a cell, or an object with slots."""
+    """What is read and written with `getattr` and `setattr`, as a dictionary: a class, a cell, or slots."""
 
     def __init__(self, owner: Any) -> None:
         self._owner = owner
@@ -83,7 +83,7 @@ def _package(module: str | None) -> str:
 
 @functools.lru_cache(4096)
 def _references(code: types.CodeType) -> list[tuple[str, int, list[str]]]:
-    """Each global, free variable or import that code names: its kind, its line, and it with the attributes that follow."""
+    """Each global, free variable or import that code names: its kind, its line, and its dotted name in parts."""
     found: list[tuple[str, int, list[str]]] = []
     chain: list[str] = []
     for step in dis.get_instructions(code):

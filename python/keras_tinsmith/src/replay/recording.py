@@ -36,7 +36,7 @@ class Recording:
     """Making one calls the step, but computes nothing, and leaves variables and the snapshot's state as they were."""
 
     def __init__(self, step: Callable[..., Any], arguments: Outline, inputs: list[Tensor], snapshot: Snapshot) -> None:
-        # Where the step keeps tensors for whoever looks later: names with their namespaces' values, and lists of losses.
+        # Where the step keeps tensors for later: names with their namespaces' values, and lists of losses.
         self.written: list[tuple[Any, Any]] = []
         self._losses: list[list[Tensor]] = []
         self._results: Outline = ()

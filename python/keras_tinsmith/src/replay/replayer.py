@@ -1,8 +1,8 @@
 """Decides, at each call of a step, whether to replay it, to record it, or to run it eagerly.
 
-A recording is replayed once the next one has come out the same, and until anything that the step could depend on changes.
-For what cannot be seen to change, it is made again from time to time. A recorded call counts as that step, so the user's
-code runs once a step or not at all, unless a recording fails: then what it did is undone, and the step runs eagerly.
+A recording is replayed once the next one has come out the same, and until anything that the step could depend on
+changes. For what cannot be seen to change, it is made again from time to time. A recorded call counts as that step, so
+the user's code runs once a step or not at all. If a recording fails, what it did is undone, and the step runs eagerly.
 """
 
 import contextlib
@@ -65,7 +65,7 @@ class Replayer:
     ) -> tuple[int, list[Any]]:
         """Calls `step(whole, first)`, and goes on with later rows of the tensors that `first` was sliced from.
 
-        `rows` is the start, the size, and the most steps. It gives the steps taken, and the results of all or of the last.
+        `rows` is the start, the size, and the most steps. It gives the steps taken, and the results of all or the last.
         """
         tensors: list[Tensor] = []
         objects: list[Any] = []

@@ -20,7 +20,8 @@ def run_epoch(
     hooks, group = BatchHooks(callbacks, mode), model.steps_per_execution
     feed.begin_epoch()
     job.begin_pass(feed.steps or 2)
-    taken, results = 0, []
+    taken = 0
+    results: list[Any] = []
     while (batches := feed.peek()) is not None:
         most = batches.steps
         if hooks.want_each_batch:

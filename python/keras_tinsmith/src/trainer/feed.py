@@ -78,11 +78,11 @@ class Feed:
         return self.iterator.num_batches
 
     def start(self, model: Any) -> None:
-        """Builds a model, if one is given, from the first batch. Then, as in Keras's own loops, the data starts afresh."""
+        """Builds a model, if one is given, from the first batch. Then, as in Keras's loops, the data starts afresh."""
         if model is not None:
             model._symbolic_build(iterator=self.iterator)
         self.iterator.reset()
-        # A `PyDataset`'s workers keep what they loaded after that first batch, and every epoch would then start with it.
+        # A `PyDataset`'s workers keep what they loaded after that first batch, and each epoch would start with it.
         adapter = self.iterator.data_adapter
         if getattr(adapter, "enqueuer", None) and adapter.num_batches is not None:
             adapter.enqueuer.ready_queue.queue.clear()

@@ -17,7 +17,7 @@ def read_logs(logs: Any) -> dict[str, Any]:
 
 
 def _flat(logs: Any) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in sorted((logs or {}).items()):
         flat.update(_flat(value) if isinstance(value, dict) else {name: value})
     return flat

@@ -35,6 +35,7 @@ _UNKNOWN_STEPS = 200
 
 class Trainer(BaseTrainer):
     _placed_for: bool | None = None
+    _eval_epoch_iterator: Feed | None = None
 
     def __init__(self) -> None:
         super().__init__()

@@ -24,7 +24,7 @@ from tinsmith import _native as native
 def grad(f: Callable[..., Any], argnums: int | tuple[int, ...] = 0) -> Callable[..., Any]:
     def gradient(*args: Any, **kwargs: Any) -> Any:
         given, positions = list(args), standardize_argnums(argnums, len(args))
-        # A variable that `f` uses itself, as a model uses its weights, counts together with the value that it is handed.
+        # A variable that `f` uses itself, as a model uses its weights, counts as the argument too.
         variables: dict[int, KerasVariable] = {}
         for position in positions:
             given[position] = tree.map_structure(lambda x: _source(x, variables), given[position])
