@@ -88,7 +88,11 @@ def _within(start: int | Tensor, size: int, length: int) -> Any:
 def _part(x: Tensor, axis: int, start: int | Tensor, size: int) -> Tensor:
     if size == x.shape[axis]:
         return x
-    return native.slice(x, axis, start, start + size, 1) if isinstance(start, int) else native.slice_at(x, axis, start, size)
+    return (
+        native.slice(x, axis, start, start + size, 1)
+        if isinstance(start, int)
+        else native.slice_at(x, axis, start, size)
+    )
 
 
 def slice(inputs: Any, start_indices: Any, shape: Any) -> Tensor:

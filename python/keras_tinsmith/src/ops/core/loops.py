@@ -36,7 +36,9 @@ def fori_loop(lower: Any, upper: Any, body_fun: Callable[[int, Any], Any], init_
     return init_val
 
 
-def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, maximum_iterations: Any = None) -> Any:
+def while_loop(
+    cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, maximum_iterations: Any = None
+) -> Any:
     is_sequence = isinstance(loop_vars, tuple | list)
     state, turns = _tensors(tuple(loop_vars) if is_sequence else (loop_vars,)), 0
     while maximum_iterations is None or turns < maximum_iterations:
@@ -50,7 +52,9 @@ def while_loop(cond: Callable[..., Any], body: Callable[..., Any], loop_vars: An
     return state if is_sequence else state[0]
 
 
-def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = None, reverse: bool = False, unroll: Any = 1) -> Any:
+def scan(
+    f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = None, reverse: bool = False, unroll: Any = 1
+) -> Any:
     if not callable(f):
         raise TypeError(f"`f` should be a callable. Received: f={f}")
     if not isinstance(unroll, bool) and not (isinstance(unroll, int) and unroll >= 1):
@@ -63,7 +67,9 @@ def scan(f: Callable[[Any, Any], Any], init: Any, xs: Any = None, length: Any = 
         raise ValueError(f"`length` is {length}, but `xs` has {len(rows)} rows.")
     if not rows:
         specs = empty_scan_ys_spec(compute_output_spec, f, carry, xs)
-        empty = tree.map_structure(lambda y: native.full((0, *y.shape), 0, tensor_dtype(y.dtype)), specs, none_is_leaf=False)
+        empty = tree.map_structure(
+            lambda y: native.full((0, *y.shape), 0, tensor_dtype(y.dtype)), specs, none_is_leaf=False
+        )
         return carry, empty
     ys = []
     for row in reversed(rows) if reverse else rows:
@@ -83,7 +89,7 @@ def vectorized_map(function: Callable[[Any], Any], elements: Any) -> Any:
 
 
 def associative_scan(f: Callable[[Any, Any], Any], elems: Any, reverse: bool = False, axis: int = 0) -> Any:
-    """Combines neighbours in pairs, scans those, and fills in the places between: twice the work of a loop, in log n turns."""
+    """Combines neighbours in pairs, scans those, and fills in between: twice a loop's work, in log n turns."""
     if not callable(f):
         raise TypeError(f"`f` should be a callable. Received: f={f}")
     leaves = [convert_to_tensor(x) for x in tree.flatten(elems)]
@@ -107,7 +113,9 @@ def associative_scan(f: Callable[[Any, Any], Any], elems: Any, reverse: bool = F
             pieces.insert(1, combine(part(odd, 0, (count - 1) // 2), part(xs, 2, count, 2)))
         # The even places come first in the join.
         places = native.arange(count)
-        order = native.add(native.floor_divide(places, 2), native.multiply(native.remainder(places, 2), (count + 1) // 2))
+        order = native.add(
+            native.floor_divide(places, 2), native.multiply(native.remainder(places, 2), (count + 1) // 2)
+        )
         return [native.gather(native.concat(parts, axis), order, axis) for parts in zip(*pieces, strict=True)]
 
     def turned(xs: list[Tensor]) -> list[Tensor]:
