@@ -1,6 +1,6 @@
 """The operations of `keras.ops.image`: values and gradients beside JAX's, and where Tinsmith does more."""
 
-import keras_tinsmith  # isort: skip # noqa: F401
+import keras_tinsmith  # isort: skip
 
 import numpy as np
 import pytest
@@ -63,3 +63,13 @@ def test_an_elastic_transform_moves_rows_and_columns_independently() -> None:
     # A blur of width 1 divides the deviation of white noise by 2 sqrt(pi).
     np.testing.assert_allclose(shifts.std((0, 1)), 1 / np.sqrt(np.pi), rtol=0.25)
     assert abs(np.corrcoef(shifts.reshape(-1, 2).T)[0, 1]) < 0.3
+
+
+@pytest.mark.filterwarnings("error::keras_tinsmith.TinsmithWarning")
+def test_an_elastic_transform_is_replayed_whatever_its_sigma() -> None:
+    def warp(sigma: keras_tinsmith.Tensor) -> keras_tinsmith.Tensor:
+        return ops.image.elastic_transform(COLORS, alpha=2.0, sigma=sigma, seed=0)
+
+    replayed = keras_tinsmith.function(warp)
+    for sigma in map(ops.array, (0.4, 2.5, 1.0, 0.0)):
+        np.testing.assert_allclose(replayed(sigma), warp(sigma), atol=1e-5, equal_nan=False)

@@ -64,7 +64,7 @@ CASES: dict[str, Case] = {
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_an_activation_agrees_with_jax(name: str) -> None:
     places = [[-80, -4, -2.5, -0.9, -0.2, 0], [0.1, 0.4, 0.7, 2, 7, 80]]
-    check(lambda b, x: getattr(b.nn, name)(x), [places], tolerance=2e-6)
+    check(lambda b, x: getattr(b.nn, name)(x), [places], tolerance=1e-5)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -11,6 +11,9 @@ from beside_jax import check, jax_ops
 from keras import layers, ops
 from keras.src.backend.jax import rnn as jax_rnn
 
+# Keras 3.16 says this of its own recurrent layers, on any back end.
+pytestmark = pytest.mark.filterwarnings("ignore:.*does not support masking")
+
 X = np.float32(np.random.default_rng(0).normal(size=(3, 5, 4)))
 MASK = np.array([[1, 1, 1, 0, 0], [0, 1, 0, 1, 1], [0, 0, 0, 0, 0]], bool)
 OPTIONS: list[dict[str, Any]] = [

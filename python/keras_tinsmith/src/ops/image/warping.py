@@ -10,12 +10,13 @@ from typing import Any
 from keras_tinsmith.src import random
 from keras_tinsmith.src.convert import FLOATS, convert_to_tensor
 from keras_tinsmith.src.ops.image.batches import as_images, check_choice, from_batch, to_batch
-from keras_tinsmith.src.ops.image.filters import gaussian_blur
 from tinsmith import Tensor
 from tinsmith import _native as native
 
 _ORDERS = {"nearest": 0, "bilinear": 1}
 _FILL_MODES = ("constant", "nearest", "wrap", "mirror", "reflect")
+# How far from its centre a blur's weights are summed. It covers a sigma of more than a thousand pixels.
+_REACH = 4096
 
 
 def _rounded(x: Tensor) -> Tensor:
@@ -164,6 +165,17 @@ def perspective_transform(
     return affine_transform(images, transform, interpolation, "constant", fill_value, data_format)
 
 
+def _smoothed(x: Tensor, axis: int, sigma: Tensor) -> Tensor:
+    """A Gaussian blur out to three sigmas. It is a matrix, so that no shape depends on sigma, which may be drawn."""
+
+    def weights(offsets: Tensor) -> Tensor:
+        bell = native.exp(native.square(offsets / native.maximum(sigma, 1e-3)) * -0.5)
+        return native.select(abs(offsets) <= sigma * 3.0, bell, 0.0)
+
+    places, total = native.arange(x.shape[axis]), native.sum(weights(native.arange(2 * _REACH) - _REACH), [0], False)
+    return native.move_axis(native.tensordot(x, weights(places[:, None] - places) / total, [axis], [0]), -1, axis)
+
+
 def elastic_transform(
     images: Any,
     alpha: Any = 20.0,
@@ -178,8 +190,8 @@ def elastic_transform(
     check_choice("fill_mode", fill_mode, _FILL_MODES)
     images = as_images(images)
     batch = to_batch(images, data_format)
-    noise = random.normal((*batch.shape[:3], 2), stddev=sigma, dtype="float32", seed=seed)
-    # The blur's size depends on sigma, so a tensor given for it is read.
-    shifts = gaussian_blur(noise, int(6 * sigma) | 1, sigma, "channels_last") * convert_to_tensor(alpha, "float32")
+    alpha, sigma = convert_to_tensor(alpha, "float32"), convert_to_tensor(sigma, "float32")
+    noise = random.normal((*batch.shape[:3], 2), stddev=alpha * sigma, dtype="float32", seed=seed)
+    shifts = _smoothed(_smoothed(noise, 1, sigma), 2, sigma)
     places = [at + shift for at, shift in zip(_grid(batch), native.split_sizes(shifts, [1, 1], 3), strict=True)]
     return from_batch(_sample(batch, places, _ORDERS[interpolation], fill_mode, fill_value), images, data_format)
