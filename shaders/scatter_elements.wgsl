@@ -6,8 +6,8 @@ fn {{name}}(group: u32, thread: u32) {
     let column = to % inner;
     let row = to / inner % {{rows}};
     let outer = to / inner / {{rows}};
-    var sum = {{so_far}};
-    for (var entry = {{first}}; entry < {{end}}; entry++) {
+    var sum = {{type}}();
+    for (var entry = 0u; entry < {{count}}; entry++) {
         if (u32({{index}}) == row) {
             sum += {{update}};
         }

@@ -17,10 +17,9 @@ fn update_at(outer: u32, entry: u32, column: u32) -> {{type}} {
     return {{update}};
 }
 
-fn finish(line: u32, column: u32, added: {{type}}) {
+fn finish(line: u32, column: u32, sum: {{type}}) {
     if (column >= {{inner}}) { return; }
     let to = line * {{inner}} + column;
-    let sum = {{so_far}} + added;
     {{store}}
 }
 
@@ -31,10 +30,10 @@ fn {{name}}(group: u32, thread: u32) {
     let row = line % {{rows}};
     let outer = line / {{rows}};
     let columns = group % {{groups_in_row}} * 4u * lanes + thread % lanes + vec4(0u, 1u, 2u, 3u) * lanes;
-    let end = {{end}};
+    let end = {{count}};
 
     var sums = vec4<{{type}}>();
-    for (var start = {{first}}; start < end; start += 32u * THREADS) {
+    for (var start = 0u; start < end; start += 32u * THREADS) {
         if (thread == 0u) { atomicStore(&any_marked, 0u); }
         workgroupBarrier();
         var mine = 0u;

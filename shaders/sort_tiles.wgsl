@@ -24,7 +24,7 @@ fn {{name}}(group: u32, thread: u32) {
         let here = origin(group, place);
         let at = here.x * size.y + here.y;
         var key = 0xffffffffu;
-        if (all(here < size)) { key = key_of_{{type}}({{value}}) ^ {{flip}}; }
+        if (all(here < size)) { key = {{key}}; }
         pairs[place] = vec2(key, here.y);
     }
     workgroupBarrier();

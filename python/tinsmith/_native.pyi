@@ -427,6 +427,7 @@ def recur(
     weights: tuple[Tensor, Tensor, Tensor | None],
     state: Sequence[Tensor],
     mask: Tensor | None,
+    dropout: Sequence[Sequence[Tensor]],
     options: RecurrentOptions,
 ) -> tuple[Tensor, list[Tensor]]:
     """An LSTM, if there are two states, or else a GRU, with Keras's default activations: the output and states."""

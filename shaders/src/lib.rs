@@ -81,16 +81,24 @@ templates! {
     PAD = "pad.wgsl";
     POISON_CHECK = "poison_check.wgsl";
     POISON_FILL = "poison_fill.wgsl";
+    RECURRENCE = "recurrence.wgsl";
+    RECURRENCE_BACKWARD = "recurrence_backward.wgsl";
+    RECURRENCE_CELLS = "recurrence_cells.wgsl";
+    RECURRENCE_FORWARD = "recurrence_forward.wgsl";
     REDUCE = "reduce.wgsl";
     ROUNDING_TEST = "rounding_test.wgsl";
     SCATTER_ELEMENTS = "scatter_elements.wgsl";
     SCATTER_ROWS = "scatter_rows.wgsl";
+    SCATTER_SORTED = "scatter_sorted.wgsl";
+    SCATTER_SORTED_BLOCK = "scatter_sorted_block.wgsl";
+    SCATTER_SORTED_RUN = "scatter_sorted_run.wgsl";
     SORT_MERGE = "sort_merge.wgsl";
     SORT_TILES = "sort_tiles.wgsl";
     TICK = "tick.wgsl";
     WINDOW = "window.wgsl";
     WINDOW_PIXELS = "window_pixels.wgsl";
     WINDOW_ROUND = "window_round.wgsl";
+    ZEROS = "zeros.wgsl";
 }
 
 /// Replaces each `{{name}}` in `template` by its value. A value of several lines keeps the hole's indentation.

@@ -23,6 +23,7 @@ mod custom;
 mod differentiate;
 mod gradient_tape;
 mod norm;
+mod recurrence;
 mod rules;
 mod tape;
 

@@ -129,6 +129,7 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             Rule::Joint(Box::new(move |g, wanted| norm.backward(g, wanted)))
         }
         Call::Attention(options) => crate::attention::rule(options, inputs, outputs),
+        Call::Recurrence(pass) => crate::recurrence::rule(pass, inputs, outputs),
         Call::Relu => rule!(y = y => |g, _| y.greater(0.0)?.select(g, 0.0)),
         Call::Softmax(axis) => rule!(y = y => |g, _| {
             let (wide, g) = (y.cast(DType::F32)?, g.cast(DType::F32)?);

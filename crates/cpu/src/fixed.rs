@@ -10,6 +10,7 @@ use crate::backend::Engine;
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::max_pool::MaxPool;
 use crate::product::attention;
+use crate::product::recurrence::Sequences;
 use crate::simd::{Simd, transfer};
 use crate::sort::ArgSort;
 
@@ -42,6 +43,7 @@ pub(crate) fn prepare(
         }
         Fixed::ArgSort { descending } => Box::new(ArgSort::new(&input, &output, descending, engine)),
         Fixed::CumSum => Box::new(CumSum { columns: columns(0), input, output, simd }),
+        Fixed::Recurrence(op) => Box::new(Sequences::new(op, inputs, outputs, engine)),
         Fixed::Attention { .. } => attention::forward(inputs, args, outputs, engine),
         Fixed::AttentionGradients { .. } => attention::backward(inputs, args, outputs, engine),
         Fixed::ScatterAdd { rows } => {

@@ -39,6 +39,8 @@ pub mod op;
 #[doc(hidden)]
 pub mod plan;
 #[doc(hidden)]
+pub mod recurrence;
+#[doc(hidden)]
 pub mod timing;
 #[doc(hidden)]
 pub mod window;

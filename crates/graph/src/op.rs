@@ -4,6 +4,7 @@
 //! Results are packed, row-major. Sums of narrow floats accumulate in `f32`.
 
 use crate::func::Func;
+use crate::recurrence::Recurrence;
 use crate::window::{Conv, Direction, Pool};
 
 /// What a node computes.
@@ -45,6 +46,8 @@ impl Op {
             Self::Fixed(Fixed::ScatterAdd { .. }) => "scatter_add",
             Self::Fixed(Fixed::Attention { .. }) => "attention",
             Self::Fixed(Fixed::AttentionGradients { .. }) => "attention_gradients",
+            Self::Fixed(Fixed::Recurrence(Recurrence { is_backward: true, .. })) => "recurrence_gradients",
+            Self::Fixed(Fixed::Recurrence(recurrence)) => recurrence.cell.name(),
             Self::Fixed(Fixed::MaxPool(_)) => "max_pool",
             Self::Fixed(Fixed::Unpool(_)) => "unpool",
             Self::Fixed(Fixed::ArgSort { .. }) => "argsort",
@@ -126,6 +129,8 @@ pub enum Fixed {
     Attention { dropout: bool },
     /// `(query, key, value, gradient, statistics, [mask], scalars..)` to the gradients of the first three.
     AttentionGradients { dropout: bool },
+    /// An LSTM or a GRU over a whole sequence, or its gradients: see [`crate::recurrence`].
+    Recurrence(Recurrence),
     /// A float image to each window's greatest element, and to where that is in its image, as a row-major `i32`
     /// over the spatial axes. The first of equals wins, and the first NaN beats any number.
     MaxPool(Box<Pool>),

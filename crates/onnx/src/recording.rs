@@ -280,6 +280,7 @@ fn describe(call: Call<'_>, inputs: &[&Tensor]) -> Option<(Op, usize)> {
         Call::Conv(..) => Op::Unsupported("the gradient of a convolution"),
         Call::MaxPool(_) | Call::Unpool => Op::Unsupported("the gradient of max pooling"),
         Call::Attention(_) => Op::Unsupported("the gradient of attention"),
+        Call::Recurrence(_) => Op::Unsupported("a recurrent layer in training"),
         Call::Relu
         | Call::Norm { .. }
         | Call::LogSumExp(_)

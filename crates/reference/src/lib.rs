@@ -15,6 +15,7 @@
 mod attention;
 mod func;
 mod ops;
+mod recurrence;
 mod window;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -7,7 +7,7 @@ use tinsmith_graph::graph::{Node, Operand};
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
 
 use crate::func::apply;
-use crate::{Memory, attention, window};
+use crate::{Memory, attention, recurrence, window};
 
 pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [f64]) -> Vec<ArrayD<f64>> {
     let arrays: Vec<_> = operands.iter().map(|operand| memory.read(operand)).collect();
@@ -77,6 +77,7 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
             let stored = arrays.len() - args.len();
             return pass(&arrays[..stored], operands[stored - 1].dtype.is_float(), Scalars::read(memory.args, &args));
         }
+        Op::Fixed(Fixed::Recurrence(op)) => return recurrence::run(op, &arrays),
         Op::Fixed(Fixed::CumSum) => {
             let mut sums = arrays[0].clone();
             sums.accumulate_axis_inplace(Axis(1), |&before, here| *here = combine(Func::Add, before, *here));

@@ -11,8 +11,10 @@ use std::rc::Rc;
 
 pub use tinsmith_graph::func::Func;
 pub use tinsmith_graph::op::Reducer;
+pub use tinsmith_graph::recurrence::Cell as GatedCell;
 pub use tinsmith_graph::window::{Conv, Direction, Pool, Window};
 
+pub use crate::ops::RecurrentPass;
 pub use crate::scopes::Snapshot;
 use crate::tensor::Data;
 pub use crate::watch::paused;
@@ -70,6 +72,8 @@ pub enum Call<'a> {
     },
     /// `(query, key, value)` to the result and its statistics. Only the tiled form is one call.
     Attention(&'a crate::AttentionOptions),
+    /// To the outputs, the last state and what the backward pass needs.
+    Recurrence(&'a RecurrentPass),
     Relu,
     Softmax(usize),
     LogSoftmax(usize),
@@ -146,6 +150,7 @@ impl Call<'_> {
             Self::Conv(..) => "conv",
             Self::Norm { .. } => "norm",
             Self::Attention(_) => "attention",
+            Self::Recurrence(pass) => pass.cell.name(),
             Self::Softmax(_) => "softmax",
             Self::LogSoftmax(_) => "log_softmax",
             Self::LogSumExp(_) => "logsumexp",

@@ -125,6 +125,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         subgroup,
         form: Form::Fastest,
         forced_tile: None,
+        forced_samples: None,
         always_pads: false,
         sabotage: options.sabotage,
         plant_fault: options.plant_fault,

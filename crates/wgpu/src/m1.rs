@@ -29,6 +29,7 @@ pub(crate) fn target() -> Target {
         subgroup: Some(32),
         form: Form::Fastest,
         forced_tile: None,
+        forced_samples: None,
         always_pads: false,
         sabotage: None,
         plant_fault: false,

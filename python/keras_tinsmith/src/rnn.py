@@ -3,6 +3,7 @@
 Keras takes `NotImplementedError` from a fused layer as a request for the general loop.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -28,6 +29,8 @@ def rnn(
     return_all_outputs: bool = True,
 ) -> tuple[Any, Any, Any]:
     """The last output, the outputs in the order in which they were made, and the last states."""
+    if not unroll and (fused := _with_recurrent_dropout(step_function, inputs, initial_states, mask)):
+        return fused
     time = 0 if time_major else 1
     steps = list(zip(*(native.unstack(convert_to_tensor(x), time) for x in tree.flatten(inputs)), strict=True))
     if not steps:
@@ -57,6 +60,37 @@ def rnn(
     return outputs[-1], tree.map_structure(lambda *parts: native.stack(parts, time), *outputs), states
 
 
+def _with_recurrent_dropout(step: Any, inputs: Any, states: Any, mask: Any) -> tuple[Any, Any, Any] | None:
+    """Keras keeps such an LSTM or GRU from the fused layers, which can take its masks all the same."""
+    from keras.src import layers
+
+    if getattr(step, "__code__", None) not in layers.RNN.inner_loop.__code__.co_consts or not inspect.isfunction(step):
+        return None
+    seen = inspect.getclosurevars(step).nonlocals
+    layer, is_training = seen["self"], seen["cell_kwargs"].get("training")
+    cell = layer.cell
+    if type(cell) not in (layers.LSTMCell, layers.GRUCell) or not cell.recurrent_dropout or cell.implementation != 1:
+        return None
+    states = tree.flatten(states)
+    of_input = cell.get_dropout_mask(inputs[:, 0]) if is_training and 0 < cell.dropout < 1 else []
+    of_state = cell.get_recurrent_dropout_mask(states[0]) if is_training and cell.recurrent_dropout < 1 else []
+    try:
+        return _fused(
+            inputs,
+            states,
+            mask,
+            (cell.kernel, cell.recurrent_kernel, cell.bias),
+            (cell.activation, cell.recurrent_activation),
+            layer.return_sequences,
+            layer.go_backwards,
+            unroll=False,
+            reset_after=getattr(cell, "reset_after", False),
+            dropout=([native.expand_dims(each, 1) for each in of_input], of_state),
+        )
+    except NotImplementedError:
+        return None
+
+
 def _steps_mask(mask: Any) -> Tensor:
     """Bools with only the axes of batch and time. Of several inputs' masks, the first counts."""
     mask = convert_to_tensor(next(each for each in tree.flatten(mask) if each is not None), "bool")
@@ -80,6 +114,7 @@ def _fused(
     go_backwards: bool,
     unroll: bool,
     reset_after: bool = False,
+    dropout: tuple[Sequence[Tensor], Sequence[Tensor]] = ((), ()),
 ) -> tuple[Tensor, Tensor, list[Tensor]]:
     from keras.src import activations, ops
 
@@ -101,7 +136,7 @@ def _fused(
         "zero_output_for_mask": zero_output_for_mask,
         "reset_after": bool(reset_after),
     }
-    y, states = native.recur(x, (kernel, recurrent_kernel, bias), states, mask, options)
+    y, states = native.recur(x, (kernel, recurrent_kernel, bias), states, mask, dropout, options)
     return (native.index(y, 1, -1), y, states) if return_sequences else (y, native.expand_dims(y, 1), states)
 
 

@@ -13,6 +13,8 @@ mod gemm;
 mod gemv;
 mod micro;
 mod partials;
+pub(crate) mod recurrence;
+mod scratch;
 
 use tinsmith_graph::kernel::{Program, View};
 use tinsmith_graph::op::Product;

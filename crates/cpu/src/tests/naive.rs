@@ -39,7 +39,7 @@ pub fn run(kernel: &Kernel, slots: &[(DType, Vec<f64>)], args: &[u32]) -> Vec<Ve
                 match op {
                     Fixed::MaxPool(_) | Fixed::Unpool(_) | Fixed::ArgSort { .. } => unreachable!(),
                     Fixed::CumSum => sums[at] = value + if at / inner % extent > 0 { sums[at - inner] } else { 0.0 },
-                    Fixed::Attention { .. } | Fixed::AttentionGradients { .. } => unreachable!(),
+                    Fixed::Attention { .. } | Fixed::AttentionGradients { .. } | Fixed::Recurrence(_) => unreachable!(),
                     Fixed::ScatterAdd { rows } => {
                         sums[(at / inner / extent * rows + indices[at] as usize) * inner + at % inner] += value;
                     }

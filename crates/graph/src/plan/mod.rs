@@ -65,7 +65,7 @@ pub struct Plan {
 }
 
 /// Kernels that may run at the same time: none writes an element that another reads or writes.
-/// Where there are several, all are maps or reductions.
+/// Where there are several, all are maps or reductions, or they are two recurrences of one shape.
 #[derive(Clone, Debug)]
 pub struct Step {
     pub kernels: Vec<Kernel>,

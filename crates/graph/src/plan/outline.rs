@@ -109,6 +109,7 @@ fn operations(graph: &Graph, node: &Node) -> f64 {
         }
         Op::Fixed(Fixed::Attention { .. }) => attention(1, 1),
         Op::Fixed(Fixed::AttentionGradients { .. }) => attention(3, 2),
+        Op::Fixed(Fixed::Recurrence(_)) => 2.0 * product(&shape(0)[..2]) * product(shape(1)),
         Op::Reduce { .. } | Op::Fixed(_) => product(shape(0)),
     }
 }

@@ -9,22 +9,32 @@ use super::{Options, Step};
 use crate::func::Func;
 use crate::graph::Graph;
 use crate::kernel::{Expr, Kernel, SlotId};
+use crate::op::Fixed;
+use crate::recurrence::Cell;
 
 /// A kernel of at most this many elements waits for company until something needs its result.
 const SMALL: usize = 1 << 18;
 /// Bounds how long it waits, and so how long its inputs are kept.
 const MAX_WAITING: usize = 8;
+/// How many kernels ahead a recurrence looks for one to run beside.
+const TWIN_REACH: usize = 32;
 
 /// Each step comes with the places that its kernels had in `kernels`.
 pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
     let mut steps = Vec::new();
     let mut waiting: VecDeque<Wave> = VecDeque::new();
-    for (place, kernel) in kernels.into_iter().enumerate().filter(|(_, kernel)| !copies_onto_itself(kernel)) {
-        let is_small = matches!(&kernel, Kernel::Map(program) | Kernel::Reduce(program)
+    let kernels = kernels.into_iter().enumerate().filter(|(_, kernel)| !copies_onto_itself(kernel));
+    let mut coming: VecDeque<_> = kernels.map(|(place, kernel)| Wave::of(kernel, place)).collect();
+    let joins = options.fuse && options.max_side_by_side > 1;
+    while let Some(wave) = coming.pop_front() {
+        let is_small = matches!(&wave.kernels[0], Kernel::Map(program) | Kernel::Reduce(program)
             if program.sizes().iter().product::<usize>() <= SMALL);
-        let wave = Wave::of(kernel, place);
+        if let Some(is_held_up) = joins.then(|| find_twin(&wave, &coming, graph, options)).flatten() {
+            join_twin(wave, &mut coming, &is_held_up);
+            continue;
+        }
         let earliest = waiting.iter().rposition(|other| other.conflicts_with(&wave)).map_or(0, |index| index + 1);
-        if !(is_small && options.fuse && options.max_side_by_side > 1) {
+        if !(is_small && joins) {
             steps.extend(waiting.drain(..earliest).chain([wave]).map(Wave::into_step));
         } else if let Some(host) =
             waiting.iter_mut().skip(earliest).find(|other| other.has_room_for(&wave, graph, options))
@@ -37,6 +47,29 @@ pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Ve
     }
     steps.extend(waiting.into_iter().map(Wave::into_step));
     steps
+}
+
+/// A recurrence leaves most of a large GPU idle, so two that are alike, such as the directions of one layer, share a step.
+/// If `wave` has such a twin, this says for each wave between them whether it has to wait for `wave`.
+fn find_twin(wave: &Wave, coming: &VecDeque<Wave>, graph: &Graph, options: &Options) -> Option<Vec<bool>> {
+    let (kind, mut held_up, mut flags) = (wave.recurrence()?, vec![wave], Vec::new());
+    for other in coming.iter().take(TWIN_REACH) {
+        let waits = held_up.iter().any(|earlier| earlier.conflicts_with(other));
+        if !waits && other.recurrence() == Some(kind) && wave.has_room_for(other, graph, options) {
+            return Some(flags);
+        }
+        held_up.extend(waits.then_some(other));
+        flags.push(waits);
+    }
+    None
+}
+
+/// Puts the joined step back, behind what the twin may need and before what needs `wave`.
+fn join_twin(mut wave: Wave, coming: &mut VecDeque<Wave>, is_held_up: &[bool]) {
+    let (after, before): (Vec<_>, Vec<_>) = coming.drain(..is_held_up.len()).zip(is_held_up).partition(|&(_, &is)| is);
+    wave.absorb(coming.pop_front().expect("the twin comes next"));
+    let [before, after] = [before, after].map(|waves| waves.into_iter().map(|(wave, _)| wave));
+    before.chain([wave]).chain(after).rev().for_each(|wave| coming.push_front(wave));
 }
 
 /// A step that is still being filled.
@@ -65,6 +98,12 @@ impl Wave {
             kernels: vec![kernel],
             places: vec![place],
         }
+    }
+
+    /// If it is one recurrence, what another must share to run beside it.
+    fn recurrence(&self) -> Option<(Cell, bool, &[usize])> {
+        let [Kernel::Fixed { op: Fixed::Recurrence(op), inputs, .. }] = &self.kernels[..] else { return None };
+        Some((op.cell, op.is_backward, &inputs[0].layout.shape))
     }
 
     /// Two writers of one slot, neither reading it, are parts of a concatenation and do not conflict.

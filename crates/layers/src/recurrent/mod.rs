@@ -3,6 +3,7 @@
 mod bidirectional;
 mod cells;
 mod convolutional;
+mod fused;
 mod projection;
 mod spec;
 mod stacked;
@@ -42,6 +43,8 @@ pub struct RecurrentWeights {
     pub recurrent_kernel: Tensor,
     /// `[gates × units]`, or two such rows for a GRU that resets after its product.
     pub bias: Option<Tensor>,
+    /// Dropout masks that the caller has drawn, for the input and for the state: none, or one for each gate.
+    pub masks: [Vec<Tensor>; 2],
 }
 
 /// A layer that walks along `[batch, steps, features]`: [`SimpleRNN`], [`LSTM`] or [`GRU`].
@@ -170,6 +173,7 @@ impl<C: Cell> Recurrent<C> {
             kernel: context.weight(built(&self.kernel, "kernel")?)?,
             recurrent_kernel: context.weight(built(&self.recurrent_kernel, "recurrent_kernel")?)?,
             bias: self.bias.as_ref().map(|bias| context.weight(bias)).transpose()?,
+            masks: Default::default(),
         };
         let state = self.first_state(x, state, context)?;
         let (y, state) = self.unroll(&context.cast(x)?.with_mask(mask), &weights, state, context)?;
@@ -192,8 +196,13 @@ impl<C: Cell> Recurrent<C> {
     ) -> Result<(Tensor, Vec<Tensor>)> {
         let [batch, steps] = batch_and_steps(x.shape())?;
         let mask = mask::of_steps(x)?;
-        let first_state = (watch::is_watching(Level::Parts) && !context.is_training()).then(|| state.clone());
+        let has_dropout = context.is_training() || given.masks.iter().any(|masks| !masks.is_empty());
+        let first_state = (watch::is_watching(Level::Parts) && !has_dropout).then(|| state.clone());
         let (projected, weights) = self.project(x, given, &state[0], context)?;
+        if let Some(cell) = self.fused_cell(&projected) {
+            let (y, state) = self.fused_pass(cell, [&projected, &given.recurrent_kernel], &weights, &state, mask)?;
+            return Ok((y.with_mask(mask.filter(|_| self.return_sequences)), state));
+        }
 
         // With the steps side by side in each row, every piece is a view, and so are the outputs when joined.
         let widths = self.cell.input_widths(self.units);
@@ -233,7 +242,7 @@ impl<C: Cell> Recurrent<C> {
         &self,
         [x, y]: [&Tensor; 2],
         [first_state, last_state]: [&[Tensor]; 2],
-        RecurrentWeights { kernel, recurrent_kernel, bias }: &RecurrentWeights,
+        RecurrentWeights { kernel, recurrent_kernel, bias, .. }: &RecurrentWeights,
     ) -> Tensor {
         let (gate_activation, reset_after) = self.cell.gate_options();
         let name = |activation| match activation {
@@ -289,16 +298,16 @@ impl<C: Cell> Recurrent<C> {
         state: &Tensor,
         context: &mut Context,
     ) -> Result<(Tensor, Weights)> {
-        let RecurrentWeights { kernel, recurrent_kernel, bias } = weights.clone();
+        let RecurrentWeights { kernel, recurrent_kernel, bias, masks: [of_input, of_state] } = weights.clone();
         let [bias, recurrent_bias] = match bias {
             Some(both) if both.rank() == 2 => [Some(both.index(0, 0)?), Some(both.index(0, 1)?)],
             bias => [bias, None],
         };
         let rates = if context.is_training() { [self.dropout, self.recurrent_dropout] } else { [0.0; 2] };
         let apart = if rates[1] > 0.0 { C::GATES } else { 1 };
-        let input = Projection::new(kernel, rates[0], apart, &x.slice(1, ..1)?, context)?;
+        let input = Projection::new(kernel, rates[0], apart, &x.slice(1, ..1)?, context)?.behind(of_input)?;
         let projected = bias.iter().try_fold(input.apply(x)?, |sum, bias| sum + bias)?;
-        let recurrent = Projection::new(recurrent_kernel, rates[1], apart, state, context)?;
+        let recurrent = Projection::new(recurrent_kernel, rates[1], apart, state, context)?.behind(of_state)?;
         let products = self.cell.products(recurrent, self.units)?;
         Ok((projected, Weights { products, recurrent_bias, activation: self.activation }))
     }

@@ -18,6 +18,22 @@ impl Projection {
         kernel.split(blocks, 1)?.into_iter().map(masked).collect::<Result<_>>().map(Self)
     }
 
+    /// A whole kernel with a block for each of these masks, if there are any.
+    #[track_caller]
+    pub fn behind(self, masks: Vec<Tensor>) -> Result<Self> {
+        if masks.is_empty() {
+            return Ok(self);
+        }
+        Ok(Self(self.0[0].0.split(masks.len(), 1)?.into_iter().zip(masks.into_iter().map(Some)).collect()))
+    }
+
+    /// The blocks' masks along a new second axis, if they have any.
+    #[track_caller]
+    pub fn masks(&self) -> Result<Option<Tensor>> {
+        let masks: Option<Vec<_>> = self.0.iter().map(|(_, mask)| mask.as_ref()).collect();
+        masks.map(|masks| Tensor::stack(masks, 1)).transpose()
+    }
+
     #[track_caller]
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
         let product = |(block, mask): &(Tensor, Option<Tensor>)| match mask {

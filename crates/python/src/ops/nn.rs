@@ -106,20 +106,23 @@ struct RecurrentOptions {
 }
 
 /// An LSTM, if there are two states, and otherwise a GRU, with Keras's default activations.
+/// `dropout` has the masks of the input and of the state: none, or one for each gate.
 #[pyfunction]
 fn recur(
     x: &PyTensor,
     weights: (PyTensor, PyTensor, Option<PyTensor>),
     state: Vec<PyTensor>,
     mask: Option<&PyTensor>,
+    dropout: [Vec<PyTensor>; 2],
     options: RecurrentOptions,
 ) -> Result<(PyTensor, Vec<PyTensor>)> {
     let (kernel, recurrent_kernel, bias) = weights;
     let [x, kernel, recurrent_kernel] = together([&x.0, &kernel.0, &recurrent_kernel.0])?;
     let beside = |other: &Tensor| other.to_device(x.device());
-    let state = unwrap_all(state).iter().map(beside).collect::<engine::Result<Vec<_>>>()?;
+    let all_beside = |others: Vec<PyTensor>| unwrap_all(others).iter().map(beside).collect::<engine::Result<Vec<_>>>();
+    let (state, [of_input, of_state]) = (all_beside(state)?, dropout.map(all_beside));
     let (units, bias) = (recurrent_kernel.dim(0)?, bias.map(|bias| beside(&bias.0)).transpose()?);
-    let weights = RecurrentWeights { kernel, recurrent_kernel, bias };
+    let weights = RecurrentWeights { kernel, recurrent_kernel, bias, masks: [of_input?, of_state?] };
     let masked = x.clone().with_mask(mask.map(|mask| beside(&mask.0)).transpose()?.as_ref());
     let RecurrentOptions { return_sequences, go_backwards, zero_output_for_mask: zeros, reset_after } = options;
     let context = &mut Context::inference();

@@ -131,6 +131,7 @@ impl Watcher for Counter {
             Call::Matmul => size * axis(0, -1),
             Call::Conv(_, conv) => conv.matrix(Direction::Response)[0] as f64 * filter_size(conv),
             Call::Attention(_) => 2.0 * size * axis(1, 1),
+            Call::Recurrence(_) => size * axis(1, 1),
             // A recomputed block shows only its inputs. Each of its weights meets each row of its result.
             Call::Recomputed(_) => {
                 let rows = size / outputs.first().and_then(|y| y.dim(-1).ok()).unwrap_or(1).max(1) as f64;

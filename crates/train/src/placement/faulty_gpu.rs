@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tinsmith_data::Dataset;
 use tinsmith_layers::{Context, Layer, MeanSquaredError, set_seed};
 use tinsmith_optim::SGD;
-use tinsmith_tensor::{AttentionOptions, Padding, Random, Sliding, Tensor, Visitor};
+use tinsmith_tensor::record::{GatedCell, RecurrentPass};
+use tinsmith_tensor::{AttentionOptions, INFER, Padding, Random, Sliding, Tensor, Visitor};
 use tinsmith_wgpu::{Family, Form, Gpu, GpuOptions, Sabotage};
 
 use super::tests::{FAKE_GPU, FakeGpu};
@@ -14,7 +15,7 @@ use super::*;
 use crate::Trainer;
 
 /// Each family, with the start of its kernels' names.
-const FAMILIES: [(Family, &str); 10] = [
+const FAMILIES: [(Family, &str); 11] = [
     (Family::Map, "map"),
     (Family::Reduce, "reduce"),
     (Family::Matmul, "matmul"),
@@ -24,6 +25,7 @@ const FAMILIES: [(Family, &str); 10] = [
     (Family::Scatter, "scatter"),
     (Family::Sort, "argsort"),
     (Family::CumSum, "cumsum"),
+    (Family::Recurrence, "recurrence"),
     (Family::Attention, "attention"),
 ];
 
@@ -52,6 +54,11 @@ impl Layer for Needs {
             Family::Scatter => y.gather(&Tensor::from_vec(vec![3, 0, 0, 2], [4])?, 1)?,
             Family::Sort => (y * x.argsort(-1)?.cast(x.dtype())?)?,
             Family::CumSum => y.cumsum(-1)?,
+            Family::Recurrence => {
+                let pass = RecurrentPass { cell: GatedCell::Lstm, reverse: false, mask: None, dropout: None };
+                let (sums, state) = (y.reshape([INFER, 4, 16])?, x.slice(1, ..2)?.index(2, 0)?.swap_axes(0, 1)?);
+                pass.run([&sums, &weight.reshape([4, 16])?, &state])?[0].expand_dims(1)?
+            }
             Family::Attention => y.attention(x, x, &AttentionOptions::new().force_tiled(true))?,
         };
         y.tanh()?.mean([1, 2])

@@ -11,6 +11,7 @@ mod map;
 mod matmul;
 mod pool;
 mod product;
+mod recurrence;
 mod reduce;
 mod scatter;
 pub(crate) mod service;
@@ -151,6 +152,8 @@ impl<'a> Lowered<'a> {
                 Kernel::Fixed { op: Fixed::ScatterAdd { rows }, inputs, outputs, .. } => {
                     scatter::lower(self, &inputs[0], &inputs[1], &outputs[0], *rows);
                 }
+                // They are lowered together, below.
+                Kernel::Fixed { op: Fixed::Recurrence(_), .. } => {}
                 Kernel::Fixed { op: Fixed::Attention { dropout }, inputs, args, outputs } => {
                     attention::forward(self, inputs, args, outputs, *dropout);
                 }
@@ -159,6 +162,7 @@ impl<'a> Lowered<'a> {
                 }
             }
         }
+        recurrence::lower(self, &step.kernels);
         self.push(shader);
         self.push(splits.finals);
     }

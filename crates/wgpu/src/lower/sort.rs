@@ -11,12 +11,15 @@ use super::{Lowered, THREADS};
 /// The elements that a workgroup sorts, in 8 KiB.
 const TILE: usize = 1024;
 
-/// Where sorted runs lie. Once a run is a whole row, its keys are not needed.
+/// Where sorted runs lie. Once a run is a whole row, its keys may not be needed.
 #[derive(Clone, Copy)]
-struct Runs {
-    keys: Option<SlotId>,
-    indices: SlotId,
+pub(super) struct Runs {
+    pub keys: Option<SlotId>,
+    pub indices: SlotId,
 }
+
+/// Gives the `u32` by which to sort the element at `here`, its row and index, or at `at`, its place among all.
+type Key<'a> = &'a dyn Fn(&mut Shader<'_>) -> String;
 
 impl Runs {
     fn store(self, shader: &mut Shader<'_>) -> String {
@@ -26,16 +29,29 @@ impl Runs {
 }
 
 pub(super) fn lower(lowered: &mut Lowered<'_>, input: &View, output: &View, descending: bool) {
-    let (extent, count) = (input.layout.shape[1], input.layout.elements());
+    let key = |shader: &mut Shader<'_>| {
+        let start = address(shader, input.layout.offset, input.shift, &[]);
+        let (value, class) = (shader.load(input.slot, input.dtype, &format!("{start} + at")), input.dtype.class());
+        let kind = if class == Class::Uint { "u32" } else { scalar_type(class) };
+        format!("key_of_{kind}({value}) ^ {}", shader.param(if descending { u32::MAX as usize } else { 0 }))
+    };
+    let shape = [0, 1].map(|axis| input.layout.shape[axis]);
+    sort(lowered, "argsort", shape, &key, Runs { keys: None, indices: output.slot });
+}
+
+/// A stable sort of each row, whose kernels are called `name`.
+pub(super) fn sort(lowered: &mut Lowered<'_>, name: &str, [rows, extent]: [usize; 2], key: Key<'_>, result: Runs) {
+    let count = rows * extent;
     let merges = extent.div_ceil(TILE).next_power_of_two().ilog2() as usize;
-    // Merges go back and forth between two pairs of buffers. The output serves in one, and is the last written.
+    // Merges go back and forth between two pairs of buffers. The result serves as one, and is the last written.
     let odd = (merges > 0).then(|| Runs { keys: Some(lowered.scratch(count)), indices: lowered.scratch(count) });
-    let even = Runs { keys: (merges > 1).then(|| lowered.scratch(count)), indices: output.slot };
+    let even = Runs { keys: result.keys.or_else(|| (merges > 1).then(|| lowered.scratch(count))), ..result };
     let with_left = |merges: usize| match odd {
         Some(odd) if merges % 2 == 1 => odd,
-        _ => Runs { keys: even.keys.filter(|_| merges > 0), ..even },
+        _ if merges == 0 => result,
+        _ => even,
     };
-    sort_tiles(lowered, input, descending, with_left(merges));
+    sort_tiles(lowered, name, [rows, extent], key, with_left(merges));
     for done in 0..merges {
         let (from, to) = (with_left(merges - done), with_left(merges - done - 1));
         let mut shader = lowered.shader();
@@ -43,7 +59,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, input: &View, output: &View, desc
         let (index, store) = (shader.load(from.indices, DType::I32, "at"), to.store(&mut shader));
         let sizes = [count, extent, TILE << done].map(|size| shader.param(size));
         shader.kernel(
-            "argsort.merge",
+            &format!("{name}.merge"),
             count.div_ceil(THREADS),
             8 * ACCESS_WORK * count,
             SORT_MERGE,
@@ -60,18 +76,14 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, input: &View, output: &View, desc
     }
 }
 
-fn sort_tiles(lowered: &mut Lowered<'_>, input: &View, descending: bool, to: Runs) {
-    let [rows, extent] = [0, 1].map(|axis| input.layout.shape[axis]);
+fn sort_tiles(lowered: &mut Lowered<'_>, name: &str, [rows, extent]: [usize; 2], key: Key<'_>, to: Runs) {
     let run = extent.next_power_of_two().min(TILE);
     let groups = (rows * extent.div_ceil(run)).div_ceil(TILE / run);
     let mut shader = lowered.shader();
-    let start = address(&mut shader, input.layout.offset, input.shift, &[]);
-    let (value, store) = (shader.load(input.slot, input.dtype, &format!("{start} + at")), to.store(&mut shader));
-    let class = input.dtype.class();
-    let flip = if descending { u32::MAX as usize } else { 0 };
-    let sizes = [rows, extent, run, extent.div_ceil(run), flip].map(|size| shader.param(size));
+    let (key, store) = (key(&mut shader), to.store(&mut shader));
+    let sizes = [rows, extent, run, extent.div_ceil(run)].map(|size| shader.param(size));
     shader.kernel(
-        "argsort",
+        name,
         groups,
         16 * ACCESS_WORK * groups * TILE,
         SORT_TILES,
@@ -81,9 +93,7 @@ fn sort_tiles(lowered: &mut Lowered<'_>, input: &View, descending: bool, to: Run
             ("extent", &sizes[1]),
             ("run", &sizes[2]),
             ("runs", &sizes[3]),
-            ("flip", &sizes[4]),
-            ("type", &if class == Class::Uint { "u32" } else { scalar_type(class) }),
-            ("value", &value),
+            ("key", &key),
             ("store", &store),
         ],
     );

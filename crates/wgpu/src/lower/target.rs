@@ -54,6 +54,8 @@ pub(crate) struct Target {
     pub form: Form,
     /// With the number of splits.
     pub forced_tile: Option<(Tile, usize)>,
+    /// The samples that a workgroup takes through a recurrence.
+    pub forced_samples: Option<usize>,
     /// Whether to pad an odd operand however small it is, as a self-test must.
     pub always_pads: bool,
     pub sabotage: Option<Sabotage>,

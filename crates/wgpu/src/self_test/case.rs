@@ -8,6 +8,7 @@ use tinsmith_graph::graph::Operand;
 use tinsmith_graph::kernel::{Expr, Kernel, Program};
 use tinsmith_graph::layout::Layout;
 use tinsmith_graph::op::{Fixed, Op, Product, Reducer};
+use tinsmith_graph::recurrence::{Cell, Recurrence, SUMS};
 use tinsmith_graph::window::{Conv, Direction, Pool};
 use tinsmith_graph::{Class, Encoding};
 
@@ -29,6 +30,7 @@ pub enum Family {
     Scatter,
     Sort,
     CumSum,
+    Recurrence,
     Attention,
 }
 
@@ -68,9 +70,17 @@ pub(crate) enum Subject {
     Pool {
         in_vectors: bool,
     },
-    Scatter,
+    Scatter {
+        sorts: bool,
+    },
     Sort,
     CumSum,
+    Recurrence {
+        cell: Cell,
+        is_backward: bool,
+        /// Those of one workgroup.
+        samples: usize,
+    },
     Attention {
         stage: Stage,
         depth: usize,
@@ -99,7 +109,7 @@ pub(crate) enum Stage {
 const DEEPEST_HEAD: usize = 144;
 
 impl Subject {
-    /// `None` for a tiled product, whose subject is known only once its tile is chosen.
+    /// `None` where the subject is known only once the kernel is lowered, as a product's tile is.
     pub fn of(kernel: &Kernel) -> Option<(Self, DType)> {
         match kernel {
             Kernel::Map(program) | Kernel::Reduce(program) => {
@@ -125,7 +135,7 @@ impl Subject {
                 };
                 let subject = match op {
                     Fixed::MaxPool(pool) | Fixed::Unpool(pool) => Self::Pool { in_vectors: pool.channels % 4 == 0 },
-                    Fixed::ScatterAdd { .. } => Self::Scatter,
+                    Fixed::ScatterAdd { .. } | Fixed::Recurrence(_) => return None,
                     Fixed::ArgSort { .. } => Self::Sort,
                     Fixed::CumSum => Self::CumSum,
                     Fixed::Attention { dropout } if inputs[0].layout.shape[1] <= FEW_QUERIES => {
@@ -153,7 +163,8 @@ impl Subject {
     pub fn types(self) -> impl Iterator<Item = DType> {
         DType::all().filter(move |&dtype| match self {
             Self::Type => Self::tests_type(dtype),
-            Self::Scatter | Self::Sort => dtype != DType::Bool,
+            Self::Recurrence { .. } => dtype == F32,
+            Self::Scatter { .. } | Self::Sort => dtype != DType::Bool,
             Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
             Self::Map | Self::Reduce | Self::Prologue(_) => dtype.is_float() && !Self::tests_type(dtype),
             _ => dtype.is_float(),
@@ -168,7 +179,8 @@ impl Subject {
             Self::Conv { .. } => Family::Conv,
             Self::Depthwise { .. } => Family::Depthwise,
             Self::Pool { .. } => Family::Pool,
-            Self::Scatter => Family::Scatter,
+            Self::Scatter { .. } => Family::Scatter,
+            Self::Recurrence { .. } => Family::Recurrence,
             Self::Sort => Family::Sort,
             Self::CumSum => Family::CumSum,
             Self::Attention { .. } => Family::Attention,
@@ -178,7 +190,7 @@ impl Subject {
     /// One of each kind, with these tiles.
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
-        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Scatter, Self::Sort, Self::CumSum];
+        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Sort, Self::CumSum];
         for (mask, dropout) in [(None, false), (Some(DType::Bool), true), (Some(F32), false)] {
             let stages = [Stage::FewQueries, Stage::Forward, Stage::Backward];
             all.extend(stages.map(|stage| Self::Attention { stage, depth: 32, mask, dropout }));
@@ -188,7 +200,10 @@ impl Subject {
         }
         all.extend(tiles.iter().filter(|tile| tile.rows == 1).map(|&tile| Self::Prologue(tile)));
         for flag in [false, true] {
-            all.push(Self::Pool { in_vectors: flag });
+            all.extend([Self::Pool { in_vectors: flag }, Self::Scatter { sorts: flag }]);
+            for cell in [Cell::Lstm, Cell::Gru] {
+                all.extend([1, 2, 4].map(|samples| Self::Recurrence { cell, is_backward: flag, samples }));
+            }
             let tiling = Tiling { tile: SMALLEST_TILE, is_split: false, in_vectors: [flag, !flag] };
             all.push(Self::Matmul { tiling, transposed: [false; 2] });
             for (at, &tile) in tiles.iter().enumerate() {
@@ -220,7 +235,9 @@ impl Case {
             Subject::Pad => Some((SMALLEST_TILE, 1)),
             _ => None,
         };
-        Target { form: self.form, forced_tile, always_pads: self.subject == Subject::Pad, ..device.clone() }
+        let forced_samples = if let Subject::Recurrence { samples, .. } = self.subject { Some(samples) } else { None };
+        let always_pads = self.subject == Subject::Pad;
+        Target { form: self.form, forced_tile, forced_samples, always_pads, ..device.clone() }
     }
 
     /// Without `with_data` the graph has no inputs to run on, which is enough to find its shaders.
@@ -259,7 +276,10 @@ impl Case {
                 vec![b.conv(dtype, direction, &conv)]
             }
             Subject::Pool { in_vectors } => pooling(b, dtype, if in_vectors { 8 } else { 5 }),
-            Subject::Scatter => [5, 70].into_iter().flat_map(|count| scatter(b, dtype, count)).collect(),
+            Subject::Scatter { sorts: false } => [5, 70].map(|count| scatter(b, dtype, count, true)).concat(),
+            // More entries than a thread may add up.
+            Subject::Scatter { sorts: true } => scatter(b, dtype, 2100, false),
+            Subject::Recurrence { cell, is_backward, .. } => recurrence(b, cell, is_backward),
             Subject::Sort => {
                 let x = b.random(dtype, &[2, 1100]);
                 b.fixed(Fixed::ArgSort { descending: false }, &[&x], &[(I32, &[2, 1100])])
@@ -366,9 +386,26 @@ fn pooling(b: &mut Build, dtype: DType, channels: usize) -> Vec<Operand> {
     b.fixed(Fixed::Unpool(pool), &[&found[0], &found[1]], &[(dtype, &image)])
 }
 
-fn scatter(b: &mut Build, dtype: DType, count: usize) -> Vec<Operand> {
-    let (updates, indices) = (b.random(dtype, &[1, count, 12]), b.indices(7, &[1, count, 1]));
+fn scatter(b: &mut Build, dtype: DType, count: usize, whole_rows: bool) -> Vec<Operand> {
+    let (updates, indices) =
+        (b.random(dtype, &[1, count, 12]), b.indices(7, &[1, count, if whole_rows { 1 } else { 12 }]));
     b.fixed(Fixed::ScatterAdd { rows: 7 }, &[&updates, &broadcast(&indices, &[1, count, 12])], &[(dtype, &[1, 7, 12])])
+}
+
+/// With masks of both kinds. Any numbers will do for the gates that the backward pass reads.
+fn recurrence(b: &mut Build, cell: Cell, is_backward: bool) -> Vec<Operand> {
+    let [batch, steps, units] = [5, 3, 12];
+    let op = Recurrence { cell, is_backward, reverse: false, has_mask: true, has_dropout: true };
+    let (state, blocks) = ([cell.states(), batch, units], if is_backward { cell.saved() } else { SUMS });
+    let mut shapes = vec![[batch, steps, blocks * units], [cell.gates(), units, units], state];
+    shapes.extend(is_backward.then_some([batch, steps, units]));
+    let mut operands = Vec::from_iter(shapes.iter().map(|shape| b.random(F32, shape)));
+    b.inputs.push(HostData::from_numbers(DType::Bool, (0..batch * steps).map(|at| f64::from(at % 7 != 3))));
+    operands.push(b.value(DType::Bool, &[batch, steps], true));
+    operands.push(b.random(F32, &[batch, cell.gates(), units]));
+    let results = op.results([batch, steps, units]);
+    let results = Vec::from_iter(results.iter().map(|shape| (F32, &shape[..])));
+    b.fixed(Fixed::Recurrence(op), &Vec::from_iter(&operands), &results)
 }
 
 fn attention(

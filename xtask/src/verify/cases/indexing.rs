@@ -52,6 +52,12 @@ pub fn cases(cases: &mut Cases) {
         once.slice_update(0, 3, part)?.slice_update(0, 1, &x.slice(0, 0..4)?)? + once.sum(0)
     });
 
+    // Each column's indices are sorted by themselves.
+    for rows in [2, 900] {
+        let inputs = [normal([2, rows, 3]), indices([2, 2500, 3], rows)];
+        cases.add("take_along_axis: many", inputs, |[x, at]| x.take_along_axis(at, 1)).exact();
+    }
+
     // `[outer, count, inner]`, and the number of rows.
     let scatters = [
         ([1, 33, 1], 10),
@@ -60,6 +66,10 @@ pub fn cases(cases: &mut Cases) {
         ([2, 30, 1100], 40),
         ([1, 30, 8], 3000),
         ([1, 70_001, 2], 1),
+        // These are sorted first, with no merge and with several, and the last has long runs.
+        ([2, 33, 3], 20_001),
+        ([1, 5000, 8], 30_000),
+        ([3, 70_001, 5], 3),
     ];
     for (cube @ [outer, count, inner], rows) in scatters {
         let inputs = |make: fn([usize; 3]) -> Input| [make([outer, rows, inner]), indices([count], rows), make(cube)];

@@ -10,6 +10,7 @@ mod mathematics;
 mod matmul;
 mod norms;
 mod random_graphs;
+mod recurrence;
 mod reductions;
 mod rows;
 mod sorting;
@@ -45,6 +46,7 @@ pub fn all() -> Vec<Case> {
         matmul::cases,
         norms::cases,
         random_graphs::cases,
+        recurrence::cases,
         reductions::cases,
         rows::cases,
         sorting::cases,

@@ -3,7 +3,7 @@
 use tinsmith_graph::attention::{Scalars, Sizes};
 
 use super::weights::{Slopes, SlopesArgs};
-use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens, blocks};
+use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens, blocks, multiply};
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::simd::lanes::LANES;
 
@@ -85,17 +85,31 @@ impl Backward {
                 let height = keys.range.len();
                 problem.read(frame, 1, &keys, work.keys);
                 problem.read(frame, 2, &keys, work.values);
-                problem.multiply(work.keys.plain(), work.queries[1], scores, [height, depth, count], false);
-                problem.multiply(work.values.plain(), work.gradients[1], slopes, [height, value_depth, count], false);
+                multiply(problem.simd, work.keys.plain(), work.queries[1], scores, [height, depth, count], false);
+                multiply(
+                    problem.simd,
+                    work.values.plain(),
+                    work.gradients[1],
+                    slopes,
+                    [height, value_depth, count],
+                    false,
+                );
                 problem.hide(frame, queries, &keys, scalars.offset, scores);
                 let (groups, dropout) = (count.div_ceil(LANES), problem.dropout(queries, &keys, scalars));
                 let statistics = work.statistics[1];
                 problem.simd.pick::<Slopes>()(&SlopesArgs { scores, slopes, height, groups, statistics, dropout });
 
                 let [key_sums, value_sums] = [work.key_sums, work.value_sums].map(|x| x.rows_from(keys.range.start));
-                problem.multiply(scores.plain(), work.gradients[0], value_sums, [height, count, value_depth], true);
-                problem.multiply(slopes.plain(), work.queries[0], key_sums, [height, count, depth], true);
-                problem.multiply(work.keys.transposed(), slopes, query_sums, [depth, height, count], true);
+                multiply(
+                    problem.simd,
+                    scores.plain(),
+                    work.gradients[0],
+                    value_sums,
+                    [height, count, value_depth],
+                    true,
+                );
+                multiply(problem.simd, slopes.plain(), work.queries[0], key_sums, [height, count, depth], true);
+                multiply(problem.simd, work.keys.transposed(), slopes, query_sums, [depth, height, count], true);
             }
             query_sums.transpose_to(work.queries[0], [depth, count]);
             problem.write(frame, 0, &problem.inputs[0].layout.shape, queries, work.queries[0]);

@@ -3,7 +3,7 @@
 use tinsmith_graph::attention::{Scalars, Sizes};
 
 use super::weights::{Soften, SoftenArgs};
-use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens};
+use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens, multiply};
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::simd::lanes::LANES;
 
@@ -65,7 +65,7 @@ impl Forward {
             for keys in problem.keys_for(queries, &scalars) {
                 let height = keys.range.len();
                 problem.read(frame, 1, &keys, rows);
-                problem.multiply(rows.plain(), work.queries, scores, [height, depth, count], false);
+                multiply(problem.simd, rows.plain(), work.queries, scores, [height, depth, count], false);
                 problem.hide(frame, queries, &keys, scalars.offset, scores);
                 let (groups, dropout) = (count.div_ceil(LANES), problem.dropout(queries, &keys, scalars));
                 problem.simd.pick::<Soften>()(&SoftenArgs {
@@ -78,7 +78,7 @@ impl Forward {
                     dropout,
                 });
                 problem.read(frame, 2, &keys, rows);
-                problem.multiply(rows.transposed(), scores, sums, [value_depth, height, count], true);
+                multiply(problem.simd, rows.transposed(), scores, sums, [value_depth, height, count], true);
             }
 
             sums.transpose_to(rows, [value_depth, count]);

@@ -15,11 +15,9 @@ use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 
 use self::weights::Dropout;
-use super::factor::Strided;
-use super::micro::{Multiply, ROWS, Strip};
+use super::scratch::{Carver, Matrix, blocks, multiply};
 use crate::backend::Engine;
 use crate::frame::{Elements, Frame, Runnable};
-use crate::simd::lanes::LANES;
 use crate::simd::{Simd, transfer};
 
 /// The most queries and keys in a block.
@@ -56,71 +54,6 @@ struct Tokens {
     batch: usize,
     head: usize,
     range: Range<usize>,
-}
-
-/// Floats in scratch memory. Each row has room for whole vectors.
-#[derive(Clone, Copy)]
-struct Matrix {
-    start: *mut f32,
-    stride: usize,
-}
-
-/// Hands out a thread's scratch memory, or from a null pointer only counts it.
-struct Carver {
-    start: *mut f32,
-    words: usize,
-}
-
-impl Carver {
-    fn new(start: *mut u32) -> Self {
-        Self { start: start.cast(), words: 0 }
-    }
-
-    fn matrix(&mut self, rows: usize, columns: usize) -> Matrix {
-        let matrix = Matrix { start: self.start.wrapping_add(self.words), stride: columns.next_multiple_of(LANES) };
-        self.words += rows * matrix.stride;
-        matrix
-    }
-}
-
-impl Matrix {
-    fn at(self, row: usize, column: usize) -> *mut f32 {
-        self.start.wrapping_add(row * self.stride + column)
-    }
-
-    fn rows_from(self, row: usize) -> Self {
-        Self { start: self.at(row, 0), ..self }
-    }
-
-    fn plain(self) -> Strided {
-        Strided { start: self.start, by_line: self.stride as isize, by_depth: 1 }
-    }
-
-    fn transposed(self) -> Strided {
-        Strided { start: self.start, by_line: 1, by_depth: self.stride as isize }
-    }
-
-    /// # Safety
-    /// It has this many rows.
-    unsafe fn clear(self, rows: usize) {
-        // SAFETY: as the caller promises.
-        unsafe { self.start.write_bytes(0, rows * self.stride) };
-    }
-
-    /// Writes the transpose of its first `[rows, columns]` to `to`.
-    ///
-    /// # Safety
-    /// Both are large enough, and do not overlap.
-    unsafe fn transpose_to(self, to: Self, [rows, columns]: [usize; 2]) {
-        for row in 0..rows {
-            // SAFETY: as the caller promises.
-            (0..columns).for_each(|column| unsafe { *to.at(column, row) = *self.at(row, column) });
-        }
-    }
-}
-
-fn blocks(end: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..end).step_by(size).map(move |first| first..end.min(first + size))
 }
 
 impl Problem {
@@ -193,38 +126,6 @@ impl Problem {
             let to = frame.view(&self.outputs[output]).offset(at as isize);
             // SAFETY: as the caller promises.
             unsafe { transfer::write(self.simd, from.at(row, 0).cast(), to, 1, shape[3]) };
-        }
-    }
-
-    /// `out = a × b` or `out += a × b`, for `[rows, depth] × [depth, columns]`.
-    ///
-    /// # Safety
-    /// The three have those sizes, and `out` overlaps neither factor.
-    unsafe fn multiply(
-        &self,
-        a: Strided,
-        b: Matrix,
-        out: Matrix,
-        [rows, depth, columns]: [usize; 3],
-        accumulate: bool,
-    ) {
-        let multiply = self.simd.pick::<Multiply>();
-        for strip in blocks(rows, ROWS) {
-            let strip = Strip {
-                a: Strided { start: a.start.wrapping_offset(strip.start as isize * a.by_line), ..a },
-                rows: strip.len(),
-                depth,
-                b: b.start,
-                b_by_depth: b.stride as isize,
-                b_by_panel: 2 * self.simd.width(),
-                columns,
-                out: out.at(strip.start, 0),
-                out_by_row: out.stride,
-                is_padded: true,
-                accumulate,
-            };
-            // SAFETY: as the caller promises, and a matrix's rows have room for whole vectors.
-            unsafe { multiply(&strip) };
         }
     }
 

@@ -5,7 +5,7 @@ use std::slice::{from_raw_parts, from_raw_parts_mut};
 use tinsmith_graph::attention::{Scalars, Sizes, draw};
 
 use super::weights::power;
-use super::{Carver, KEYS, Matrix, Problem, Tokens};
+use super::{Carver, KEYS, Matrix, Problem, Tokens, multiply};
 use crate::frame::{Frame, Runnable, Scratch};
 use crate::simd::lanes::LANES;
 use crate::simd::{Routine, Target};
@@ -65,7 +65,7 @@ impl Single {
             for keys in problem.keys_for(token, &scalars) {
                 problem.read(frame, 2, &keys, rows);
                 let sizes = [1, keys.range.len(), sizes.value_depth];
-                problem.multiply(column_for(&keys).transposed(), rows, sums, sizes, true);
+                multiply(problem.simd, column_for(&keys).transposed(), rows, sums, sizes, true);
             }
             problem.write(frame, 0, &sizes.result(), token, sums);
             sums.start.cast::<[f32; 2]>().write([most, inverse]);
