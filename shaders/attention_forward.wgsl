@@ -49,5 +49,5 @@ fn {{name}}(group: u32, thread: u32) {
     }
     known[mine$b] = total$b;
     workgroupBarrier();
-    finish(thread, job, $bu, column_of(job, $pu, thread), most$b, sums$p_$b);
+    finish(thread, job, $bu, column_of(job, $pu, thread), most$b, folded(thread, sums$p_$b));
 }

@@ -23,7 +23,7 @@ fn {{name}}(group: u32, thread: u32) {
         }
     }
     let of_keys$p = query_sums$p_take(thread);
-    keys_store_block(job.head, keys$b, column_of(job, $pu, thread), of_keys$p[$b] * scale());
+    keys_store_block(job.head, keys$b, column_of(job, $pu, thread), folded(thread, of_keys$p[$b]) * scale());
     let of_values$p = gradient_sums$p_take(thread);
-    values_store_block(job.head, keys$b, column_of(job, $pu, thread), of_values$p[$b] * gain());
+    values_store_block(job.head, keys$b, column_of(job, $pu, thread), folded(thread, of_values$p[$b]) * gain());
 }

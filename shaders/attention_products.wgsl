@@ -11,7 +11,7 @@ fn {{own}}_by_{{other}}(thread: u32, own: Head, other: Head, first: vec2<u32>) -
         staged[(line + $ou * THREADS / QUADS) * PITCH + quad] = own$o;
         staged[(ROWS + line + $tu * THREADS / QUADS) * PITCH + quad] = other$t;
         workgroupBarrier();
-        for (var step = 0u; step < QUADS; step += {{unrolled}}u) {
+        for (var step = 0u; step < min(QUADS, WIDE); step += {{unrolled}}u) {
             let right$u = staged_block((ROWS + at.x) * PITCH + step + $uu, ACROSS * PITCH);
             let left$u_$b = transpose(staged_block((at.y + 4u * DOWN * $bu) * PITCH + step + $uu, DOWN * PITCH));
             sums[$b] = multiply_add(left$u_$b, right$u, sums[$b]);

@@ -15,5 +15,5 @@ fn {{name}}(group: u32, thread: u32) {
         key_sums$p_add(thread, block, key_head, first, panel_of(job, $pu));
     }
     let sums$p = key_sums$p_take(thread);
-    result_store_block(job.head, queries$b, column_of(job, $pu, thread), sums$p[$b] * scale());
+    result_store_block(job.head, queries$b, column_of(job, $pu, thread), folded(thread, sums$p[$b]) * scale());
 }

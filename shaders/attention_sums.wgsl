@@ -13,10 +13,11 @@ fn {{sums}}_add(thread: u32, weights: Blocks, head: Head, first: u32, panel: u32
         if (start > 0u) { workgroupBarrier(); }
         staged[WEIGHTED + thread + THREADS * $tu] = line$t;
         workgroupBarrier();
-        for (var step = 0u; step < CHUNK; step += 4u * {{unrolled}}u) {
-            let right$u = transpose(staged_block(WEIGHTED + (step + 4u * $uu) * ACROSS + at.x, ACROSS));
-            let left$u_$b = staged_block((start + step + 4u * $uu) * WEIGHTS_PITCH + at.y + DOWN * $bu, WEIGHTS_PITCH);
-            {{sums}}[$b] = multiply_add(left$u_$b, right$u, {{sums}}[$b]);
+        for (var turn = 0u; turn < CHUNK / FOLDS; turn += 4u * {{sums_unrolled}}u) {
+            let step = at.x / WIDE * (CHUNK / FOLDS) + turn;
+            let right$v = transpose(staged_block(WEIGHTED + (step + 4u * $vu) * ACROSS + at.x % WIDE, ACROSS));
+            let left$v_$b = staged_block((start + step + 4u * $vu) * WEIGHTS_PITCH + at.y + DOWN * $bu, WEIGHTS_PITCH);
+            {{sums}}[$b] = multiply_add(left$v_$b, right$v, {{sums}}[$b]);
         }
     }
 }

@@ -11,6 +11,10 @@ const DOWN = THREADS / ACROSS;
 const ROWS = 4u * BLOCKS * DOWN;
 // How much is staged in a round.
 const CHUNK = {{chunk}}u;
+// A shallow head fills only a part of a panel's width. So this many threads take the same columns, each for a share of
+// the other tokens, and `folded` adds up their sums at the end.
+const FOLDS = {{folds}}u;
+const WIDE = ACROSS / FOLDS;
 
 alias Block = mat4x4<f32>;
 alias Blocks = array<Block, BLOCKS>;
@@ -40,6 +44,19 @@ fn others(thread: u32) -> vec4<u32> { return place(thread).x + ACROSS * vec4(0u,
 
 fn staged_block(at: u32, step: u32) -> Block {
     return Block(staged[at], staged[at + step], staged[at + 2u * step], staged[at + 3u * step]);
+}
+
+fn folded(thread: u32, block: Block) -> Block {
+    if (FOLDS == 1u) { return block; }
+    workgroupBarrier();
+    staged[$nu * THREADS + thread] = block[$n];
+    workgroupBarrier();
+    let first = thread - 2u * (place(thread).x / WIDE * WIDE);
+    var sums = Block();
+    for (var fold = 0u; fold < FOLDS; fold++) {
+        sums[$n] += staged[$nu * THREADS + first + 2u * WIDE * fold];
+    }
+    return sums;
 }
 
 // a × b + c, as one chain of fused operations for each result.

@@ -15,7 +15,8 @@ for (var turn = {{first}}; turn < {{end}} + 1u; turn++) {
         gradient = {{gradient}};
         is_live = {{is_live}};
     }
-    state.x += dot(kept, {{name}}_multiply(thread, job, place, slopes)) + gradient;
+    let parts = kept * {{name}}_multiply(thread, job, place, slopes);
+    state.x += (parts.x + parts.y) + (parts.z + parts.w) + gradient;
     let next = cell_backward(gates, old, state);
     slopes = select(vec4<f32>(), next.blocks, is_live);
     state = select(state, next.state, is_live);

@@ -11,6 +11,8 @@ use crate::tuning::AttentionTile;
 
 /// The most panels of a result whose sums a workgroup keeps in registers.
 const MAX_PANELS: usize = 2;
+/// The most threads that share a column of a shallow head's result.
+const MAX_FOLDS: usize = 4;
 
 pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &[View]) {
     let (sizes, target) = (problem.sizes, lowered.target);
@@ -41,6 +43,9 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
         None => 4,
     };
 
+    let folds = PANEL / sizes.depth.max(sizes.value_depth).next_power_of_two().clamp(PANEL / MAX_FOLDS, PANEL);
+    let sums_unrolled = unrolled.min(tile.chunk / folds / 4);
+
     let mut shader = lowered.shader();
     shader.threads = tile.threads;
     let mut functions: String = pass.operands(problem).map(|(name, view)| operand(&mut shader, name, view)).collect();
@@ -55,8 +60,14 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
     }
     template.extend(kernel);
     let fetches = |lines: usize| lines * tile.chunk / 4 / tile.threads;
-    let counters =
-        [('u', unrolled), ('p', panels), ('b', tile.blocks()), ('o', fetches(tile.rows)), ('t', fetches(PANEL))];
+    let counters = [
+        ('u', unrolled),
+        ('v', sums_unrolled),
+        ('p', panels),
+        ('b', tile.blocks()),
+        ('o', fetches(tile.rows)),
+        ('t', fetches(PANEL)),
+    ];
     let template = unroll(&template, &counters);
 
     let sharers = columns.div_ceil(panels * PANEL);
@@ -72,6 +83,8 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
             ("blocks", &tile.blocks()),
             ("chunk", &tile.chunk),
             ("unrolled", &unrolled),
+            ("sums_unrolled", &sums_unrolled),
+            ("folds", &folds),
             ("panels", &panels),
             ("sharers", &sharers),
             ("batch", &batch),
