@@ -66,6 +66,17 @@ def test_both_directions_are_fused(make: Any, mask: Any) -> None:
     assert_same(*map(layers.Bidirectional, inner), mask=mask)
 
 
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("mask", [None, MASK], ids=["whole", "masked"])
+@pytest.mark.parametrize("cell", [layers.LSTMCell, layers.GRUCell])
+def test_recurrent_dropout_is_fused_with_the_masks_of_the_general_loop(cell, mask, training, monkeypatch) -> None:
+    own_cell = type("Own", (cell,), {})
+    cells = [each(6, dropout=0.3, recurrent_dropout=0.4, seed=5) for each in (cell, own_cell)]
+    monkeypatch.setattr(cells[0], "call", None)
+    fused, general = (layers.RNN(each, return_sequences=True, return_state=True) for each in cells)
+    assert_same(fused, general, mask=mask, training=training)
+
+
 def test_other_activations_take_the_general_loop() -> None:
     with pytest.raises(ValueError, match="use_cudnn"):
         layers.LSTM(2, activation="relu", use_cudnn=True)(X)

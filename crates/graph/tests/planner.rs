@@ -9,6 +9,7 @@ use tinsmith_graph::graph::Graph;
 use tinsmith_graph::kernel::Kernel;
 use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_reference::Reference;
+use tinsmith_tensor::record::{GatedCell, RecurrentPass};
 use tinsmith_tensor::{Device, Keep, Param, Tensor};
 
 const METAL: Options =
@@ -175,4 +176,24 @@ fn no_step_passes_the_limits() {
         assert!((max_bindings / 2..=max_bindings).contains(&bindings.max().unwrap()), "with {max_bindings} bindings");
         assert!(plan.steps.iter().all(|step| step.kernels.len() <= max_side_by_side));
     }
+}
+
+#[test]
+fn two_recurrences_share_a_step_unless_one_needs_the_other() {
+    let sizes = |is_stacked: bool| {
+        let plan = plan_of(|| {
+            let layer = |x: &Tensor, reverse: bool| {
+                let pass = RecurrentPass { cell: GatedCell::Gru, reverse, mask: None, dropout: None };
+                let sums = x.matmul(&Tensor::ones([8, 32])?)?;
+                let [outputs, _] = pass.run([&sums, &Tensor::ones([8, 24])?, &Tensor::zeros([1, 2, 8])?])?;
+                outputs.matmul(&Tensor::ones([8, 8])?)
+            };
+            let x = Tensor::ones([2, 5, 8])?;
+            let first = layer(&x, false)?;
+            Ok([layer(if is_stacked { &first } else { &x }, true)?, first])
+        });
+        let fixed = plan.steps.iter().filter(|step| matches!(step.kernels[0], Kernel::Fixed { .. }));
+        Vec::from_iter(fixed.map(|step| step.kernels.len()))
+    };
+    assert_eq!([sizes(false), sizes(true)], [vec![2], vec![1, 1]]);
 }

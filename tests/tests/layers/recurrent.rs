@@ -7,18 +7,34 @@ use tinsmith_tests::assert_close;
 
 use crate::{normal, values};
 
-on_every_device!(an_lstm_step_is_two_dispatches_each_way, dropout_masks_last_for_the_whole_sequence);
+on_every_device!(
+    a_large_lstms_step_is_two_dispatches_each_way,
+    a_small_cell_takes_its_sequence_in_one_kernel,
+    dropout_masks_last_for_the_whole_sequence
+);
 
-fn an_lstm_step_is_two_dispatches_each_way(device: &Device) -> Result<()> {
-    let lstm = LSTM::new(16).return_sequences(true).build_for([1, 8])?;
-    let dispatches = |steps: usize, backward: bool| {
-        let x = normal([4, steps, 8], 1)?;
-        let before = device.usage().dispatches;
-        let loss = || lstm.forward(&x, &mut Context::training(0))?.square()?.mean(..);
-        let _results = if backward { value_and_grad(&lstm, loss)? } else { (loss()?, Default::default()) };
-        device.wait()?;
-        Result::<u64>::Ok(device.usage().dispatches - before)
-    };
+fn dispatches(device: &Device, layer: &impl Layer, steps: usize, backward: bool) -> Result<u64> {
+    let x = normal([4, steps, 8], 1)?;
+    device.wait()?;
+    let before = device.usage().dispatches;
+    let loss = || layer.forward(&x, &mut Context::training(0))?.square()?.mean(..);
+    let _results = if backward { value_and_grad(layer, loss)? } else { (loss()?, Default::default()) };
+    device.wait()?;
+    Ok(device.usage().dispatches - before)
+}
+
+fn a_small_cell_takes_its_sequence_in_one_kernel(device: &Device) -> Result<()> {
+    let lstm = LSTM::new(16).recurrent_dropout(0.5).build_for([1, 8])?;
+    let gru = Bidirectional::new(GRU::new(16).return_sequences(true)).build_for([1, 8])?;
+    // Long sums may be split, which takes a few more.
+    assert!(dispatches(device, &lstm, 200, true)? < dispatches(device, &lstm, 20, true)? + 12);
+    assert!(dispatches(device, &gru, 200, true)? < dispatches(device, &gru, 20, true)? + 12);
+    Ok(())
+}
+
+fn a_large_lstms_step_is_two_dispatches_each_way(device: &Device) -> Result<()> {
+    let lstm = LSTM::new(192).return_sequences(true).build_for([1, 8])?;
+    let dispatches = |steps: usize, backward: bool| dispatches(device, &lstm, steps, backward);
     let each_step = |backward| Result::<u64>::Ok((dispatches(24, backward)? - dispatches(12, backward)?).div_ceil(12));
     // The cell's gradient joins its product. Two copies of it then share dispatches, where the CPU counts each kernel.
     let (forward, both) = (each_step(false)?, each_step(true)?);

@@ -91,6 +91,8 @@ fn tiles(cases: &mut Cases) {
     let [query, key, value] = Shape([1, 40, 160], [2, 2], [16, 16]).operands(F16);
     let growth = listed([160, 1, 1], &[[0.25; 32], [1.0; 32], [4.0; 32], [1.0; 32], [8.0; 32]].concat()).of(F16);
     cases.add("attention: rising scores", [query, key, value, growth], rising).measured(TERMS).values_only();
+    // Two threads share each column of this head's result, and four those of a shallower one.
+    add(cases, "shallow", Shape([2, 70, 131], [2, 1], [32, 20]).operands(F32), dropping(tiled()));
     let tall = Shape([2, 200, 9], [2, 2], [8, 8]);
     add(cases, "more queries than keys", tall.operands(F32), tiled().causal(true)).native_only();
     add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();
