@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use tinsmith::models::{Architecture, Pretrained, Tokenizer, Tokens};
+use tinsmith::models::{Architecture, ModelKind, Pretrained, Tokenizer, Tokens};
 use tinsmith::prelude::*;
 use tinsmith::profile::name_layers;
 
@@ -15,28 +15,45 @@ pub struct Model {
     /// A Hugging Face name, such as openai-community/gpt2, or a folder with config.json and safetensors
     #[arg(value_name = "MODEL")]
     name: PathBuf,
-    /// The type that the weights are held and computed in
-    #[arg(long, value_enum, default_value = "f32")]
-    precision: Floats,
+    /// The type that the weights are held and computed in [default: f32, or bf16 for a language model of over 250
+    /// million weights that is stored so]
+    #[arg(long, value_enum)]
+    precision: Option<Floats>,
     #[command(flatten)]
     pub options: Options,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Floats {
     F32,
     // Without training, mixed precision has no use for its f32 weights.
     #[value(alias = "mixed")]
     F16,
+    Bf16,
+}
+
+impl Floats {
+    fn dtype(self) -> DType {
+        match self {
+            Self::F32 => DType::F32,
+            Self::F16 => DType::F16,
+            Self::Bf16 => DType::BF16,
+        }
+    }
 }
 
 impl Model {
     pub fn open(&self) -> Result<Pretrained> {
-        Pretrained::open(&self.name)?.with_dtype(if self.precision == Floats::F16 { DType::F16 } else { DType::F32 })
+        let source = Pretrained::open(&self.name)?;
+        match self.precision {
+            Some(floats) => source.with_dtype(floats.dtype()),
+            None if source.kind() == ModelKind::LanguageModel => source.with_auto_dtype(),
+            None => Ok(source),
+        }
     }
 
     pub fn precision(&self) -> Precision {
-        if self.precision == Floats::F16 { Precision::Mixed } else { Precision::F32 }
+        Precision::computing_in(self.precision.map_or(DType::F32, Floats::dtype))
     }
 
     /// Loads it on the device that the flags name, which becomes current, and tells the user what the loader noticed.

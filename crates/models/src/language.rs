@@ -1,13 +1,16 @@
-//! GPT-2 (Radford and others, 2019) and Llama (Touvron and others, 2023).
+//! The decoder: GPT-2 (Radford and others, 2019), and Llama (Touvron and others, 2023) with the families that follow it.
 
 use tinsmith_layers::tensor::{AttentionOptions, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Dropout, Embedding, Layer};
 
 use crate::Architecture;
 use crate::lora::{Adaptable, LoraTarget};
-use crate::transformer::{Block, Family, KvCache, Norm, Projection, Rotation, TransformerConfig, length_of, positions};
+use crate::transformer::{
+    Block, Family, KvCache, Norm, Projection, Rotary, Rotation, TransformerConfig, length_of, positions,
+};
 
-/// GPT-2 or Llama: from `i32` tokens `[batch, length]` to each next token's logits, `[batch, length, vocabulary]`.
+/// GPT-2, Llama, Mistral, Qwen, Gemma 3, Phi-3 or SmolLM3: from `i32` tokens `[batch, length]` to each next token's
+/// logits, `[batch, length, vocabulary]`.
 ///
 /// Its input is named `input_ids`. It needs no mask for padding at the end, which earlier tokens cannot see.
 #[derive(Clone, Debug)]
@@ -25,11 +28,30 @@ pub struct LanguageModel {
 
 impl_module!(LanguageModel { tokens, positions, blocks, norm, head });
 
-/// What a model keeps of the tokens that it has seen.
+/// The keys and values of the tokens that a model has seen. The default has room for none.
+#[derive(Default)]
 pub(crate) struct Cache {
     blocks: Vec<KvCache>,
     length: usize,
-    rotation: Option<Rotation>,
+    capacity: usize,
+    rotations: Rotations,
+    /// The length of the sequence that `rotations` were made for.
+    rotated_for: usize,
+}
+
+/// For the blocks with full attention, and for those with a window where theirs differ.
+type Rotations = [Option<Rotation>; 2];
+
+impl Cache {
+    pub fn length(&self) -> usize {
+        self.length
+    }
+
+    /// Forgets all but the first tokens. What they leave behind is hidden as any later position is.
+    pub fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+        self.blocks.iter_mut().for_each(|block| block.length = self.length);
+    }
 }
 
 impl LanguageModel {
@@ -54,39 +76,105 @@ impl LanguageModel {
         &self.config
     }
 
-    /// An empty cache with room for so many tokens, where the weights are and of their type.
-    pub(crate) fn cache(&self, capacity: usize) -> Result<Cache> {
-        let table = self.tokens.embeddings()?.value();
-        let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
-        let shape = [1, capacity, heads, self.config.head_size()];
-        let zeros = table.device().scope(|| Tensor::zeros(shape))?.cast(table.dtype())?;
-        let empty = |_| KvCache { heads: zeros.clone(), length: 0 };
-        Ok(Cache { blocks: self.blocks.iter().map(empty).collect(), length: 0, rotation: self.rotation(capacity)? })
+    /// Makes a cache ready for a sequence of `length` tokens, and gives the longest one that it then serves. A cache that is
+    /// too small grows to `capacity`. One whose keys were rotated for a sequence of another kind is emptied.
+    pub(crate) fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize) -> Result<usize> {
+        let switch = self.rotaries().into_iter().flatten().filter_map(Rotary::switches_after);
+        let is_stale = switch.clone().any(|switch| (length > switch) != (cache.rotated_for > switch));
+        let must_grow = length > cache.capacity;
+        if is_stale {
+            cache.truncate(0);
+        }
+        if must_grow {
+            let table = self.tokens.embeddings()?.value();
+            let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
+            let zeros = Tensor::zeros([1, capacity, heads, self.config.head_size()])?.cast(table.dtype())?;
+            cache.blocks.resize_with(self.blocks.len(), || KvCache { heads: zeros.clone(), length: 0 });
+            for block in &mut cache.blocks {
+                block.heads = if block.length == 0 { zeros.clone() } else { zeros.slice_update(1, 0, &block.heads)? };
+            }
+            cache.capacity = capacity;
+        }
+        if is_stale || must_grow {
+            (cache.rotations, cache.rotated_for) = (self.rotations(cache.capacity, length)?, length);
+        }
+        Ok(switch.filter(|&switch| length <= switch).fold(cache.capacity, usize::min))
     }
 
     /// The logits, `[vocabulary]`, of what follows the tokens in the cache and then these, `[1, length]`.
     pub(crate) fn next_logits(&self, tokens: &Tensor, cache: &mut Cache, context: &mut Context) -> Result<Tensor> {
         let (start, length) = (cache.length, tokens.dim(1)?);
-        let rotation = cache.rotation.as_ref().map(|all| all.part(start, length)).transpose()?;
+        let [full, sliding] = cache.rotations.each_ref().map(|all| all.as_ref().map(|all| all.part(start, length)));
+        let rotations = [full.transpose()?, sliding.transpose()?];
+        let attentions = self.attentions(tokens, start, cache.capacity)?;
         let mut x = self.embed(tokens, start, context)?;
-        for (block, past) in self.blocks.iter().zip(&mut cache.blocks) {
-            x = block.continuing(&x, past, rotation.as_ref(), context)?;
+        for (at, (block, past)) in self.blocks.iter().zip(&mut cache.blocks).enumerate() {
+            let (attention, rotation) = self.of_block(at, &attentions, &rotations);
+            x = block.continuing(&x, past, attention, rotation, context)?;
         }
         cache.length += length;
         self.logits(&x.index(1, -1)?, context)?.squeeze(0)
     }
 
-    fn rotation(&self, count: usize) -> Result<Option<Rotation>> {
-        let device = self.tokens.embeddings()?.value().device().clone();
-        self.positions.is_none().then(|| device.scope(|| Rotation::new(&self.config, count))).transpose()
+    fn rotaries(&self) -> [Option<&Rotary>; 2] {
+        let decoder = &self.config.decoder;
+        [self.positions.is_none().then_some(&decoder.rotary), decoder.sliding_rotary.as_ref()]
+    }
+
+    /// For the first `count` positions, as a sequence of `length` tokens turns them.
+    fn rotations(&self, count: usize, length: usize) -> Result<Rotations> {
+        let (device, depth) = (self.tokens.embeddings()?.device(), self.config.head_size());
+        let rotation = |rotary| device.scope(|| Rotation::new(rotary, depth, count, length));
+        let [full, sliding] = self.rotaries().map(|rotary| rotary.map(rotation).transpose());
+        Ok([full?, sliding?])
+    }
+
+    /// Full attention and that of the window, for tokens from `start` on, among so many keys.
+    fn attentions(&self, tokens: &Tensor, start: usize, keys: usize) -> Result<[AttentionOptions; 2]> {
+        let (decoder, causal) = (&self.config.decoder, AttentionOptions::new().causal(true));
+        let full = decoder.attention_scale.into_iter().fold(causal, AttentionOptions::scale);
+        if decoder.sliding_blocks.is_empty() || keys <= decoder.window {
+            return Ok([full.clone(), full]);
+        }
+        let is_recent = tokens.device().scope(|| {
+            let ahead = (Tensor::arange(keys)? - Tensor::arange(tokens.dim(1)?)?.expand_dims(1))?;
+            ahead.greater(start as i32 - decoder.window as i32)
+        })?;
+        Ok([full.clone(), full.mask(&is_recent)])
+    }
+
+    fn of_block<'a>(
+        &self,
+        block: usize,
+        attentions: &'a [AttentionOptions; 2],
+        rotations: &'a Rotations,
+    ) -> (&'a AttentionOptions, Option<&'a Rotation>) {
+        let kind = usize::from(self.config.decoder.sliding_blocks.contains(&block));
+        let rotation = rotations[kind].as_ref().or(rotations[0].as_ref());
+        (&attentions[kind], rotation.filter(|_| !self.config.decoder.unrotated_blocks.contains(&block)))
     }
 
     fn embed(&self, tokens: &Tensor, start: usize, context: &mut Context) -> Result<Tensor> {
         let mut x = self.tokens.forward(tokens, context)?;
+        if self.config.decoder.scales_embeddings {
+            x = (x * (self.config.width as f32).sqrt())?;
+        }
         if let Some(table) = &self.positions {
             x = (x + positions(table, start, tokens.dim(1)?, context))?;
         }
         self.dropout.forward(&x, context)
+    }
+
+    /// The last block's output for whole sequences.
+    fn hidden(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
+        let length = length_of(tokens, self.config.max_length)?;
+        let (rotations, attentions) = (self.rotations(length, length)?, self.attentions(tokens, 0, length)?);
+        let mut x = self.embed(tokens, 0, context)?;
+        for (at, block) in self.blocks.iter().enumerate() {
+            let (attention, rotation) = self.of_block(at, &attentions, &rotations);
+            x = block.forward(&x, attention, rotation, context)?;
+        }
+        Ok(x)
     }
 
     fn logits(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
@@ -100,12 +188,7 @@ impl LanguageModel {
 
 impl Layer for LanguageModel {
     fn forward(&self, tokens: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let rotation = self.rotation(length_of(tokens, self.config.max_length)?)?;
-        let (mut x, attention) = (self.embed(tokens, 0, context)?, AttentionOptions::new().causal(true));
-        for block in &self.blocks {
-            x = block.forward(&x, &attention, rotation.as_ref(), context)?;
-        }
-        self.logits(&x, context)
+        self.logits(&self.hidden(tokens, context)?, context)
     }
 
     fn input_names(&self) -> Vec<String> {

@@ -1,14 +1,15 @@
 //! Generation with a key-value cache.
 
+mod sampler;
 mod sampling;
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Random, Result, Tensor};
-use tinsmith_layers::{Context, next_seed};
+use tinsmith_layers::Context;
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
 
+pub(crate) use sampler::Sampler;
 pub use sampling::Sampling;
 
 use crate::language::Cache;
@@ -17,7 +18,10 @@ use crate::{LanguageModel, inference_for};
 /// A long prompt is read in parts of this many tokens, which bounds its memory. A cache holds a multiple of it, so
 /// that prompts of like lengths share their plans.
 const PART: usize = 256;
-/// Greedy tokens are read from the device in runs of about this long, since the device idles after each read.
+/// A cache gets room for so many new tokens, or as many as it has already if those are more. So a limit that a reply
+/// never comes near costs no memory.
+const ROOM: usize = 1024;
+/// Tokens are read from the device in runs of about this long, since the device idles after each read.
 const UNNOTICED: Duration = Duration::from_millis(30);
 const LONGEST_RUN: usize = 64;
 /// A chosen token fills a row of this many, so that every row has the same alignment, and so the same plan.
@@ -41,20 +45,20 @@ pub struct Generation<'a> {
     model: &'a LanguageModel,
     device: Device,
     context: Context,
-    sampling: Sampling,
-    random: Random,
+    sampler: Sampler,
     cache: Cache,
-    /// The tokens that the cache has not seen yet, `[1, length]`.
-    input: Tensor,
-    /// The greedy tokens so far, `[capacity, ROW]`, or -1 where the logits were not finite.
-    chosen: Tensor,
-    made: usize,
-    wanted: usize,
-    /// Why it ends at `wanted`.
+    /// The prompt, and the tokens that have been read from the device.
+    tokens: Vec<u32>,
+    /// How many of those are the prompt's, or have been handed out.
+    shown: usize,
+    /// The length at which it ends, and why it does there.
+    end: usize,
     limit: Stop,
+    /// The tokens of a run, `[LONGEST_RUN, ROW]`, or -1 where the logits were not finite.
+    chosen: Tensor,
     run: usize,
-    /// Made, and not handed out yet. `None` stands for logits that were not finite.
-    ready: VecDeque<Option<u32>>,
+    /// Whether the logits after the last of `tokens` were not finite.
+    overflowed: bool,
     ended: bool,
     stop: Option<Stop>,
 }
@@ -75,6 +79,18 @@ impl LanguageModel {
     /// ```
     #[track_caller]
     pub fn generate(&self, prompt: &[u32], max_new_tokens: usize, sampling: &Sampling) -> Result<Generation<'_>> {
+        self.generate_with(Cache::default(), prompt, max_new_tokens, sampling)
+    }
+
+    /// The same, with a cache that holds some of the prompt's first tokens, but not its last.
+    #[track_caller]
+    pub(crate) fn generate_with(
+        &self,
+        cache: Cache,
+        prompt: &[u32],
+        max_new_tokens: usize,
+        sampling: &Sampling,
+    ) -> Result<Generation<'_>> {
         sampling.check()?;
         let config = self.config();
         let prompt = if prompt.is_empty() { config.start_token.as_slice() } else { prompt };
@@ -91,22 +107,20 @@ impl LanguageModel {
             return Err(Error::new(ErrorKind::Argument, "the prompt", reason));
         }
         let wanted = max_new_tokens.min(max_length - length);
-        let capacity = (length + wanted).next_multiple_of(PART).min(max_length);
         let (device, context) = inference_for(self);
         Ok(Generation {
             model: self,
             context,
-            sampling: sampling.clone(),
-            random: Random::new(sampling.seed.unwrap_or_else(next_seed)),
-            cache: self.cache(capacity)?,
-            input: device.scope(|| Tensor::from_vec(prompt.to_vec(), [1, length]))?,
-            chosen: device.scope(|| Tensor::full([capacity, ROW], 0))?,
-            device,
-            made: 0,
-            wanted,
+            sampler: device.scope(|| Sampler::new(sampling, prompt, config.vocabulary))?,
+            cache,
+            tokens: prompt.to_vec(),
+            shown: length,
+            end: length + wanted,
             limit: if wanted < max_new_tokens { Stop::ContextFull } else { Stop::MaxNewTokens },
+            chosen: device.scope(|| Tensor::full([LONGEST_RUN, ROW], 0))?,
+            device,
             run: 1,
-            ready: VecDeque::new(),
+            overflowed: false,
             ended: false,
             stop: None,
         })
@@ -119,64 +133,55 @@ impl Generation<'_> {
         self.stop
     }
 
-    /// The next token's logits, in `f32`.
-    fn logits(&mut self) -> Result<Tensor> {
-        while self.input.dim(1)? > PART {
-            self.model.next_logits(&self.input.slice(1, ..PART)?, &mut self.cache, &mut self.context)?;
-            self.input = self.input.slice(1, PART..)?;
+    /// Makes some more tokens. Each feeds the next step on the device, and the host waits once for the whole run.
+    fn make_run(&mut self) -> Result<()> {
+        let (length, start) = (self.tokens.len(), Instant::now());
+        let capacity = self.end.min(length + length.max(ROOM)).next_multiple_of(PART);
+        let longest = self.model.prepare(&mut self.cache, length, capacity.min(self.model.config().max_length))?;
+        let unseen = |tokens: &[u32]| {
+            Tensor::from_vec(Vec::from_iter(tokens.iter().map(|&token| token as i32)), [1, tokens.len()])
+        };
+        while length - self.cache.length() > PART {
+            let part = unseen(&self.tokens[self.cache.length()..][..PART])?;
+            self.model.next_logits(&part, &mut self.cache, &mut self.context)?;
             self.device.flush()?;
         }
-        self.model.next_logits(&self.input, &mut self.cache, &mut self.context)?.cast(DType::F32)
-    }
-
-    /// Each token feeds the next step on the device, and the host waits once for the whole run.
-    fn choose_greedily(&mut self) -> Result<()> {
-        let (first, start) = (self.made, Instant::now());
-        for _ in 0..self.run.min(self.wanted - first) {
-            self.record_greedy_step()?;
+        let mut input = unseen(&self.tokens[self.cache.length()..])?;
+        let steps = self.run.min(self.end - length).min(longest + 1 - length);
+        for step in 0..steps {
+            input = self.record_step(input, step)?;
             self.device.flush()?;
         }
-        let rows = self.chosen.slice(0, first..self.made)?.to_vec::<i32>()?;
-        self.ready.extend(rows.iter().step_by(ROW).map(|&token| u32::try_from(token).ok()));
+        let rows = self.chosen.to_vec::<i32>()?;
+        self.tokens.extend(rows.iter().step_by(ROW).take(steps).map_while(|&token| u32::try_from(token).ok()));
+        self.overflowed = self.tokens.len() < length + steps;
         // Each step is a plan of its own, so the clock changes no result.
-        let unnoticed = UNNOTICED.div_duration_f64(start.elapsed()) * (self.made - first) as f64;
+        let unnoticed = UNNOTICED.div_duration_f64(start.elapsed()) * steps as f64;
         self.run = (unnoticed as usize).clamp(1, LONGEST_RUN);
         Ok(())
     }
 
-    /// What this drops need not be stored.
-    fn record_greedy_step(&mut self) -> Result<()> {
-        let logits = self.logits()?;
-        // An argmax that also notices an overflow: no logit less the greatest is 0 if that is NaN or infinite.
-        let is_best = (&logits - logits.max(0))?.equal(0.0)?;
-        let token = is_best.select(Tensor::arange(logits.size())?, i32::MAX)?.min(0)?;
-        let found = token.not_equal(i32::MAX)?;
-        self.chosen = self.chosen.slice_update(0, self.made, &found.select(&token, -1)?.broadcast_to([1, ROW])?)?;
-        self.input = found.select(&token, 0)?.reshape([1, 1])?;
-        self.made += 1;
-        Ok(())
-    }
-
-    fn draw(&mut self) -> Result<()> {
-        let logits = self.logits()?.to_vec::<f32>()?;
-        let token = logits.iter().all(|logit| logit.is_finite()).then(|| self.sampling.draw(&logits, &mut self.random));
-        self.input = Tensor::from_vec(vec![token.unwrap_or(0)], [1, 1])?;
-        self.ready.push_back(token);
-        self.made += 1;
-        Ok(())
+    /// Gives the next step's input. What this drops need not be stored.
+    fn record_step(&mut self, input: Tensor, step: usize) -> Result<Tensor> {
+        let logits = self.model.next_logits(&input, &mut self.cache, &mut self.context)?.cast(DType::F32)?;
+        let token = self.sampler.choose(&logits)?;
+        self.chosen = self.chosen.slice_update(0, step, &token.broadcast_to([1, ROW])?)?;
+        token.maximum(0)?.reshape([1, 1])
     }
 
     fn advance(&mut self) -> Result<Option<u32>> {
-        if self.ready.is_empty() && self.made < self.wanted {
-            self.device
-                .clone()
-                .scope(|| if self.sampling.is_greedy() { self.choose_greedily() } else { self.draw() })?;
+        if self.shown == self.tokens.len() && self.shown < self.end && !self.overflowed {
+            self.device.clone().scope(|| self.make_run())?;
         }
-        self.stop = Some(match self.ready.pop_front() {
-            Some(Some(token)) if self.model.config().end_tokens.contains(&token) => Stop::EndOfText,
-            Some(Some(token)) => return Ok(Some(token)),
-            Some(None) => {
-                let reason = "the logits are not finite: the weights are damaged, or the model overflows in f16";
+        self.stop = Some(match self.tokens.get(self.shown) {
+            Some(token) if self.model.config().end_tokens.contains(token) => Stop::EndOfText,
+            Some(&token) => {
+                self.shown += 1;
+                return Ok(Some(token));
+            }
+            None if self.overflowed => {
+                let reason = "the logits are not finite: the weights are damaged, or the model overflows in f16 and \
+                    needs bf16 or f32";
                 return Err(Error::new(ErrorKind::Data, "generate", reason));
             }
             None => self.limit,
@@ -197,6 +202,9 @@ impl Iterator for Generation<'_> {
 
 impl fmt::Debug for Generation<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Generation").field("sampling", &self.sampling).field("stop", &self.stop).finish_non_exhaustive()
+        f.debug_struct("Generation")
+            .field("sampling", &self.sampler.sampling)
+            .field("stop", &self.stop)
+            .finish_non_exhaustive()
     }
 }

@@ -79,7 +79,7 @@ impl Pretrained {
 
 /// Checkpoints of a fine-tuning hold these, so neither a name nor the spelling of a value may change.
 fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
-    vec![
+    let mut settings = vec![
         ("architecture", format!("{:?}", config.family)),
         ("activation", format!("{:?}", config.activation)),
         ("number of heads", config.heads.to_string()),
@@ -87,9 +87,11 @@ fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
         ("dropout of attention", config.attention_dropout.to_string()),
         ("dropout outside the blocks", config.outer_dropout.unwrap_or(config.dropout).to_string()),
         ("epsilon", format!("{:e}", config.epsilon)),
-        ("base of rotary positions", config.rotary_base.to_string()),
+        ("base of rotary positions", config.decoder.rotary.base.to_string()),
         ("padding token", config.pad_token.to_string()),
-    ]
+    ];
+    settings.extend(config.decoder.unseen_settings());
+    settings
 }
 
 impl Loadable for Bert {

@@ -101,7 +101,10 @@ fn out_of_memory(error: Error, weights: usize, dtype: DType) -> Error {
     let [halves, singles, limit] = [2 * weights, 4 * weights, shortage.limit].map(Bytes);
     let (size, remedy) = match dtype.is_narrow() {
         true => (format!("{halves} in {dtype}"), String::new()),
-        false => (format!("{singles} in f32"), format!("f16, for inference (`--precision f16`, {halves}), or ")),
+        false => (
+            format!("{singles} in f32"),
+            format!("16 bits, for inference (`--precision f16` or `bf16`, {halves}), or "),
+        ),
     };
     let reason = format!(
         "the weights take at least {size}, and there is no room for them under the limit of {limit}. \

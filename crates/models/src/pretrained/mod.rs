@@ -1,11 +1,13 @@
 //! Checkpoints as `transformers` writes them.
 
 pub(crate) mod architectures;
+mod decoders;
 pub(crate) mod files;
 mod images;
 mod load;
 mod names;
 mod options;
+mod rotary;
 mod save;
 mod sentences;
 mod weights;
@@ -34,7 +36,7 @@ pub enum ModelKind {
     /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
     /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
     TextEncoder,
-    /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).
+    /// GPT-2, or a decoder of Llama's kind: a [`LanguageModel`](crate::LanguageModel).
     LanguageModel,
     /// A [`ResNet`](crate::ResNet).
     ImageClassifier,
@@ -106,6 +108,14 @@ impl Pretrained {
         if !dtype.is_float() {
             return Err(Error::new(ErrorKind::Argument, "with_dtype", format!("weights are floats, not {dtype}")));
         }
+        Ok(Self { dtype, ..self })
+    }
+
+    /// Holds a checkpoint that is stored in `bf16` in that type, unless it has at most 250 million weights. Those are held
+    /// in `f32` like any other checkpoint's, which takes under a gigabyte and rounds less. It fetches the weights.
+    #[track_caller]
+    pub fn with_auto_dtype(self) -> Result<Self> {
+        let dtype = self.blame(weights::list(&self.files).map(|stored| weights::auto_dtype(&stored)))?;
         Ok(Self { dtype, ..self })
     }
 

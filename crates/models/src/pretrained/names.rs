@@ -3,7 +3,7 @@
 use tinsmith_layers::tensor::{Error, ErrorKind, Module, Param, Result};
 
 use crate::TransformerConfig;
-use crate::transformer::Family;
+use crate::transformer::{Family, Naming};
 
 /// Our path to a layer, and theirs, with `#` for each number. Several of theirs are joined along their outputs.
 type Table = &'static [(&'static str, &'static [&'static str])];
@@ -81,8 +81,17 @@ const LLAMA: Table = &[
     ("blocks/#/up", &["layers.#.mlp.up_proj"]),
     ("blocks/#/down", &["layers.#.mlp.down_proj"]),
     ("blocks/#/feed_forward_norm", &["layers.#.post_attention_layernorm"]),
+    ("blocks/#/query_norm", &["layers.#.self_attn.q_norm"]),
+    ("blocks/#/key_norm", &["layers.#.self_attn.k_norm"]),
     ("norm", &["norm"]),
 ];
+const GEMMA3: Table = &[
+    ("blocks/#/mix_norm", &["layers.#.post_attention_layernorm"]),
+    ("blocks/#/feed_forward_norm", &["layers.#.pre_feedforward_layernorm"]),
+    ("blocks/#/down_norm", &["layers.#.post_feedforward_layernorm"]),
+];
+const PHI3: Table =
+    &[("blocks/#/projection", &["layers.#.self_attn.qkv_proj"]), ("blocks/#/up", &["layers.#.mlp.gate_up_proj"])];
 const LANGUAGE_HEAD: Table = &[("head", &["lm_head"])];
 
 const RESNET: Table = &[
@@ -115,6 +124,19 @@ const BUFFERS: [&str; 6] =
 const HEADS: &str = "cls pooler lm_head vocab_transform vocab_layer_norm vocab_projector classifier pre_classifier \
     qa_outputs score multiple_choice_head";
 
+/// A decoder's class, the rows in which it differs from Llama, and what is added to the scales of its stored norms.
+fn decoder(naming: Naming) -> (&'static str, Table, f32) {
+    match naming {
+        Naming::Llama => ("Llama", &[], 0.0),
+        Naming::Mistral => ("Mistral", &[], 0.0),
+        Naming::Qwen2 => ("Qwen2", &[], 0.0),
+        Naming::Qwen3 => ("Qwen3", &[], 0.0),
+        Naming::Gemma3 => ("Gemma3", GEMMA3, 1.0),
+        Naming::Phi3 => ("Phi3", PHI3, 0.0),
+        Naming::SmolLm3 => ("SmolLM3", &[], 0.0),
+    }
+}
+
 /// The names of one of `transformers`' classes.
 pub struct Names {
     /// Such as `BertForSequenceClassification`.
@@ -127,6 +149,8 @@ pub struct Names {
     joined: Vec<usize>,
     /// GPT-2 keeps its blocks' kernels as we do.
     outputs_last: bool,
+    /// It matters only where `base` is Llama's.
+    naming: Naming,
 }
 
 /// One of our weights, and the stored tensors that make it up.
@@ -140,6 +164,8 @@ pub(super) struct WeightMapping {
     /// Our path to its layer.
     pub layer: String,
     pub is_norm: bool,
+    /// How much greater our numbers are than the stored ones.
+    pub offset: f32,
 }
 
 impl WeightMapping {
@@ -168,11 +194,19 @@ impl Names {
             Family::Roberta => ("Roberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::XlmRoberta => ("XLMRoberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::Gpt2 => ("GPT2", "LMHeadModel", "transformer.", GPT2, LANGUAGE_HEAD),
-            Family::Llama => ("Llama", "ForCausalLM", "model.", LLAMA, LANGUAGE_HEAD),
+            Family::Llama => (decoder(config.decoder.naming).0, "ForCausalLM", "model.", LLAMA, LANGUAGE_HEAD),
         };
         let (task, head) = if with_head { (task, head) } else { ("Model", &[][..]) };
         let joined = config.head_counts().map(|heads| heads * config.head_size()).into();
-        Self { class: format!("{name}{task}"), prefix, base, head, joined, outputs_last: config.family == Family::Gpt2 }
+        Self {
+            class: format!("{name}{task}"),
+            prefix,
+            base,
+            head,
+            joined,
+            outputs_last: config.family == Family::Gpt2,
+            naming: config.decoder.naming,
+        }
     }
 
     pub(super) fn of_masked_words(config: &TransformerConfig) -> Self {
@@ -187,7 +221,15 @@ impl Names {
 
     pub(super) fn of_resnet() -> Self {
         let class = "ResNetForImageClassification".into();
-        Self { class, prefix: "resnet.", base: RESNET, head: RESNET_HEAD, joined: Vec::new(), outputs_last: false }
+        Self {
+            class,
+            prefix: "resnet.",
+            base: RESNET,
+            head: RESNET_HEAD,
+            joined: Vec::new(),
+            outputs_last: false,
+            naming: Naming::default(),
+        }
     }
 
     /// A name as any version of `transformers` wrote it, with or without a head, in the one form that we compare.
@@ -214,7 +256,9 @@ impl Names {
         let is_number = |step: &&str| step.parse::<usize>().is_ok();
         let pattern = Vec::from_iter(layer.split('/').map(|step| if is_number(&step) { "#" } else { step })).join("/");
         let find = |table: Table| table.iter().find(|row| row.0 == pattern).map(|row| row.1);
-        let (theirs, in_head) = find(self.head).map(|row| (row, true)).or_else(|| Some((find(self.base)?, false)))?;
+        let (_, own_rows, norm_offset) = decoder(self.naming);
+        let in_base = || Some((find(own_rows).or(find(self.base))?, false));
+        let (theirs, in_head) = find(self.head).map(|row| (row, true)).or_else(in_base)?;
         let prefix = if in_head || self.head.is_empty() { "" } else { self.prefix };
         let name = |theirs: &&str| {
             let numbers = layer.split('/').filter(is_number);
@@ -224,7 +268,8 @@ impl Names {
         let sizes = if theirs.len() > 1 { self.joined.clone() } else { vec![*shape.last()?] };
         let outputs_first = weight == "kernel" && (in_head || !self.outputs_last);
         let parts = theirs.iter().map(name).zip(sizes).collect();
-        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm })
+        let offset = if is_norm { norm_offset } else { 0.0 };
+        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm, offset })
     }
 }
 

@@ -3,20 +3,27 @@
 use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
+use super::decoders;
 use crate::transformer::Family;
 use crate::{ResNetConfig, TransformerConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 7] = [
+const MODEL_TYPES: [(&str, Option<Family>); 13] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
     ("roberta", Some(Family::Roberta)),
     ("xlm-roberta", Some(Family::XlmRoberta)),
     ("gpt2", Some(Family::Gpt2)),
     ("llama", Some(Family::Llama)),
+    ("mistral", Some(Family::Llama)),
+    ("qwen2", Some(Family::Llama)),
+    ("qwen3", Some(Family::Llama)),
+    ("gemma3_text", Some(Family::Llama)),
+    ("phi3", Some(Family::Llama)),
+    ("smollm3", Some(Family::Llama)),
     ("resnet", None),
 ];
 
-const ACTIVATIONS: [(&str, Activation); 7] = [
+pub(super) const ACTIVATIONS: [(&str, Activation); 7] = [
     ("gelu", Activation::Gelu),
     ("gelu_new", Activation::GeluTanh),
     ("gelu_fast", Activation::GeluTanh),
@@ -60,9 +67,10 @@ pub(crate) struct Options {
 }
 
 pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
-    Config::read("config.json", json, |config| {
+    let model_type = json.get("model_type").and_then(Value::as_str).unwrap_or_default();
+    Config::read("config.json", &decoders::with_defaults(json), |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
-            Some(Some(family)) => ModelConfig::Transformer(transformer(config, family)?),
+            Some(Some(family)) => ModelConfig::Transformer(transformer(config, family, model_type)?),
             Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),
         };
@@ -89,7 +97,7 @@ pub(super) fn harmless(config: &mut Config<'_>, options: &str) {
     options.split_whitespace().for_each(|option| config.harmless(option));
 }
 
-fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+pub(super) fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let Some(name) = config.optional::<String>(option)? else { return Ok(None) };
     let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
     let found = choices.iter().find(|choice| choice.0 == name).map(|choice| Some(choice.1));
@@ -103,11 +111,11 @@ fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> 
     }
 }
 
-fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
+pub(super) fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
     count(config, option, default, i32::MAX as usize)
 }
 
-fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
+pub(super) fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
     match config.optional(option)?.unwrap_or(default) {
         rate if (0.0..1.0).contains(&rate) => Ok(rate),
         rate => Err(config.error(option, format_args!("it must be in [0, 1), not {rate}"))),
@@ -160,7 +168,7 @@ fn defaults(family: Family) -> TransformerConfig {
     }
 }
 
-fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerConfig> {
+fn transformer(config: &mut Config<'_>, family: Family, model_type: &str) -> Result<TransformerConfig> {
     let mut ours = defaults(family);
     let [width, heads, layers, inner_width, activation] = match family {
         Family::DistilBert => ["dim", "n_heads", "n_layers", "hidden_dim", "activation"],
@@ -194,7 +202,7 @@ fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerCon
         Family::Bert | Family::Roberta | Family::XlmRoberta => bert(config, &mut ours),
         Family::DistilBert => distilbert(config, &mut ours),
         Family::Gpt2 => gpt2(config, &mut ours),
-        Family::Llama => llama(config, &mut ours),
+        Family::Llama => decoders::read(config, model_type, &mut ours),
     }?;
     Ok(ours)
 }
@@ -234,31 +242,6 @@ fn gpt2(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
     harmless(config, "summary_activation summary_proj_to_labels summary_first_dropout");
     config.only("scale_attn_weights", json!(true))?;
     config.only("scale_attn_by_inverse_layer_idx", json!(false))
-}
-
-fn llama(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
-    ours.kv_heads = Some(size(config, "num_key_value_heads", ours.heads)?);
-    ours.depth = Some(size(config, "head_dim", ours.width / ours.heads)?);
-    ours.attention_dropout = rate(config, "attention_dropout", ours.attention_dropout)?;
-    ours.attention_bias = config.optional("attention_bias")?.unwrap_or(false);
-    ours.feed_forward_bias = config.optional("mlp_bias")?.unwrap_or(false);
-    config.update("rms_norm_eps", &mut ours.epsilon)?;
-    config.update("rope_theta", &mut ours.rotary_base)?;
-    for option in ["rope_scaling", "rope_parameters"] {
-        let Some(value) = config.optional::<Value>(option)? else { continue };
-        let rotary = value.as_object().ok_or_else(|| config.error(option, "it must be an object"))?;
-        Config::read(&format!("config.json: `{option}`"), rotary, |rotary| {
-            rotary.only("rope_type", json!("default"))?;
-            rotary.only("type", json!("default"))?;
-            rotary.only("partial_rotary_factor", json!(1.0))?;
-            rotary.update("rope_theta", &mut ours.rotary_base)
-        })?;
-    }
-    if !(ours.rotary_base >= 1.0 && ours.rotary_base.is_finite()) {
-        return Err(config.error("rope_theta", format_args!("it must be 1 or more, not {}", ours.rotary_base)));
-    }
-    harmless(config, "pretraining_tp is_llama_config");
-    config.only("rope_interleaved", json!(false))
 }
 
 fn resnet(config: &mut Config<'_>) -> Result<ResNetConfig> {

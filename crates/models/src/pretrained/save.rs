@@ -227,8 +227,9 @@ impl View for Stored<'_> {
     fn data(&self) -> Cow<'_, [u8]> {
         let Some((mapping, at)) = self.part else { return vec![0; self.data_len()].into() };
         let read = || {
-            let parts =
-                mapping.param.value().split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
+            let value = mapping.param.value();
+            let value = if mapping.offset == 0.0 { value } else { (value - mapping.offset)? };
+            let parts = value.split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
             parts[at].permute(&mapping.axes()[..])?.to_bytes()
         };
         read().map_err(|error: Error| self.failure.set(error)).unwrap_or_default().into()

@@ -23,6 +23,8 @@ const INDEX: &str = "model.safetensors.index.json";
 const BAND: usize = 1 << 20;
 /// The rows that are transposed together, which fill a cache line.
 const TOGETHER: usize = 16;
+/// So many weights take under a gigabyte in `f32`.
+const FEW_WEIGHTS: usize = 250_000_000;
 
 pub(super) struct Stored {
     pub name: String,
@@ -69,6 +71,14 @@ fn map(file: &File, start: u64, bytes: usize) -> io::Result<Mmap> {
     // SAFETY: the map is only read, as plain bytes, and for a moment. It is sound unless the file is changed in place
     // meanwhile, and checkpoints are replaced by renaming.
     unsafe { MmapOptions::new().offset(start).len(bytes).map(file) }
+}
+
+/// `BF16` if there are many weights and most are stored in it, and otherwise `F32`.
+pub(super) fn auto_dtype(stored: &[Stored]) -> DType {
+    let size = |tensor: &Stored| tensor.shape.iter().product::<usize>();
+    let all: usize = stored.iter().map(size).sum();
+    let in_bf16: usize = stored.iter().filter(|tensor| tensor.dtype == Dtype::BF16).map(size).sum();
+    if all > FEW_WEIGHTS && 2 * in_bf16 > all { DType::BF16 } else { DType::F32 }
 }
 
 /// What safetensors calls a type in which weights are held.
@@ -148,6 +158,7 @@ pub(super) fn read(mapping: &WeightMapping, parts: &[&Stored], dtype: DType) -> 
     match dtype {
         DType::F16 => read_as::<f16>(mapping, parts, dtype),
         DType::BF16 => read_as::<bf16>(mapping, parts, dtype),
+        _ if mapping.offset != 0.0 => read_as::<f32>(mapping, parts, dtype)? + mapping.offset,
         _ => read_as::<f32>(mapping, parts, dtype),
     }
 }
@@ -194,4 +205,20 @@ fn read_as<T: Float>(mapping: &WeightMapping, parts: &[&Stored], dtype: DType) -
         before += part.shape[0];
     }
     Tensor::from_vec_as(all, &mapping.shape, dtype)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_many_weights_in_bf16_stay_in_it() -> Result<()> {
+        let file = Rc::new(tempfile::tempfile()?);
+        let stored =
+            |dtype, size| Stored { name: String::new(), shape: vec![size], dtype, file: file.clone(), start: 0 };
+        assert_eq!(auto_dtype(&[stored(Dtype::F32, 4096), stored(Dtype::BF16, FEW_WEIGHTS)]), DType::BF16);
+        assert_eq!(auto_dtype(&[stored(Dtype::BF16, FEW_WEIGHTS)]), DType::F32);
+        assert_eq!(auto_dtype(&[stored(Dtype::F16, 1 << 30), stored(Dtype::BF16, 4096)]), DType::F32);
+        Ok(())
+    }
 }

@@ -3,7 +3,7 @@
 use tinsmith_layers::tensor::{AttentionOptions, Module, Result, Tensor, Visitor, impl_module};
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Layer, LayerNormalization, RMSNormalization, recompute};
 
-use super::{Family, Rotation, TransformerConfig};
+use super::{DecoderConfig, Family, Rotation, TransformerConfig};
 use crate::lora::{Adapter, LoraTarget};
 
 /// One of a block's products, with no activation, so that a further term can be added to it.
@@ -45,9 +45,13 @@ impl Module for Norm {
 
 impl Norm {
     pub fn new(config: &TransformerConfig) -> Result<Self> {
+        Self::of_size(config, config.width)
+    }
+
+    fn of_size(config: &TransformerConfig, size: usize) -> Result<Self> {
         Ok(match config.family {
-            Family::Llama => Self::Rms(RMSNormalization::new().epsilon(config.epsilon).build_for([config.width])?),
-            _ => Self::Layer(LayerNormalization::new().epsilon(config.epsilon).build_for([config.width])?),
+            Family::Llama => Self::Rms(RMSNormalization::new().epsilon(config.epsilon).build_for([size])?),
+            _ => Self::Layer(LayerNormalization::new().epsilon(config.epsilon).build_for([size])?),
         })
     }
 
@@ -63,8 +67,12 @@ impl Norm {
     }
 }
 
+fn normalized(x: Tensor, norm: Option<&Norm>, context: &mut Context) -> Result<Tensor> {
+    norm.iter().try_fold(x, |x, norm| norm.forward(&x, context))
+}
+
 /// A block's key-value cache: `[1, capacity, heads, depth]`, filled up to `length`. The keys' and the values' heads
-/// come last. Where nothing rotates them the queries' are kept too, since the projection can then write straight into it.
+/// come last. GPT-2 keeps the queries' too, since its projection can then write straight into it.
 pub(crate) struct KvCache {
     pub heads: Tensor,
     pub length: usize,
@@ -81,6 +89,14 @@ pub(crate) struct Block {
     up: Projection,
     down: Projection,
     feed_forward_norm: Norm,
+    /// These two are for each head.
+    query_norm: Option<Norm>,
+    key_norm: Option<Norm>,
+    /// These two end the residual branches.
+    mix_norm: Option<Norm>,
+    down_norm: Option<Norm>,
+    /// Whether the first half of `up` is the gate.
+    fused_gate: bool,
     /// Whether a norm follows each residual sum, as in the encoders, or starts each branch.
     norms_follow: bool,
     activation: Activation,
@@ -92,24 +108,44 @@ pub(crate) struct Block {
     pub recompute: bool,
 }
 
-impl_module!(Block { projection, mix, attention_norm, gate, up, down, feed_forward_norm });
+impl_module!(Block {
+    projection,
+    mix,
+    attention_norm,
+    gate,
+    up,
+    down,
+    feed_forward_norm,
+    query_norm,
+    key_norm,
+    mix_norm,
+    down_norm
+});
 
 impl Block {
     pub fn stack(config: &TransformerConfig) -> Result<Vec<Self>> {
         let &TransformerConfig { width, inner_width, family, attention_bias, feed_forward_bias, .. } = config;
         let (head_counts, depth) = (config.head_counts(), config.head_size());
         let all_heads = head_counts.iter().fold(0usize, |sum, &heads| sum.saturating_add(heads));
-        let widening = || Projection::new(config, width, inner_width, feed_forward_bias);
+        let DecoderConfig { head_norms, branch_norms, fused_gate, unbiased_mix, .. } = config.decoder;
+        let widened = inner_width.saturating_mul(1 + usize::from(fused_gate));
+        let widening = || Projection::new(config, width, widened, feed_forward_bias);
+        let norm_if = |has: bool, size| has.then(|| Norm::of_size(config, size)).transpose();
         let dropout_unless = |none: bool| config.dropout_of(if none { 0.0 } else { config.dropout });
         let block = |_| {
             Ok(Self {
                 projection: Projection::new(config, width, all_heads.saturating_mul(depth), attention_bias)?,
-                mix: Projection::new(config, config.heads * depth, width, attention_bias)?,
+                mix: Projection::new(config, config.heads * depth, width, attention_bias && !unbiased_mix)?,
                 attention_norm: Norm::new(config)?,
-                gate: (family == Family::Llama).then(widening).transpose()?,
+                gate: (family == Family::Llama && !fused_gate).then(widening).transpose()?,
                 up: widening()?,
                 down: Projection::new(config, inner_width, width, feed_forward_bias)?,
                 feed_forward_norm: Norm::new(config)?,
+                query_norm: norm_if(head_norms, depth)?,
+                key_norm: norm_if(head_norms, depth)?,
+                mix_norm: norm_if(branch_norms, width)?,
+                down_norm: norm_if(branch_norms, width)?,
+                fused_gate,
                 norms_follow: family.is_encoder(),
                 activation: config.activation,
                 head_counts,
@@ -148,10 +184,11 @@ impl Block {
         &self,
         x: &Tensor,
         past: &mut KvCache,
+        attention: &AttentionOptions,
         rotation: Option<&Rotation>,
         context: &mut Context,
     ) -> Result<Tensor> {
-        self.run(x, &AttentionOptions::new().causal(true).offset(past.length), rotation, Some(past), context)
+        self.run(x, &attention.clone().offset(past.length), rotation, Some(past), context)
     }
 
     fn run(
@@ -184,11 +221,14 @@ impl Block {
         let projected = self.projection.forward(x, context)?;
         let heads = projected.reshape([batch, length, self.head_counts.iter().sum(), self.depth])?;
         let mut parts = heads.split_sizes(self.head_counts, 2)?;
+        for (part, norm) in parts.iter_mut().zip([&self.query_norm, &self.key_norm]) {
+            *part = normalized(part.clone(), norm.as_ref(), context)?;
+        }
         if let Some(rotation) = rotation {
             (parts[0], parts[1]) = (rotation.apply(&parts[0])?, rotation.apply(&parts[1])?);
         }
         if let Some(past) = past {
-            let kept = if rotation.is_some() { Tensor::concat(&parts[1..], 2)? } else { heads };
+            let kept = if past.heads.dim(2)? < heads.dim(2)? { Tensor::concat(&parts[1..], 2)? } else { heads };
             past.heads = past.heads.slice_update(1, past.length, &kept)?;
             past.length += length;
             let [_, kv_heads, _] = self.head_counts;
@@ -198,14 +238,20 @@ impl Block {
         let rate = if context.is_training() { self.attention_dropout } else { 0.0 };
         let attended = parts[0].attention(&parts[1], &parts[2], &attention.clone().dropout(rate, context.random()))?;
         let attended = attended.reshape([batch, length, self.head_counts[0] * self.depth])?;
-        self.mix_dropout.forward(&self.mix.forward(&attended, context)?, context)
+        let mixed = normalized(self.mix.forward(&attended, context)?, self.mix_norm.as_ref(), context)?;
+        self.mix_dropout.forward(&mixed, context)
     }
 
     fn feed_forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
         let hidden = match &self.gate {
             Some(gate) => self.activation.apply(&gate.forward(x, context)?)? * self.up.forward(x, context),
+            None if self.fused_gate => {
+                let halves = self.up.forward(x, context)?.split(2, -1)?;
+                self.activation.apply(&halves[0])? * &halves[1]
+            }
             None => self.activation.apply(&self.up.forward(x, context)?),
         }?;
-        self.dropout.forward(&self.down.forward(&hidden, context)?, context)
+        let narrowed = normalized(self.down.forward(&hidden, context)?, self.down_norm.as_ref(), context)?;
+        self.dropout.forward(&narrowed, context)
     }
 }

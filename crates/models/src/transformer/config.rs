@@ -3,6 +3,8 @@
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tinsmith_layers::{Activation, Dense, Dropout, Embedding, Initializer, Layer};
 
+use super::DecoderConfig;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Family {
     Bert,
@@ -10,6 +12,7 @@ pub(crate) enum Family {
     Roberta,
     XlmRoberta,
     Gpt2,
+    /// And every decoder that a [`DecoderConfig`] describes.
     Llama,
 }
 
@@ -63,7 +66,7 @@ pub struct TransformerConfig {
     pub(crate) feed_forward_bias: bool,
     /// Whether a language model's output layer is its table of tokens.
     pub(crate) tied: bool,
-    pub(crate) rotary_base: f32,
+    pub(crate) decoder: DecoderConfig,
     pub(crate) pad_token: u32,
     /// What a language model continues when the prompt is empty.
     pub(crate) start_token: Option<u32>,
@@ -94,7 +97,7 @@ impl TransformerConfig {
             attention_bias: true,
             feed_forward_bias: true,
             tied: true,
-            rotary_base: 10_000.0,
+            decoder: DecoderConfig::default(),
             pad_token: 0,
             start_token: None,
             stddev: 0.02,

@@ -2,6 +2,7 @@
 
 mod block;
 mod config;
+mod decoder;
 mod rotary;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
@@ -10,7 +11,8 @@ use tinsmith_layers::{Context, Embedding};
 pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
-pub(crate) use rotary::Rotation;
+pub(crate) use decoder::{DecoderConfig, Naming};
+pub(crate) use rotary::{Rotary, Rotation, Scaling};
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.
 pub(crate) fn length_of(tokens: &Tensor, max_length: usize) -> Result<usize> {

@@ -18,7 +18,7 @@ use crate::{fixture, own_device};
 
 type Weights = BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>;
 
-fn weights_in(folder: &Path) -> Weights {
+pub fn weights_in(folder: &Path) -> Weights {
     let mut all = Weights::new();
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.extension().is_some_and(|extension| extension == "safetensors") {
@@ -31,7 +31,7 @@ fn weights_in(folder: &Path) -> Weights {
 }
 
 /// A copy of a fixture's settings and weights, changed.
-fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> TempDir {
+pub fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> TempDir {
     let (folder, mut weights) = (tempfile::tempdir().unwrap(), weights_in(&fixture(name)));
     let mut config: Value = serde_json::from_slice(&fs::read(fixture(name).join("config.json")).unwrap()).unwrap();
     config.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
@@ -43,7 +43,7 @@ fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> Te
 }
 
 #[track_caller]
-fn assert_refused<M: Architecture>(folder: impl AsRef<Path>, words: &str) {
+pub fn assert_refused<M: Architecture>(folder: impl AsRef<Path>, words: &str) {
     let error = Pretrained::open(&folder).and_then(|source| source.load::<M>()).map(drop).unwrap_err();
     assert!(error.message().contains(words), "{error}");
 }

@@ -1,6 +1,7 @@
 //! Tiny checkpoints that `make_fixtures.py` had `transformers` make, and real ones on request.
 
 mod checkpoints;
+mod decoders;
 mod generation;
 mod parity;
 mod sentences;
