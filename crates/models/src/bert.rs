@@ -1,11 +1,11 @@
-//! BERT (Devlin and others, 2019), and DistilBERT, RoBERTa and XLM-R, which differ from it in a few details.
+//! BERT (Devlin and others, 2019), and DistilBERT, RoBERTa, XLM-R and MPNet, which differ from it in a few details.
 
 use tinsmith_layers::tensor::{AttentionOptions, DType, Error, ErrorKind, Result, Tensor, impl_module};
 use tinsmith_layers::{Activation, Context, Dense, Dropout, Embedding, Layer};
 
 use crate::Architecture;
 use crate::lora::{Adaptable, LoraTarget};
-use crate::transformer::{Block, Family, Norm, TransformerConfig, length_of, positions};
+use crate::transformer::{Block, Buckets, Family, Norm, RelativePositions, TransformerConfig, length_of, positions};
 
 /// Writes [`Layer`] for a model whose `$method` takes tokens, a mask and segments.
 macro_rules! impl_text_encoder_layer {
@@ -50,9 +50,11 @@ pub struct Bert {
     norm: Norm,
     dropout: Dropout,
     blocks: Vec<Block>,
+    /// MPNet has these as well as absolute ones.
+    relative: Option<RelativePositions>,
 }
 
-impl_module!(Bert { tokens, positions, segments, norm, blocks });
+impl_module!(Bert { tokens, positions, segments, norm, blocks, relative });
 impl_text_encoder_layer!(Bert, encode);
 
 impl Bert {
@@ -67,6 +69,9 @@ impl Bert {
             norm: Norm::new(config)?,
             dropout: config.dropout_of(config.dropout)?,
             blocks: Block::stack(config)?,
+            relative: (config.family == Family::MpNet)
+                .then(|| RelativePositions::new(Buckets::USUAL, config.heads, config.initializer()))
+                .transpose()?,
         })
     }
 
@@ -101,10 +106,15 @@ impl Bert {
             x + positions(&self.positions, 0, length, context)
         }?;
         x = self.dropout.forward(&self.norm.forward(&x, context)?, context)?;
-        let mut attention = AttentionOptions::new();
-        if let Some(mask) = mask {
-            attention = attention.mask(&mask.cast(DType::Bool)?.expand_dims(1)?.expand_dims(1)?);
-        }
+        let mask = mask.map(|mask| mask.cast(DType::Bool)?.expand_dims(1)?.expand_dims(1)).transpose()?;
+        let attention = match &self.relative {
+            Some(relative) => {
+                let bias = relative.by_offset()?.between(0, length, length)?;
+                // Attention would join the two again in each block.
+                AttentionOptions::new().bias(&mask.iter().try_fold(bias, |bias, mask| mask.select(&bias, f32::MIN))?)
+            }
+            None => mask.iter().fold(AttentionOptions::new(), AttentionOptions::mask),
+        };
         self.blocks.iter().try_fold(x, |x, block| block.forward(&x, &attention, None, context))
     }
 }

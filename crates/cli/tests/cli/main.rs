@@ -14,6 +14,7 @@ mod pretrained;
 mod signals;
 mod steering;
 mod tables;
+mod tasks;
 mod text_ends;
 
 use std::fs;

@@ -8,9 +8,9 @@ use tinsmith::data::npy;
 
 use crate::Desk;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/tests/models/fixtures");
+pub const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/tests/models/fixtures");
 
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     if from.is_file() {
         return fs::copy(from, to).map(drop).unwrap();
     }

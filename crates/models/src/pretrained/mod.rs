@@ -31,7 +31,7 @@ pub(crate) const CONFIG: &str = "config.json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelKind {
-    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
+    /// BERT, DistilBERT, RoBERTa, XLM-R or MPNet: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
     /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
     TextEncoder,
     /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).

@@ -38,6 +38,22 @@ const BERT_WORDS: Table = &[
 const ROBERTA_WORDS: Table =
     &[("words/dense", &["lm_head.dense"]), ("words/norm", &["lm_head.layer_norm"]), ("words", &["lm_head"])];
 
+const MPNET: Table = &[
+    ("tokens", &["embeddings.word_embeddings"]),
+    ("positions", &["embeddings.position_embeddings"]),
+    ("norm", &["embeddings.LayerNorm"]),
+    (
+        "blocks/#/projection",
+        &["encoder.layer.#.attention.attn.q", "encoder.layer.#.attention.attn.k", "encoder.layer.#.attention.attn.v"],
+    ),
+    ("blocks/#/mix", &["encoder.layer.#.attention.attn.o"]),
+    ("blocks/#/attention_norm", &["encoder.layer.#.attention.LayerNorm"]),
+    ("blocks/#/up", &["encoder.layer.#.intermediate.dense"]),
+    ("blocks/#/down", &["encoder.layer.#.output.dense"]),
+    ("blocks/#/feed_forward_norm", &["encoder.layer.#.output.LayerNorm"]),
+    ("relative/table", &["encoder.relative_attention_bias"]),
+];
+
 const DISTILBERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
     ("positions", &["embeddings.position_embeddings"]),
@@ -164,6 +180,7 @@ impl Names {
         let classifier = "ForSequenceClassification";
         let (name, task, prefix, base, head) = match config.family {
             Family::Bert => ("Bert", classifier, "bert.", BERT, BERT_HEAD),
+            Family::MpNet => ("MPNet", classifier, "mpnet.", MPNET, ROBERTA_HEAD),
             Family::DistilBert => ("DistilBert", classifier, "distilbert.", DISTILBERT, DISTILBERT_HEAD),
             Family::Roberta => ("Roberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::XlmRoberta => ("XLMRoberta", classifier, "roberta.", BERT, ROBERTA_HEAD),

@@ -3,12 +3,13 @@
 use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
-use crate::transformer::Family;
+use crate::transformer::{Buckets, Family};
 use crate::{ResNetConfig, TransformerConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 7] = [
+const MODEL_TYPES: [(&str, Option<Family>); 8] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
+    ("mpnet", Some(Family::MpNet)),
     ("roberta", Some(Family::Roberta)),
     ("xlm-roberta", Some(Family::XlmRoberta)),
     ("gpt2", Some(Family::Gpt2)),
@@ -138,6 +139,7 @@ fn defaults(family: Family) -> TransformerConfig {
     match family {
         Family::Bert => base,
         Family::DistilBert => TransformerConfig { layers: 6, segments: 0, ..base },
+        Family::MpNet => TransformerConfig { vocabulary: 30_527, pad_token: 1, segments: 0, ..base },
         Family::Roberta => TransformerConfig { vocabulary: 50_265, pad_token: 1, ..base },
         Family::XlmRoberta => TransformerConfig { pad_token: 1, ..base },
         Family::Gpt2 => TransformerConfig::gpt2(),
@@ -191,6 +193,7 @@ fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerCon
         config.harmless("is_decoder");
     }
     match family {
+        Family::MpNet => mpnet(config, &mut ours),
         Family::Bert | Family::Roberta | Family::XlmRoberta => bert(config, &mut ours),
         Family::DistilBert => distilbert(config, &mut ours),
         Family::Gpt2 => gpt2(config, &mut ours),
@@ -200,7 +203,9 @@ fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerCon
 }
 
 fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
-    ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    if ours.segments > 0 {
+        ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    }
     ours.dropout = rate(config, "hidden_dropout_prob", ours.dropout)?;
     ours.attention_dropout = rate(config, "attention_probs_dropout_prob", ours.attention_dropout)?;
     ours.outer_dropout = Some(rate(config, "classifier_dropout", ours.dropout)?);
@@ -213,6 +218,16 @@ fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
     harmless(config, "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers");
     harmless(config, "pooler_size_per_head pooler_type");
     config.only("position_embedding_type", json!("absolute"))
+}
+
+fn mpnet(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
+    // `transformers` computes with these two values, whatever the options say.
+    config.only("relative_attention_num_buckets", json!(Buckets::USUAL.count))?;
+    if ours.pad_token != 1 {
+        return Err(config.error("pad_token_id", format_args!("{} is not supported, only 1", ours.pad_token)));
+    }
+    harmless(config, "type_vocab_size classifier_dropout");
+    bert(config, ours)
 }
 
 fn distilbert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {

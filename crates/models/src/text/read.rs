@@ -47,7 +47,8 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
 
     let setting = |name: &str| settings.get(name).unwrap_or(&Value::Null);
     // Where the two files differ, `transformers` follows the settings.
-    if let (Some(&NormalizerWrapper::BertNormalizer(mut bert)), None) = (inner.get_normalizer(), other_class) {
+    let follows_settings = other_class.is_none_or(|class| class.starts_with("MPNet"));
+    if let (Some(&NormalizerWrapper::BertNormalizer(mut bert)), true) = (inner.get_normalizer(), follows_settings) {
         bert.lowercase = setting("do_lower_case").as_bool().unwrap_or(bert.lowercase);
         bert.handle_chinese_chars = setting("tokenize_chinese_chars").as_bool().unwrap_or(bert.handle_chinese_chars);
         bert.strip_accents = settings.get("strip_accents").map_or(bert.strip_accents, Value::as_bool);

@@ -9,6 +9,7 @@ pub(crate) enum Family {
     DistilBert,
     Roberta,
     XlmRoberta,
+    MpNet,
     Gpt2,
     Llama,
 }
@@ -18,8 +19,9 @@ impl Family {
         !matches!(self, Self::Gpt2 | Self::Llama)
     }
 
+    /// Whether it numbers its positions as RoBERTa does, and has RoBERTa's heads.
     pub fn is_roberta(self) -> bool {
-        matches!(self, Self::Roberta | Self::XlmRoberta)
+        matches!(self, Self::Roberta | Self::XlmRoberta | Self::MpNet)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod block;
 mod config;
+mod relative;
 mod rotary;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
@@ -10,6 +11,7 @@ use tinsmith_layers::{Context, Embedding};
 pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
+pub(crate) use relative::{Buckets, RelativePositions};
 pub(crate) use rotary::Rotation;
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.

@@ -112,6 +112,8 @@ fn unsupported_options_are_named() {
         ("gpt2", json!({ "scale_attn_by_inverse_layer_idx": true }), "scale_attn_by_inverse_layer_idx"),
         ("llama", json!({ "rope_scaling": { "rope_type": "yarn", "factor": 4 } }), "yarn"),
         ("llama", json!({ "quantization_config": { "bits": 4 } }), "quantization_config"),
+        ("tasks/mpnet-masked", json!({ "relative_attention_num_buckets": 64 }), "relative_attention_num_buckets"),
+        ("tasks/mpnet-masked", json!({ "pad_token_id": 0 }), "pad_token_id"),
         ("resnet", json!({ "downsample_in_bottleneck": true }), "downsample_in_bottleneck"),
         ("gpt2", json!({}), "needs an encoder"),
         ("resnet", json!({}), "it is for images"),

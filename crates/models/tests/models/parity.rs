@@ -24,7 +24,7 @@ fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
 }
 
 fn tiny_cases() -> impl Iterator<Item = (String, Value)> {
-    ["expected.json", "masked.json"].into_iter().flat_map(|file| cases(fixture(file)))
+    ["expected.json", "masked.json", "tasks/expected.json"].into_iter().flat_map(|file| cases(fixture(file)))
 }
 
 /// The largest difference, as a share of the largest expected number.
@@ -159,6 +159,19 @@ fn a_tiny_llama_generates_on_the_gpu() {
     Processor::Gpu.test(|_| {
         let source = Pretrained::open(fixture("llama"))?;
         check_generation(&source, &source.load()?.model, &cases(fixture("expected.json"))["llama"])
+    });
+}
+
+#[test]
+fn the_encoders_other_jobs_on_the_gpu() {
+    Processor::Gpu.test(|_| {
+        for (name, mut case) in cases(fixture("tasks/expected.json")) {
+            // Their shaders would take long to compile, and `verify` covers them.
+            case.as_object_mut().unwrap().remove("gradient");
+            let worst = check(&Pretrained::open(fixture(&name))?, &case, false)?;
+            assert!(worst <= TOLERANCE, "{name}: {worst}");
+        }
+        Ok(())
     });
 }
 

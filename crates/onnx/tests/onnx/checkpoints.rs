@@ -34,6 +34,7 @@ fn tiny_checkpoints() -> Result<()> {
     text::<BertClassifier>("bert", &fixture("bert"), ANY, 19)?;
     text::<SentenceEncoder>("sentences", &fixture("bert-base"), ANY, 19)?;
     text::<Bert>("xlm_roberta", &fixture("xlm-roberta"), ANY, 19)?;
+    text::<SentenceEncoder>("mpnet", &fixture("tasks/mpnet"), ANY, 19)?;
     text::<LanguageModel>("gpt2", &fixture("gpt2"), ANY, 257)?;
     text::<LanguageModel>("llama", &fixture("llama"), 12, 36)
 }
