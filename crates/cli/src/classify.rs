@@ -1,9 +1,11 @@
 //! `tinsmith classify`.
 
+mod spans;
+
 use std::path::PathBuf;
 
-use tinsmith::data::Predictions;
-use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, Tokenizer, Tokens};
+use tinsmith::data::{Predictions, TextTable};
+use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, TextTask, Tokenizer, Tokens};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -19,7 +21,8 @@ pub struct Arguments {
     /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet, an image or a folder of them
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// Where to write each sample's score for each label, and the predicted label
+    /// Where to write each sample's score for each label, and the predicted label; or, for a model that labels
+    /// tokens, a row for each entity
     #[arg(long, value_name = "FILE.csv")]
     out: PathBuf,
     /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs
@@ -35,8 +38,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     ending(&arguments.out, &["csv"])?;
     check_destination(&arguments.out, [&*arguments.data])?;
     let (source, mut logits) = (arguments.model.open()?, Vec::new());
-    let files = match source.kind() {
-        ModelKind::ImageClassifier => arguments.images(&source, &mut logits)?,
+    let files = match (source.kind(), source.text_task()) {
+        (_, Some(TextTask::TokenClassification)) => return arguments.entities(&source),
+        (ModelKind::ImageClassifier, _) => arguments.images(&source, &mut logits)?,
         _ => arguments.texts(&source, &mut logits).map(|()| Vec::new())?,
     };
     let labels = source.labels();
@@ -60,12 +64,19 @@ impl Arguments {
     }
 
     fn read_texts(&self, tokenizer: &Tokenizer) -> Result<Vec<Tokens>> {
-        if ending(&self.data, &["txt"]).is_ok() && !self.reading.is_table(&self.data, &self.text) {
+        if self.is_lines() {
             return self.reading.lines(&self.data)?.map(|line| tokenizer.encode(&line?)).collect();
         }
-        let table = self.reading.table(&self.data, &self.text)?;
-        tell_notes(&self.data, table.notes());
-        tokens(&table, &self.text, tokenizer)
+        tokens(&self.table(&self.text)?, &self.text, tokenizer)
+    }
+
+    /// Whether the data is a text on each line, and not a table.
+    fn is_lines(&self) -> bool {
+        ending(&self.data, &["txt"]).is_ok() && !self.reading.is_table(&self.data, &self.text)
+    }
+
+    fn table(&self, columns: &[String]) -> Result<TextTable> {
+        self.reading.table(&self.data, columns).inspect(|table| tell_notes(&self.data, table.notes()))
     }
 
     /// Returns each image's file.

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use tinsmith::models::{
-    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder,
+    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder, TextTask,
+    TokenClassifier,
 };
 use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
@@ -55,10 +56,12 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return arguments.write(Export::new(&model), inputs);
     }
     let source = Pretrained::open(&arguments.model)?;
+    let is_for = |task| source.text_task() == Some(task);
     match source.kind() {
         ModelKind::ImageClassifier => arguments.pretrained::<ResNet>(&source, "logits"),
         ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
-        _ if source.classifies_text() => arguments.pretrained::<BertClassifier>(&source, "logits"),
+        _ if is_for(TextTask::SequenceClassification) => arguments.pretrained::<BertClassifier>(&source, "logits"),
+        _ if is_for(TextTask::TokenClassification) => arguments.pretrained::<TokenClassifier>(&source, "logits"),
         _ if source.embeds_sentences()? => arguments.pretrained::<SentenceEncoder>(&source, "sentence_embedding"),
         _ => arguments.pretrained::<Bert>(&source, "last_hidden_state"),
     }

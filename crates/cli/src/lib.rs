@@ -51,7 +51,7 @@ enum Command {
     Generate(generate::Arguments),
     /// Writes a pretrained encoder's embedding of each line of a file.
     Embed(embed::Arguments),
-    /// Writes a pretrained classifier's scores for texts or images.
+    /// Writes a pretrained classifier's scores for texts or images, or the spans that a model finds in texts.
     Classify(classify::Arguments),
     /// Writes a Keras model or a pretrained one as an ONNX file.
     Export(export::Arguments),

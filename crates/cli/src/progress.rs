@@ -27,17 +27,22 @@ impl Progress {
 
     /// Passes on one sample's output, unless it is not finite.
     pub fn count<T: AsRef<[f32]>>(&mut self, output: T) -> Result<T> {
-        self.done += 1;
+        self.advance();
         if !output.as_ref().iter().all(|value| value.is_finite()) {
             let reason = "its output is not finite: the weights are damaged, or the model overflows in f16";
             return Err(Error::new(ErrorKind::Data, format!("sample {}", self.done), reason));
         }
+        Ok(output)
+    }
+
+    /// Counts one sample.
+    pub fn advance(&mut self) {
+        self.done += 1;
         if self.shown.is_some_and(|shown| shown.elapsed() >= Duration::from_millis(100)) {
             let total = self.total.map(|total| format!("/{total}")).unwrap_or_default();
             _ = write!(stderr(), "{}{total} {}\r", self.done, self.noun);
             (self.shown, self.is_drawn) = (Some(Instant::now()), true);
         }
-        Ok(output)
     }
 
     /// The last line takes the place of the count.

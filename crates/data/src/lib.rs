@@ -52,9 +52,9 @@ pub use convert::{IntoArray, Number};
 pub use dataset::Dataset;
 pub use reader::{Contents, Purpose, Reader};
 pub use schema::Schema;
-#[doc(hidden)]
-pub use table::as_text;
 pub use table::{DateOrder, DecimalMark, Predictions, SuspectRows, TableOptions, TextTable};
+#[doc(hidden)]
+pub use table::{as_text, write_table};
 pub use text_file::read_lines;
 pub use tinsmith_tensor as tensor;
 pub use vectorization::{OutputMode, Split, Standardize, TextVectorization};

@@ -34,6 +34,7 @@ mod resnet;
 mod sentence;
 #[cfg(feature = "text")]
 mod text;
+mod token_classifier;
 mod transformer;
 
 use tinsmith_layers::tensor::{Device, Result};
@@ -43,12 +44,13 @@ pub use bert::{Bert, BertClassifier};
 pub use generate::{Generation, Sampling, Stop};
 pub use language::LanguageModel;
 pub use masked::MaskedLanguageModel;
-pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained};
+pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, TextTask};
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
 #[cfg(feature = "text")]
-pub use text::{Tokenizer, Tokens};
+pub use text::{Entity, Span, Tokenizer, Tokens};
 pub use tinsmith_layers as layers;
+pub use token_classifier::TokenClassifier;
 pub use transformer::TransformerConfig;
 
 /// A model that [`Pretrained`] loads and saves. Only this crate's models are.

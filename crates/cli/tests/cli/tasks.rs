@@ -34,3 +34,81 @@ fn assert_close(found: &[f32], expected: &[f32]) {
     let is_close = found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 2e-5);
     assert!(is_close, "{found:?} should be {expected:?}");
 }
+
+/// The header and the rows of `out.csv`.
+fn table(desk: &Desk) -> (String, Vec<Vec<String>>) {
+    let mut reader = csv::Reader::from_path(desk.path("out.csv")).unwrap();
+    let header = Vec::from_iter(reader.headers().unwrap()).join(",");
+    (header, reader.records().map(|row| row.unwrap().iter().map(String::from).collect()).collect())
+}
+
+/// Compares rows that end with a score.
+#[track_caller]
+fn assert_spans(found: &[Vec<String>], expected: &Value) {
+    let expected: Vec<Vec<Value>> = from_value(expected.clone()).unwrap();
+    let cell = |value: &Value| match value.as_str() {
+        Some(text) if text.trim_start().starts_with(['=', '+', '-', '@']) => format!("'{text}"),
+        Some(text) => text.to_owned(),
+        None => value.to_string(),
+    };
+    assert_eq!(found.len(), expected.len());
+    for (found, expected) in found.iter().zip(expected) {
+        let (score, cells) = expected.split_last().unwrap();
+        assert_eq!(found[..cells.len()], Vec::from_iter(cells.iter().map(cell)));
+        assert_close(&[found[cells.len()].parse().unwrap()], &[score.as_f64().unwrap() as f32]);
+    }
+}
+
+/// Scales the weights whose names have this ending, so that what they compute is too large for f16 and they are not.
+fn overflow(desk: &Desk, ending: &str) {
+    let mut bytes = desk.read("model/model.safetensors");
+    let (length, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    let (_, weight) = header.tensors().into_iter().find(|(name, _)| name.ends_with(ending)).unwrap();
+    let (start, end) = weight.data_offsets;
+    for number in bytes[8 + length..][start..end].as_chunks_mut().0 {
+        *number = 60_000f32.copysign(f32::from_le_bytes(*number)).to_le_bytes();
+    }
+    fs::write(desk.path("model/model.safetensors"), bytes).unwrap();
+}
+
+const CLASSIFY: &str = "classify model --device cpu --out out.csv --data";
+
+#[test]
+fn classify_writes_a_row_for_each_entity() {
+    for name in ["bert-tokens", "roberta-tokens"] {
+        let (desk, case) = desk_with(name, "expected.json");
+        let lines: Vec<String> = from_value(case["lines"].clone()).unwrap();
+        fs::write(desk.path("in.txt"), format!("\u{feff}{}", lines.join("\r\n"))).unwrap();
+        desk.run(&format!("{CLASSIFY} in.txt"));
+        let (header, rows) = table(&desk);
+        assert_eq!(header, "line,start,end,text,label,score");
+        assert_spans(&rows, &case["rows"]);
+        assert!(name != "bert-tokens" || rows.iter().any(|row| row[3] == "'=cat + dogs"));
+    }
+}
+
+#[test]
+fn a_tables_entities_are_numbered_by_its_samples() {
+    let (desk, case) = desk_with("bert-tokens", "expected.json");
+    fs::write(desk.path("in.csv"), format!("id,text\n7,\n8,{}\n", case["lines"][0])).unwrap();
+    desk.run(&format!("{CLASSIFY} in.csv"));
+    let mut expected = Vec::from_iter(case["rows"].as_array().unwrap().iter().filter(|row| row[0] == 1).cloned());
+    expected.iter_mut().for_each(|row| row[0] = 2.into());
+    assert!(!expected.is_empty());
+    assert_spans(&table(&desk).1, &expected.into());
+    desk.refuses(&format!("{CLASSIFY} in.csv --text id --text text"), "not a pair");
+
+    fs::write(desk.path("in.txt"), "\n\n").unwrap();
+    desk.run(&format!("{CLASSIFY} in.txt"));
+    assert_eq!(table(&desk), ("line,start,end,text,label,score".into(), Vec::new()));
+}
+
+#[test]
+fn an_overflow_in_f16_is_an_error_and_not_a_text_without_entities() {
+    let (desk, _) = desk_with("bert-tokens", "expected.json");
+    overflow(&desk, "layer.0.output.dense.weight");
+    fs::write(desk.path("in.txt"), "the cat sat on the mat\n").unwrap();
+    desk.refuses(&format!("{CLASSIFY} in.txt --precision f16"), "overflows in f16");
+    assert!(!desk.path("out.csv").exists());
+    desk.run(&format!("{CLASSIFY} in.txt"));
+}

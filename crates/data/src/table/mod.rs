@@ -35,7 +35,7 @@ use self::message::bad;
 pub(crate) use self::message::listed;
 pub use self::options::{DateOrder, DecimalMark, SuspectRows, TableOptions};
 pub use self::text::TextTable;
-pub use self::write::{Predictions, as_text};
+pub use self::write::{Predictions, as_text, write_table};
 use crate::Schema;
 use crate::bytes::{open_maybe_gzipped, unreadable, up_to};
 use crate::text_file::TextFile;

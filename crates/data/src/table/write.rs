@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use csv::{QuoteStyle, WriterBuilder};
+use csv::{QuoteStyle, Writer, WriterBuilder};
 use tinsmith_formats::write_atomically;
 use tinsmith_tensor::ndarray::{ArrayD, Axis};
 use tinsmith_tensor::{Error, ErrorKind, Result};
@@ -74,12 +74,7 @@ impl<'a> Predictions<'a> {
             }
         }
         header.extend(is_binary.then(|| "predicted".into()));
-        // Excel takes a file for UTF-8 only if it has a byte order mark.
-        if !header.iter().chain(self.files).chain(self.classes).all(|text| text.is_ascii()) {
-            file.write_all("\u{feff}".as_bytes())?;
-        }
-        // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
-        let mut table = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file);
+        let mut table = writer(file, header.iter().chain(self.files).chain(self.classes))?;
         table.write_record(header.iter().map(|name| as_text(name)))?;
         for row in 0..rows {
             let mut cells = Vec::from_iter(self.files.get(row).map(|file| as_text(file)));
@@ -102,6 +97,28 @@ impl<'a> Predictions<'a> {
         }
         table.flush()
     }
+}
+
+/// Internal: writes a CSV file whole, or else leaves what was there. Each cell is [text](as_text), or a number that is
+/// not negative.
+#[doc(hidden)]
+pub fn write_table(path: &Path, header: &[&str], rows: &[Vec<String>]) -> Result<()> {
+    Ok(write_atomically(path, |file| {
+        let mut table = writer(file, rows.iter().flatten())?;
+        table.write_record(header)?;
+        rows.iter().try_for_each(|row| table.write_record(row.iter().map(|cell| as_text(cell))))?;
+        table.flush()
+    })?)
+}
+
+/// Begins a table that will hold these texts.
+fn writer<'a, W: Write>(mut file: W, mut texts: impl Iterator<Item = &'a String>) -> io::Result<Writer<W>> {
+    // Excel takes a file for UTF-8 only if it has a byte order mark.
+    if !texts.all(|text| text.is_ascii()) {
+        file.write_all("\u{feff}".as_bytes())?;
+    }
+    // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
+    Ok(WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file))
 }
 
 /// Internal: a cell that a spreadsheet will not run as a formula.

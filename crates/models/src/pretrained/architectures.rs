@@ -42,12 +42,6 @@ impl Pretrained {
         Ok(config)
     }
 
-    /// Internal: whether a text encoder was saved with a head for labels.
-    #[doc(hidden)]
-    pub fn classifies_text(&self) -> bool {
-        self.options.class.as_ref().is_some_and(|class| class.ends_with("ForSequenceClassification"))
-    }
-
     /// Internal: whether a text encoder tells the two sentences of a pair apart.
     #[doc(hidden)]
     pub fn has_segments(&self) -> bool {

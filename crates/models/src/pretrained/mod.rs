@@ -8,6 +8,7 @@ mod names;
 mod options;
 mod save;
 mod sentences;
+mod tasks;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -20,6 +21,7 @@ use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 pub use images::ImageProcessor;
 pub use load::Loaded;
+pub use tasks::TextTask;
 
 use crate::Architecture;
 use files::Files;
@@ -31,8 +33,9 @@ pub(crate) const CONFIG: &str = "config.json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelKind {
-    /// BERT, DistilBERT, RoBERTa, XLM-R or MPNet: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
-    /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
+    /// BERT, DistilBERT, RoBERTa, XLM-R or MPNet: a [`Bert`](crate::Bert), a
+    /// [`SentenceEncoder`](crate::SentenceEncoder), a [`MaskedLanguageModel`](crate::MaskedLanguageModel), or the model
+    /// for its [task](Pretrained::text_task).
     TextEncoder,
     /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).
     LanguageModel,

@@ -193,13 +193,17 @@ impl Names {
     }
 
     pub(super) fn of_masked_words(config: &TransformerConfig) -> Self {
-        let encoder = Self::of_transformer(config, false);
         let head = match config.family {
             Family::DistilBert => DISTILBERT_WORDS,
             family if family.is_roberta() => ROBERTA_WORDS,
             _ => BERT_WORDS,
         };
-        Self { class: encoder.class.replace("Model", "ForMaskedLM"), head, ..encoder }
+        Self::of_transformer(config, false).with_head("ForMaskedLM", head)
+    }
+
+    /// From a plain encoder's names to those of its class for a task.
+    pub(super) fn with_head(self, task: &str, head: Table) -> Self {
+        Self { class: self.class.replace("Model", task), head, ..self }
     }
 
     pub(super) fn of_resnet() -> Self {

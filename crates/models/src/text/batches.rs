@@ -63,6 +63,16 @@ impl Tokenizer {
         model: &'a dyn Layer,
         texts: I,
     ) -> impl Iterator<Item = Result<Vec<f32>>> + use<'a, I> {
+        self.outputs(model, texts, 2)
+    }
+
+    /// As `predict`, for a batch's output of this rank. Each text's part of it is flattened.
+    pub(super) fn outputs<'a, I: IntoIterator<Item = Result<Tokens>>>(
+        &'a self,
+        model: &'a dyn Layer,
+        texts: I,
+        rank: usize,
+    ) -> impl Iterator<Item = Result<Vec<f32>>> + use<'a, I> {
         let (mut texts, mut ready) = (Some(texts.into_iter().fuse()), Vec::new().into_iter());
         let mut budget = if inference_for(model).0.is_gpu() { GPU_TOKENS } else { CPU_TOKENS };
         std::iter::from_fn(move || {
@@ -70,7 +80,7 @@ impl Tokenizer {
                 let waiting = watch::span(Activity::Input);
                 let window = texts.as_mut()?.take(WINDOW).collect::<Result<Vec<_>>>();
                 drop(waiting);
-                match window.and_then(|window| self.predict_window(model, &window, &mut budget)) {
+                match window.and_then(|window| self.predict_window(model, &window, rank, &mut budget)) {
                     Ok(rows) => ready = rows.into_iter(),
                     Err(error) => return texts.take().map(|_| Err(error)),
                 }
@@ -79,7 +89,13 @@ impl Tokenizer {
         })
     }
 
-    fn predict_window(&self, model: &dyn Layer, texts: &[Tokens], budget: &mut usize) -> Result<Vec<Vec<f32>>> {
+    fn predict_window(
+        &self,
+        model: &dyn Layer,
+        texts: &[Tokens],
+        rank: usize,
+        budget: &mut usize,
+    ) -> Result<Vec<Vec<f32>>> {
         let (device, mut context) = inference_for(model);
         let order = self.batches(texts, usize::MAX, None).concat();
         let (mut rest, mut outputs) = (&order[..], Vec::new());
@@ -94,7 +110,7 @@ impl Tokenizer {
             let run = || {
                 let output = model.forward_all(&self.pad(filled.map(|&text| &texts[text]))?, &mut context)?.pop();
                 let reason = "the model must give one vector for each text";
-                let output = output.filter(|output| output.rank() == 2 && output.size() > 0);
+                let output = output.filter(|output| output.rank() == rank && output.size() > 0);
                 let output = output.ok_or_else(|| Error::new(ErrorKind::Shape, "predict", reason))?;
                 device.flush().map(|()| output)
             };
@@ -109,7 +125,7 @@ impl Tokenizer {
         }
         let mut rows = vec![Vec::new(); texts.len()];
         for (batch, output) in outputs {
-            for (&text, row) in batch.iter().zip(output.to_vec::<f32>()?.chunks(output.dim(1)?)) {
+            for (&text, row) in batch.iter().zip(output.to_vec::<f32>()?.chunks(output.size() / output.dim(0)?)) {
                 rows[text] = row.into();
             }
         }

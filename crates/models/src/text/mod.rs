@@ -1,6 +1,8 @@
 //! From text to tokens and back, by the `tokenizers` crate.
 
 mod batches;
+mod entities;
+mod passages;
 mod read;
 mod stream;
 
@@ -10,6 +12,9 @@ use std::sync::Arc;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
+
+pub use entities::Entity;
+pub use passages::Span;
 
 /// A checkpoint's tokenizer, from [`Pretrained::tokenizer`](crate::Pretrained::tokenizer).
 ///

@@ -31,7 +31,7 @@ def finish(case: Case, outputs: list[Tensor], first_weight: Tensor | None) -> Ca
 def text_case(source: str, kind: str, gradient: bool = False) -> Case:
     """Each text runs alone, so that padding is checked too."""
     classes: dict[str, Any] = {"classifier": hf.AutoModelForSequenceClassification, "language": hf.AutoModelForCausalLM}
-    classes["masked"] = hf.AutoModelForMaskedLM
+    classes |= {"masked": hf.AutoModelForMaskedLM, "tokens": hf.AutoModelForTokenClassification}
     model = classes.get(kind, hf.AutoModel).from_pretrained(source, dtype=torch.float32).eval()
     tokenizer: Any = hf.AutoTokenizer.from_pretrained(source)
     texts = [["The cat sat."], ["é 日"]] if kind == "language" else TEXTS

@@ -3,17 +3,28 @@
 from pathlib import Path
 from typing import Any
 
+import spans
 import torch
 import transformers as hf
 from cases import Case, sentence_case, text_case
-from make_fixtures import FIXTURES, LABELS, PIECES, SIZES, save, save_tokenizer, write
+from make_fixtures import FIXTURES, LABELS, PIECES, SIZES, save, save_tokenizer, word_pieces, write
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 TASKS = FIXTURES / "tasks"
+TAGS: dict[str, Any] = {"id2label": dict(enumerate(["O", "B-PET", "I-PET", "B-RUG", "I-RUG"]))}
+# With characters of several bytes and of several tokens, what a spreadsheet would run, and more than one window.
+LINES = [
+    "The cats sat on the mat.",
+    "",
+    "  É 日本, a dog 🦀 ran and 'the' \"cat\" sat",
+    "=cat + dogs, @mat -e",
+    "the dogs ran on a mat, and a cat sat. e 日 ran and sat on the cats " * 4,
+]
 
 
-def saved(name: str, model: Any) -> Path:
+def saved(name: str, model: Any, seed: int = 0) -> Path:
     """Each has a seed of its own, so that a new checkpoint changes no other."""
-    torch.manual_seed(sum(name.encode()))
+    torch.manual_seed(sum(name.encode()) + seed)
     return save(f"tasks/{name}", model)
 
 
@@ -39,5 +50,39 @@ def mpnet() -> dict[str, Case]:
     }
 
 
+def byte_tokens(folder: Path) -> None:
+    """As RoBERTa's: a space belongs to the token after it, but not to its offsets."""
+    pieces = ["<s>", "<pad>", "</s>", *sorted(pre_tokenizers.ByteLevel.alphabet()), "Ġc", "Ġd", "at"]
+    merges = [("Ġ", "c"), ("Ġ", "d"), ("a", "t")]
+    tokenizer = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, merges))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
+    save_tokenizer(folder, tokenizer, tokenizer_class="PreTrainedTokenizerFast", pad_token="<pad>", model_max_length=48)
+
+
+def token_labels() -> dict[str, Case]:
+    bert = hf.BertConfig(vocab_size=len(PIECES), max_position_embeddings=40, **SIZES, **TAGS)
+    roberta = hf.RobertaConfig(vocab_size=262, max_position_embeddings=50, type_vocab_size=1, **SIZES, **TAGS)
+    roberta.num_hidden_layers = 1
+    kinds: dict[str, Any] = {
+        "bert-tokens": (hf.BertForTokenClassification(bert), word_pieces),
+        "roberta-tokens": (hf.RobertaForTokenClassification(roberta), byte_tokens),
+    }
+    cases = {}
+    for name, (model, add_tokenizer) in kinds.items():
+        # Most draws give nearly every token the same label, which would leave the grouping untested.
+        for seed in range(1000):
+            folder = saved(name, model, seed)
+            labels = model.eval()(torch.arange(5, len(PIECES))[None]).logits.argmax(-1)
+            if len(labels.unique()) >= 4 and 0 in labels:
+                break
+        add_tokenizer(folder)
+        rows = spans.entities(str(folder), LINES)
+        assert {row[4] for row in rows} == {"PET", "RUG"}
+        cases[f"tasks/{name}"] = text_case(str(folder), "tokens") | {"lines": LINES, "rows": rows}
+    return cases
+
+
 if __name__ == "__main__":
-    write(TASKS / "expected.json", mpnet())
+    hf.logging.disable_progress_bar()
+    write(TASKS / "expected.json", mpnet() | token_labels())

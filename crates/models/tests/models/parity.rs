@@ -10,7 +10,7 @@ use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
     Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
-    SentenceEncoder, Stop,
+    SentenceEncoder, Stop, TokenClassifier,
 };
 
 use tinsmith_tests::Processor;
@@ -105,6 +105,7 @@ fn check(source: &Pretrained, case: &Value, half: bool) -> Result<f32> {
         "encoder" => check_model::<Bert>(source, case, half)?.1,
         "classifier" => check_model::<BertClassifier>(source, case, half)?.1,
         "masked" => check_model::<MaskedLanguageModel>(source, case, half)?.1,
+        "tokens" => check_model::<TokenClassifier>(source, case, half)?.1,
         "sentence" => check_model::<SentenceEncoder>(source, case, half)?.1,
         "image" => check_model::<ResNet>(source, case, half)?.1,
         _ => {
@@ -125,6 +126,7 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
         "encoder" => save_as::<BertClassifier>(&source.clone().with_labels(["a", "b", "c"])?, folder),
         "classifier" => save_as::<BertClassifier>(source, folder),
         "masked" => save_as::<MaskedLanguageModel>(source, folder),
+        "tokens" => save_as::<TokenClassifier>(source, folder),
         "sentence" => save_as::<SentenceEncoder>(source, folder),
         "image" => save_as::<ResNet>(source, folder),
         _ => save_as::<LanguageModel>(source, folder),
