@@ -5,7 +5,7 @@ mod spans;
 use std::path::PathBuf;
 
 use tinsmith::data::{Predictions, TextTable};
-use tinsmith::models::{BertClassifier, ModelKind, Pretrained, ResNet, TextTask, Tokenizer, Tokens};
+use tinsmith::models::{Architecture, BertClassifier, ModelKind, Pretrained, ResNet, TextTask, Tokenizer, Tokens, ViT};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -18,7 +18,7 @@ const IMAGES_A_BATCH: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet, an image or a folder of them
+    /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet or ViT, an image or a folder of them
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
     /// Where to write each sample's score for each label, and the predicted label; or, for a model that labels
@@ -40,7 +40,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, mut logits) = (arguments.model.open()?, Vec::new());
     let files = match (source.kind(), source.text_task()) {
         (_, Some(TextTask::TokenClassification)) => return arguments.entities(&source),
-        (ModelKind::ImageClassifier, _) => arguments.images(&source, &mut logits)?,
+        (ModelKind::ImageClassifier, _) => arguments.images::<ResNet>(&source, &mut logits)?,
+        (ModelKind::VisionTransformer, _) => arguments.images::<ViT>(&source, &mut logits)?,
         _ => arguments.texts(&source, &mut logits).map(|()| Vec::new())?,
     };
     let labels = source.labels();
@@ -80,7 +81,7 @@ impl Arguments {
     }
 
     /// Returns each image's file.
-    fn images(&self, source: &Pretrained, logits: &mut Vec<f32>) -> Result<Vec<String>> {
+    fn images<M: Architecture>(&self, source: &Pretrained, logits: &mut Vec<f32>) -> Result<Vec<String>> {
         if !self.text.is_empty() {
             return Err(Error::new(ErrorKind::Argument, "--text", "this model takes images"));
         }
@@ -88,7 +89,7 @@ impl Arguments {
         let reader = (Reader::new().stream_above(0))
             .prepare_images(processor.shape(), move |pixels, height, width| processor.prepare(pixels, height, width));
         let contents = open(&reader, &self.data, Purpose::Predict)?;
-        let model = self.model.load::<ResNet>(source)?;
+        let model = self.model.load::<M>(source)?;
         let mut progress = Progress::new("images", Some(contents.files.len()));
         for batch in contents.inputs.batches(IMAGES_A_BATCH) {
             let output = model.forward_all(&batch?, &mut Context::inference().precision(self.model.precision()))?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use tinsmith::models::{
     Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder, TextTask,
-    TokenClassifier,
+    TokenClassifier, ViT,
 };
 use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
@@ -59,6 +59,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let is_for = |task| source.text_task() == Some(task);
     match source.kind() {
         ModelKind::ImageClassifier => arguments.pretrained::<ResNet>(&source, "logits"),
+        ModelKind::VisionTransformer => arguments.pretrained::<ViT>(&source, "logits"),
         ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
         _ if is_for(TextTask::SequenceClassification) => arguments.pretrained::<BertClassifier>(&source, "logits"),
         _ if is_for(TextTask::TokenClassification) => arguments.pretrained::<TokenClassifier>(&source, "logits"),
@@ -74,6 +75,7 @@ impl Arguments {
         let (shape, dtype) = match source.kind() {
             // The first weight is a kernel, `[height, width, channels, filters]`.
             ModelKind::ImageClassifier => (vec![ANY, ANY, loaded.model.params()[0].value().dim(2)?], DType::F32),
+            ModelKind::VisionTransformer => (source.image_processor()?.shape().into(), DType::F32),
             _ => (vec![ANY], DType::I32),
         };
         let names = loaded.model.input_names().into_iter().take(if source.has_segments() { 3 } else { 2 });

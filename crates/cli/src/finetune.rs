@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tinsmith::finetune::FineTuner;
-use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet};
+use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, ViT};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 use tinsmith::train::began_with_version_1;
@@ -86,6 +86,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     match source.kind() {
         ModelKind::TextEncoder => arguments.train::<BertClassifier>(source, None, |source| sources.table(source)),
         ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source, is_old)),
+        ModelKind::VisionTransformer => arguments.train::<ViT>(source, None, |source| sources.images(source, is_old)),
         _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source, is_old)),
     }
 }

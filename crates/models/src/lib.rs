@@ -36,6 +36,7 @@ mod sentence;
 mod text;
 mod token_classifier;
 mod transformer;
+mod vit;
 
 use tinsmith_layers::tensor::{Device, Result};
 use tinsmith_layers::{Context, Layer, Precision};
@@ -52,6 +53,7 @@ pub use text::{Entity, Span, Tokenizer, Tokens};
 pub use tinsmith_layers as layers;
 pub use token_classifier::TokenClassifier;
 pub use transformer::TransformerConfig;
+pub use vit::{ViT, ViTConfig};
 
 /// A model that [`Pretrained`] loads and saves. Only this crate's models are.
 pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adaptable {

@@ -20,7 +20,7 @@ const IMAGE_BYTES: u64 = 256 << 20;
 #[derive(clap::Args)]
 pub struct Sources {
     /// For BERT and its kin, a table of texts and labels (CSV, TSV, JSON Lines, Parquet or .xlsx); for a language model,
-    /// a text file or a table; for ResNet, a folder with a folder of images for each class
+    /// a text file or a table; for ResNet or ViT, a folder with a folder of images for each class
     #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
     /// Data of the same kind to score after each epoch

@@ -141,9 +141,8 @@ fn a_language_model_learns_a_text() {
     assert_eq!(text.trim_end(), "a, tra-la");
 }
 
-#[test]
-fn a_resnet_learns_a_folder_of_images() {
-    let desk = desk_with("resnet-basic");
+/// A folder `photos`, with a blue image and a red one.
+pub fn add_photos(desk: &Desk) {
     for (class, blue_green_red) in [("blue", [200, 9, 9]), ("red", [9, 9, 200])] {
         fs::create_dir_all(desk.path("photos").join(class)).unwrap();
         // A BMP of one pixel, with the oldest kind of header.
@@ -151,6 +150,12 @@ fn a_resnet_learns_a_folder_of_images() {
         fs::write(desk.path("photos").join(class).join("a.bmp"), [&header[..], &blue_green_red, &[0]].concat())
             .unwrap();
     }
+}
+
+#[test]
+fn a_resnet_learns_a_folder_of_images() {
+    let desk = desk_with("resnet-basic");
+    add_photos(&desk);
     desk.run("finetune base --data photos --out tuned --device cpu --seed 1 --epochs 30 --learning-rate 0.02");
     desk.run("classify tuned --data photos --out labels.csv --device cpu");
     let table = String::from_utf8(desk.read("labels.csv")).unwrap();

@@ -7,6 +7,7 @@ use serde_json::{Value, from_value};
 use tinsmith::data::npy;
 
 use crate::Desk;
+use crate::finetune::{add_photos, score};
 use crate::pretrained::{FIXTURES, copy};
 
 /// A desk with the checkpoint in `model`, and what this file expects of it.
@@ -111,4 +112,35 @@ fn an_overflow_in_f16_is_an_error_and_not_a_text_without_entities() {
     desk.refuses(&format!("{CLASSIFY} in.txt --precision f16"), "overflows in f16");
     assert!(!desk.path("out.csv").exists());
     desk.run(&format!("{CLASSIFY} in.txt"));
+}
+
+#[test]
+fn a_vit_learns_a_folder_of_images_and_is_saved_as_it_was_last_scored() {
+    let (desk, _) = desk_with("vit", "expected.json");
+    add_photos(&desk);
+    let line = "finetune model --data photos --validation-data photos --out tuned --device cpu --seed 1 --epochs 30";
+    for more in ["", " --lora 2 --recompute"] {
+        let scores = desk.run(&format!("{line} --learning-rate 0.02{more}")).0;
+        desk.run("classify tuned --data photos --out out.csv --device cpu");
+        let (header, rows) = table(&desk);
+        assert_eq!((&*header, &*rows[0][3], &*rows[1][3]), ("file,blue,red,predicted", "blue", "red"));
+        let loss = -(rows[0][1].parse::<f64>().unwrap().ln() + rows[1][2].parse::<f64>().unwrap().ln()) / 2.0;
+        assert!((loss - score(&scores, "val_loss")).abs() < 1e-4, "{loss}: {scores}");
+    }
+    desk.run("export tuned --out tuned.onnx");
+}
+
+#[test]
+fn a_vit_refuses_images_that_are_prepared_for_another_model() {
+    let (desk, _) = desk_with("vit", "expected.json");
+    add_photos(&desk);
+    let cases = [
+        (r#"{"size": 32}"#, "the model takes 16 × 16"),
+        (r#"{"size": 16, "do_center_crop": true}"#, "do_center_crop"),
+        (r#"{"size": 16, "image_processor_type": "DeiTImageProcessor"}"#, "DeiTImageProcessor"),
+    ];
+    for (settings, words) in cases {
+        fs::write(desk.path("model/preprocessor_config.json"), settings).unwrap();
+        desk.refuses(&format!("{CLASSIFY} photos"), words);
+    }
 }

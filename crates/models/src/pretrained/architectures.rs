@@ -56,6 +56,9 @@ impl Pretrained {
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
             ModelConfig::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),
+            ModelConfig::ViT(_) => {
+                Err(Error::new(ErrorKind::Argument, "the model", "this needs a ResNet, and it is a ViT"))
+            }
             _ => Err(Error::new(ErrorKind::Argument, "the model", "this needs one for images, and it is for text")),
         }
     }
@@ -72,7 +75,7 @@ impl Pretrained {
 }
 
 /// Checkpoints of a fine-tuning hold these, so neither a name nor the spelling of a value may change.
-fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
+pub(super) fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
     vec![
         ("architecture", format!("{:?}", config.family)),
         ("activation", format!("{:?}", config.activation)),

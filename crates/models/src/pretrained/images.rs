@@ -1,5 +1,6 @@
 //! Preparing images as `preprocessor_config.json` says. As in Pillow and torchvision, each pass rounds to bytes.
 
+use std::io;
 use std::ops::Range;
 
 use tinsmith_formats::{Config, Map, Value, json};
@@ -9,13 +10,16 @@ use super::options::harmless;
 
 pub(super) const SETTINGS: &str = "preprocessor_config.json";
 
-/// From this side up, an image is squeezed into the square, and below it cropped.
+/// From this side up, a ResNet's image is squeezed into the square, and below it cropped.
 const SQUEEZED_FROM: usize = 384;
 const MAX_SIDE: usize = 8192;
+/// Pillow's numbers for its filters.
+const BILINEAR: usize = 2;
+const BICUBIC: usize = 3;
 /// The bits after the point in a filter's weights.
 const PRECISION: u32 = 22;
 
-/// Resizes, crops and normalizes an image as a [`ResNet`](crate::ResNet) was trained to see it.
+/// Resizes, crops and normalizes an image as a [`ResNet`](crate::ResNet) or a [`ViT`](crate::ViT) was trained to see it.
 #[derive(Clone, Debug)]
 pub struct ImageProcessor {
     side: usize,
@@ -28,13 +32,9 @@ pub struct ImageProcessor {
 }
 
 impl ImageProcessor {
-    pub(super) fn read(json: &Map<String, Value>) -> Result<Self> {
+    pub(super) fn for_resnet(json: &Map<String, Value>) -> Result<Self> {
         Ok(Config::read(SETTINGS, json, |config| {
-            for option in ["feature_extractor_type", "image_processor_type"] {
-                if let Some(kind) = config.optional::<String>(option)?.filter(|kind| !kind.starts_with("ConvNext")) {
-                    return Err(config.error(option, format!("`{kind}` is not supported, only ConvNext's")));
-                }
-            }
+            require_class(config, "ConvNext")?;
             let size = config.optional::<Value>("size")?.unwrap_or(json!(SQUEEZED_FROM));
             let side = size.get("shortest_edge").unwrap_or(&size).as_u64().map(|side| side as usize);
             let Some(side @ 1..=MAX_SIDE) = side else {
@@ -44,32 +44,49 @@ impl ImageProcessor {
             if !(0.1..=1.0).contains(&kept) {
                 return Err(config.error("crop_pct", "it must be from 0.1 to 1"));
             }
-            let bicubic = match config.optional::<usize>("resample")?.unwrap_or(3) {
-                filter @ (2 | 3) => filter == 3,
-                _ => return Err(config.error("resample", "only 2, bilinear, and 3, bicubic, are supported")),
-            };
-            let uncropped = (side < SQUEEZED_FROM).then_some((side as f64 / kept) as usize);
-            let mut ours = Self { side, uncropped, bicubic, scale: 1.0 / 255.0, mean: [0.5; 3], deviation: [0.5; 3] };
-            config.update("rescale_factor", &mut ours.scale)?;
-            config.update("image_mean", &mut ours.mean)?;
-            config.update("image_std", &mut ours.deviation)?;
-            if config.optional("do_rescale")? == Some(false) {
-                ours.scale = 1.0;
-            }
-            if config.optional("do_normalize")? == Some(false) {
-                (ours.mean, ours.deviation) = ([0.0; 3], [1.0; 3]);
-            }
-            config.only("do_resize", json!(true))?;
             config.only("default_to_square", json!(false))?;
-            for option in ["do_center_crop", "do_pad"] {
-                if config.optional(option)? == Some(true) {
-                    return Err(config.error(option, "true is not supported"));
-                }
-            }
-            harmless(config, "crop_size pad_size do_convert_rgb data_format input_data_format device disable_grouping");
-            harmless(config, "return_tensors processor_class _valid_processor_keys");
-            Ok(ours)
+            Self::read(config, side, (side < SQUEEZED_FROM).then_some((side as f64 / kept) as usize), BICUBIC)
         })?)
+    }
+
+    /// A ViT has learned a vector for each patch of one size of image, into which every image is squeezed.
+    pub(super) fn for_vit(json: &Map<String, Value>, side: usize) -> Result<Self> {
+        Ok(Config::read(SETTINGS, json, |config| {
+            require_class(config, "ViT")?;
+            let size = config.optional::<Value>("size")?.unwrap_or(json!(224));
+            if ![json!(side), json!([side, side]), json!({ "height": side, "width": side })].contains(&size) {
+                return Err(config.error("size", format!("it is {size}, and the model takes {side} × {side} pixels")));
+            }
+            config.only("default_to_square", json!(true))?;
+            Self::read(config, side, None, BILINEAR)
+        })?)
+    }
+
+    /// The options that both kinds have.
+    fn read(config: &mut Config<'_>, side: usize, uncropped: Option<usize>, filter: usize) -> io::Result<Self> {
+        let bicubic = match config.optional("resample")?.unwrap_or(filter) {
+            filter @ (BILINEAR | BICUBIC) => filter == BICUBIC,
+            _ => return Err(config.error("resample", "only 2, bilinear, and 3, bicubic, are supported")),
+        };
+        let mut ours = Self { side, uncropped, bicubic, scale: 1.0 / 255.0, mean: [0.5; 3], deviation: [0.5; 3] };
+        config.update("rescale_factor", &mut ours.scale)?;
+        config.update("image_mean", &mut ours.mean)?;
+        config.update("image_std", &mut ours.deviation)?;
+        if config.optional("do_rescale")? == Some(false) {
+            ours.scale = 1.0;
+        }
+        if config.optional("do_normalize")? == Some(false) {
+            (ours.mean, ours.deviation) = ([0.0; 3], [1.0; 3]);
+        }
+        config.only("do_resize", json!(true))?;
+        for option in ["do_center_crop", "do_pad"] {
+            if config.optional(option)? == Some(true) {
+                return Err(config.error(option, "true is not supported"));
+            }
+        }
+        harmless(config, "crop_size pad_size do_convert_rgb data_format input_data_format device disable_grouping");
+        harmless(config, "return_tensors processor_class _valid_processor_keys");
+        Ok(ours)
     }
 
     /// The shape of a prepared image: `[height, width, 3]`.
@@ -123,6 +140,15 @@ impl ImageProcessor {
         let unit = f64::from(1 << PRECISION) / span.clone().map(weight).sum::<f64>();
         (span.clone(), span.map(|pixel| (weight(pixel) * unit).round() as i32).collect())
     }
+}
+
+fn require_class(config: &mut Config<'_>, family: &str) -> io::Result<()> {
+    for option in ["feature_extractor_type", "image_processor_type"] {
+        if let Some(class) = config.optional::<String>(option)?.filter(|class| !class.starts_with(family)) {
+            return Err(config.error(option, format!("`{class}` is not supported, only {family}'s")));
+        }
+    }
+    Ok(())
 }
 
 fn filter(bytes: &[u8], stride: usize, weights: &[i32]) -> u8 {

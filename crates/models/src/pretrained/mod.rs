@@ -9,6 +9,7 @@ mod options;
 mod save;
 mod sentences;
 mod tasks;
+mod vit;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -41,6 +42,8 @@ pub enum ModelKind {
     LanguageModel,
     /// A [`ResNet`](crate::ResNet).
     ImageClassifier,
+    /// A [`ViT`](crate::ViT), which classifies images too.
+    VisionTransformer,
 }
 
 /// A Hugging Face checkpoint, and how to load it.
@@ -118,6 +121,7 @@ impl Pretrained {
             ModelConfig::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
             ModelConfig::Transformer(_) => ModelKind::LanguageModel,
             ModelConfig::ResNet(_) => ModelKind::ImageClassifier,
+            ModelConfig::ViT(_) => ModelKind::VisionTransformer,
         }
     }
 
@@ -152,12 +156,14 @@ impl Pretrained {
         self.blame(load::load(self))
     }
 
-    /// How a [`ResNet`](crate::ResNet) takes its images.
+    /// How a [`ResNet`](crate::ResNet) or a [`ViT`](crate::ViT) takes its images.
     #[track_caller]
     pub fn image_processor(&self) -> Result<ImageProcessor> {
-        let json = self.resnet().and_then(|_| self.files.json(images::SETTINGS));
-        let json = json.and_then(|json| json.ok_or_else(|| self.files.missing(images::SETTINGS, "")));
-        self.blame(json.and_then(|json| ImageProcessor::read(&json)))
+        let json = || self.files.json(images::SETTINGS)?.ok_or_else(|| self.files.missing(images::SETTINGS, ""));
+        self.blame(match &self.options.design {
+            ModelConfig::ViT(config) => json().and_then(|json| ImageProcessor::for_vit(&json, config.image_size)),
+            _ => self.resnet().and_then(|_| ImageProcessor::for_resnet(&json()?)),
+        })
     }
 
     /// Writes a model that was loaded from here, with its tokenizer or image settings, as a folder that `transformers`

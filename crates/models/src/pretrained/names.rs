@@ -6,7 +6,7 @@ use crate::TransformerConfig;
 use crate::transformer::Family;
 
 /// Our path to a layer, and theirs, with `#` for each number. Several of theirs are joined along their outputs.
-type Table = &'static [(&'static str, &'static [&'static str])];
+pub(super) type Table = &'static [(&'static str, &'static [&'static str])];
 
 const BERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -112,10 +112,12 @@ const RESNET: Table = &[
 const RESNET_HEAD: Table = &[("head", &["classifier.1"])];
 
 /// Within a layer: our name for a weight, theirs, and whether it belongs to a norm.
-const WEIGHTS: [(&str, &str, bool); 8] = [
+const WEIGHTS: [(&str, &str, bool); 10] = [
     ("kernel", "weight", false),
     ("bias", "bias", false),
     ("embeddings", "weight", false),
+    ("class_token", "cls_token", false),
+    ("positions", "position_embeddings", false),
     ("gamma", "weight", true),
     ("beta", "bias", true),
     ("scale", "weight", true),
@@ -207,8 +209,11 @@ impl Names {
     }
 
     pub(super) fn of_resnet() -> Self {
-        let class = "ResNetForImageClassification".into();
-        Self { class, prefix: "resnet.", base: RESNET, head: RESNET_HEAD, joined: Vec::new(), outputs_last: false }
+        Self::new("ResNetForImageClassification", "resnet.", RESNET, RESNET_HEAD, Vec::new())
+    }
+
+    pub(super) fn new(class: &str, prefix: &'static str, base: Table, head: Table, joined: Vec<usize>) -> Self {
+        Self { class: class.into(), prefix, base, head, joined, outputs_last: false }
     }
 
     /// A name as any version of `transformers` wrote it, with or without a head, in the one form that we compare.

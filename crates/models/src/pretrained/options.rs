@@ -4,9 +4,9 @@ use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
 use crate::transformer::{Buckets, Family};
-use crate::{ResNetConfig, TransformerConfig};
+use crate::{ResNetConfig, TransformerConfig, ViTConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 8] = [
+const MODEL_TYPES: [(&str, Option<Family>); 9] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
     ("mpnet", Some(Family::MpNet)),
@@ -15,9 +15,10 @@ const MODEL_TYPES: [(&str, Option<Family>); 8] = [
     ("gpt2", Some(Family::Gpt2)),
     ("llama", Some(Family::Llama)),
     ("resnet", None),
+    ("vit", None),
 ];
 
-const ACTIVATIONS: [(&str, Activation); 7] = [
+pub(super) const ACTIVATIONS: [(&str, Activation); 7] = [
     ("gelu", Activation::Gelu),
     ("gelu_new", Activation::GeluTanh),
     ("gelu_fast", Activation::GeluTanh),
@@ -41,13 +42,14 @@ const SUGGESTIONS: &str = "max_length min_length do_sample early_stopping num_be
     forced_eos_token_id remove_invalid_values exponential_decay_length_penalty suppress_tokens begin_suppress_tokens";
 
 /// So that a wrong number is an error, and not a long wait for memory.
-const MAX_LAYERS: usize = 500;
+pub(super) const MAX_LAYERS: usize = 500;
 const MAX_LABELS: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ModelConfig {
     Transformer(TransformerConfig),
     ResNet(ResNetConfig),
+    ViT(ViTConfig),
 }
 
 #[derive(Clone, Debug)]
@@ -64,6 +66,7 @@ pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
     Config::read("config.json", json, |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
             Some(Some(family)) => ModelConfig::Transformer(transformer(config, family)?),
+            Some(None) if json["model_type"] == "vit" => ModelConfig::ViT(super::vit::read(config)?),
             Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),
         };
@@ -90,25 +93,25 @@ pub(super) fn harmless(config: &mut Config<'_>, options: &str) {
     options.split_whitespace().for_each(|option| config.harmless(option));
 }
 
-fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+pub(super) fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let Some(name) = config.optional::<String>(option)? else { return Ok(None) };
     let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
     let found = choices.iter().find(|choice| choice.0 == name).map(|choice| Some(choice.1));
     found.ok_or_else(|| config.error(option, format_args!("`{name}` is not supported, only {names}")))
 }
 
-fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
+pub(super) fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
     match config.optional(option)?.unwrap_or(default) {
         count if (1..=most).contains(&count) => Ok(count),
         count => Err(config.error(option, format_args!("it must be from 1 to {most}, not {count}"))),
     }
 }
 
-fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
+pub(super) fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
     count(config, option, default, i32::MAX as usize)
 }
 
-fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
+pub(super) fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
     match config.optional(option)?.unwrap_or(default) {
         rate if (0.0..1.0).contains(&rate) => Ok(rate),
         rate => Err(config.error(option, format_args!("it must be in [0, 1), not {rate}"))),

@@ -62,10 +62,12 @@ def sentence_case(source: str, max_length: int, every_pooling: bool) -> Case:
 
 def image_case(source: str, sizes: list[tuple[int, int]], gradient: bool = False) -> Case:
     model: Any = hf.AutoModelForImageClassification.from_pretrained(source, dtype=torch.float32).eval()
-    processor: Any = hf.ConvNextImageProcessorPil.from_pretrained(source)
+    is_vit = model.config.model_type == "vit"
+    processor: Any = (hf.ViTImageProcessorPil if is_vit else hf.ConvNextImageProcessorPil).from_pretrained(source)
     images = []
     for height, width in sizes:
         row, column, colour = np.indices((height, width, 3))
         images.append(Image.fromarray(((column**2 // 8 + row * (colour + 2) * 5) % 256).astype(np.uint8)))
     logits = model(**processor(images, return_tensors="pt")).logits
-    return finish({"kind": "image", "sizes": sizes}, [logits], next(model.parameters()) if gradient else None)
+    first_kernel = next(weight for weight in model.parameters() if weight.ndim == 4)
+    return finish({"kind": "vit" if is_vit else "image", "sizes": sizes}, [logits], first_kernel if gradient else None)

@@ -6,7 +6,7 @@ from typing import Any
 import spans
 import torch
 import transformers as hf
-from cases import Case, sentence_case, text_case
+from cases import Case, image_case, sentence_case, text_case
 from make_fixtures import FIXTURES, LABELS, PIECES, SIZES, save, save_tokenizer, word_pieces, write
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
@@ -83,6 +83,14 @@ def token_labels() -> dict[str, Case]:
     return cases
 
 
+def vit() -> dict[str, Case]:
+    config = hf.ViTConfig(image_size=16, patch_size=4, **SIZES, **LABELS)
+    folder = saved("vit", hf.ViTForImageClassification(config))
+    settings: dict[str, Any] = {"size": {"height": 16, "width": 16}, "image_mean": [0.4, 0.5, 0.6]}
+    hf.ViTImageProcessorPil(**settings).save_pretrained(folder)
+    return {"tasks/vit": image_case(str(folder), [(37, 53), (61, 41), (9, 11)], gradient=True)}
+
+
 if __name__ == "__main__":
     hf.logging.disable_progress_bar()
-    write(TASKS / "expected.json", mpnet() | token_labels())
+    write(TASKS / "expected.json", mpnet() | token_labels() | vit())

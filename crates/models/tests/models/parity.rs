@@ -10,7 +10,7 @@ use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
     Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
-    SentenceEncoder, Stop, TokenClassifier,
+    SentenceEncoder, Stop, TokenClassifier, ViT,
 };
 
 use tinsmith_tests::Processor;
@@ -107,6 +107,7 @@ fn check(source: &Pretrained, case: &Value, half: bool) -> Result<f32> {
         "masked" => check_model::<MaskedLanguageModel>(source, case, half)?.1,
         "tokens" => check_model::<TokenClassifier>(source, case, half)?.1,
         "sentence" => check_model::<SentenceEncoder>(source, case, half)?.1,
+        "vit" => check_model::<ViT>(source, case, half)?.1,
         "image" => check_model::<ResNet>(source, case, half)?.1,
         _ => {
             let (model, worst) = check_model::<LanguageModel>(source, case, half)?;
@@ -128,6 +129,7 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
         "masked" => save_as::<MaskedLanguageModel>(source, folder),
         "tokens" => save_as::<TokenClassifier>(source, folder),
         "sentence" => save_as::<SentenceEncoder>(source, folder),
+        "vit" => save_as::<ViT>(source, folder),
         "image" => save_as::<ResNet>(source, folder),
         _ => save_as::<LanguageModel>(source, folder),
     }

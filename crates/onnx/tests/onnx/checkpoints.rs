@@ -2,7 +2,7 @@
 
 use tinsmith_layers::tensor::{DType, Result};
 use tinsmith_layers::{ANY, Layer};
-use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, Pretrained, ResNet, SentenceEncoder};
+use tinsmith_models::{Architecture, Bert, BertClassifier, LanguageModel, Pretrained, ResNet, SentenceEncoder, ViT};
 use tinsmith_onnx::Export;
 
 use crate::{hand_over, noise, tokens};
@@ -31,6 +31,9 @@ fn image(name: &str, source: &str, scale: usize) -> Result<()> {
 #[test]
 fn tiny_checkpoints() -> Result<()> {
     image("resnet", &fixture("resnet"), 3)?;
+    let vit = Pretrained::open(fixture("tasks/vit"))?.load::<ViT>()?.model;
+    let export = Export::new(&vit).input("pixel_values", [16, 16, 3], DType::F32);
+    hand_over("vit", export, &vit, |batch, _| Ok(vec![noise(&[batch, 16, 16, 3])?]))?;
     text::<BertClassifier>("bert", &fixture("bert"), ANY, 19)?;
     text::<SentenceEncoder>("sentences", &fixture("bert-base"), ANY, 19)?;
     text::<Bert>("xlm_roberta", &fixture("xlm-roberta"), ANY, 19)?;
