@@ -34,7 +34,9 @@ mod resnet;
 mod sentence;
 #[cfg(feature = "text")]
 mod text;
+mod token_classifier;
 mod transformer;
+mod vit;
 
 use tinsmith_layers::tensor::{Device, Result};
 use tinsmith_layers::{Context, Layer, Precision};
@@ -43,13 +45,15 @@ pub use bert::{Bert, BertClassifier};
 pub use generate::{Generation, Sampling, Stop};
 pub use language::LanguageModel;
 pub use masked::MaskedLanguageModel;
-pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained};
+pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, TextTask};
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
 #[cfg(feature = "text")]
-pub use text::{Tokenizer, Tokens};
+pub use text::{Entity, Span, Tokenizer, Tokens};
 pub use tinsmith_layers as layers;
+pub use token_classifier::TokenClassifier;
 pub use transformer::TransformerConfig;
+pub use vit::{ViT, ViTConfig};
 
 /// A model that [`Pretrained`] loads and saves. Only this crate's models are.
 pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adaptable {

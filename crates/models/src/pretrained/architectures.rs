@@ -42,12 +42,6 @@ impl Pretrained {
         Ok(config)
     }
 
-    /// Internal: whether a text encoder was saved with a head for labels.
-    #[doc(hidden)]
-    pub fn classifies_text(&self) -> bool {
-        self.options.class.as_ref().is_some_and(|class| class.ends_with("ForSequenceClassification"))
-    }
-
     /// Internal: whether a text encoder tells the two sentences of a pair apart.
     #[doc(hidden)]
     pub fn has_segments(&self) -> bool {
@@ -62,6 +56,9 @@ impl Pretrained {
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
             ModelConfig::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),
+            ModelConfig::ViT(_) => {
+                Err(Error::new(ErrorKind::Argument, "the model", "this needs a ResNet, and it is a ViT"))
+            }
             _ => Err(Error::new(ErrorKind::Argument, "the model", "this needs one for images, and it is for text")),
         }
     }
@@ -78,7 +75,7 @@ impl Pretrained {
 }
 
 /// Checkpoints of a fine-tuning hold these, so neither a name nor the spelling of a value may change.
-fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
+pub(super) fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
     let mut settings = vec![
         ("architecture", format!("{:?}", config.family)),
         ("activation", format!("{:?}", config.activation)),

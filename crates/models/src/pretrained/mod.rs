@@ -10,6 +10,8 @@ mod options;
 mod rotary;
 mod save;
 mod sentences;
+mod tasks;
+mod vit;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -22,6 +24,7 @@ use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 pub use images::ImageProcessor;
 pub use load::Loaded;
+pub use tasks::TextTask;
 
 use crate::Architecture;
 use files::Files;
@@ -33,13 +36,16 @@ pub(crate) const CONFIG: &str = "config.json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelKind {
-    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
-    /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
+    /// BERT, DistilBERT, RoBERTa, XLM-R or MPNet: a [`Bert`](crate::Bert), a
+    /// [`SentenceEncoder`](crate::SentenceEncoder), a [`MaskedLanguageModel`](crate::MaskedLanguageModel), or the model
+    /// for its [task](Pretrained::text_task).
     TextEncoder,
     /// GPT-2, or a decoder of Llama's kind: a [`LanguageModel`](crate::LanguageModel).
     LanguageModel,
     /// A [`ResNet`](crate::ResNet).
     ImageClassifier,
+    /// A [`ViT`](crate::ViT), which classifies images too.
+    VisionTransformer,
 }
 
 /// A Hugging Face checkpoint, and how to load it.
@@ -125,6 +131,7 @@ impl Pretrained {
             ModelConfig::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
             ModelConfig::Transformer(_) => ModelKind::LanguageModel,
             ModelConfig::ResNet(_) => ModelKind::ImageClassifier,
+            ModelConfig::ViT(_) => ModelKind::VisionTransformer,
         }
     }
 
@@ -159,12 +166,14 @@ impl Pretrained {
         self.blame(load::load(self))
     }
 
-    /// How a [`ResNet`](crate::ResNet) takes its images.
+    /// How a [`ResNet`](crate::ResNet) or a [`ViT`](crate::ViT) takes its images.
     #[track_caller]
     pub fn image_processor(&self) -> Result<ImageProcessor> {
-        let json = self.resnet().and_then(|_| self.files.json(images::SETTINGS));
-        let json = json.and_then(|json| json.ok_or_else(|| self.files.missing(images::SETTINGS, "")));
-        self.blame(json.and_then(|json| ImageProcessor::read(&json)))
+        let json = || self.files.json(images::SETTINGS)?.ok_or_else(|| self.files.missing(images::SETTINGS, ""));
+        self.blame(match &self.options.design {
+            ModelConfig::ViT(config) => json().and_then(|json| ImageProcessor::for_vit(&json, config.image_size)),
+            _ => self.resnet().and_then(|_| ImageProcessor::for_resnet(&json()?)),
+        })
     }
 
     /// Writes a model that was loaded from here, with its tokenizer or image settings, as a folder that `transformers`

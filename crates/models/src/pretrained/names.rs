@@ -6,7 +6,7 @@ use crate::TransformerConfig;
 use crate::transformer::{Family, Naming};
 
 /// Our path to a layer, and theirs, with `#` for each number. Several of theirs are joined along their outputs.
-type Table = &'static [(&'static str, &'static [&'static str])];
+pub(super) type Table = &'static [(&'static str, &'static [&'static str])];
 
 const BERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -37,6 +37,22 @@ const BERT_WORDS: Table = &[
 ];
 const ROBERTA_WORDS: Table =
     &[("words/dense", &["lm_head.dense"]), ("words/norm", &["lm_head.layer_norm"]), ("words", &["lm_head"])];
+
+const MPNET: Table = &[
+    ("tokens", &["embeddings.word_embeddings"]),
+    ("positions", &["embeddings.position_embeddings"]),
+    ("norm", &["embeddings.LayerNorm"]),
+    (
+        "blocks/#/projection",
+        &["encoder.layer.#.attention.attn.q", "encoder.layer.#.attention.attn.k", "encoder.layer.#.attention.attn.v"],
+    ),
+    ("blocks/#/mix", &["encoder.layer.#.attention.attn.o"]),
+    ("blocks/#/attention_norm", &["encoder.layer.#.attention.LayerNorm"]),
+    ("blocks/#/up", &["encoder.layer.#.intermediate.dense"]),
+    ("blocks/#/down", &["encoder.layer.#.output.dense"]),
+    ("blocks/#/feed_forward_norm", &["encoder.layer.#.output.LayerNorm"]),
+    ("relative/table", &["encoder.relative_attention_bias"]),
+];
 
 const DISTILBERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -105,10 +121,12 @@ const RESNET: Table = &[
 const RESNET_HEAD: Table = &[("head", &["classifier.1"])];
 
 /// Within a layer: our name for a weight, theirs, and whether it belongs to a norm.
-const WEIGHTS: [(&str, &str, bool); 8] = [
+const WEIGHTS: [(&str, &str, bool); 10] = [
     ("kernel", "weight", false),
     ("bias", "bias", false),
     ("embeddings", "weight", false),
+    ("class_token", "cls_token", false),
+    ("positions", "position_embeddings", false),
     ("gamma", "weight", true),
     ("beta", "bias", true),
     ("scale", "weight", true),
@@ -190,6 +208,7 @@ impl Names {
         let classifier = "ForSequenceClassification";
         let (name, task, prefix, base, head) = match config.family {
             Family::Bert => ("Bert", classifier, "bert.", BERT, BERT_HEAD),
+            Family::MpNet => ("MPNet", classifier, "mpnet.", MPNET, ROBERTA_HEAD),
             Family::DistilBert => ("DistilBert", classifier, "distilbert.", DISTILBERT, DISTILBERT_HEAD),
             Family::Roberta => ("Roberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::XlmRoberta => ("XLMRoberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
@@ -210,26 +229,25 @@ impl Names {
     }
 
     pub(super) fn of_masked_words(config: &TransformerConfig) -> Self {
-        let encoder = Self::of_transformer(config, false);
         let head = match config.family {
             Family::DistilBert => DISTILBERT_WORDS,
             family if family.is_roberta() => ROBERTA_WORDS,
             _ => BERT_WORDS,
         };
-        Self { class: encoder.class.replace("Model", "ForMaskedLM"), head, ..encoder }
+        Self::of_transformer(config, false).with_head("ForMaskedLM", head)
+    }
+
+    /// From a plain encoder's names to those of its class for a task.
+    pub(super) fn with_head(self, task: &str, head: Table) -> Self {
+        Self { class: self.class.replace("Model", task), head, ..self }
     }
 
     pub(super) fn of_resnet() -> Self {
-        let class = "ResNetForImageClassification".into();
-        Self {
-            class,
-            prefix: "resnet.",
-            base: RESNET,
-            head: RESNET_HEAD,
-            joined: Vec::new(),
-            outputs_last: false,
-            naming: Naming::default(),
-        }
+        Self::new("ResNetForImageClassification", "resnet.", RESNET, RESNET_HEAD, Vec::new())
+    }
+
+    pub(super) fn new(class: &str, prefix: &'static str, base: Table, head: Table, joined: Vec<usize>) -> Self {
+        Self { class: class.into(), prefix, base, head, joined, outputs_last: false, naming: Naming::default() }
     }
 
     /// A name as any version of `transformers` wrote it, with or without a head, in the one form that we compare.

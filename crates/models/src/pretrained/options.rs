@@ -4,12 +4,13 @@ use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
 use super::decoders;
-use crate::transformer::Family;
-use crate::{ResNetConfig, TransformerConfig};
+use crate::transformer::{Buckets, Family};
+use crate::{ResNetConfig, TransformerConfig, ViTConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 13] = [
+const MODEL_TYPES: [(&str, Option<Family>); 15] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
+    ("mpnet", Some(Family::MpNet)),
     ("roberta", Some(Family::Roberta)),
     ("xlm-roberta", Some(Family::XlmRoberta)),
     ("gpt2", Some(Family::Gpt2)),
@@ -21,6 +22,7 @@ const MODEL_TYPES: [(&str, Option<Family>); 13] = [
     ("phi3", Some(Family::Llama)),
     ("smollm3", Some(Family::Llama)),
     ("resnet", None),
+    ("vit", None),
 ];
 
 pub(super) const ACTIVATIONS: [(&str, Activation); 7] = [
@@ -47,13 +49,14 @@ const SUGGESTIONS: &str = "max_length min_length do_sample early_stopping num_be
     forced_eos_token_id remove_invalid_values exponential_decay_length_penalty suppress_tokens begin_suppress_tokens";
 
 /// So that a wrong number is an error, and not a long wait for memory.
-const MAX_LAYERS: usize = 500;
+pub(super) const MAX_LAYERS: usize = 500;
 const MAX_LABELS: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ModelConfig {
     Transformer(TransformerConfig),
     ResNet(ResNetConfig),
+    ViT(ViTConfig),
 }
 
 #[derive(Clone, Debug)]
@@ -71,6 +74,7 @@ pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
     Config::read("config.json", &decoders::with_defaults(json), |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
             Some(Some(family)) => ModelConfig::Transformer(transformer(config, family, model_type)?),
+            Some(None) if model_type == "vit" => ModelConfig::ViT(super::vit::read(config)?),
             Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),
         };
@@ -104,7 +108,7 @@ pub(super) fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[
     found.ok_or_else(|| config.error(option, format_args!("`{name}` is not supported, only {names}")))
 }
 
-fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
+pub(super) fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
     match config.optional(option)?.unwrap_or(default) {
         count if (1..=most).contains(&count) => Ok(count),
         count => Err(config.error(option, format_args!("it must be from 1 to {most}, not {count}"))),
@@ -146,6 +150,7 @@ fn defaults(family: Family) -> TransformerConfig {
     match family {
         Family::Bert => base,
         Family::DistilBert => TransformerConfig { layers: 6, segments: 0, ..base },
+        Family::MpNet => TransformerConfig { vocabulary: 30_527, pad_token: 1, segments: 0, ..base },
         Family::Roberta => TransformerConfig { vocabulary: 50_265, pad_token: 1, ..base },
         Family::XlmRoberta => TransformerConfig { pad_token: 1, ..base },
         Family::Gpt2 => TransformerConfig::gpt2(),
@@ -199,6 +204,7 @@ fn transformer(config: &mut Config<'_>, family: Family, model_type: &str) -> Res
         config.harmless("is_decoder");
     }
     match family {
+        Family::MpNet => mpnet(config, &mut ours),
         Family::Bert | Family::Roberta | Family::XlmRoberta => bert(config, &mut ours),
         Family::DistilBert => distilbert(config, &mut ours),
         Family::Gpt2 => gpt2(config, &mut ours),
@@ -208,7 +214,9 @@ fn transformer(config: &mut Config<'_>, family: Family, model_type: &str) -> Res
 }
 
 fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
-    ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    if ours.segments > 0 {
+        ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    }
     ours.dropout = rate(config, "hidden_dropout_prob", ours.dropout)?;
     ours.attention_dropout = rate(config, "attention_probs_dropout_prob", ours.attention_dropout)?;
     ours.outer_dropout = Some(rate(config, "classifier_dropout", ours.dropout)?);
@@ -221,6 +229,16 @@ fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
     harmless(config, "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers");
     harmless(config, "pooler_size_per_head pooler_type");
     config.only("position_embedding_type", json!("absolute"))
+}
+
+fn mpnet(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
+    // `transformers` computes with these two values, whatever the options say.
+    config.only("relative_attention_num_buckets", json!(Buckets::USUAL.count))?;
+    if ours.pad_token != 1 {
+        return Err(config.error("pad_token_id", format_args!("{} is not supported, only 1", ours.pad_token)));
+    }
+    harmless(config, "type_vocab_size classifier_dropout");
+    bert(config, ours)
 }
 
 fn distilbert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {

@@ -11,6 +11,7 @@ pub(crate) enum Family {
     DistilBert,
     Roberta,
     XlmRoberta,
+    MpNet,
     Gpt2,
     /// And every decoder that a [`DecoderConfig`] describes.
     Llama,
@@ -21,8 +22,9 @@ impl Family {
         !matches!(self, Self::Gpt2 | Self::Llama)
     }
 
+    /// Whether it numbers its positions as RoBERTa does, and has RoBERTa's heads.
     pub fn is_roberta(self) -> bool {
-        matches!(self, Self::Roberta | Self::XlmRoberta)
+        matches!(self, Self::Roberta | Self::XlmRoberta | Self::MpNet)
     }
 }
 

@@ -3,6 +3,7 @@
 mod block;
 mod config;
 mod decoder;
+mod relative;
 mod rotary;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
@@ -12,6 +13,7 @@ pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
 pub(crate) use decoder::{DecoderConfig, Naming};
+pub(crate) use relative::{Buckets, RelativePositions};
 pub(crate) use rotary::{Rotary, Rotation, Scaling};
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.

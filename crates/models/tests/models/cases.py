@@ -31,7 +31,7 @@ def finish(case: Case, outputs: list[Tensor], first_weight: Tensor | None) -> Ca
 def text_case(source: str, kind: str, gradient: bool = False) -> Case:
     """Each text runs alone, so that padding is checked too."""
     classes: dict[str, Any] = {"classifier": hf.AutoModelForSequenceClassification, "language": hf.AutoModelForCausalLM}
-    classes["masked"] = hf.AutoModelForMaskedLM
+    classes |= {"masked": hf.AutoModelForMaskedLM, "tokens": hf.AutoModelForTokenClassification}
     model = classes.get(kind, hf.AutoModel).from_pretrained(source, dtype=torch.float32).eval()
     tokenizer: Any = hf.AutoTokenizer.from_pretrained(source)
     texts = [["The cat sat."], ["é 日"]] if kind == "language" else TEXTS
@@ -62,10 +62,12 @@ def sentence_case(source: str, max_length: int, every_pooling: bool) -> Case:
 
 def image_case(source: str, sizes: list[tuple[int, int]], gradient: bool = False) -> Case:
     model: Any = hf.AutoModelForImageClassification.from_pretrained(source, dtype=torch.float32).eval()
-    processor: Any = hf.ConvNextImageProcessorPil.from_pretrained(source)
+    is_vit = model.config.model_type == "vit"
+    processor: Any = (hf.ViTImageProcessorPil if is_vit else hf.ConvNextImageProcessorPil).from_pretrained(source)
     images = []
     for height, width in sizes:
         row, column, colour = np.indices((height, width, 3))
         images.append(Image.fromarray(((column**2 // 8 + row * (colour + 2) * 5) % 256).astype(np.uint8)))
     logits = model(**processor(images, return_tensors="pt")).logits
-    return finish({"kind": "image", "sizes": sizes}, [logits], next(model.parameters()) if gradient else None)
+    first_kernel = next(weight for weight in model.parameters() if weight.ndim == 4)
+    return finish({"kind": "vit" if is_vit else "image", "sizes": sizes}, [logits], first_kernel if gradient else None)
