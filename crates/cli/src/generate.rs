@@ -1,77 +1,100 @@
 //! `tinsmith generate`.
 
-use std::io::{self, IsTerminal, Write, stderr, stdout};
+use std::io::{IsTerminal, stderr, stdout};
 use std::time::Instant;
 
-use tinsmith::models::{LanguageModel, Sampling, Stop};
+use tinsmith::models::{Chat, ChatTemplate, LanguageModel, Sampling, Stop, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
+use crate::language::{Choosing, Printer, tell_stop};
 use crate::output::tell;
 use crate::pretrained::Model;
 use crate::progress::tell_rate;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The text to continue, taken as typed: no chat template is applied
+    /// What to ask a model that has a chat template, or the text for any other to continue
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: String,
+    /// Instructions, which go before the prompt as a system turn
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, conflicts_with = "raw")]
+    system: Option<String>,
+    /// Continue the prompt as typed, with no chat template
+    #[arg(long)]
+    raw: bool,
     /// The most tokens to add
     #[arg(long, value_name = "N", default_value_t = 50)]
     max_new_tokens: usize,
-    /// 0 is greedy. Without it: 0, or 1 if --top-k or --top-p is given
-    #[arg(long, value_name = "T", allow_negative_numbers = true)]
-    temperature: Option<f32>,
-    /// Draws among only the K likeliest tokens
-    #[arg(long, value_name = "K")]
-    top_k: Option<usize>,
-    /// Draws among the fewest of the likeliest tokens whose probabilities add up to P
-    #[arg(long, value_name = "P", allow_negative_numbers = true)]
-    top_p: Option<f32>,
-    /// Fixes the draws. Without it, each run differs
-    #[arg(long, value_name = "N")]
-    seed: Option<u64>,
+    #[command(flatten)]
+    choosing: Choosing,
     #[command(flatten)]
     pub model: Model,
 }
 
-pub fn run(arguments: &Arguments) -> Result<()> {
-    let &Arguments { max_new_tokens, temperature, top_k, top_p, seed, .. } = arguments;
-    let temperature = temperature.unwrap_or(if top_k.is_some() || top_p.is_some() { 1.0 } else { 0.0 });
-    let sampling = Sampling::temperature(temperature).top_k(top_k.unwrap_or(0)).top_p(top_p.unwrap_or(1.0));
-    let sampling = sampling.seed(seed.unwrap_or_else(next_seed));
-    sampling.check()?;
-    let source = arguments.model.open()?;
-    let (tokenizer, model) = (source.tokenizer()?, arguments.model.load::<LanguageModel>(&source)?);
+/// How many tokens were made, and why no more were.
+type Made = (usize, Option<Stop>);
 
-    let (prompt, started, mut count) = (tokenizer.encode_whole(&arguments.prompt)?, Instant::now(), 0);
-    if let ([start], [first, second, ..]) = (&tokenizer.encode_whole("")?[..], &prompt[..])
-        && [first, second] == [start; 2]
-    {
-        tell("note: the tokenizer adds a start token and the prompt begins with one too, so the model sees it twice");
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let (sampling, source) = (arguments.choosing.sampling()?, arguments.model.open()?);
+    let tokenizer = source.tokenizer()?;
+    let template = if arguments.raw { None } else { source.chat_template(&tokenizer)? };
+    if template.is_none() && arguments.system.is_some() {
+        return Err(Error::new(ErrorKind::Argument, "--system", "this model has no chat template, and so no turns"));
     }
-    let mut generation = model.generate(&prompt, max_new_tokens, &sampling)?;
-    let printed = print(tokenizer.stream(&prompt, generation.by_ref().inspect(|_| count += 1)));
+    let model = arguments.model.load::<LanguageModel>(&source)?;
+
+    let (started, mut printer) = (Instant::now(), Printer::default());
+    let made = match &template {
+        Some(template) => arguments.answer(&model, template, &sampling, &mut printer),
+        None => arguments.continue_text(&model, &tokenizer, &sampling, &mut printer),
+    };
     // Stdout has the continuation and nothing more, so it is stderr that ends the line. An error must start its own
     // line in a log of both, too.
-    if printed.is_err() || stdout().is_terminal() && stderr().is_terminal() {
+    if made.is_err() || stdout().is_terminal() && stderr().is_terminal() {
         tell("");
     }
-    printed?;
-    if generation.stop() == Some(Stop::ContextFull) {
-        tell(format_args!("note: stopped early: the model's context of {} tokens is full", model.config().max_length));
-    }
+    let Some((count, stop)) = printer.unless_closed(made)? else { return Ok(()) };
+    // A text that is only continued has no end of its own to miss.
+    tell_stop(stop.filter(|&stop| template.is_some() || stop == Stop::ContextFull), &model);
     tell_rate(count, "tokens", started);
     Ok(())
 }
 
-/// Stops when nobody reads any more.
-fn print(pieces: impl Iterator<Item = Result<String>>) -> Result<()> {
-    for piece in pieces {
-        match stdout().write_all(piece?.as_bytes()).and_then(|()| stdout().flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => break,
-            written => written.map_err(|error| Error::new(ErrorKind::Io, "stdout", error))?,
+impl Arguments {
+    fn answer(
+        &self,
+        model: &LanguageModel,
+        template: &ChatTemplate,
+        sampling: &Sampling,
+        printer: &mut Printer,
+    ) -> Result<Made> {
+        if template.has_markers(&self.prompt) {
+            tell("note: the prompt has special tokens, and the chat template adds its own; --raw takes it as typed");
         }
+        let mut chat = self.system.iter().fold(Chat::new(model, template), Chat::system);
+        let reply = chat.reply(&self.prompt, self.max_new_tokens, sampling, |piece| printer.print(piece))?;
+        Ok((reply.tokens.len(), Some(reply.stop)))
     }
-    Ok(())
+
+    fn continue_text(
+        &self,
+        model: &LanguageModel,
+        tokenizer: &Tokenizer,
+        sampling: &Sampling,
+        printer: &mut Printer,
+    ) -> Result<Made> {
+        let (prompt, mut count) = (tokenizer.encode_whole(&self.prompt)?, 0);
+        if let ([start], [first, second, ..]) = (&tokenizer.encode_whole("")?[..], &prompt[..])
+            && [first, second] == [start; 2]
+        {
+            tell(
+                "note: the tokenizer adds a start token and the prompt begins with one too, so the model sees it twice",
+            );
+        }
+        let mut generation = model.generate(&prompt, self.max_new_tokens, sampling)?;
+        let tokens = generation.by_ref().inspect(|_| count += 1);
+        tokenizer.stream(&prompt, tokens).try_for_each(|piece| printer.print(&piece?))?;
+        Ok((count, generation.stop()))
+    }
 }

@@ -1,5 +1,6 @@
 //! The `tinsmith` command. Progress goes to stderr and results to stdout.
 
+mod chat;
 mod classify;
 mod compile;
 mod data;
@@ -11,6 +12,7 @@ mod export;
 mod finetune;
 mod fit;
 mod generate;
+mod language;
 mod options;
 mod outcome;
 mod output;
@@ -47,8 +49,10 @@ enum Command {
     Evaluate(evaluate::Arguments),
     /// Writes a Keras model's outputs for some data.
     Predict(predict::Arguments),
-    /// Continues a prompt with a pretrained language model.
+    /// Answers or continues a prompt with a pretrained language model.
     Generate(generate::Arguments),
+    /// Holds a conversation with a pretrained language model: each line of the input is a message.
+    Chat(chat::Arguments),
     /// Writes a pretrained encoder's embedding of each line of a file.
     Embed(embed::Arguments),
     /// Writes a pretrained classifier's scores for texts or images, or the spans that a model finds in texts.
@@ -74,6 +78,7 @@ impl Command {
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),
             Self::Predict(arguments) => arguments.options.run(|| predict::run(arguments)),
             Self::Generate(arguments) => arguments.model.options.run(|| generate::run(arguments)),
+            Self::Chat(arguments) => arguments.model.options.run(|| chat::run(arguments)),
             Self::Embed(arguments) => arguments.model.options.run(|| embed::run(arguments)),
             Self::Classify(arguments) => arguments.model.options.run(|| classify::run(arguments)),
         }

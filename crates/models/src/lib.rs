@@ -20,7 +20,7 @@
 //!
 //! # Features
 //!
-//! `hub` fetches checkpoints by name, and `text` adds their tokenizers. Both are off by default.
+//! `hub` fetches checkpoints by name, and `text` adds their tokenizers and chat templates. Both are off by default.
 
 mod bert;
 mod generate;
@@ -48,6 +48,8 @@ pub use masked::MaskedLanguageModel;
 pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, TextTask};
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
+#[cfg(feature = "text")]
+pub use text::{Chat, ChatTemplate, Message, Reply};
 #[cfg(feature = "text")]
 pub use text::{Entity, Span, Tokenizer, Tokens};
 pub use tinsmith_layers as layers;

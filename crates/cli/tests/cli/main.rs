@@ -1,5 +1,6 @@
 //! The command, run as a user would run it.
 
+mod chat;
 mod demo;
 mod doctor;
 mod export;

@@ -133,6 +133,14 @@ impl Generation<'_> {
         self.stop
     }
 
+    /// Its cache, and the tokens in that. Those that a run made ahead are dropped, since their number depends on the clock.
+    #[cfg(feature = "text")]
+    pub(crate) fn into_cache(mut self) -> (Cache, Vec<u32>) {
+        self.cache.truncate(self.shown - 1);
+        self.tokens.truncate(self.cache.length());
+        (self.cache, self.tokens)
+    }
+
     /// Makes some more tokens. Each feeds the next step on the device, and the host waits once for the whole run.
     fn make_run(&mut self) -> Result<()> {
         let (length, start) = (self.tokens.len(), Instant::now());

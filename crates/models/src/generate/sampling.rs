@@ -25,6 +25,13 @@ impl Sampling {
         Self { temperature, top_k: 0, top_p: 1.0, repetition_penalty: 1.0, seed: None }
     }
 
+    /// Internal: as the command and Python take them. Without a temperature it is greedy, unless it has a cut to apply.
+    #[doc(hidden)]
+    pub fn from_options(temperature: Option<f32>, top_k: Option<usize>, top_p: Option<f32>) -> Self {
+        let temperature = temperature.unwrap_or(if top_k.is_some() || top_p.is_some() { 1.0 } else { 0.0 });
+        Self::temperature(temperature).top_k(top_k.unwrap_or(0)).top_p(top_p.unwrap_or(1.0))
+    }
+
     /// Draws among only so many of the likeliest tokens. The default, 0, is all of them.
     pub fn top_k(self, top_k: usize) -> Self {
         Self { top_k, ..self }

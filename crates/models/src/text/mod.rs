@@ -1,10 +1,13 @@
 //! From text to tokens and back, by the `tokenizers` crate.
 
 mod batches;
+mod chat;
 mod entities;
+mod jinja;
 mod passages;
 mod read;
 mod stream;
+mod template;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,6 +15,9 @@ use std::sync::Arc;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
+
+pub use chat::{Chat, Reply};
+pub use template::{ChatTemplate, Message};
 
 pub use entities::Entity;
 pub use passages::Span;

@@ -231,6 +231,23 @@ fn generation() -> Result<()> {
 #[ignore = "fetches a checkpoint"]
 #[cfg(all(feature = "hub", feature = "text"))]
 #[rustfmt::skip]
+fn chat() -> Result<()> {
+    use tinsmith::models::{Chat, LanguageModel, Pretrained, Sampling};
+
+    let source = Pretrained::open("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    let template = source.chat_template(&source.tokenizer()?)?.expect("an instruct model has one");
+    let model = source.load::<LanguageModel>()?.model;
+    let mut chat = Chat::new(&model, &template).system("Answer in one sentence.");
+    let reply = chat.reply("What is gravity?", 200, &Sampling::greedy(), |_piece| Ok(()))?;
+    println!("{}", reply.text);
+    assert!(reply.text.contains("force"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "fetches a checkpoint"]
+#[cfg(all(feature = "hub", feature = "text"))]
+#[rustfmt::skip]
 fn new_heads() -> Result<()> {
     start()?;
     use tinsmith::models::{Architecture, BertClassifier, Pretrained};
