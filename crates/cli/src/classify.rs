@@ -21,11 +21,12 @@ pub struct Arguments {
     /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet or ViT, an image or a folder of them
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// Where to write each sample's score for each label, and the predicted label; or, for a model that labels
-    /// tokens, a row for each entity
+    /// Where to write each sample's score for each label, and the predicted label; or, for a model that finds spans,
+    /// a row for each entity or answer
     #[arg(long, value_name = "FILE.csv")]
     out: PathBuf,
-    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs
+    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs,
+    /// such as a question and its context
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
     #[command(flatten)]
@@ -40,6 +41,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, mut logits) = (arguments.model.open()?, Vec::new());
     let files = match (source.kind(), source.text_task()) {
         (_, Some(TextTask::TokenClassification)) => return arguments.entities(&source),
+        (_, Some(TextTask::QuestionAnswering)) => return arguments.answers(&source),
         (ModelKind::ImageClassifier, _) => arguments.images::<ResNet>(&source, &mut logits)?,
         (ModelKind::VisionTransformer, _) => arguments.images::<ViT>(&source, &mut logits)?,
         _ => arguments.texts(&source, &mut logits).map(|()| Vec::new())?,

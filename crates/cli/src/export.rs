@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use tinsmith::models::{
-    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder, TextTask,
-    TokenClassifier, ViT,
+    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, QuestionAnswerer, ResNet,
+    SentenceEncoder, TextTask, TokenClassifier, ViT,
 };
 use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
@@ -63,6 +63,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
         _ if is_for(TextTask::SequenceClassification) => arguments.pretrained::<BertClassifier>(&source, "logits"),
         _ if is_for(TextTask::TokenClassification) => arguments.pretrained::<TokenClassifier>(&source, "logits"),
+        _ if is_for(TextTask::QuestionAnswering) => arguments.pretrained::<QuestionAnswerer>(&source, "logits"),
         _ if source.embeds_sentences()? => arguments.pretrained::<SentenceEncoder>(&source, "sentence_embedding"),
         _ => arguments.pretrained::<Bert>(&source, "last_hidden_state"),
     }

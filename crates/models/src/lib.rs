@@ -30,6 +30,7 @@ mod language;
 mod lora;
 mod masked;
 mod pretrained;
+mod question_answerer;
 mod resnet;
 mod sentence;
 #[cfg(feature = "text")]
@@ -46,6 +47,7 @@ pub use generate::{Generation, Sampling, Stop};
 pub use language::LanguageModel;
 pub use masked::MaskedLanguageModel;
 pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, TextTask};
+pub use question_answerer::QuestionAnswerer;
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
 #[cfg(feature = "text")]

@@ -1,12 +1,13 @@
 //! `classify` with a model that picks out spans of a text.
 
 use tinsmith::data::write_table;
-use tinsmith::models::{Pretrained, Span, TokenClassifier};
+use tinsmith::models::{Pretrained, QuestionAnswerer, Span, TokenClassifier};
 use tinsmith::prelude::*;
 use tinsmith::profile::waiting_for_input;
 
 use super::Arguments;
 use crate::data::texts;
+use crate::output::tell;
 use crate::progress::Progress;
 
 impl Arguments {
@@ -34,6 +35,34 @@ impl Arguments {
         }
         progress.finish();
         write_table(&self.out, &["line", "start", "end", "text", "label", "score"], &rows)
+    }
+
+    /// Writes a row for each question.
+    pub(super) fn answers(&self, source: &Pretrained) -> Result<()> {
+        let advice =
+            "this model needs a table with the columns `question` and `context`, or --text QUESTION --text CONTEXT";
+        let usual = ["question", "context"].map(String::from);
+        let columns = if self.text.is_empty() { &usual[..] } else { &self.text };
+        let ([question, context], false) = (columns, self.is_lines()) else {
+            return Err(Error::new(ErrorKind::Argument, self.data.display(), advice));
+        };
+        let table = waiting_for_input(|| self.table(columns))?;
+        let column = |name| table.column(name).map_err(|error| error.within(advice));
+        let (questions, contexts) = (column(question)?, column(context)?);
+        let (tokenizer, model) = (source.tokenizer()?, self.model.load::<QuestionAnswerer>(source)?);
+        let (mut progress, mut rows, mut empty) = (Progress::new("questions", Some(questions.len())), Vec::new(), 0);
+        for (answer, line) in model.answers(&tokenizer, questions.into_iter().zip(contexts)).zip(1..) {
+            let answer = answer?;
+            empty += usize::from(answer.is_none());
+            let blank = || [line.to_string()].into_iter().chain(vec![String::new(); 4]).collect();
+            rows.push(answer.map_or_else(blank, |span| row(line, span, None)));
+            progress.advance();
+        }
+        progress.finish();
+        if empty > 0 {
+            tell(format_args!("note: rows with no answer, since the question or the context is empty: {empty}"));
+        }
+        write_table(&self.out, &["line", "start", "end", "text", "score"], &rows)
     }
 }
 

@@ -144,3 +144,39 @@ fn a_vit_refuses_images_that_are_prepared_for_another_model() {
         desk.refuses(&format!("{CLASSIFY} photos"), words);
     }
 }
+
+#[test]
+fn classify_writes_a_row_for_each_question() {
+    for name in ["bert-answers", "roberta-answers"] {
+        let (desk, case) = desk_with(name, "answers.json");
+        let pairs: Vec<[String; 2]> = from_value(case["pairs"].clone()).unwrap();
+        let mut file = csv::Writer::from_path(desk.path("in.csv")).unwrap();
+        let rows = pairs.iter().map(|[question, context]| [&**context, question]);
+        for row in [["context", "question"]].into_iter().chain(rows).chain([["", "a cat"], ["a cat", ""]]) {
+            file.write_record(row).unwrap();
+        }
+        drop(file);
+        for flags in ["", " --text question --text context"] {
+            assert!(desk.run(&format!("{CLASSIFY} in.csv{flags}")).1.contains("the context is empty: 2"));
+            let (header, rows) = table(&desk);
+            assert_eq!(header, "line,start,end,text,score");
+            assert_spans(&rows[..4], &case["rows"]);
+            assert_eq!(rows[4..], [["5", "", "", "", ""], ["6", "", "", "", ""]]);
+        }
+    }
+}
+
+#[test]
+fn questions_that_cannot_be_answered_are_refused() {
+    let (desk, _) = desk_with("bert-answers", "answers.json");
+    fs::write(desk.path("in.txt"), "the cat\n").unwrap();
+    fs::write(desk.path("other.csv"), "question,text\na cat,the cat\n").unwrap();
+    fs::write(desk.path("long.csv"), format!("question,context\na,cat\n{},the cat\n", "a ".repeat(37))).unwrap();
+    for data in ["in.txt", "other.csv", "other.csv --text text"] {
+        desk.refuses(&format!("{CLASSIFY} {data}"), "`question` and `context`");
+    }
+    desk.refuses(&format!("{CLASSIFY} long.csv"), "sample 2: the question: it leaves no room");
+    overflow(&desk, "layer.0.output.dense.weight");
+    desk.refuses(&format!("{CLASSIFY} other.csv --text question --text text --precision f16"), "overflows in f16");
+    assert!(!desk.path("out.csv").exists());
+}

@@ -5,7 +5,7 @@ use tinsmith_layers::tensor::Result;
 use super::Pretrained;
 use super::architectures::Loadable;
 use super::names::Names;
-use crate::TokenClassifier;
+use crate::{QuestionAnswerer, TokenClassifier};
 
 /// What the head of a text encoder's checkpoint was trained for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub enum TextTask {
     SequenceClassification,
     /// A label for each token: a [`TokenClassifier`].
     TokenClassification,
+    /// The span of a context that answers a question: a [`QuestionAnswerer`].
+    QuestionAnswering,
 }
 
 impl Pretrained {
@@ -23,6 +25,7 @@ impl Pretrained {
         match self.options.class.as_ref()?.rsplit_once("For")?.1 {
             "SequenceClassification" => Some(TextTask::SequenceClassification),
             "TokenClassification" => Some(TextTask::TokenClassification),
+            "QuestionAnswering" => Some(TextTask::QuestionAnswering),
             _ => None,
         }
     }
@@ -37,6 +40,20 @@ impl Loadable for TokenClassifier {
 
     fn names(&self) -> Names {
         self.encoder().names().with_head("ForTokenClassification", &[("head", &["classifier"])])
+    }
+
+    fn unseen_settings(&self) -> Vec<(&'static str, String)> {
+        self.encoder().unseen_settings()
+    }
+}
+
+impl Loadable for QuestionAnswerer {
+    fn build(source: &Pretrained, _: &mut Vec<String>) -> Result<Self> {
+        Self::new(&source.transformer()?)
+    }
+
+    fn names(&self) -> Names {
+        self.encoder().names().with_head("ForQuestionAnswering", &[("head", &["qa_outputs"])])
     }
 
     fn unseen_settings(&self) -> Vec<(&'static str, String)> {

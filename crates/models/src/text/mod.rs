@@ -1,5 +1,6 @@
 //! From text to tokens and back, by the `tokenizers` crate.
 
+mod answers;
 mod batches;
 mod entities;
 mod passages;

@@ -32,6 +32,7 @@ def text_case(source: str, kind: str, gradient: bool = False) -> Case:
     """Each text runs alone, so that padding is checked too."""
     classes: dict[str, Any] = {"classifier": hf.AutoModelForSequenceClassification, "language": hf.AutoModelForCausalLM}
     classes |= {"masked": hf.AutoModelForMaskedLM, "tokens": hf.AutoModelForTokenClassification}
+    classes["answers"] = hf.AutoModelForQuestionAnswering
     model = classes.get(kind, hf.AutoModel).from_pretrained(source, dtype=torch.float32).eval()
     tokenizer: Any = hf.AutoTokenizer.from_pretrained(source)
     texts = [["The cat sat."], ["é 日"]] if kind == "language" else TEXTS
@@ -43,7 +44,8 @@ def text_case(source: str, kind: str, gradient: bool = False) -> Case:
         start, text = (tokenizer.decode(ids, skip_special_tokens=True) for ids in (prompt["input_ids"][0], whole))
         new = whole[prompt["input_ids"].shape[1] :].tolist()
         case |= {"prompt": PROMPT, "greedy": new, "continuation": text.removeprefix(start)}
-    outputs = [model(**each)[0] for each in inputs]
+    results = [model(**each) for each in inputs]
+    outputs = [torch.stack(result[:2], -1) if kind == "answers" else result[0] for result in results]
     return finish(case, outputs, model.get_input_embeddings().weight if gradient else None)
 
 

@@ -57,7 +57,8 @@ def byte_tokens(folder: Path) -> None:
     tokenizer = Tokenizer(models.BPE({piece: number for number, piece in enumerate(pieces)}, merges))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0), add_prefix_space=False)
-    save_tokenizer(folder, tokenizer, tokenizer_class="PreTrainedTokenizerFast", pad_token="<pad>", model_max_length=48)
+    settings = {"pad_token": "<pad>", "cls_token": "<s>", "model_input_names": ["input_ids", "attention_mask"]}
+    save_tokenizer(folder, tokenizer, tokenizer_class="PreTrainedTokenizerFast", model_max_length=48, **settings)
 
 
 def token_labels() -> dict[str, Case]:
@@ -91,6 +92,16 @@ def vit() -> dict[str, Case]:
     return {"tasks/vit": image_case(str(folder), [(37, 53), (61, 41), (9, 11)], gradient=True)}
 
 
+def answer_spans() -> dict[str, Case]:
+    """`make_answers.py` adds their answers."""
+    bert = hf.BertConfig(vocab_size=len(PIECES), max_position_embeddings=40, **SIZES)
+    word_pieces(saved("bert-answers", hf.BertForQuestionAnswering(bert)))
+    roberta = hf.RobertaConfig(vocab_size=262, max_position_embeddings=50, type_vocab_size=1, **SIZES)
+    roberta.num_hidden_layers = 1
+    byte_tokens(saved("roberta-answers", hf.RobertaForQuestionAnswering(roberta)))
+    return {name: text_case(str(FIXTURES / name), "answers") for name in ["tasks/bert-answers", "tasks/roberta-answers"]}
+
+
 if __name__ == "__main__":
     hf.logging.disable_progress_bar()
-    write(TASKS / "expected.json", mpnet() | token_labels() | vit())
+    write(TASKS / "expected.json", mpnet() | token_labels() | vit() | answer_spans())

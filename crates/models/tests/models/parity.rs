@@ -9,8 +9,8 @@ use tinsmith_autograd::value_and_grad_with;
 use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
-    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
-    SentenceEncoder, Stop, TokenClassifier, ViT,
+    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, QuestionAnswerer, ResNet,
+    Sampling, SentenceEncoder, Stop, TokenClassifier, ViT,
 };
 
 use tinsmith_tests::Processor;
@@ -106,6 +106,7 @@ fn check(source: &Pretrained, case: &Value, half: bool) -> Result<f32> {
         "classifier" => check_model::<BertClassifier>(source, case, half)?.1,
         "masked" => check_model::<MaskedLanguageModel>(source, case, half)?.1,
         "tokens" => check_model::<TokenClassifier>(source, case, half)?.1,
+        "answers" => check_model::<QuestionAnswerer>(source, case, half)?.1,
         "sentence" => check_model::<SentenceEncoder>(source, case, half)?.1,
         "vit" => check_model::<ViT>(source, case, half)?.1,
         "image" => check_model::<ResNet>(source, case, half)?.1,
@@ -128,6 +129,7 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
         "classifier" => save_as::<BertClassifier>(source, folder),
         "masked" => save_as::<MaskedLanguageModel>(source, folder),
         "tokens" => save_as::<TokenClassifier>(source, folder),
+        "answers" => save_as::<QuestionAnswerer>(source, folder),
         "sentence" => save_as::<SentenceEncoder>(source, folder),
         "vit" => save_as::<ViT>(source, folder),
         "image" => save_as::<ResNet>(source, folder),
