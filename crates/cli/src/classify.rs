@@ -5,7 +5,10 @@ mod spans;
 use std::path::PathBuf;
 
 use tinsmith::data::{Predictions, TextTable};
-use tinsmith::models::{Architecture, BertClassifier, ModelKind, Pretrained, ResNet, TextTask, Tokenizer, Tokens, ViT};
+use tinsmith::models::{
+    Architecture, BertClassifier, ModelKind, Pretrained, ProblemType, ResNet, TextTask, Tokenizer, Tokens, ViT,
+};
+use tinsmith::ndarray::Axis;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -50,7 +53,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let shape = [logits.len() / labels.len(), labels.len()];
     let scores =
         Device::cpu().scope(|| source.score_activation().apply(&Tensor::from_vec(logits, shape)?)?.to_array())?;
-    Predictions::new().output("score", &scores).classes(labels).files(&files).write(&arguments.out)
+    let (table, problem_type) = (Predictions::new().files(&files), source.problem_type());
+    if problem_type == ProblemType::Regression && labels.len() > 1 {
+        let columns = Vec::from_iter(scores.axis_iter(Axis(1)).map(|column| column.to_owned()));
+        return labels
+            .iter()
+            .zip(&columns)
+            .fold(table, |table, (name, column)| table.output(name, column))
+            .write(&arguments.out);
+    }
+    table
+        .output("score", &scores)
+        .classes(labels)
+        .multi_label(problem_type == ProblemType::MultiLabel)
+        .write(&arguments.out)
 }
 
 impl Arguments {

@@ -1,5 +1,6 @@
 //! `tinsmith finetune`.
 
+mod labels;
 mod samples;
 
 use std::path::{Path, PathBuf};
@@ -99,8 +100,9 @@ impl Arguments {
         read: impl FnOnce(&Pretrained) -> Result<Samples>,
     ) -> Result<()> {
         let Samples { training, validation, labels } = read(&source)?;
+        let problem_type = labels.as_ref().map(|labels| labels.problem_type);
         if let Some(labels) = labels {
-            source = source.with_labels(labels)?;
+            source = source.with_labels(labels.names)?.with_problem_type(labels.problem_type);
         }
         if ranks::is_first() {
             source.check_save::<M>(&self.out)?;
@@ -111,6 +113,7 @@ impl Arguments {
 
         let mut tuner = FineTuner::new(loaded.model).precision(self.precision);
         tuner = self.batch_size.or(usual_batch_size).into_iter().fold(tuner, FineTuner::batch_size);
+        tuner = problem_type.into_iter().fold(tuner, FineTuner::problem_type);
         tuner = self.learning_rate.into_iter().fold(tuner, FineTuner::learning_rate);
         tuner = self.lora.into_iter().fold(tuner, FineTuner::lora);
         tuner = self.micro_batch_size.into_iter().fold(tuner, FineTuner::micro_batch_size);

@@ -24,13 +24,14 @@
 mod split;
 mod start;
 mod step;
+mod targets;
 #[cfg(feature = "text")]
 mod text;
 mod tuner;
 
 pub use split::Split;
 #[cfg(feature = "text")]
-pub use text::{labelled_texts, running_text, separate_texts};
+pub use text::{labelled_texts, running_text, scored_texts, separate_texts};
 pub use tinsmith_models as models;
 pub use tinsmith_train as train;
 pub use tuner::FineTuner;

@@ -1,6 +1,6 @@
 //! One step: the gradient of a whole batch, summed over its micro-batches, and then the update.
 
-use tinsmith_models::Architecture;
+use tinsmith_models::{Architecture, ProblemType};
 use tinsmith_ranks as ranks;
 use tinsmith_train::autograd::value_and_grad_with;
 use tinsmith_train::data::Batch;
@@ -10,11 +10,13 @@ use tinsmith_train::tensor::{DType, ErrorKind, Gradients, Module, Param, Result,
 use tinsmith_train::{Tally, TrainStep};
 
 use crate::Split;
+use crate::targets::Targets;
 
 pub(crate) struct MicroBatchedStep<M> {
     pub model: M,
     pub optimizer: AdamW,
     pub precision: Precision,
+    pub problem_type: ProblemType,
     /// The most samples in a micro-batch, and the most elements in its first input.
     pub most_samples: usize,
     pub most_elements: usize,
@@ -25,27 +27,31 @@ pub(crate) struct Samples {
     inputs: Vec<Tensor>,
     /// A class for each sample or each position. One below 0 does not count.
     labels: Tensor,
+    /// With these, the labels only say which samples count.
+    targets: Option<Targets>,
     weights: Option<Tensor>,
     /// The labels that count in the whole batch. Every part divides by it, so the parts' losses add up to the batch's.
     count: Tensor,
 }
 
-/// The loss and, for a classifier, the accuracy.
+/// The loss and, for a classifier, the accuracy or another metric.
 type Scores = Vec<Tensor>;
 
 impl Samples {
-    pub fn new(inputs: Vec<Tensor>, labels: &Tensor, weights: Option<Tensor>) -> Result<Self> {
-        let labels = labels.cast(DType::I32)?;
+    pub fn new(inputs: Vec<Tensor>, y: &Tensor, weights: Option<Tensor>, problem_type: ProblemType) -> Result<Self> {
+        let targets = Targets::new(problem_type, y)?;
+        let labels =
+            if targets.is_some() { y.device().scope(|| Tensor::full([y.dim(0)?], 0)) } else { y.cast(DType::I32) }?;
         let (mut count, rows) = (labels.greater_equal(0)?.cast(DType::F32)?.sum(..)?, labels.dim(0)?);
         // Ranks' losses are averaged by their rows, so each divides by what so many rows have in the whole batch.
         if ranks::share().is_some() {
             count = (ranks::mean(&(count / rows as f32)?)? * rows as f32)?;
         }
-        Ok(Self { inputs, labels, weights, count })
+        Ok(Self { inputs, labels, targets, weights, count })
     }
 
-    fn of(batch: Batch) -> Result<Self> {
-        let samples = Self::new(batch.inputs, &batch.y, batch.sample_weight)?;
+    fn of(batch: Batch, problem_type: ProblemType) -> Result<Self> {
+        let samples = Self::new(batch.inputs, &batch.y, batch.sample_weight, problem_type)?;
         // A micro-batch that is refused must not spoil the batch.
         samples.labels.device().flush().map(|()| samples)
     }
@@ -62,7 +68,14 @@ impl Samples {
         let (inputs, weights) = (self.inputs.iter().map(cut), self.weights.as_ref().map(cut));
         let (inputs, weights) = (inputs.collect::<Result<_>>()?, weights.transpose()?);
         let is_repeat = self.along_labels(&Tensor::arange(size)?.less((start - first) as i32)?)?;
-        Ok(Self { inputs, labels: is_repeat.select(-1, cut(&self.labels)?)?, weights, count: self.count.clone() })
+        let targets = self.targets.as_ref().map(|targets| targets.part(first, size)).transpose()?;
+        Ok(Self {
+            inputs,
+            labels: is_repeat.select(-1, cut(&self.labels)?)?,
+            targets,
+            weights,
+            count: self.count.clone(),
+        })
     }
 
     fn parts(&self, size: usize) -> impl Iterator<Item = Result<Self>> {
@@ -76,12 +89,17 @@ impl Samples {
 
     fn scores(&self, model: &impl Architecture, context: &mut Context) -> Result<Scores> {
         let logits = model.forward_all(&self.inputs, context)?.swap_remove(0);
-        let mut losses = logits.sparse_cross_entropy(&self.labels.maximum(0)?)?;
+        let (mut losses, metric) = match &self.targets {
+            Some(targets) => targets.scores(&logits).map(|[losses, metric]| (losses, Some(metric)))?,
+            None => (logits.sparse_cross_entropy(&self.labels.maximum(0)?)?, None),
+        };
         if let Some(weights) = &self.weights {
             losses = (losses * self.along_labels(weights))?;
         }
         let mut each = vec![self.labels.less(0)?.select(0.0, losses)?];
-        if self.labels.rank() == 1 {
+        if let Some(metric) = metric {
+            each.push(self.labels.less(0)?.select(0.0, metric)?);
+        } else if self.labels.rank() == 1 {
             each.push(logits.argmax(-1)?.equal(&self.labels)?.cast(DType::F32)?);
         }
         let divisor = self.count.equal(0.0)?.select(1.0, &self.count)?;
@@ -156,7 +174,7 @@ impl<M: Architecture> MicroBatchedStep<M> {
 
 /// A batch counts for as many labels as it has, so a language model's loss is the mean over its tokens.
 fn report(scores: &Scores, samples: &Samples, tally: &mut Tally) -> Result<()> {
-    ["loss", "accuracy"]
+    ["loss", samples.targets.as_ref().map_or("accuracy", Targets::metric_name)]
         .iter()
         .zip(scores)
         .try_for_each(|(name, score)| tally.weighted_mean(name, score, &samples.count))
@@ -170,7 +188,7 @@ impl<M: Module> Module for MicroBatchedStep<M> {
 
 impl<M: Architecture> TrainStep for MicroBatchedStep<M> {
     fn train(&mut self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
-        let samples = Samples::of(batch)?;
+        let samples = Samples::of(batch, self.problem_type)?;
         let (scores, gradients) = self.gradients(&samples, context)?;
         report(&scores, &samples, tally)?;
         drop(samples);
@@ -182,7 +200,7 @@ impl<M: Architecture> TrainStep for MicroBatchedStep<M> {
     }
 
     fn test(&mut self, batch: Batch, context: &mut Context, tally: &mut Tally) -> Result<()> {
-        let (samples, mut scores) = (Samples::of(batch)?, Vec::new());
+        let (samples, mut scores) = (Samples::of(batch, self.problem_type)?, Vec::new());
         for part in samples.parts(self.micro_batch_size(&samples)) {
             scores = add(scores, part?.scores(&self.model, context)?)?;
             samples.labels.device().flush()?;

@@ -15,6 +15,22 @@ const PIECE: usize = 1 << 18;
 /// like lengths together.
 #[track_caller]
 pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]) -> Result<Dataset> {
+    Dataset::new(encoder_inputs(tokenizer, texts), classes.to_vec())
+}
+
+/// As [`labelled_texts`], with a row of targets for each text: the numbers of a regression or, where several labels may
+/// hold, 1 for each that does and 0 for the others. See [`FineTuner::problem_type`](crate::FineTuner::problem_type).
+#[track_caller]
+pub fn scored_texts(tokenizer: &Tokenizer, texts: &[Tokens], targets: &[impl AsRef<[f32]>]) -> Result<Dataset> {
+    let rows = Vec::from_iter(targets.iter().map(AsRef::as_ref));
+    let width = rows.first().map_or(1, |row| row.len());
+    if width == 0 || rows.iter().any(|row| row.len() != width) {
+        return Err(Error::new(ErrorKind::Shape, "targets", "each text needs as many as the others, and at least one"));
+    }
+    Dataset::new(encoder_inputs(tokenizer, texts), Array::from_vec(rows.concat(), [rows.len(), width])?)
+}
+
+fn encoder_inputs(tokenizer: &Tokenizer, texts: &[Tokens]) -> [(&'static str, Array); 3] {
     // The mask hides the padding, so any token will do for it.
     let input = |value: fn(&Tokens, usize) -> u32| {
         let rows = texts.iter().map(|text| {
@@ -23,12 +39,11 @@ pub fn labelled_texts(tokenizer: &Tokenizer, texts: &[Tokens], classes: &[usize]
         });
         Array::ragged(rows, 0)
     };
-    let inputs = [
+    [
         ("input_ids", input(|text, at| text.ids[at])),
         ("attention_mask", input(|_, _| 1)),
         ("token_type_ids", input(|text, at| text.segments.get(at).copied().unwrap_or(0))),
-    ];
-    Dataset::new(inputs, classes.to_vec())
+    ]
 }
 
 /// A text in blocks of the tokenizer's [maximum length](Tokenizer::with_max_length), for a

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use tinsmith_models::Architecture;
+use tinsmith_models::{Architecture, ProblemType};
 use tinsmith_train::Fit;
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::Precision;
@@ -13,6 +13,7 @@ use tinsmith_train::tensor::{Bytes, DType, Device, Error, ErrorKind, Module, Par
 use crate::Split;
 use crate::start::{BeginRun, LinearDecay};
 use crate::step::{MicroBatchedStep, Samples};
+use crate::targets::Targets;
 
 const EPOCHS: usize = 3;
 const FULL_RATE: f64 = 5e-5;
@@ -39,9 +40,15 @@ pub struct FineTuner<M> {
 impl<M: Architecture> FineTuner<M> {
     /// Takes the model, which [`finish`](Self::finish) gives back.
     pub fn new(model: M) -> Self {
-        let (optimizer, precision) = (AdamW::default(), Precision::F32);
-        let step =
-            MicroBatchedStep { model, optimizer, precision, most_samples: usize::MAX, most_elements: usize::MAX };
+        let (optimizer, precision, problem_type) = (AdamW::default(), Precision::F32, ProblemType::SingleLabel);
+        let step = MicroBatchedStep {
+            model,
+            optimizer,
+            precision,
+            problem_type,
+            most_samples: usize::MAX,
+            most_elements: usize::MAX,
+        };
         let (learning_rate, lora, recompute, split, has_adapters, statistics) = Default::default();
         let (batch_size, weight_decay) = (16, 0.01);
         Self { step, batch_size, learning_rate, weight_decay, lora, recompute, split, has_adapters, statistics }
@@ -73,6 +80,13 @@ impl<M: Architecture> FineTuner<M> {
         self
     }
 
+    /// What a classifier is trained for; by default, to choose one label. For the others, a sample's targets are a number
+    /// for each logit. Give [the checkpoint](tinsmith_models::Pretrained::with_problem_type) the same, so that it is saved.
+    pub fn problem_type(mut self, problem_type: ProblemType) -> Self {
+        self.step.problem_type = problem_type;
+        self
+    }
+
     /// Computes at most so many samples at a time, even if more would fit.
     #[doc(alias = "gradient_accumulation_steps")]
     pub fn micro_batch_size(mut self, samples: usize) -> Self {
@@ -88,7 +102,8 @@ impl<M: Architecture> FineTuner<M> {
 
     /// Sets up a run with a new optimizer, and finds the quickest [`Split`] that fits the device's memory limit.
     ///
-    /// The data's targets are class numbers, one for each sample or each position; those below 0 do not count.
+    /// The data's targets are class numbers, one for each sample or each position; those below 0 do not count. Another
+    /// [problem type](Self::problem_type) takes other targets.
     /// The run has 3 epochs unless it is given another number, and the rate falls over however many it has. It takes
     /// validation data, callbacks and checkpoints too, but no other batch size, since the split is for this one.
     #[track_caller]
@@ -108,8 +123,11 @@ impl<M: Architecture> FineTuner<M> {
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
         let start = BeginRun { notes, schedule, batch_size: self.batch_size };
-        let settings = self.step.model.unseen_settings();
+        let (settings, problem_type) = (self.step.model.unseen_settings(), self.step.problem_type);
         let fit = Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start);
+        // Older checkpoints, all for one label, do not name it.
+        let other = (problem_type != ProblemType::SingleLabel).then(|| format!("{problem_type:?}"));
+        let fit = other.iter().fold(fit, |fit, name| fit.depends_on("problem type", name));
         Ok(settings.into_iter().fold(fit, |fit, (name, value)| fit.depends_on(format!("base model's {name}"), value)))
     }
 
@@ -164,6 +182,7 @@ impl<M: Architecture> FineTuner<M> {
         if let Some((name, amount)) = amounts.iter().find(|(_, amount)| !(amount.is_finite() && *amount >= 0.0)) {
             return Err(Error::new(ErrorKind::Argument, name, format!("must be 0 or more, not {amount}")));
         }
+        Targets::check(self.step.problem_type, data.y())?;
         if data.is_empty() { Err(Error::new(ErrorKind::Data, "data set", "it has no samples")) } else { Ok(()) }
     }
 
@@ -174,7 +193,8 @@ impl<M: Architecture> FineTuner<M> {
         let mut pass = data.batches(batch_size);
         pass.next().transpose()?;
         let inputs = data.inputs().as_slice().iter().map(|input| input.first(batch_size));
-        let largest = Samples::new(inputs.collect::<Result<_>>()?, &data.y().first(batch_size)?, None)?;
+        let largest =
+            Samples::new(inputs.collect::<Result<_>>()?, &data.y().first(batch_size)?, None, self.step.problem_type)?;
         device.flush()?;
 
         let (sample, mut outcome) = (&data.x().shape()[1..], Ok(()));

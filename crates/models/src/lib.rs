@@ -46,7 +46,7 @@ pub use bert::{Bert, BertClassifier};
 pub use generate::{Generation, Sampling, Stop};
 pub use language::LanguageModel;
 pub use masked::MaskedLanguageModel;
-pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, TextTask};
+pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, ProblemType, TextTask};
 pub use question_answerer::QuestionAnswerer;
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;

@@ -1,14 +1,14 @@
 //! What each kind of model is fine-tuned on.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use tinsmith::data::{Schema, TextTable};
-use tinsmith::finetune::{labelled_texts, running_text, separate_texts};
-use tinsmith::models::{Pretrained, Tokenizer};
+use tinsmith::finetune::{labelled_texts, running_text, scored_texts, separate_texts};
+use tinsmith::models::{Pretrained, ProblemType, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
+use super::labels::{Labels, Problem, Targets};
 use crate::data::{Reading, open, texts, tokens};
 use crate::options::at_least_one;
 use crate::output::{tell, tell_notes};
@@ -29,9 +29,12 @@ pub struct Sources {
     /// The table's column of texts, if that is not plain. Give it twice for pairs
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
-    /// The table's column of labels [default: label, target or class]
+    /// The table's column of labels. Repeat it for a column for each label or number [default: label, target or class]
     #[arg(long, value_name = "COLUMN")]
-    label: Option<String>,
+    label: Vec<String>,
+    /// What the table's labels stand for [default: what they look like]
+    #[arg(long, value_enum, value_name = "KIND")]
+    problem: Option<Problem>,
     /// The most tokens in a sample [default: all that the model takes, or 256 for a language model]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     max_length: Option<usize>,
@@ -42,63 +45,69 @@ pub struct Sources {
 pub struct Samples {
     pub training: Dataset,
     pub validation: Option<Dataset>,
-    /// A classifier's, in the order of their numbers.
-    pub labels: Option<Vec<String>>,
+    /// A classifier's.
+    pub labels: Option<Labels>,
 }
 
 impl Sources {
     pub fn table(&self, source: &Pretrained) -> Result<Samples> {
         let tokenizer = self.max_length.into_iter().try_fold(source.tokenizer()?, Tokenizer::with_max_length)?;
-        let (mut table, column) = self.labelled(&self.data)?;
-        let found = table.classes(&column)?;
+        let (mut table, columns) = self.labelled(&self.data)?;
+        let labels = Labels::learn(&mut table, &columns, self.problem, source)?;
         tell_notes(&self.data, table.notes());
-        let rows = table.class_numbers(&column, &found)?.len();
-        let labels = order_labels(found, rows, source.labels()).map_err(|error| error.within(self.data.display()))?;
-        tell(format_args!("{rows} texts with {} labels: {}", labels.len(), some_of(&labels)));
-        let dataset = |table: &TextTable, column: &str, path: &Path, is_sorted: bool| {
-            let numbers = table.class_numbers(column, &labels)?;
-            let mut rows = Vec::from_iter(tokens(table, &self.text, &tokenizer)?.into_iter().zip(numbers));
-            if let cut @ 1.. = rows.iter().filter(|(text, _)| text.truncated).count() {
+        let targets = labels.targets(&table, &columns)?;
+        labels.review(&targets, &columns).map_err(|error| error.within(self.data.display()))?;
+        let dataset = |table: &TextTable, targets: Targets, path: &Path, is_sorted: bool| {
+            let texts = tokens(table, &self.text, &tokenizer)?;
+            if let cut @ 1.. = texts.iter().filter(|text| text.truncated).count() {
                 tell_notes(path, &[format!("texts that were cut to {} tokens: {cut}", tokenizer.max_length())]);
             }
+            let mut rows = Vec::from_iter(texts.into_iter().enumerate());
             if is_sorted {
-                rows.sort_by_key(|(text, _)| text.ids.len());
+                rows.sort_by_key(|(_, text)| text.ids.len());
             }
-            let (texts, numbers): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
-            labelled_texts(&tokenizer, &texts, &numbers)
+            let (order, texts): (Vec<_>, Vec<_>) = rows.into_iter().unzip();
+            let order = order.into_iter();
+            match targets {
+                Targets::Classes(all) => labelled_texts(&tokenizer, &texts, &Vec::from_iter(order.map(|row| all[row]))),
+                Targets::Values(all) => scored_texts(&tokenizer, &texts, &Vec::from_iter(order.map(|row| &all[row]))),
+            }
         };
         let validation = self.validation_data.as_ref().map(|path| {
-            let (table, column) = self.labelled(path)?;
+            let (table, columns) = self.labelled(path)?;
             tell_notes(path, table.notes());
             // It is scored in order, and so needs the least padding.
-            dataset(&table, &column, path, true)
+            dataset(&table, labels.targets(&table, &columns)?, path, true)
         });
-        let (validation, training) = (validation.transpose()?, dataset(&table, &column, &self.data, false)?);
+        let (validation, training) = (validation.transpose()?, dataset(&table, targets, &self.data, false)?);
         Ok(Samples { training, validation, labels: Some(labels) })
     }
 
-    /// A table of texts, and the name of its column of labels.
-    fn labelled(&self, path: &Path) -> Result<(TextTable, String)> {
+    /// A table of texts, and the names of its columns of labels.
+    fn labelled(&self, path: &Path) -> Result<(TextTable, Vec<String>)> {
         let table = self.reading.table(path, self.text.iter().chain(&self.label))?.without_empty_rows()?;
-        let column = match &self.label {
-            Some(name) => name,
-            None => table.label_column().map_err(|error| error.within("--label is needed"))?,
+        let columns = match &self.label[..] {
+            [] => vec![table.label_column().map_err(|error| error.within("--label is needed"))?.to_owned()],
+            names => names.to_vec(),
         };
-        if table.column(column)? == texts(&table, &self.text)?.0 {
-            return Err(bad(path, "the texts are the labels; name the two columns with --text and --label"));
+        let texts = texts(&table, &self.text)?.0;
+        for column in columns.iter().filter(|column| !table.has_lists(column)) {
+            if table.column(column)? == texts {
+                return Err(bad(path, "the texts are the labels; name the two columns with --text and --label"));
+            }
         }
-        let column = column.to_owned();
-        Ok((table, column))
+        Ok((table, columns))
     }
 
     pub fn text(&self, source: &Pretrained, as_version_1: bool) -> Result<Samples> {
-        if self.label.is_some() || self.text.len() > 1 {
+        let flags = [
+            ("--label", !self.label.is_empty()),
+            ("--problem", self.problem.is_some()),
+            ("--text", self.text.len() > 1),
+        ];
+        if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) {
             let reason = "a language model learns to continue one text, and takes no labels or pairs";
-            return Err(Error::new(
-                ErrorKind::Argument,
-                if self.label.is_some() { "--label" } else { "--text" },
-                reason,
-            ));
+            return Err(Error::new(ErrorKind::Argument, flag, reason));
         }
         let tokenizer = source.tokenizer()?;
         let length = self.max_length.unwrap_or(tokenizer.max_length().min(BLOCK_LENGTH));
@@ -127,7 +136,8 @@ impl Sources {
     pub fn images(&self, source: &Pretrained, as_version_1: bool) -> Result<Samples> {
         let flags = [
             ("--text", !self.text.is_empty()),
-            ("--label", self.label.is_some()),
+            ("--label", !self.label.is_empty()),
+            ("--problem", self.problem.is_some()),
             ("--max-length", self.max_length.is_some()),
         ];
         if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) {
@@ -143,41 +153,9 @@ impl Sources {
         }
         let reader = reader.schema(contents.schema.clone());
         let validation = self.validation_data.as_ref().map(|path| open(&reader, path, Purpose::Evaluate)?.dataset());
+        let labels = Labels { problem_type: ProblemType::SingleLabel, names: labels };
         Ok(Samples { training: contents.dataset()?, validation: validation.transpose()?, labels: Some(labels) })
     }
-}
-
-/// The checkpoint's own labels if these are the same, since it then keeps its head.
-fn order_labels(labels: Vec<String>, rows: usize, known: &[String]) -> Result<Vec<String>> {
-    let lower = |labels: &[String]| BTreeSet::from_iter(labels.iter().map(|label| label.to_lowercase()));
-    if labels.len() == known.len() && lower(&labels) == lower(known) {
-        return Ok(known.to_vec());
-    }
-    let number = |label: &String| label.parse::<f64>().ok().filter(|number| number.is_finite());
-    let numbers: Option<Vec<_>> = labels.iter().map(number).collect();
-    let reason = match numbers {
-        _ if labels.len() < 2 => "a classifier needs at least two",
-        Some(numbers) if labels.len() > 10 && numbers.iter().any(|number| number.fract() != 0.0) => {
-            "they look like scores, and regression is not supported; put them into classes"
-        }
-        _ => {
-            if labels.len() > (rows / 2).max(20) {
-                tell(format_args!("warning: {rows} texts have {} different labels; check --label", labels.len()));
-            }
-            let numbers = labels.iter().filter_map(number).count();
-            if let Some(word) = labels.iter().find(|label| number(label).is_none()).filter(|_| numbers >= 2) {
-                tell(format_args!("warning: the label {word:?} is not a number as others are, and counts as a class"));
-            }
-            return Ok(labels);
-        }
-    };
-    Err(Error::new(ErrorKind::Data, format!("the labels {}", some_of(&labels)), reason))
-}
-
-fn some_of(labels: &[String]) -> String {
-    const SHOWN: usize = 10;
-    let shown = format!("{:?}", &labels[..labels.len().min(SHOWN)]);
-    if labels.len() > SHOWN { format!("{shown} and {} more", labels.len() - SHOWN) } else { shown }
 }
 
 fn bad(path: &Path, reason: impl std::fmt::Display) -> Error {

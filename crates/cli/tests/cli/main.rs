@@ -10,6 +10,7 @@ mod lost_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod pretrained;
+mod problems;
 #[cfg(unix)]
 mod signals;
 mod steering;

@@ -37,7 +37,7 @@ fn assert_close(found: &[f32], expected: &[f32]) {
 }
 
 /// The header and the rows of `out.csv`.
-fn table(desk: &Desk) -> (String, Vec<Vec<String>>) {
+pub fn table(desk: &Desk) -> (String, Vec<Vec<String>>) {
     let mut reader = csv::Reader::from_path(desk.path("out.csv")).unwrap();
     let header = Vec::from_iter(reader.headers().unwrap()).join(",");
     (header, reader.records().map(|row| row.unwrap().iter().map(String::from).collect()).collect())

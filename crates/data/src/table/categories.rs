@@ -23,9 +23,20 @@ pub(super) enum Spelling {
 
 /// A column's categories in their order.
 pub(super) fn learn(grid: &Grid, column: usize, spelling: Spelling, notes: &mut Vec<String>) -> Result<Vec<String>> {
+    learn_from(grid, column, grid.cells(column)?.iter().enumerate(), spelling, notes)
+}
+
+/// The same for texts that were taken from the column's cells, each with its row.
+pub(super) fn learn_from<'a>(
+    grid: &Grid,
+    column: usize,
+    cells: impl Iterator<Item = (usize, &'a str)>,
+    spelling: Spelling,
+    notes: &mut Vec<String>,
+) -> Result<Vec<String>> {
     // Each different cell, with its first row and how often it occurs.
     let mut seen = HashMap::new();
-    for (row, cell) in grid.cells(column)?.iter().enumerate() {
+    for (row, cell) in cells {
         seen.entry(cell).or_insert((row, 0)).1 += 1;
     }
     let mut seen = Vec::from_iter(seen);

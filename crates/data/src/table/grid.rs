@@ -36,6 +36,8 @@ pub(super) struct Cells {
     pub has_stored_fraction: bool,
     /// Why it cannot be used, if it holds something other than numbers, dates and text.
     pub problem: Option<String>,
+    /// Whether the file has lists of plain values in it, and nothing worse. Their cells hold them as JSON.
+    pub has_lists: bool,
     /// Every cell, end to end.
     text: String,
     ends: Vec<u32>,

@@ -127,10 +127,13 @@ impl Table {
                 Value::Number(_) | Value::Bool(_) => value.to_string(),
                 Value::Array(_) | Value::Object(_) => {
                     let fix = "give each value a field of its own, or leave it out with --ignore";
+                    let is_plain = |item: &Value| item.is_string() || item.is_number();
+                    let is_list = value.as_array().is_some_and(|items| items.iter().all(is_plain));
+                    column.has_lists = is_list && (column.has_lists || column.problem.is_none());
                     column
                         .problem
                         .get_or_insert_with(|| format!("in row {number} it holds a list or an object; {fix}"));
-                    "…".into()
+                    if is_list { value.to_string() } else { "…".into() }
                 }
             };
             column.pad(row)?;

@@ -17,6 +17,7 @@ mod parquet;
 mod r_style;
 mod roles;
 mod suspects;
+mod targets;
 mod text;
 mod totals;
 mod write;

@@ -17,9 +17,10 @@ const LABEL_NAMES: [&str; 4] = ["label", "labels", "target", "class"];
 /// A table of any format that [`Reader`](crate::Reader) takes, with its cells as they are written, less the spaces
 /// around them. A quoted cell may have many lines, and a row of empty cells keeps its place.
 pub struct TextTable {
-    path: PathBuf,
-    grid: Grid,
-    notes: Vec<String>,
+    pub(super) path: PathBuf,
+    pub(super) grid: Grid,
+    pub(super) options: TableOptions,
+    pub(super) notes: Vec<String>,
 }
 
 impl TextTable {
@@ -34,7 +35,8 @@ impl TextTable {
     pub fn open_with(path: impl AsRef<Path>, options: &TableOptions, columns: &[&str]) -> Result<Self> {
         let (path, mut notes, here) = (path.as_ref().to_owned(), Vec::new(), std::panic::Location::caller());
         let grid = Request::new(options, true, columns).read(&path, &mut notes);
-        Ok(Self { grid: grid.map_err(|error| error.within(path.display()).at(here))?, path, notes })
+        let grid = grid.map_err(|error| error.within(path.display()).at(here))?;
+        Ok(Self { grid, path, options: options.clone(), notes })
     }
 
     /// Leaves out the rows in which every cell is empty, which are nothing to train on.

@@ -16,6 +16,7 @@ pub struct Predictions<'a> {
     classes: &'a [String],
     files: &'a [String],
     threshold: Option<f32>,
+    is_multi_label: bool,
 }
 
 impl<'a> Predictions<'a> {
@@ -40,6 +41,12 @@ impl<'a> Predictions<'a> {
     /// The score that parts two classes. By default it is 0.5; for logits it should be 0.
     pub fn threshold(self, threshold: f32) -> Self {
         Self { threshold: Some(threshold), ..self }
+    }
+
+    /// Whether a sample may have any number of the classes. `predicted` then lists each whose score is above the
+    /// [threshold](Self::threshold), parted by semicolons.
+    pub fn multi_label(self, is_multi_label: bool) -> Self {
+        Self { is_multi_label, ..self }
     }
 
     /// Adds a first column, `file`, with [each sample's file](crate::Contents::files), unless there are none.
@@ -82,7 +89,11 @@ impl<'a> Predictions<'a> {
                 let values = values.index_axis(Axis(0), row);
                 // `Debug` gives the shortest text that reads back as the same number.
                 cells.extend(values.iter().map(|value| format!("{value:?}")));
-                if is_by_class {
+                if is_by_class && self.is_multi_label {
+                    let held =
+                        self.classes.iter().zip(&values).filter(|&(_, &score)| score > self.threshold.unwrap_or(0.5));
+                    cells.push(as_text(&Vec::from_iter(held.map(|(class, _)| class.as_str())).join(";")));
+                } else if is_by_class {
                     let best =
                         self.classes.iter().zip(&values).reduce(|best, next| if next.1 > best.1 { next } else { best });
                     let best = best.filter(|_| !values.iter().any(|value| value.is_nan()));

@@ -3,6 +3,7 @@
 mod language;
 mod lora;
 mod memory;
+mod problems;
 mod resuming;
 mod steps;
 

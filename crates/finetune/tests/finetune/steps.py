@@ -36,7 +36,10 @@ def train(model: Any, batches: list[Batch], case: Case) -> Case:
     schedule = hf.get_linear_schedule_with_warmup(optimizer, 0, len(batches))
     losses = []
     for step, (inputs, labels) in enumerate(batches, 1):
-        loss = torch.nn.functional.cross_entropy(model(**inputs).logits.flatten(0, -2), labels.flatten())
+        if "problem_type" in case:
+            loss = model(**inputs, labels=labels).loss
+        else:
+            loss = torch.nn.functional.cross_entropy(model(**inputs).logits.flatten(0, -2), labels.flatten())
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         # Keras adds epsilon before it corrects the bias, which comes to this.

@@ -17,12 +17,11 @@ use std::panic::Location;
 use std::path::Path;
 
 use tinsmith_formats::{Map, Value};
-use tinsmith_layers::Activation;
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 pub use images::ImageProcessor;
 pub use load::Loaded;
-pub use tasks::TextTask;
+pub use tasks::{ProblemType, TextTask};
 
 use crate::Architecture;
 use files::Files;
@@ -69,6 +68,7 @@ pub struct Pretrained {
     json: Map<String, Value>,
     options: Options,
     new_labels: Option<Vec<String>>,
+    new_problem_type: Option<ProblemType>,
     dropout: Option<f32>,
     dtype: DType,
 }
@@ -83,7 +83,16 @@ impl Pretrained {
             let files = Files::open(name_or_folder.as_ref())?;
             let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, ""))?;
             let options = options::read(&json)?;
-            Ok(Self { name: name.clone(), files, json, options, new_labels: None, dropout: None, dtype: DType::F32 })
+            Ok(Self {
+                name: name.clone(),
+                files,
+                json,
+                options,
+                new_labels: None,
+                new_problem_type: None,
+                dropout: None,
+                dtype: DType::F32,
+            })
         };
         attempt().map_err(|error: Error| error.within(&name).at(here))
     }
@@ -128,16 +137,6 @@ impl Pretrained {
     /// The name of each of a classifier's logits.
     pub fn labels(&self) -> &[String] {
         self.new_labels.as_ref().unwrap_or(&self.options.labels)
-    }
-
-    /// What turns a classifier's logits into scores: a softmax; a sigmoid if several labels may hold at once; and
-    /// nothing for a regression, or for a single logit.
-    pub fn score_activation(&self) -> Activation {
-        match self.new_labels.as_deref() {
-            None => self.options.scores,
-            Some([_]) => Activation::Linear,
-            Some(_) => Activation::Softmax,
-        }
     }
 
     /// The token with which a [`LanguageModel`](crate::LanguageModel) ends a text: the first of those at which it

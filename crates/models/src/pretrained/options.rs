@@ -4,7 +4,7 @@ use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
 use crate::transformer::{Buckets, Family};
-use crate::{ResNetConfig, TransformerConfig, ViTConfig};
+use crate::{ProblemType, ResNetConfig, TransformerConfig, ViTConfig};
 
 const MODEL_TYPES: [(&str, Option<Family>); 9] = [
     ("bert", Some(Family::Bert)),
@@ -58,8 +58,7 @@ pub(crate) struct Options {
     /// The class that `transformers` saved, such as `BertForMaskedLM`.
     pub class: Option<String>,
     pub labels: Vec<String>,
-    /// What turns a classifier's logits into scores.
-    pub scores: Activation,
+    pub problem_type: Option<ProblemType>,
 }
 
 pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
@@ -79,13 +78,7 @@ pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
         config.only("cross_attention_hidden_size", Value::Null)?;
         let class = config.optional::<Vec<String>>("architectures")?.and_then(|classes| classes.into_iter().next());
         let labels = labels(config)?;
-        let problems = [
-            ("single_label_classification", Activation::Softmax),
-            ("multi_label_classification", Activation::Sigmoid),
-            ("regression", Activation::Linear),
-        ];
-        let usual = if labels.len() > 1 { Activation::Softmax } else { Activation::Linear };
-        Ok(Options { design, class, labels, scores: choice(config, "problem_type", &problems)?.unwrap_or(usual) })
+        Ok(Options { design, class, labels, problem_type: choice(config, "problem_type", &ProblemType::NAMES)? })
     })
 }
 

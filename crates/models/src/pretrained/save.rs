@@ -13,7 +13,7 @@ use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use super::names::WeightMapping;
 use super::weights::{WEIGHTS, file_type};
-use super::{CONFIG, Pretrained};
+use super::{CONFIG, Pretrained, ProblemType};
 use crate::Architecture;
 
 /// What is copied from the checkpoint, where it has them.
@@ -198,6 +198,9 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
         config.retain(|option, _| !matches!(&**option, "num_labels" | "_num_labels" | "problem_type"));
         config.insert("id2label".into(), numbered().map(|(class, label)| (class.to_string(), json!(label))).collect());
         config.insert("label2id".into(), numbered().map(|(class, label)| (label, json!(class))).collect());
+    }
+    if let Some((name, _)) = ProblemType::NAMES.iter().find(|named| Some(named.1) == source.new_problem_type) {
+        config.insert("problem_type".into(), json!(name));
     }
     let draft = StagingFolder::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
