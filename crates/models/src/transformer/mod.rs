@@ -2,6 +2,7 @@
 
 mod block;
 mod config;
+mod decoder;
 mod relative;
 mod rotary;
 
@@ -11,8 +12,9 @@ use tinsmith_layers::{Context, Embedding};
 pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
+pub(crate) use decoder::{DecoderConfig, Naming};
 pub(crate) use relative::{Buckets, RelativePositions};
-pub(crate) use rotary::Rotation;
+pub(crate) use rotary::{Rotary, Rotation, Scaling};
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.
 pub(crate) fn length_of(tokens: &Tensor, max_length: usize) -> Result<usize> {
