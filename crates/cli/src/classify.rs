@@ -5,7 +5,10 @@ mod spans;
 use std::path::PathBuf;
 
 use tinsmith::data::{Predictions, TextTable};
-use tinsmith::models::{Architecture, BertClassifier, ModelKind, Pretrained, ResNet, TextTask, Tokenizer, Tokens, ViT};
+use tinsmith::models::{
+    Architecture, BertClassifier, ModelKind, Pretrained, ProblemType, ResNet, TextTask, Tokenizer, Tokens, ViT,
+};
+use tinsmith::ndarray::Axis;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -21,11 +24,12 @@ pub struct Arguments {
     /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet or ViT, an image or a folder of them
     #[arg(long, value_name = "FILE")]
     data: PathBuf,
-    /// Where to write each sample's score for each label, and the predicted label; or, for a model that labels
-    /// tokens, a row for each entity
+    /// Where to write each sample's score for each label, and the predicted label; or, for a model that finds spans,
+    /// a row for each entity or answer
     #[arg(long, value_name = "FILE.csv")]
     out: PathBuf,
-    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs
+    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs,
+    /// such as a question and its context
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
     #[command(flatten)]
@@ -40,6 +44,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let (source, mut logits) = (arguments.model.open()?, Vec::new());
     let files = match (source.kind(), source.text_task()) {
         (_, Some(TextTask::TokenClassification)) => return arguments.entities(&source),
+        (_, Some(TextTask::QuestionAnswering)) => return arguments.answers(&source),
         (ModelKind::ImageClassifier, _) => arguments.images::<ResNet>(&source, &mut logits)?,
         (ModelKind::VisionTransformer, _) => arguments.images::<ViT>(&source, &mut logits)?,
         _ => arguments.texts(&source, &mut logits).map(|()| Vec::new())?,
@@ -48,7 +53,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     let shape = [logits.len() / labels.len(), labels.len()];
     let scores =
         Device::cpu().scope(|| source.score_activation().apply(&Tensor::from_vec(logits, shape)?)?.to_array())?;
-    Predictions::new().output("score", &scores).classes(labels).files(&files).write(&arguments.out)
+    let (table, problem_type) = (Predictions::new().files(&files), source.problem_type());
+    if problem_type == ProblemType::Regression && labels.len() > 1 {
+        let columns = Vec::from_iter(scores.axis_iter(Axis(1)).map(|column| column.to_owned()));
+        return labels
+            .iter()
+            .zip(&columns)
+            .fold(table, |table, (name, column)| table.output(name, column))
+            .write(&arguments.out);
+    }
+    table
+        .output("score", &scores)
+        .classes(labels)
+        .multi_label(problem_type == ProblemType::MultiLabel)
+        .write(&arguments.out)
 }
 
 impl Arguments {
