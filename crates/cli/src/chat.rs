@@ -1,9 +1,10 @@
 //! `tinsmith chat`.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use tinsmith::models::{Chat, LanguageModel};
+use tinsmith::models::{Chat, LanguageModel, Pretrained};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -20,6 +21,9 @@ pub struct Arguments {
     /// The most tokens in each answer
     #[arg(long, value_name = "N", default_value_t = 1024)]
     max_new_tokens: usize,
+    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
     #[command(flatten)]
     choosing: Choosing,
     #[command(flatten)]
@@ -28,6 +32,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (sampling, source) = (arguments.choosing.sampling()?, arguments.model.open()?);
+    let source = arguments.adapter.iter().try_fold(source, Pretrained::with_adapter)?;
     let Some(template) = source.chat_template(&source.tokenizer()?)? else {
         let reason = "it has no chat template; name an instruct model, or continue a text with `tinsmith generate`";
         return Err(Error::new(ErrorKind::Argument, "the model", reason));

@@ -1,5 +1,6 @@
 //! `tinsmith finetune`.
 
+mod conversations;
 mod labels;
 mod samples;
 
@@ -36,9 +37,12 @@ pub struct Arguments {
     /// any model that is there
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// Train only adapters of this rank, such as 8, and a classifier's head. They are merged into the saved model
+    /// Train only adapters of this rank, such as 8, and a classifier's head
     #[arg(long, value_name = "RANK", value_parser = at_least_one)]
     lora: Option<usize>,
+    /// What --out gets
+    #[arg(long, value_enum, value_name = "WHAT", default_value = "merged", requires_if("adapter", "lora"))]
+    save: Save,
     /// Passes through the data, with those before a --resume
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = at_least_one)]
     epochs: usize,
@@ -48,7 +52,7 @@ pub struct Arguments {
     /// Where the rate starts; it falls to 0 [default: 5e-5, or 5e-4 with --lora]
     #[arg(long, value_name = "R")]
     learning_rate: Option<f64>,
-    /// The type that the layers compute in: f32 or mixed
+    /// The type that the layers compute in: f32, mixed or mixed-bf16
     #[arg(long, default_value = "f32", value_parser = precision)]
     precision: Precision,
     /// Compute at most so many samples at a time, and sum their gradients [default: as many as fit]
@@ -71,6 +75,14 @@ pub struct Arguments {
     resume: bool,
     #[command(flatten)]
     pub options: Options,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Save {
+    /// The whole model, with any adapters added into its weights
+    Merged,
+    /// A language model's adapters alone, which `peft` and --adapter load
+    Adapter,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
@@ -104,8 +116,13 @@ impl Arguments {
         if let Some(labels) = labels {
             source = source.with_labels(labels.names)?.with_problem_type(labels.problem_type);
         }
+        let is_adapter = self.save == Save::Adapter;
         if ranks::is_first() {
-            source.check_save::<M>(&self.out)?;
+            if is_adapter { source.check_save_adapter(&self.out) } else { source.check_save::<M>(&self.out) }?;
+        }
+        if is_adapter {
+            // The base is neither trained nor saved, so it needs no more digits than the layers compute with.
+            source = source.with_dtype(self.precision.compute_dtype())?;
         }
         self.options.device()?.make_current();
         let loaded = source.load::<M>()?;
@@ -119,7 +136,7 @@ impl Arguments {
         tuner = self.micro_batch_size.into_iter().fold(tuner, FineTuner::micro_batch_size);
         tuner = self.recompute.then_some(true).into_iter().fold(tuner, FineTuner::recompute);
 
-        let mut outcome = Outcome::of_folder(&self.out);
+        let mut outcome = if is_adapter { Outcome::of_adapter(&self.out) } else { Outcome::of_folder(&self.out) };
         let mut fit = validation.iter().fold(tuner.fit(&training)?.epochs(self.epochs), Fit::validation_data);
         fit = self.checkpoint.iter().fold(fit, Fit::checkpoint);
         fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible(true);
@@ -130,9 +147,10 @@ impl Arguments {
         fit = fit.depends_on("model's list of settings", names.join(" "));
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));
 
-        let model = tuner.finish().map_err(|error| ended.clone().err().unwrap_or(error))?;
+        let model = if is_adapter { Ok(tuner.finish_unmerged()) } else { tuner.finish() };
+        let model = model.map_err(|error| ended.clone().err().unwrap_or(error))?;
         let save = |folder: &Path, is_unfinished| {
-            source.save(&model, folder)?;
+            if is_adapter { source.save_adapter(&model, folder) } else { source.save(&model, folder) }?;
             if is_unfinished { Pretrained::mark_unfinished(folder) } else { Ok(()) }
         };
         outcome.save(&ended, &model, Pretrained::is_unfinished, save)?;

@@ -1,9 +1,10 @@
 //! `tinsmith generate`.
 
 use std::io::{IsTerminal, stderr, stdout};
+use std::path::PathBuf;
 use std::time::Instant;
 
-use tinsmith::models::{Chat, ChatTemplate, LanguageModel, Sampling, Stop, Tokenizer};
+use tinsmith::models::{Chat, ChatTemplate, LanguageModel, Pretrained, Sampling, Stop, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -26,6 +27,9 @@ pub struct Arguments {
     /// The most tokens to add
     #[arg(long, value_name = "N", default_value_t = 50)]
     max_new_tokens: usize,
+    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft
+    #[arg(long, value_name = "DIR")]
+    adapter: Option<PathBuf>,
     #[command(flatten)]
     choosing: Choosing,
     #[command(flatten)]
@@ -37,6 +41,7 @@ type Made = (usize, Option<Stop>);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
     let (sampling, source) = (arguments.choosing.sampling()?, arguments.model.open()?);
+    let source = arguments.adapter.iter().try_fold(source, Pretrained::with_adapter)?;
     let tokenizer = source.tokenizer()?;
     let template = if arguments.raw { None } else { source.chat_template(&tokenizer)? };
     if template.is_none() && arguments.system.is_some() {

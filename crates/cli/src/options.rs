@@ -81,7 +81,7 @@ fn bytes(text: &str) -> Result<Bytes, String> {
 
 /// Reads a flag's value, with an error that a person at a terminal can use.
 pub fn precision(name: &str) -> Result<Precision, String> {
-    name.parse().map_err(|_| "it must be f32 or mixed".into())
+    name.parse().map_err(|_| "it must be f32, mixed or mixed-bf16".into())
 }
 
 pub fn at_least_one(text: &str) -> Result<usize, String> {

@@ -17,6 +17,8 @@ pub struct Outcome<'a> {
     out: &'a Path,
     /// Whether `out` is a `.keras` file, with the optimizer's state, and not a folder of weights.
     is_keras: bool,
+    /// Whether it gets only the weights that train.
+    is_adapter: bool,
     /// Whether the run is to end with the weights of its best epoch.
     keeps_best: bool,
     /// The room on the disk that `out` will need.
@@ -34,11 +36,26 @@ pub struct Outcome<'a> {
 impl<'a> Outcome<'a> {
     pub fn of_file(out: &'a Path, keeps_best: bool) -> Self {
         let (room, has_resumed, first_count, has_trained, history, scores) = Default::default();
-        Self { out, is_keras: true, keeps_best, room, has_resumed, first_count, has_trained, history, scores }
+        Self {
+            out,
+            is_keras: true,
+            is_adapter: false,
+            keeps_best,
+            room,
+            has_resumed,
+            first_count,
+            has_trained,
+            history,
+            scores,
+        }
     }
 
     pub fn of_folder(out: &'a Path) -> Self {
         Self { is_keras: false, ..Self::of_file(out, false) }
+    }
+
+    pub fn of_adapter(out: &'a Path) -> Self {
+        Self { is_adapter: true, ..Self::of_folder(out) }
     }
 
     /// Saves what the run has learned, with `save`, which is told whether the model is unfinished. Such a model replaces
@@ -100,7 +117,9 @@ impl Callback for Outcome<'_> {
         if ranks::is_first() {
             // A folder is written beside its place, and then moved there.
             let file = if self.is_keras { self.out.into() } else { crate::places::beside(&resolved(self.out), ".new") };
-            self.room = Some(reserve_room(&file, run.bytes_to_save(self.is_keras)?)?);
+            let unsaved = run.model().params().into_iter().filter(|param| self.is_adapter && param.is_frozen());
+            let unsaved: usize = unsaved.map(|param| 4 * param.value().size()).sum();
+            self.room = Some(reserve_room(&file, run.bytes_to_save(self.is_keras)? - unsaved as u64)?);
         }
         Ok(())
     }

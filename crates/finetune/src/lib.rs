@@ -21,6 +21,10 @@
 //!
 //! `text`, which is off by default, makes data sets with a checkpoint's tokenizer.
 
+#[cfg(feature = "text")]
+mod example;
+#[cfg(feature = "text")]
+mod examples;
 mod split;
 mod start;
 mod step;
@@ -29,6 +33,10 @@ mod targets;
 mod text;
 mod tuner;
 
+#[cfg(feature = "text")]
+pub use example::Example;
+#[cfg(feature = "text")]
+pub use examples::Examples;
 pub use split::Split;
 #[cfg(feature = "text")]
 pub use text::{labelled_texts, running_text, scored_texts, separate_texts};

@@ -87,23 +87,28 @@ impl Samples {
         if values.rank() < self.labels.rank() { values.expand_dims(1) } else { Ok(values.clone()) }
     }
 
-    fn scores(&self, model: &impl Architecture, context: &mut Context) -> Result<Scores> {
+    /// Each label's loss and, for a classifier, its metric.
+    fn losses(&self, model: &impl Architecture, context: &mut Context) -> Result<(Tensor, Option<Tensor>)> {
+        let classes = self.labels.maximum(0)?;
+        if let Some(losses) = model.losses_in_chunks(&self.inputs, &classes, context)? {
+            return Ok((losses, None));
+        }
         let logits = model.forward_all(&self.inputs, context)?.swap_remove(0);
-        let (mut losses, metric) = match &self.targets {
-            Some(targets) => targets.scores(&logits).map(|[losses, metric]| (losses, Some(metric)))?,
-            None => (logits.sparse_cross_entropy(&self.labels.maximum(0)?)?, None),
-        };
+        if let Some(targets) = &self.targets {
+            return targets.scores(&logits).map(|[losses, metric]| (losses, Some(metric)));
+        }
+        let is_right = || logits.argmax(-1)?.equal(&classes)?.cast(DType::F32);
+        Ok((logits.sparse_cross_entropy(&classes)?, (classes.rank() == 1).then(is_right).transpose()?))
+    }
+
+    fn scores(&self, model: &impl Architecture, context: &mut Context) -> Result<Scores> {
+        let (mut losses, metric) = self.losses(model, context)?;
         if let Some(weights) = &self.weights {
             losses = (losses * self.along_labels(weights))?;
         }
-        let mut each = vec![self.labels.less(0)?.select(0.0, losses)?];
-        if let Some(metric) = metric {
-            each.push(self.labels.less(0)?.select(0.0, metric)?);
-        } else if self.labels.rank() == 1 {
-            each.push(logits.argmax(-1)?.equal(&self.labels)?.cast(DType::F32)?);
-        }
+        let each = [losses].into_iter().chain(metric).map(|values| self.labels.less(0)?.select(0.0, values));
         let divisor = self.count.equal(0.0)?.select(1.0, &self.count)?;
-        each.iter().map(|values| values.sum(..)? / &divisor).collect()
+        each.map(|values| values?.sum(..)? / &divisor).collect()
     }
 }
 

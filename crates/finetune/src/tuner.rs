@@ -69,7 +69,8 @@ impl<M: Architecture> FineTuner<M> {
         Self { weight_decay, ..self }
     }
 
-    /// Trains only [adapters](Architecture::add_lora) of this rank, and a classifier's head.
+    /// Trains only [adapters](Architecture::add_lora) of this rank, and a classifier's head. A language model may then
+    /// be [held](tinsmith_models::Pretrained::with_dtype) in the type that its [precision](Self::precision) computes in.
     pub fn lora(self, rank: usize) -> Self {
         Self { lora: Some(rank), ..self }
     }
@@ -109,9 +110,9 @@ impl<M: Architecture> FineTuner<M> {
     #[track_caller]
     pub fn fit<'a>(&'a mut self, data: &'a Dataset) -> Result<Fit<'a>> {
         let (here, weight) = (Location::caller(), self.step.params().swap_remove(0).value());
-        let device = weight.device().clone();
-        if weight.dtype() != DType::F32 {
-            return Err(Error::new(ErrorKind::Argument, "the model", "training needs its weights in f32"));
+        let (device, dtype) = (weight.device().clone(), weight.dtype());
+        if dtype != DType::F32 && self.lora.is_none() {
+            return Err(Error::new(ErrorKind::Argument, "the model", "training without LoRA needs its weights in f32"));
         }
         drop(weight);
         let schedule = LinearDecay::default();
@@ -125,6 +126,7 @@ impl<M: Architecture> FineTuner<M> {
         let start = BeginRun { notes, schedule, batch_size: self.batch_size };
         let (settings, problem_type) = (self.step.model.unseen_settings(), self.step.problem_type);
         let fit = Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start);
+        let fit = fit.depends_on("base model's type of weights", dtype);
         // Older checkpoints, all for one label, do not name it.
         let other = (problem_type != ProblemType::SingleLabel).then(|| format!("{problem_type:?}"));
         let fit = other.iter().fold(fit, |fit, name| fit.depends_on("problem type", name));
@@ -138,11 +140,17 @@ impl<M: Architecture> FineTuner<M> {
 
     /// The plain model, with any adapters [merged](Architecture::merge_lora) into it.
     pub fn finish(self) -> Result<M> {
+        let mut model = self.finish_unmerged();
+        model.merge_lora().map(|()| model)
+    }
+
+    /// The model with any adapters still apart, for [`save_adapter`](tinsmith_models::Pretrained::save_adapter).
+    pub fn finish_unmerged(self) -> M {
         let MicroBatchedStep { mut model, optimizer, .. } = self.step;
         drop(optimizer);
         self.statistics.iter().for_each(|state| state.set_trainable(true));
         model.set_recompute(false);
-        model.merge_lora().map(|()| model)
+        model
     }
 
     fn prepare(&mut self, data: &Dataset, schedule: LinearDecay, device: &Device) -> Result<Split> {
@@ -218,7 +226,8 @@ impl<M: Architecture> FineTuner<M> {
     }
 
     fn no_room(&self, device: &Device, error: &Error) -> Error {
-        let bytes = |weights: Vec<Param>| weights.iter().map(|weight| 4 * weight.value().size()).sum::<usize>();
+        let stored = |weight: &Param| weight.value().dtype().bytes(weight.value().size());
+        let bytes = |weights: Vec<Param>| weights.iter().map(stored).sum::<usize>();
         let [weights, training] = [bytes(self.step.params()), 3 * bytes(self.step.trainable())].map(Bytes);
         let limit = device.memory_limit();
         let (what, mut remedies) = match weights.0 + training.0 < limit.0 {

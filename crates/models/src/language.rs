@@ -1,13 +1,19 @@
 //! The decoder: GPT-2 (Radford and others, 2019), and Llama (Touvron and others, 2023) with the families that follow it.
 
+use std::rc::Rc;
+
 use tinsmith_layers::tensor::{AttentionOptions, Result, Tensor, impl_module};
-use tinsmith_layers::{Context, Dropout, Embedding, Layer};
+use tinsmith_layers::{Context, Dropout, Embedding, Layer, recompute};
 
 use crate::Architecture;
 use crate::lora::{Adaptable, LoraTarget};
 use crate::transformer::{
     Block, Family, KvCache, Norm, Projection, Rotary, Rotation, TransformerConfig, length_of, positions,
 };
+
+/// A loss holds about so many logits at a time, in a multiple of `ROWS` positions.
+const LOGITS: usize = 1 << 24;
+const ROWS: usize = 64;
 
 /// GPT-2, Llama, Mistral, Qwen, Gemma 3, Phi-3 or SmolLM3: from `i32` tokens `[batch, length]` to each next token's
 /// logits, `[batch, length, vocabulary]`.
@@ -199,6 +205,22 @@ impl Layer for LanguageModel {
 impl Architecture for LanguageModel {
     fn set_recompute(&mut self, recompute: bool) {
         self.blocks.iter_mut().for_each(|block| block.recompute = recompute);
+    }
+
+    /// The backward pass makes each chunk's logits again, so only one chunk's exist at any time.
+    fn losses_in_chunks(&self, inputs: &[Tensor], labels: &Tensor, context: &mut Context) -> Result<Option<Tensor>> {
+        let (all, rows) = (labels.size(), LOGITS.div_ceil(self.config.vocabulary).next_multiple_of(ROWS));
+        if all <= rows || !matches!(inputs, [tokens] if tokens.shape() == labels.shape()) {
+            return Ok(None);
+        }
+        let sizes = Vec::from_iter((0..all).step_by(rows).map(|first| rows.min(all - first)));
+        let hidden = self.hidden(&inputs[0], context)?.reshape([all, self.config.width])?;
+        let (model, mut losses) = (Rc::new(self.clone()), Vec::new());
+        for (x, labels) in hidden.split_sizes(&sizes, 0)?.into_iter().zip(labels.flatten()?.split_sizes(&sizes, 0)?) {
+            let model = model.clone();
+            losses.push(recompute(context, move |context| model.logits(&x, context)?.sparse_cross_entropy(&labels))?);
+        }
+        Tensor::concat(losses, 0)?.reshape(labels.shape()).map(Some)
     }
 }
 

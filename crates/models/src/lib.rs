@@ -39,7 +39,7 @@ mod token_classifier;
 mod transformer;
 mod vit;
 
-use tinsmith_layers::tensor::{Device, Result};
+use tinsmith_layers::tensor::{Device, Result, Tensor};
 use tinsmith_layers::{Context, Layer, Precision};
 
 pub use bert::{Bert, BertClassifier};
@@ -73,8 +73,15 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
     }
 
     /// Adds any adapters into their kernels and thaws the model, which is then a plain one and can be saved.
+    /// Weights of 16 bits become `f32`, which the sums need.
     fn merge_lora(&mut self) -> Result<()> {
         lora::merge(self)
+    }
+
+    /// Internal: the cross-entropy of each label, from a model whose logits for these inputs are too many to hold at once.
+    #[doc(hidden)]
+    fn losses_in_chunks(&self, _inputs: &[Tensor], _labels: &Tensor, _context: &mut Context) -> Result<Option<Tensor>> {
+        Ok(None)
     }
 }
 

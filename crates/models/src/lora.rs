@@ -6,7 +6,7 @@ use tinsmith_layers::{Context, next_seed};
 use crate::Architecture;
 
 /// The paper's `alpha / rank`.
-const SCALE: f32 = 2.0;
+pub(crate) const SCALE: f32 = 2.0;
 
 /// It stands for the kernel `SCALE × down · up`.
 #[derive(Clone, Debug)]
@@ -24,6 +24,14 @@ pub struct LoraTarget<'a>(Param, &'a mut Option<Adapter>);
 impl<'a> LoraTarget<'a> {
     pub(crate) fn new(layer: &dyn Module, adapter: &'a mut Option<Adapter>) -> Self {
         Self(layer.params().swap_remove(0), adapter)
+    }
+
+    pub(crate) fn kernel(&self) -> &Param {
+        &self.0
+    }
+
+    pub(crate) fn set(&mut self, adapter: Option<Adapter>) {
+        *self.1 = adapter;
     }
 }
 
@@ -44,6 +52,11 @@ impl Adapter {
         y + (apply(&context.weight(&self.down)?)? * SCALE)?.matmul(&context.weight(&self.up)?)
     }
 
+    /// The one that stands for `scale × down · up`.
+    pub(crate) fn from_factors(down: Tensor, up: Tensor, scale: f32) -> Result<Self> {
+        Ok(Self { down: Param::new(down)?, up: Param::new((up * (scale / SCALE))?)? })
+    }
+
     /// As `peft` starts one: the term is zero.
     fn new(kernel: &Tensor, rank: usize) -> Result<Self> {
         let (outputs, mut shape) = (kernel.dim(-1)?, kernel.shape().to_vec());
@@ -62,8 +75,8 @@ pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
         format!("the rank must be from 1 to the outputs of the widest layer, {widest}, not {rank}")
     } else if lora_targets.iter().any(|site| site.1.is_some()) {
         "the model has adapters already".into()
-    } else if kernels.iter().any(|kernel| kernel.dtype() != DType::F32) {
-        "training needs the weights in f32".into()
+    } else if M::CLASSIFIES && kernels.iter().any(|kernel| kernel.dtype() != DType::F32) {
+        "a classifier's head trains too, and so needs the weights in f32".into()
     } else {
         let adapters = kernels.iter().map(|kernel| kernel.device().scope(|| Adapter::new(kernel, rank)));
         let adapters = adapters.collect::<Result<Vec<_>>>()?;
@@ -78,6 +91,13 @@ pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
 
 pub(crate) fn merge(model: &mut impl Architecture) -> Result<()> {
     let mut has_merged = false;
+    if model.lora_targets().iter().any(|target| target.1.is_some()) {
+        // A sum in 16 bits would round most of a young adapter away.
+        for param in model.params().iter().filter(|param| param.value().dtype().is_narrow()) {
+            let wide = param.value().cast(DType::F32)?;
+            wide.device().flush().and_then(|()| param.replace(&wide))?;
+        }
+    }
     for LoraTarget(kernel, adapter) in model.lora_targets() {
         let Some(Adapter { down, up }) = adapter else { continue };
         kernel.assign(&(kernel.value() + (down.value().matmul(&up.value())? * SCALE)?)?)?;

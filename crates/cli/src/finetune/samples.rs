@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use tinsmith::data::{Schema, TextTable};
-use tinsmith::finetune::{labelled_texts, running_text, scored_texts, separate_texts};
+use tinsmith::finetune::{Examples, labelled_texts, running_text, scored_texts, separate_texts};
 use tinsmith::models::{Pretrained, ProblemType, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
+use super::conversations;
 use super::labels::{Labels, Problem, Targets};
 use crate::data::{Reading, open, texts, tokens};
 use crate::options::at_least_one;
@@ -20,7 +21,7 @@ const IMAGE_BYTES: u64 = 256 << 20;
 #[derive(clap::Args)]
 pub struct Sources {
     /// For BERT and its kin, a table of texts and labels (CSV, TSV, JSON Lines, Parquet or .xlsx); for a language model,
-    /// a text file or a table; for ResNet or ViT, a folder with a folder of images for each class
+    /// JSON Lines of messages or of prompt and completion, a text file or a table; for ResNet or ViT, a folder with a folder of images for each class
     #[arg(long, value_name = "FILE")]
     pub data: PathBuf,
     /// Data of the same kind to score after each epoch
@@ -35,9 +36,13 @@ pub struct Sources {
     /// What the table's labels stand for [default: what they look like]
     #[arg(long, value_enum, value_name = "KIND")]
     problem: Option<Problem>,
-    /// The most tokens in a sample [default: all that the model takes, or 256 for a language model]
+    /// The most tokens in a sample [default: all that the model takes, or for a language model 256 of a text and 2048 of
+    /// a conversation]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     max_length: Option<usize>,
+    /// Join each prompt and its completion as they are, with no chat template
+    #[arg(long)]
+    raw: bool,
     #[command(flatten)]
     reading: Reading,
 }
@@ -51,6 +56,9 @@ pub struct Samples {
 
 impl Sources {
     pub fn table(&self, source: &Pretrained) -> Result<Samples> {
+        if self.raw {
+            return Err(Error::new(ErrorKind::Argument, "--raw", "it is for a language model"));
+        }
         let tokenizer = self.max_length.into_iter().try_fold(source.tokenizer()?, Tokenizer::with_max_length)?;
         let (mut table, columns) = self.labelled(&self.data)?;
         let labels = Labels::learn(&mut table, &columns, self.problem, source)?;
@@ -110,27 +118,42 @@ impl Sources {
             return Err(Error::new(ErrorKind::Argument, flag, reason));
         }
         let tokenizer = source.tokenizer()?;
-        let length = self.max_length.unwrap_or(tokenizer.max_length().min(BLOCK_LENGTH));
-        let tokenizer = tokenizer.with_max_length(length)?;
+        let cutting = |usual: usize| {
+            tokenizer.clone().with_max_length(self.max_length.unwrap_or(tokenizer.max_length().min(usual)))
+        };
         let dataset = |path: &PathBuf| {
-            let text = if self.reading.is_table(path, &self.text) {
-                let table = self.reading.table(path, &self.text)?.without_empty_rows()?;
-                tell_notes(path, table.notes());
-                let rows = texts(&table, &self.text)?.0;
-                // A run that began with a checkpoint of version 1 goes on with the blocks that it had.
-                if !as_version_1 {
-                    let end = source.end_token()?;
-                    return separate_texts(&tokenizer, &rows, end).map_err(|error| error.within(path.display()));
-                }
-                rows.join("\n") + "\n"
-            } else {
-                self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
-            };
-            running_text(&tokenizer, &text).map_err(|error| error.within(path.display()))
+            let may_have_answers = self.text.is_empty() && !as_version_1;
+            if may_have_answers && let Some(found) = conversations::read(&self.reading, path)? {
+                let template = if self.raw { None } else { source.chat_template(&tokenizer)? };
+                let examples = Examples::new(source, &cutting(Examples::USUAL_LENGTH)?, template)?;
+                return conversations::dataset(examples, found, path);
+            }
+            let blocks = self.blocks(source, &cutting(BLOCK_LENGTH)?, path, as_version_1)?;
+            if *path == self.data {
+                tell(format_args!("{} blocks of {} tokens", blocks.len(), blocks.x().shape()[1]));
+            }
+            Ok(blocks)
         };
         let (training, validation) = (dataset(&self.data)?, self.validation_data.as_ref().map(dataset).transpose()?);
-        tell(format_args!("{} blocks of {} tokens", training.len(), training.x().shape()[1]));
         Ok(Samples { training, validation, labels: None })
+    }
+
+    /// A text file, or a table's column.
+    fn blocks(&self, source: &Pretrained, tokenizer: &Tokenizer, path: &Path, as_version_1: bool) -> Result<Dataset> {
+        let text = if self.reading.is_table(path, &self.text) {
+            let table = self.reading.table(path, &self.text)?.without_empty_rows()?;
+            tell_notes(path, table.notes());
+            let rows = texts(&table, &self.text)?.0;
+            // A run that began with a checkpoint of version 1 goes on with the blocks that it had.
+            if !as_version_1 {
+                let end = source.end_token()?;
+                return separate_texts(tokenizer, &rows, end).map_err(|error| error.within(path.display()));
+            }
+            rows.join("\n") + "\n"
+        } else {
+            self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
+        };
+        running_text(tokenizer, &text).map_err(|error| error.within(path.display()))
     }
 
     pub fn images(&self, source: &Pretrained, as_version_1: bool) -> Result<Samples> {
@@ -138,6 +161,7 @@ impl Sources {
             ("--text", !self.text.is_empty()),
             ("--label", !self.label.is_empty()),
             ("--problem", self.problem.is_some()),
+            ("--raw", self.raw),
             ("--max-length", self.max_length.is_some()),
         ];
         if let Some((flag, _)) = flags.iter().find(|(_, is_given)| *is_given) {

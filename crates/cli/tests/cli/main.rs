@@ -1,6 +1,7 @@
 //! The command, run as a user would run it.
 
 mod chat;
+mod conversations;
 mod demo;
 mod doctor;
 mod export;

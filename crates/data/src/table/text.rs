@@ -50,6 +50,12 @@ impl TextTable {
         &self.notes
     }
 
+    /// Internal: whether it has a column of this name, even one whose cells cannot be read.
+    #[doc(hidden)]
+    pub fn has_column(&self, name: &str) -> bool {
+        self.grid.find(name).is_some()
+    }
+
     /// The cells of the column with this name.
     pub fn column(&self, name: &str) -> Result<Vec<&str>> {
         let cells = self.grid.need(name).and_then(|column| self.grid.cells(column));

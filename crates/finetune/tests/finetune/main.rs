@@ -1,5 +1,6 @@
 //! Fine-tuning of the tiny checkpoints in `tinsmith-models`.
 
+mod conversations;
 mod language;
 mod lora;
 mod memory;

@@ -31,7 +31,7 @@ pub struct Loaded<M> {
 
 pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     let mut notes = Vec::new();
-    let model = with_blank_weights(usize::MAX, || M::build(source, &mut notes))?;
+    let mut model = with_blank_weights(usize::MAX, || M::build(source, &mut notes))?;
     let names = model.names();
     let mut mappings = names.mappings(&model)?;
     // The blanks go before anything runs, and so never take memory.
@@ -60,6 +60,7 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
     let weights = weights.sum();
     fill(source, &found, &new).map_err(|error| out_of_memory(error, weights, source.dtype))?;
     source.files.adopt();
+    source.adapter.iter().try_for_each(|adapter| adapter.add_to(&mut model))?;
 
     let new_weights = Vec::from_iter(new.into_iter().flat_map(|mapping| mapping.parts).map(|part| part.0));
     let unused_weights = Vec::from_iter(stored.into_values().map(|tensor| tensor.name));
@@ -153,7 +154,7 @@ fn take_mapped_tensors(
     }
 }
 
-fn short_list(names: &[impl Display]) -> String {
+pub(super) fn short_list(names: &[impl Display]) -> String {
     const SHOWN: usize = 8;
     let shown = Vec::from_iter(names.iter().take(SHOWN).map(ToString::to_string)).join(", ");
     if names.len() > SHOWN { format!("{shown} and {} more", names.len() - SHOWN) } else { shown }

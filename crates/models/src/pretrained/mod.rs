@@ -1,5 +1,6 @@
 //! Checkpoints as `transformers` writes them.
 
+mod adapter;
 pub(crate) mod architectures;
 mod decoders;
 pub(crate) mod files;
@@ -73,6 +74,7 @@ pub struct Pretrained {
     new_problem_type: Option<ProblemType>,
     dropout: Option<f32>,
     dtype: DType,
+    adapter: Option<adapter::AdapterFiles>,
 }
 
 impl Pretrained {
@@ -83,7 +85,10 @@ impl Pretrained {
         let (name, here) = (name_or_folder.as_ref().display().to_string(), Location::caller());
         let attempt = || {
             let files = Files::open(name_or_folder.as_ref())?;
-            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, ""))?;
+            let is_adapter = name_or_folder.as_ref().join(adapter::SETTINGS).is_file();
+            let advice =
+                if is_adapter { "; it is an adapter, so name its base model, and it as `--adapter`" } else { "" };
+            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, advice))?;
             let options = options::read(&json)?;
             Ok(Self {
                 name: name.clone(),
@@ -94,6 +99,7 @@ impl Pretrained {
                 new_problem_type: None,
                 dropout: None,
                 dtype: DType::F32,
+                adapter: None,
             })
         };
         attempt().map_err(|error: Error| error.within(&name).at(here))
@@ -153,9 +159,18 @@ impl Pretrained {
     /// stops generating.
     #[track_caller]
     pub fn end_token(&self) -> Result<u32> {
+        Ok(self.end_tokens()?[0])
+    }
+
+    /// Internal: all at which it stops, of which there is at least one.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn end_tokens(&self) -> Result<Vec<u32>> {
         let none =
             || Error::new(ErrorKind::Data, CONFIG, "it names no `eos_token_id`, so a text's end cannot be marked");
-        self.blame(self.language().and_then(|config| config.end_tokens.first().copied().ok_or_else(none)))
+        self.blame(
+            self.language().and_then(|config| Some(config.end_tokens).filter(|ends| !ends.is_empty()).ok_or_else(none)),
+        )
     }
 
     /// The model, on the current device. A weight that is missing, misshapen or surplus is an error that names it,

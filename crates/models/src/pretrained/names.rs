@@ -268,7 +268,7 @@ impl Names {
         model.named_params().into_iter().map(mapping).collect()
     }
 
-    fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
+    pub(super) fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
         let (layer, weight) = path.rsplit_once('/')?;
         let &(_, their_weight, is_norm) = WEIGHTS.iter().find(|known| known.0 == weight)?;
         let is_number = |step: &&str| step.parse::<usize>().is_ok();

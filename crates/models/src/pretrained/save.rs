@@ -65,21 +65,25 @@ pub(super) struct StagingFolder {
 impl StagingFolder {
     /// Checks the destination, and copies all but the settings and the weights.
     pub fn start<M: Architecture>(source: &Pretrained, folder: &Path) -> Result<Self> {
+        let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
+        Self::start_with(source, folder, &carried, [CONFIG, WEIGHTS])
+    }
+
+    /// The same for a folder that gets the `carried` files from the checkpoint, and these `written` ones.
+    pub fn start_with(source: &Pretrained, folder: &Path, carried: &[String], written: [&str; 2]) -> Result<Self> {
         // A link stays a link, and its target is replaced.
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
-        let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
         let mut found = Vec::new();
-        for name in &carried {
+        for name in carried {
             found.extend(source.files.find(name)?.map(|path| (name, path)));
         }
         if destination.exists() {
             refuse_base(source, &destination)?;
-            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, FINDER, UNFINISHED]));
+            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain(written).chain([FINDER, UNFINISHED]));
             require_only(&destination, Path::new(""), &ours)?;
             // Without weights beside it, a `config.json` or a `vocab.txt` is someone's own.
             let stray = ours.iter().find(|&&name| name != FINDER && destination.join(name).exists());
-            if let Some(name) = stray.filter(|_| ![CONFIG, WEIGHTS].iter().all(|name| destination.join(name).exists()))
-            {
+            if let Some(name) = stray.filter(|_| !written.iter().all(|name| destination.join(name).exists())) {
                 return Err(refuse_overwrite(Path::new(name)));
             }
         }
@@ -114,7 +118,7 @@ impl StagingFolder {
         self.temporary.path().join("new")
     }
 
-    fn write(&self, name: &str, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    pub fn write(&self, name: &str, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
         let attempt = || {
             let path = self.folder().join(name);
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -125,7 +129,7 @@ impl StagingFolder {
         attempt().map_err(|error: Error| error.within(name))
     }
 
-    fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let (new, old) = (self.folder(), self.temporary.path().join("old"));
         if !self.destination.exists() {
             return Ok(fs::rename(new, &self.destination)?);

@@ -52,7 +52,7 @@ pub(super) fn list(files: &Files) -> Result<Vec<Stored>> {
     Ok(all)
 }
 
-fn list_file(path: &Path) -> Result<Vec<Stored>> {
+pub(super) fn list_file(path: &Path) -> Result<Vec<Stored>> {
     let file = Rc::new(File::open(path).map_err(unreadable)?);
     let length = file.metadata().map_err(unreadable)?.len();
     // This touches the header alone, and checks that the tensors cover the rest exactly.
@@ -131,6 +131,16 @@ impl Float for bf16 {
 }
 
 impl Stored {
+    /// A small tensor as it is laid out, on the current device. It must not be empty.
+    pub fn to_f32(&self) -> Result<Tensor> {
+        let mut all: Vec<f32> = Vec::new();
+        self.for_each_row_chunk(|_, values| {
+            all.extend_from_slice(&values);
+            Ok(())
+        })?;
+        Tensor::from_vec(all, &self.shape)
+    }
+
     /// Passes `take` the rows along the first axis, a chunk at a time, with their range.
     fn for_each_row_chunk<T: Float>(&self, mut take: impl FnMut(Range<usize>, Vec<T>) -> Result<()>) -> Result<()> {
         const { assert!(cfg!(target_endian = "little")) };

@@ -9,6 +9,7 @@ mod passages;
 mod read;
 mod stream;
 mod template;
+mod turns;
 
 use std::borrow::Cow;
 use std::fmt;

@@ -42,7 +42,7 @@ pub(crate) enum Naming {
 }
 
 impl DecoderConfig {
-    /// The settings that no weight's shape shows, and that are not at their defaults.
+    /// The settings that no weight's shape shows.
     pub fn unseen_settings(&self) -> Vec<(&'static str, String)> {
         let listed = |blocks: &[usize]| (!blocks.is_empty()).then(|| format!("{blocks:?}"));
         let all = [
@@ -53,6 +53,6 @@ impl DecoderConfig {
             ("sliding window", listed(&self.sliding_blocks).map(|blocks| format!("{} in {blocks}", self.window))),
             ("scale of attention", self.attention_scale.map(|scale| scale.to_string())),
         ];
-        all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+        all.into_iter().map(|(name, value)| (name, value.unwrap_or("none".into()))).collect()
     }
 }

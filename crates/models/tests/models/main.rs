@@ -1,5 +1,6 @@
 //! Tiny checkpoints that `make_fixtures.py` had `transformers` make, and real ones on request.
 
+mod adapters;
 mod chat;
 mod checkpoints;
 mod decoders;

@@ -1,0 +1,86 @@
+//! Files of conversations, and of prompts with their completions.
+
+use std::path::Path;
+
+use serde_json::Value;
+use tinsmith::finetune::{Example, Examples};
+use tinsmith::prelude::*;
+use tinsmith::tensor::{Error, ErrorKind};
+
+use crate::data::Reading;
+use crate::output::{ending, tell, tell_notes};
+
+/// The columns in which other tools keep whole conversations.
+const NESTED: [&str; 3] = ["messages", "conversations", "conversation"];
+
+/// Each example, with the words that say where in the file it is.
+pub type Found = Vec<(String, Example)>;
+
+/// A file's examples, or `None` if it has plain texts.
+pub fn read(reading: &Reading, path: &Path) -> Result<Option<Found>> {
+    let name = if ending(path, &["gz"]).is_ok() { path.with_extension("") } else { path.into() };
+    let first = match path.is_file() && ending(&name, &["parquet", "xlsx", "xlsm", "xls", "ods"]).is_err() {
+        true => {
+            reading.lines(path)?.find(|line| !line.as_ref().is_ok_and(|line| line.trim().is_empty())).transpose()?
+        }
+        false => None,
+    };
+    let is_named_so = ending(&name, &["jsonl", "ndjson"]).is_ok() && path.is_file();
+    if first.is_some_and(|line| has_answers(&line)) || is_named_so && any_has_answers(reading, path)? {
+        return json_lines(reading, path).map(Some);
+    }
+    if reading.is_table(path, &[]) && path.is_file() { table(reading, path) } else { Ok(None) }
+}
+
+fn has_answers(line: &str) -> bool {
+    let json: Value = serde_json::from_str(line).unwrap_or_default();
+    let has = |key: &str| !json[key].is_null();
+    has("messages") || !has("text") && has("prompt") && has("completion")
+}
+
+fn any_has_answers(reading: &Reading, path: &Path) -> Result<bool> {
+    reading.lines(path)?.try_fold(false, |any, line| Ok(any || has_answers(&line?)))
+}
+
+fn json_lines(reading: &Reading, path: &Path) -> Result<Found> {
+    let mut found = Vec::new();
+    for (line, number) in reading.lines(path)?.zip(1usize..) {
+        let (line, place) = (line?, format!("line {number}"));
+        if !line.trim().is_empty() {
+            let example = Example::from_json(&line).map_err(|error| error.within(&place).within(path.display()))?;
+            found.push((place, example));
+        }
+    }
+    Ok(found)
+}
+
+fn table(reading: &Reading, path: &Path) -> Result<Option<Found>> {
+    // The reader of plain texts opens it again, and reports what is wrong with it.
+    let Ok(table) = reading.table(path, []).and_then(|table| table.without_empty_rows()) else { return Ok(None) };
+    if table.has_column("text") {
+        return Ok(None);
+    }
+    if let Some(name) = NESTED.iter().find(|name| table.has_column(name)) {
+        let reason = format!(
+            "it has a column `{name}`, but conversations are read only from JSON Lines, each line with `messages` of a \
+             `role` and a `content`. To learn a column as plain text, name it with --text"
+        );
+        return Err(Error::new(ErrorKind::Data, path.display(), reason));
+    }
+    let (Ok(prompts), Ok(completions)) = (table.column("prompt"), table.column("completion")) else { return Ok(None) };
+    tell_notes(path, table.notes());
+    let example = |((prompt, completion), number): ((&str, &str), usize)| {
+        (format!("sample {number}"), Example::Completion { prompt: prompt.into(), completion: completion.into() })
+    };
+    Ok(Some(prompts.into_iter().zip(completions).zip(1..).map(example).collect()))
+}
+
+pub fn dataset(mut examples: Examples, found: Found, path: &Path) -> Result<Dataset> {
+    for (place, example) in found {
+        examples.add(&example).map_err(|error| error.within(place).within(path.display()))?;
+    }
+    let dataset = examples.dataset().map_err(|error| error.within(path.display()))?;
+    tell_notes(path, &examples.notes());
+    tell(format_args!("{}: {} samples, with {} tokens of answers", path.display(), dataset.len(), examples.targets()));
+    Ok(dataset)
+}

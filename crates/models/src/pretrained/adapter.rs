@@ -1,0 +1,218 @@
+//! A language model's LoRA adapters, as the folder that `peft` writes and loads.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::panic::Location;
+use std::path::Path;
+
+use safetensors::Dtype;
+use safetensors::tensor::TensorView;
+use tinsmith_formats::{Config, Map, Value, invalid, json};
+use tinsmith_layers::tensor::{Device, Error, ErrorKind, Result, Tensor};
+
+use super::files::Files;
+use super::load::short_list;
+use super::names::WeightMapping;
+use super::options::{harmless, size};
+use super::save::StagingFolder;
+use super::weights::{self, Stored};
+use super::{ModelKind, Pretrained};
+use crate::Architecture;
+use crate::lora::{self, Adapter};
+
+pub(super) const SETTINGS: &str = "adapter_config.json";
+const WEIGHTS: &str = "adapter_model.safetensors";
+
+/// Where the adapter came from, and how it was trained. Its weights show which layers it is for.
+const HARMLESS: &str = "base_model_name_or_path revision peft_version auto_mapping inference_mode lora_dropout \
+    fan_in_fan_out megatron_core qalora_group_size layers_pattern layers_to_transform exclude_modules target_modules";
+
+/// An adapter's folder, whose settings have been read.
+#[derive(Clone, Debug)]
+pub(super) struct AdapterFiles {
+    name: String,
+    files: Files,
+    rank: usize,
+    /// What multiplies the product of its two factors.
+    scale: f32,
+    /// The ends of the names of layers that it must have weights for.
+    targets: Vec<String>,
+}
+
+impl Pretrained {
+    /// Loads a [`LanguageModel`](crate::LanguageModel) with the LoRA adapter in a folder, or of a name on the hub, that
+    /// `peft` or [`save_adapter`](Self::save_adapter) wrote. It stays apart from the weights, so none of it is rounded away.
+    #[track_caller]
+    pub fn with_adapter(self, name_or_folder: impl AsRef<Path>) -> Result<Self> {
+        let (path, here) = (name_or_folder.as_ref(), Location::caller());
+        let adapter = self.require_language_model().and_then(|()| AdapterFiles::open(path));
+        Ok(Self { adapter: Some(adapter.map_err(|error| error.within(path.display()).at(here))?), ..self })
+    }
+
+    /// Writes only the [adapters](Architecture::add_lora) of a language model that was loaded from here, as a folder that
+    /// `peft` loads. It appears whole or not at all, and replaces only an empty folder or a saved adapter.
+    #[track_caller]
+    pub fn save_adapter<M: Architecture>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, here) = (folder.as_ref(), Location::caller());
+        save(self, model, folder).map_err(|error| error.within(folder.display()).at(here))
+    }
+
+    /// Checks, before a long training, that [`save_adapter`](Self::save_adapter) could write there.
+    #[track_caller]
+    pub fn check_save_adapter(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let (folder, here) = (folder.as_ref(), Location::caller());
+        self.adapter_folder(folder).map(drop).map_err(|error| error.within(folder.display()).at(here))
+    }
+
+    fn adapter_folder(&self, folder: &Path) -> Result<StagingFolder> {
+        self.require_language_model()?;
+        StagingFolder::start_with(self, folder, &[], [SETTINGS, WEIGHTS])
+    }
+
+    fn require_language_model(&self) -> Result<()> {
+        let reason = "only a language model such as Llama or GPT-2 can have one in a folder of its own";
+        let is_one = self.kind() == ModelKind::LanguageModel;
+        if is_one { Ok(()) } else { Err(Error::new(ErrorKind::Argument, "adapter", reason)) }
+    }
+}
+
+/// The layer that a stored kernel belongs to.
+fn layer_of(kernel: &str) -> &str {
+    kernel.trim_end_matches(".weight")
+}
+
+/// What `peft` calls a kernel's factors, which are `[rank, inputs]` and `[outputs, rank]`.
+fn factor_names(kernel: &str) -> [String; 2] {
+    ["A", "B"].map(|factor| format!("base_model.model.{}.lora_{factor}.weight", layer_of(kernel)))
+}
+
+impl AdapterFiles {
+    fn open(path: &Path) -> Result<Self> {
+        let files = Files::open(path)?;
+        let json = files.json(SETTINGS)?.ok_or_else(|| files.missing(SETTINGS, ""))?;
+        let (rank, scale) = Config::read(SETTINGS, &json, read_settings)?;
+        Ok(Self { name: path.display().to_string(), files, rank, scale, targets: targets(&json) })
+    }
+
+    pub fn add_to<M: Architecture>(&self, model: &mut M) -> Result<()> {
+        self.try_add_to(model).map_err(|error| error.within(&self.name))
+    }
+
+    fn try_add_to<M: Architecture>(&self, model: &mut M) -> Result<()> {
+        let stored = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
+        let mut stored = BTreeMap::from_iter(stored.into_iter().map(|tensor| (tensor.name.clone(), tensor)));
+        if stored.is_empty() {
+            return Err(misfit("it has no weights".into()));
+        }
+        let mappings = model.names().mappings(model)?;
+        for mut target in model.lora_targets() {
+            if let Some(mapping) = mappings.iter().find(|mapping| mapping.param == *target.kernel()) {
+                target.set(self.adapter(mapping, &mut stored)?);
+            }
+        }
+        if !stored.is_empty() {
+            return Err(misfit(format!("surplus: {}", short_list(&Vec::from_iter(stored.keys())))));
+        }
+        self.files.adopt();
+        Device::current().flush()
+    }
+
+    /// Takes a kernel's factors out of `stored`. Queries, keys and values are one kernel here, so their adapters are set
+    /// side by side, each with zeros for the others' outputs.
+    fn adapter(&self, mapping: &WeightMapping, stored: &mut BTreeMap<String, Stored>) -> Result<Option<Adapter>> {
+        let (mut downs, mut ups, mut before) = (Vec::new(), Vec::new(), 0);
+        for (kernel, outputs) in &mapping.parts {
+            let [down, up] = factor_names(kernel);
+            let is_target = self.targets.iter().any(|end| layer_of(kernel).ends_with(&format!(".{end}")));
+            if is_target || stored.contains_key(&down) {
+                downs.push(take(stored, &down, [self.rank, mapping.shape[0]])?.transpose()?);
+                let up = take(stored, &up, [*outputs, self.rank])?.transpose()?;
+                ups.push(up.pad([(0, 0), (before, mapping.shape[1] - before - outputs)], 0.0)?);
+            }
+            before += outputs;
+        }
+        let joined = || Adapter::from_factors(Tensor::concat(&downs, 1)?, Tensor::concat(&ups, 0)?, self.scale);
+        (!downs.is_empty()).then(joined).transpose()
+    }
+}
+
+fn take(stored: &mut BTreeMap<String, Stored>, name: &str, shape: [usize; 2]) -> Result<Tensor> {
+    match stored.remove(name) {
+        Some(tensor) if tensor.shape == shape => tensor.to_f32(),
+        Some(tensor) => Err(misfit(format!("{name} is {:?}, not {shape:?}", tensor.shape))),
+        None => Err(misfit(format!("missing: {name}"))),
+    }
+}
+
+fn misfit(reason: String) -> Error {
+    Error::new(ErrorKind::Data, "the adapter does not fit the model", reason)
+}
+
+/// The rank and the scale. `peft` gains options often, so one that is unknown is accepted while it is off.
+fn read_settings(config: &mut Config<'_>) -> tinsmith_formats::Result<(usize, f32)> {
+    config.only("peft_type", json!("LORA"))?;
+    config.only("bias", json!("none"))?;
+    let (rank, alpha) = (size(config, "r", 8)?, config.optional::<f32>("lora_alpha")?.unwrap_or(8.0));
+    let divisor = if config.optional("use_rslora")?.unwrap_or(false) { (rank as f32).sqrt() } else { rank as f32 };
+    harmless(config, HARMLESS);
+    for option in config.unread() {
+        let Some(value) = config.peek(option) else { continue };
+        let is_plain = match option {
+            "task_type" => value.is_null() || value == "CAUSAL_LM",
+            // Most other starts change the base's weights.
+            "init_lora_weights" => value.is_boolean() || value == "gaussian",
+            _ => [Value::Null, json!(false), json!({}), json!([])].contains(value),
+        };
+        if is_plain {
+            config.harmless(option);
+        }
+    }
+    Ok((rank, alpha / divisor))
+}
+
+/// None, if a pattern or a list of layers narrows them.
+fn targets(settings: &Map<String, Value>) -> Vec<String> {
+    let is_set = |option: &&str| settings.get(*option).is_some_and(|value| !value.is_null());
+    let is_narrowed = ["layers_to_transform", "exclude_modules"].iter().any(is_set);
+    let names = settings.get("target_modules").and_then(Value::as_array).filter(|_| !is_narrowed);
+    names.into_iter().flatten().filter_map(|name| Some(name.as_str()?.to_owned())).collect()
+}
+
+fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Result<()> {
+    let draft = source.adapter_folder(folder)?;
+    let (names, params) = (model.names(), BTreeMap::from_iter(model.named_params()));
+    let (mut tensors, mut targets, mut ranks, mut is_transposed) =
+        (Vec::new(), BTreeSet::new(), BTreeSet::new(), false);
+    for (path, kernel) in &params {
+        let factor = |name| params.get(&format!("{}/lora/{name}", path.strip_suffix("/kernel")?));
+        let (Some(down), Some(up), Some(mapping)) = (factor("down"), factor("up"), names.mapping(path, kernel.clone()))
+        else {
+            continue;
+        };
+        let ups = up.value().split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), 1)?;
+        // Queries, keys and values each get a copy of the factor that they share.
+        for ((kernel, _), up) in mapping.parts.iter().zip(ups) {
+            for (name, factor) in factor_names(kernel).into_iter().zip([down.value().transpose()?, up.transpose()?]) {
+                tensors.push((name, factor.shape().to_vec(), factor.to_bytes()?));
+            }
+            targets.extend(layer_of(kernel).rsplit('.').next().map(str::to_owned));
+        }
+        ranks.insert(down.value().dim(1)?);
+        is_transposed = !mapping.outputs_first;
+    }
+    let [&rank] = Vec::from_iter(&ranks)[..] else {
+        return Err(Error::new(ErrorKind::Argument, "the model", "it must have adapters, all of one rank"));
+    };
+    let settings = json!({
+        "peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": source.name, "inference_mode": true,
+        "r": rank, "lora_alpha": rank * lora::SCALE as usize, "lora_dropout": 0.0, "bias": "none",
+        "target_modules": targets, "fan_in_fan_out": is_transposed,
+    });
+    draft.write(SETTINGS, |file| Ok(writeln!(file, "{settings:#}")?))?;
+    let views =
+        tensors.iter().map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
+    let metadata = Some([("format".into(), "pt".into())].into());
+    let bytes = views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, metadata));
+    draft.write(WEIGHTS, |file| Ok(file.write_all(&bytes.map_err(invalid)?)?))?;
+    draft.finish()
+}
