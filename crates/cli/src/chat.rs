@@ -50,7 +50,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
                 match printer.unless_closed(reply) {
                     Ok(None) => break,
                     Ok(Some(reply)) => {
-                        tell_stop(Some(reply.stop), &model);
+                        tell_stop(Some(reply.stop), model.config().max_length);
                         tell_rate(reply.tokens.len(), "tokens", started);
                     }
                     // Someone who types can go on with a shorter message, but a script's later lines would make no sense.

@@ -60,6 +60,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     match source.kind() {
         ModelKind::ImageClassifier => arguments.pretrained::<ResNet>(&source, "logits"),
         ModelKind::VisionTransformer => arguments.pretrained::<ViT>(&source, "logits"),
+        ModelKind::EncoderDecoder => {
+            Err(Error::new(ErrorKind::Argument, arguments.model.display(), "a T5 cannot be exported"))
+        }
         ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
         _ if is_for(TextTask::SequenceClassification) => arguments.pretrained::<BertClassifier>(&source, "logits"),
         _ if is_for(TextTask::TokenClassification) => arguments.pretrained::<TokenClassifier>(&source, "logits"),

@@ -88,6 +88,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         ModelKind::TextEncoder => arguments.train::<BertClassifier>(source, None, |source| sources.table(source)),
         ModelKind::ImageClassifier => arguments.train::<ResNet>(source, None, |source| sources.images(source, is_old)),
         ModelKind::VisionTransformer => arguments.train::<ViT>(source, None, |source| sources.images(source, is_old)),
+        ModelKind::EncoderDecoder => {
+            Err(Error::new(ErrorKind::Argument, arguments.model.display(), "a T5 cannot be fine-tuned"))
+        }
         _ => arguments.train::<LanguageModel>(source, Some(BLOCKS_A_BATCH), |source| sources.text(source, is_old)),
     }
 }

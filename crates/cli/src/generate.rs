@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, stderr, stdout};
 use std::time::Instant;
 
-use tinsmith::models::{Chat, ChatTemplate, LanguageModel, Sampling, Stop, Tokenizer};
+use tinsmith::models::{Chat, ChatTemplate, LanguageModel, ModelKind, Pretrained, Sampling, Stop, T5, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -14,7 +14,7 @@ use crate::progress::tell_rate;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// What to ask a model that has a chat template, or the text for any other to continue
+    /// What to ask a model that has a chat template, or the text for any other to continue. T5 answers it
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: String,
     /// Instructions, which go before the prompt as a system turn
@@ -42,6 +42,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     if template.is_none() && arguments.system.is_some() {
         return Err(Error::new(ErrorKind::Argument, "--system", "this model has no chat template, and so no turns"));
     }
+    if source.kind() == ModelKind::EncoderDecoder {
+        return arguments.run_t5(&source, &tokenizer, &sampling);
+    }
     let model = arguments.model.load::<LanguageModel>(&source)?;
 
     let (started, mut printer) = (Instant::now(), Printer::default());
@@ -49,19 +52,49 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         Some(template) => arguments.answer(&model, template, &sampling, &mut printer),
         None => arguments.continue_text(&model, &tokenizer, &sampling, &mut printer),
     };
-    // Stdout has the continuation and nothing more, so it is stderr that ends the line. An error must start its own
-    // line in a log of both, too.
-    if made.is_err() || stdout().is_terminal() && stderr().is_terminal() {
-        tell("");
-    }
+    end_line(&made);
     let Some((count, stop)) = printer.unless_closed(made)? else { return Ok(()) };
     // A text that is only continued has no end of its own to miss.
-    tell_stop(stop.filter(|&stop| template.is_some() || stop == Stop::ContextFull), &model);
+    tell_stop(stop.filter(|&stop| template.is_some() || stop == Stop::ContextFull), model.config().max_length);
     tell_rate(count, "tokens", started);
     Ok(())
 }
 
+/// Stdout has the continuation and nothing more, so it is stderr that ends the line. An error must start its own line in
+/// a log of both, too.
+fn end_line(made: &Result<Made>) {
+    if made.is_err() || stdout().is_terminal() && stderr().is_terminal() {
+        tell("");
+    }
+}
+
 impl Arguments {
+    fn run_t5(&self, source: &Pretrained, tokenizer: &Tokenizer, sampling: &Sampling) -> Result<()> {
+        let (prompt, usual) = (tokenizer.encode_whole(&self.prompt)?, tokenizer.max_length());
+        if let ([end], [.., before, last]) = (&tokenizer.encode_whole("")?[..], &prompt[..])
+            && [before, last] == [end; 2]
+        {
+            tell("note: the tokenizer adds an end token and the prompt ends with one too, so the model sees it twice");
+        }
+        if prompt.len() > usual {
+            tell(format_args!(
+                "note: the prompt has {} tokens, and the model was trained on at most {usual}",
+                prompt.len()
+            ));
+        }
+        let model = self.model.load::<T5>(source)?;
+        let (started, mut printer, mut count) = (Instant::now(), Printer::default(), 0);
+        let mut generation = model.generate(&prompt, self.max_new_tokens, sampling)?;
+        let tokens = generation.by_ref().inspect(|_| count += 1);
+        let printed = tokenizer.stream(&[], tokens).try_for_each(|piece| printer.print(&piece?));
+        let made = printed.map(|()| (count, generation.stop()));
+        end_line(&made);
+        let Some((count, stop)) = printer.unless_closed(made)? else { return Ok(()) };
+        tell_stop(stop, count + 1);
+        tell_rate(count, "tokens", started);
+        Ok(())
+    }
+
     fn answer(
         &self,
         model: &LanguageModel,

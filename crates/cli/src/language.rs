@@ -2,7 +2,7 @@
 
 use std::io::{self, Write, stdout};
 
-use tinsmith::models::{LanguageModel, Sampling, Stop};
+use tinsmith::models::{Sampling, Stop};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
@@ -57,8 +57,7 @@ impl Printer {
 }
 
 /// Says so if it was not the model that ended its text.
-pub fn tell_stop(stop: Option<Stop>, model: &LanguageModel) {
-    let context = model.config().max_length;
+pub fn tell_stop(stop: Option<Stop>, context: usize) {
     match stop {
         Some(Stop::ContextFull) => {
             tell(format_args!("note: stopped early: the model's context of {context} tokens is full"))

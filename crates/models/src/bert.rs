@@ -108,11 +108,7 @@ impl Bert {
         x = self.dropout.forward(&self.norm.forward(&x, context)?, context)?;
         let mask = mask.map(|mask| mask.cast(DType::Bool)?.expand_dims(1)?.expand_dims(1)).transpose()?;
         let attention = match &self.relative {
-            Some(relative) => {
-                let bias = relative.by_offset()?.between(0, length, length)?;
-                // Attention would join the two again in each block.
-                AttentionOptions::new().bias(&mask.iter().try_fold(bias, |bias, mask| mask.select(&bias, f32::MIN))?)
-            }
+            Some(relative) => AttentionOptions::new().bias(&relative.bias(length, mask.as_ref())?),
             None => mask.iter().fold(AttentionOptions::new(), AttentionOptions::mask),
         };
         self.blocks.iter().try_fold(x, |x, block| block.forward(&x, &attention, None, context))

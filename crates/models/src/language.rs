@@ -31,9 +31,9 @@ impl_module!(LanguageModel { tokens, positions, blocks, norm, head });
 /// The keys and values of the tokens that a model has seen. The default has room for none.
 #[derive(Default)]
 pub(crate) struct Cache {
-    blocks: Vec<KvCache>,
-    length: usize,
-    capacity: usize,
+    pub blocks: Vec<KvCache>,
+    pub length: usize,
+    pub capacity: usize,
     rotations: Rotations,
     /// The length of the sequence that `rotations` were made for.
     rotated_for: usize,
@@ -45,6 +45,16 @@ type Rotations = [Option<Rotation>; 2];
 impl Cache {
     pub fn length(&self) -> usize {
         self.length
+    }
+
+    /// Gives each of so many blocks the room of `zeros`, and keeps what they hold.
+    pub fn grow(&mut self, blocks: usize, zeros: &Tensor) -> Result<()> {
+        self.blocks.resize_with(blocks, || KvCache { heads: zeros.clone(), length: 0 });
+        for block in &mut self.blocks {
+            block.heads = if block.length == 0 { zeros.clone() } else { zeros.slice_update(1, 0, &block.heads)? };
+        }
+        self.capacity = zeros.dim(1)?;
+        Ok(())
     }
 
     /// Forgets all but the first tokens. What they leave behind is hidden as any later position is.
@@ -89,11 +99,7 @@ impl LanguageModel {
             let table = self.tokens.embeddings()?.value();
             let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
             let zeros = Tensor::zeros([1, capacity, heads, self.config.head_size()])?.cast(table.dtype())?;
-            cache.blocks.resize_with(self.blocks.len(), || KvCache { heads: zeros.clone(), length: 0 });
-            for block in &mut cache.blocks {
-                block.heads = if block.length == 0 { zeros.clone() } else { zeros.slice_update(1, 0, &block.heads)? };
-            }
-            cache.capacity = capacity;
+            cache.grow(self.blocks.len(), &zeros)?;
         }
         if is_stale || must_grow {
             (cache.rotations, cache.rotated_for) = (self.rotations(cache.capacity, length)?, length);

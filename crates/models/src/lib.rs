@@ -33,6 +33,7 @@ mod pretrained;
 mod question_answerer;
 mod resnet;
 mod sentence;
+mod t5;
 #[cfg(feature = "text")]
 mod text;
 mod token_classifier;
@@ -50,6 +51,7 @@ pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, ProblemType,
 pub use question_answerer::QuestionAnswerer;
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
+pub use t5::T5;
 #[cfg(feature = "text")]
 pub use text::{Chat, ChatTemplate, Message, Reply};
 #[cfg(feature = "text")]

@@ -15,6 +15,7 @@ mod problems;
 #[cfg(unix)]
 mod signals;
 mod steering;
+mod t5;
 mod tables;
 mod tasks;
 mod text_ends;

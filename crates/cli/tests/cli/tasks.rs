@@ -61,7 +61,7 @@ fn assert_spans(found: &[Vec<String>], expected: &Value) {
 }
 
 /// Scales the weights whose names have this ending, so that what they compute is too large for f16 and they are not.
-fn overflow(desk: &Desk, ending: &str) {
+pub fn overflow(desk: &Desk, ending: &str) {
     let mut bytes = desk.read("model/model.safetensors");
     let (length, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
     let (_, weight) = header.tensors().into_iter().find(|(name, _)| name.ends_with(ending)).unwrap();

@@ -1,5 +1,6 @@
 //! Generation with a key-value cache.
 
+mod decoder;
 mod sampler;
 mod sampling;
 
@@ -12,8 +13,9 @@ use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
 pub(crate) use sampler::Sampler;
 pub use sampling::Sampling;
 
+use self::decoder::Decoder;
 use crate::language::Cache;
-use crate::{LanguageModel, inference_for};
+use crate::{LanguageModel, TransformerConfig, inference_for};
 
 /// A long prompt is read in parts of this many tokens, which bounds its memory. A cache holds a multiple of it, so
 /// that prompts of like lengths share their plans.
@@ -42,7 +44,7 @@ pub enum Stop {
 /// The tokens that follow a prompt, made as they are asked for. An end-of-text token is not among them.
 #[must_use = "nothing is generated until it is iterated"]
 pub struct Generation<'a> {
-    model: &'a LanguageModel,
+    model: Decoder<'a>,
     device: Device,
     context: Context,
     sampler: Sampler,
@@ -91,25 +93,44 @@ impl LanguageModel {
         max_new_tokens: usize,
         sampling: &Sampling,
     ) -> Result<Generation<'_>> {
+        Generation::new(Decoder::Language(self), inference_for(self), cache, prompt, max_new_tokens, sampling)
+    }
+}
+
+#[track_caller]
+fn check_tokens(prompt: &[u32], config: &TransformerConfig) -> Result<()> {
+    let Some(token) = prompt.iter().find(|&&token| token as usize >= config.vocabulary) else { return Ok(()) };
+    let reason = format!("its token {token} is outside the model's 0..{}", config.vocabulary);
+    Err(Error::new(ErrorKind::Argument, "the prompt", reason))
+}
+
+impl<'a> Generation<'a> {
+    #[track_caller]
+    fn new(
+        model: Decoder<'a>,
+        (device, context): (Device, Context),
+        cache: Cache,
+        prompt: &[u32],
+        max_new_tokens: usize,
+        sampling: &Sampling,
+    ) -> Result<Self> {
         sampling.check()?;
-        let config = self.config();
+        let config = model.config();
         let prompt = if prompt.is_empty() { config.start_token.as_slice() } else { prompt };
         let (length, max_length) = (prompt.len(), config.max_length);
-        let fault = match prompt.iter().find(|&&token| token as usize >= config.vocabulary) {
-            Some(token) => Some(format!("its token {token} is outside the model's 0..{}", config.vocabulary)),
-            None if length == 0 => Some("it is empty, and the model has no start token".into()),
-            None if length >= max_length => {
+        check_tokens(prompt, config)?;
+        let fault = match length {
+            0 => Some("it is empty, and the model has no start token".into()),
+            _ if length >= max_length => {
                 Some(format!("its {length} tokens leave no room for more in the model's context of {max_length}"))
             }
-            None => None,
+            _ => None,
         };
         if let Some(reason) = fault {
             return Err(Error::new(ErrorKind::Argument, "the prompt", reason));
         }
         let wanted = max_new_tokens.min(max_length - length);
-        let (device, context) = inference_for(self);
-        Ok(Generation {
-            model: self,
+        Ok(Self {
             context,
             sampler: device.scope(|| Sampler::new(sampling, prompt, config.vocabulary))?,
             cache,
@@ -119,15 +140,14 @@ impl LanguageModel {
             limit: if wanted < max_new_tokens { Stop::ContextFull } else { Stop::MaxNewTokens },
             chosen: device.scope(|| Tensor::full([LONGEST_RUN, ROW], 0))?,
             device,
+            model,
             run: 1,
             overflowed: false,
             ended: false,
             stop: None,
         })
     }
-}
 
-impl Generation<'_> {
     /// Why it ended, once it has, unless that was an error.
     pub fn stop(&self) -> Option<Stop> {
         self.stop

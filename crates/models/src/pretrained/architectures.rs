@@ -34,7 +34,11 @@ pub trait Loadable: Sized {
 impl Pretrained {
     pub(crate) fn transformer(&self) -> Result<TransformerConfig> {
         let ModelConfig::Transformer(mut config) = self.options.design.clone() else {
-            return Err(Error::new(ErrorKind::Argument, "the model", "this needs one for text, and it is for images"));
+            let reason = match self.options.design {
+                ModelConfig::T5(_) => "it is a T5, which only generates an answer to one prompt",
+                _ => "this needs one for text, and it is for images",
+            };
+            return Err(Error::new(ErrorKind::Argument, "the model", reason));
         };
         if let Some(rate) = self.dropout {
             (config.dropout, config.attention_dropout, config.outer_dropout) = (rate, rate, None);
@@ -46,6 +50,12 @@ impl Pretrained {
     #[doc(hidden)]
     pub fn has_segments(&self) -> bool {
         self.transformer().is_ok_and(|config| config.segments > 1)
+    }
+
+    /// The settings of any model that takes tokens.
+    #[cfg(feature = "text")]
+    pub(crate) fn text_config(&self) -> Result<TransformerConfig> {
+        if let ModelConfig::T5(config) = &self.options.design { Ok(config.blocks.clone()) } else { self.transformer() }
     }
 
     #[cfg(feature = "text")]

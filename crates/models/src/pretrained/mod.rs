@@ -10,6 +10,7 @@ mod options;
 mod rotary;
 mod save;
 mod sentences;
+mod t5;
 mod tasks;
 mod vit;
 mod weights;
@@ -45,6 +46,8 @@ pub enum ModelKind {
     ImageClassifier,
     /// A [`ViT`](crate::ViT), which classifies images too.
     VisionTransformer,
+    /// T5 or Flan-T5: a [`T5`](crate::T5).
+    EncoderDecoder,
 }
 
 /// A Hugging Face checkpoint, and how to load it.
@@ -139,6 +142,7 @@ impl Pretrained {
         match &self.options.design {
             ModelConfig::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
             ModelConfig::Transformer(_) => ModelKind::LanguageModel,
+            ModelConfig::T5(_) => ModelKind::EncoderDecoder,
             ModelConfig::ResNet(_) => ModelKind::ImageClassifier,
             ModelConfig::ViT(_) => ModelKind::VisionTransformer,
         }

@@ -134,9 +134,18 @@ const WEIGHTS: [(&str, &str, bool); 10] = [
     ("moving_variance", "running_var", true),
 ];
 
-/// How the names of stored tensors end that are not weights.
-const BUFFERS: [&str; 6] =
-    [".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias", ".inv_freq", ".num_batches_tracked"];
+/// How the names of stored tensors end that are not weights. The last three are T5's: two copies, and one that it never used.
+const BUFFERS: [&str; 9] = [
+    ".position_ids",
+    ".token_type_ids",
+    ".attn.bias",
+    ".attn.masked_bias",
+    ".inv_freq",
+    ".num_batches_tracked",
+    "encoder.embed_tokens.weight",
+    "decoder.embed_tokens.weight",
+    ".EncDecAttention.relative_attention_bias.weight",
+];
 
 /// How the names of heads begin. A checkpoint may have one that the model being loaded does not use.
 const HEADS: &str = "cls pooler lm_head vocab_transform vocab_layer_norm vocab_projector classifier pre_classifier \

@@ -4,10 +4,11 @@ use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
 use super::decoders;
+use crate::t5::T5Config;
 use crate::transformer::{Buckets, Family};
 use crate::{ProblemType, ResNetConfig, TransformerConfig, ViTConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 15] = [
+const MODEL_TYPES: [(&str, Option<Family>); 16] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
     ("mpnet", Some(Family::MpNet)),
@@ -21,6 +22,7 @@ const MODEL_TYPES: [(&str, Option<Family>); 15] = [
     ("gemma3_text", Some(Family::Llama)),
     ("phi3", Some(Family::Llama)),
     ("smollm3", Some(Family::Llama)),
+    ("t5", None),
     ("resnet", None),
     ("vit", None),
 ];
@@ -55,6 +57,7 @@ const MAX_LABELS: usize = 1 << 20;
 #[derive(Clone, Debug)]
 pub(crate) enum ModelConfig {
     Transformer(TransformerConfig),
+    T5(T5Config),
     ResNet(ResNetConfig),
     ViT(ViTConfig),
 }
@@ -73,6 +76,7 @@ pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
     Config::read("config.json", &decoders::with_defaults(json), |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
             Some(Some(family)) => ModelConfig::Transformer(transformer(config, family, model_type)?),
+            Some(None) if model_type == "t5" => ModelConfig::T5(super::t5::read(config)?),
             Some(None) if model_type == "vit" => ModelConfig::ViT(super::vit::read(config)?),
             Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),

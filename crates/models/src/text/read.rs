@@ -5,7 +5,9 @@ use std::path::Path;
 
 use tinsmith_formats::{Map, Value, json};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
-use tokenizers::{NormalizerWrapper, TruncationDirection};
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
+use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, TruncationDirection};
 
 use super::{Tokenizer, failure};
 use crate::Pretrained;
@@ -26,7 +28,7 @@ impl Pretrained {
 }
 
 fn read(source: &Pretrained) -> Result<Tokenizer> {
-    let (config, files) = (source.transformer()?, &source.files);
+    let (config, files) = (source.text_config()?, &source.files);
     let settings = files.json(SETTINGS)?.unwrap_or_default();
     let class = settings.get("tokenizer_class").and_then(Value::as_str).or(source.tokenizer_class());
     let other_class = class.filter(|class| !LIKE_BERT.contains(&class.split("Tokenizer").next().unwrap_or(class)));
@@ -53,6 +55,12 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
         bert.handle_chinese_chars = setting("tokenize_chinese_chars").as_bool().unwrap_or(bert.handle_chinese_chars);
         bert.strip_accents = settings.get("strip_accents").map_or(bert.strip_accents, Value::as_bool);
         inner.with_normalizer(Some(bert)).map_err(failure)?;
+    }
+    // Flan-T5's file would make a token of a space at the end, which neither SentencePiece nor `transformers` does.
+    if let (Some(PreTokenizerWrapper::Metaspace(metaspace)), true) =
+        (inner.get_pre_tokenizer().cloned(), class.is_some_and(|class| class.starts_with("T5Tokenizer")))
+    {
+        inner.with_pre_tokenizer(Some(Sequence::new(vec![WhitespaceSplit.into(), metaspace.into()])));
     }
     let is_left = setting("truncation_side") == "left";
     let mut tokenizer = Tokenizer {

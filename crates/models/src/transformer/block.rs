@@ -127,7 +127,7 @@ impl Block {
         let &TransformerConfig { width, inner_width, family, attention_bias, feed_forward_bias, .. } = config;
         let (head_counts, depth) = (config.head_counts(), config.head_size());
         let all_heads = head_counts.iter().fold(0usize, |sum, &heads| sum.saturating_add(heads));
-        let DecoderConfig { head_norms, branch_norms, fused_gate, unbiased_mix, .. } = config.decoder;
+        let DecoderConfig { head_norms, branch_norms, fused_gate, ungated, unbiased_mix, .. } = config.decoder;
         let widened = inner_width.saturating_mul(1 + usize::from(fused_gate));
         let widening = || Projection::new(config, width, widened, feed_forward_bias);
         let norm_if = |has: bool, size| has.then(|| Norm::of_size(config, size)).transpose();
@@ -137,7 +137,7 @@ impl Block {
                 projection: Projection::new(config, width, all_heads.saturating_mul(depth), attention_bias)?,
                 mix: Projection::new(config, config.heads * depth, width, attention_bias && !unbiased_mix)?,
                 attention_norm: Norm::new(config)?,
-                gate: (family == Family::Llama && !fused_gate).then(widening).transpose()?,
+                gate: (family == Family::Llama && !fused_gate && !ungated).then(widening).transpose()?,
                 up: widening()?,
                 down: Projection::new(config, inner_width, width, feed_forward_bias)?,
                 feed_forward_norm: Norm::new(config)?,
@@ -204,9 +204,24 @@ impl Block {
             let x = self.attention_norm.forward(&x, context)?;
             self.feed_forward_norm.forward(&(&x + self.feed_forward(&x, context))?, context)
         } else {
-            let x = (x + self.attend(&self.attention_norm.forward(x, context)?, attention, rotation, past, context))?;
-            &x + self.feed_forward(&self.feed_forward_norm.forward(&x, context)?, context)
+            self.add_feed_forward(&self.add_attention(x, attention, rotation, past, context)?, context)
         }
+    }
+
+    /// The first half of a block whose norms start its branches. T5's decoder has a third branch between the two.
+    pub fn add_attention(
+        &self,
+        x: &Tensor,
+        attention: &AttentionOptions,
+        rotation: Option<&Rotation>,
+        past: Option<&mut KvCache>,
+        context: &mut Context,
+    ) -> Result<Tensor> {
+        x + self.attend(&self.attention_norm.forward(x, context)?, attention, rotation, past, context)
+    }
+
+    pub fn add_feed_forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
+        x + self.feed_forward(&self.feed_forward_norm.forward(x, context)?, context)
     }
 
     fn attend(

@@ -24,6 +24,8 @@ pub(crate) struct DecoderConfig {
     pub branch_norms: bool,
     /// Whether one product gives the gate and then what it multiplies.
     pub fused_gate: bool,
+    /// Whether the feed-forward layer has no gate, as in the first T5.
+    pub ungated: bool,
     /// Whether attention's last product has no bias, though its first has.
     pub unbiased_mix: bool,
 }

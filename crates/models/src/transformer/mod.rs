@@ -2,6 +2,7 @@
 
 mod block;
 mod config;
+mod cross;
 mod decoder;
 mod relative;
 mod rotary;
@@ -12,8 +13,9 @@ use tinsmith_layers::{Context, Embedding};
 pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
+pub(crate) use cross::CrossAttention;
 pub(crate) use decoder::{DecoderConfig, Naming};
-pub(crate) use relative::{Buckets, RelativePositions};
+pub(crate) use relative::{Buckets, OffsetBias, RelativePositions};
 pub(crate) use rotary::{Rotary, Rotation, Scaling};
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.

@@ -48,6 +48,12 @@ impl RelativePositions {
         Ok(Self { table, buckets })
     }
 
+    /// Attention's bias for whole sequences, which also hides the keys that a mask `[batch, 1, 1, length]` does. Given
+    /// both, attention would join them again in each block.
+    pub fn bias(&self, length: usize, mask: Option<&Tensor>) -> Result<Tensor> {
+        mask.iter().try_fold(self.by_offset()?.between(0, length, length)?, |bias, mask| mask.select(&bias, f32::MIN))
+    }
+
     pub fn by_offset(&self) -> Result<OffsetBias> {
         let (table, reach) = (self.table.embeddings()?.value(), self.buckets.max_distance as i32);
         let buckets = Vec::from_iter((-reach..=reach).map(|offset| self.buckets.of(offset)));

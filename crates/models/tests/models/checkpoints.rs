@@ -102,7 +102,7 @@ fn wrong_weights_are_named() {
 #[test]
 fn unsupported_options_are_named() {
     let cases = [
-        ("bert", json!({ "model_type": "t5" }), "`t5` is not supported"),
+        ("bert", json!({ "model_type": "bart" }), "`bart` is not supported"),
         ("bert", json!({ "position_embedding_type": "relative_key" }), "position_embedding_type"),
         ("bert", json!({ "hidden_act": "mish" }), "`mish`"),
         ("bert", json!({ "is_decoder": true }), "is_decoder"),
@@ -117,6 +117,9 @@ fn unsupported_options_are_named() {
         ("tasks/vit", json!({ "qkv_bias": false }), "qkv_bias"),
         ("tasks/vit", json!({ "image_size": [16, 32] }), "image_size"),
         ("tasks/vit", json!({ "patch_size": 17 }), "patch_size"),
+        ("t5/flan", json!({ "feed_forward_proj": "gated-mish" }), "`gated-mish`"),
+        ("t5/flan", json!({ "relative_attention_max_distance": 4 }), "relative_attention_max_distance"),
+        ("t5/flan", json!({}), "it is a T5"),
         ("resnet", json!({ "downsample_in_bottleneck": true }), "downsample_in_bottleneck"),
         ("gpt2", json!({}), "needs an encoder"),
         ("resnet", json!({}), "it is for images"),

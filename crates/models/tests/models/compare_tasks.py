@@ -109,10 +109,24 @@ def images(command: Command, model: str) -> str:
     return difference(np.log(np.array([row[1:-1] for row in rows], dtype=float)), theirs.log())
 
 
+def text_to_text(command: Command, model: str) -> str:
+    t5: Any = hf.AutoModelForSeq2SeqLM.from_pretrained(model)
+    tokenizer: Any = hf.AutoTokenizer.from_pretrained(model)
+    prompts = [f"translate English to German: {SENTENCES[4]} ", f"summarize: {LONG}", f"Who wrote it?\n{SENTENCES[4]}"]
+    count = 0
+    for prompt in prompts:
+        tokens = t5.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=50, do_sample=False)[0, 1:]
+        theirs = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
+        require_same(command.run("generate", model, "--prompt", prompt), theirs)
+        count += len(tokens)
+    return f"the text of {count} greedy tokens is the same"
+
+
 JOBS = {
     "embeddings": (embeddings, ["sentence-transformers/all-mpnet-base-v2"]),
     "entities": (entities, ["dslim/bert-base-NER"]),
     "images": (images, ["google/vit-base-patch16-224"]),
+    "text-to-text": (text_to_text, ["google/flan-t5-small", "google-t5/t5-small"]),
     "answers": (answers, ["distilbert/distilbert-base-cased-distilled-squad"]),
 }
 

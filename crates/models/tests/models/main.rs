@@ -6,6 +6,7 @@ mod decoders;
 mod generation;
 mod parity;
 mod sentences;
+mod t5;
 mod text;
 mod training;
 

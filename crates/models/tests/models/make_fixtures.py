@@ -133,7 +133,6 @@ def masked_word_models() -> None:
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    shutil.rmtree(FIXTURES, ignore_errors=True)
     encoders()
     language_models()
     resnets()

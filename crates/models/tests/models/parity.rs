@@ -17,9 +17,9 @@ use tinsmith_tests::Processor;
 
 use crate::fixture;
 
-const TOLERANCE: f32 = 1e-4;
+pub const TOLERANCE: f32 = 1e-4;
 
-fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
+pub fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
@@ -28,7 +28,7 @@ fn tiny_cases() -> impl Iterator<Item = (String, Value)> {
 }
 
 /// The largest difference, as a share of the largest expected number.
-fn difference(got: &Tensor, expected: &Value) -> Result<f32> {
+pub fn difference(got: &Tensor, expected: &Value) -> Result<f32> {
     let (got, expected): (_, Vec<f32>) = (got.to_vec::<f32>()?, from_value(expected.clone()).unwrap());
     assert!(got.len() == expected.len() && got.iter().all(|value| value.is_finite()));
     let most = got.iter().zip(&expected).fold(0f32, |most, (got, expected)| most.max((got - expected).abs()));
