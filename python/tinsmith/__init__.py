@@ -1,4 +1,4 @@
-"""Tinsmith's engine. To use it from Keras, import `keras_tinsmith`.
+"""Tinsmith's engine, and pretrained models on lists of strings. To use it from Keras, import `keras_tinsmith`.
 
 It has a package of its own because `keras.config.set_backend` reloads every module whose name starts with `keras`.
 """
@@ -8,9 +8,12 @@ import os
 import sys
 
 from tinsmith import _native
+from tinsmith._embed import TextEmbedder, embed
+from tinsmith._finetune import finetune
+from tinsmith._generate import TextGenerator, generate
 from tinsmith._native import Device, Tensor, __version__
 
-__all__ = ["Device", "Tensor", "__version__"]
+__all__ = ["Device", "Tensor", "TextEmbedder", "TextGenerator", "__version__", "embed", "finetune", "generate"]
 
 atexit.register(_native.close_gpus_at_exit)
 

@@ -4,7 +4,7 @@ Axes may be negative. Indices are `int32`, and one outside `0..size` raises `Ind
 Operands on different devices are brought together.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, TypedDict
 
@@ -440,3 +440,31 @@ def beta(seed: Tensor, shape: Ints, a: Tensor, b: Tensor) -> Tensor: ...
 def binomial(seed: Tensor, shape: Ints, count: Tensor, probability: Tensor) -> Tensor: ...
 def categorical(seed: Tensor, logits: Tensor, samples: int) -> Tensor: ...
 def dropout(seed: Tensor, x: Tensor, rate: float, noise_shape: Ints) -> Tensor: ...
+
+# Pretrained models on lists of strings. `settings` has every keyword that the function which calls them passes on.
+
+class Generator:
+    def __init__(
+        self,
+        model: str | PathLike[str],
+        adapter: str | PathLike[str] | None,
+        raw: bool,
+        precision: str | None,
+        device: str | None,
+    ) -> None: ...
+    def generate(self, prompts: list[str], settings: Mapping[str, object]) -> list[str]: ...
+
+class Embedder:
+    def __init__(self, model: str | PathLike[str], precision: str | None, device: str | None) -> None: ...
+    @property
+    def width(self) -> int: ...
+    def embed(self, texts: list[str]) -> bytearray:
+        """A row of `float32` for each text."""
+
+def finetune(
+    model: str | PathLike[str],
+    training: tuple[list[str], list[str] | None],
+    validation: tuple[list[str], list[str] | None] | None,
+    settings: Mapping[str, object],
+) -> dict[str, list[float]]:
+    """The data are lines of JSON for a language model, or texts and their labels."""

@@ -8,6 +8,7 @@ mod placement;
 mod program;
 mod tape;
 mod tensor;
+mod text;
 mod variable;
 mod watch;
 
@@ -38,6 +39,7 @@ fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     program::register(module)?;
     tape::register(module)?;
     tensor::register(module)?;
+    text::register(module)?;
     watch::register(module)?;
     module.add_class::<placement::Placement>()?;
     module.add_class::<variable::Cell>()

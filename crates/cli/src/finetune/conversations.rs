@@ -32,6 +32,14 @@ pub fn read(reading: &Reading, path: &Path) -> Result<Option<Found>> {
     if reading.is_table(path, &[]) && path.is_file() { table(reading, path) } else { Ok(None) }
 }
 
+/// A pipe can be read only once, so what it holds shows only after it has been read as plain text.
+pub fn check_is_plain(text: &str, path: &Path) -> Result<()> {
+    match text.trim_start().lines().next().is_some_and(has_answers) {
+        true => Err(Error::new(ErrorKind::Data, path.display(), "conversations must be in a file, not a pipe")),
+        false => Ok(()),
+    }
+}
+
 fn has_answers(line: &str) -> bool {
     let json: Value = serde_json::from_str(line).unwrap_or_default();
     let has = |key: &str| !json[key].is_null();

@@ -153,6 +153,9 @@ impl Sources {
         } else {
             self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
         };
+        if !path.is_file() {
+            conversations::check_is_plain(&text, path)?;
+        }
         running_text(tokenizer, &text).map_err(|error| error.within(path.display()))
     }
 

@@ -79,3 +79,15 @@ fn a_bad_line_is_named_and_nothing_is_learned_as_raw_text() {
     desk.refuses("finetune base --data other.jsonl --out new", "it has a column `conversations`");
     assert!(!desk.path("new").exists());
 }
+
+#[test]
+#[cfg(unix)]
+fn conversations_from_a_pipe_are_not_learned_as_raw_text() {
+    use std::io::Write;
+
+    let (desk, (reader, mut writer)) = (desk_with("chat/model"), std::io::pipe().unwrap());
+    writeln!(writer, "{}", json!({ "prompt": "far?", "completion": "No." })).unwrap();
+    drop(writer);
+    let output = desk.command("finetune base --data /dev/stdin --out new").stdin(reader).output().unwrap();
+    assert!(!output.status.success() && String::from_utf8(output.stderr).unwrap().contains("not a pipe"));
+}

@@ -1,4 +1,4 @@
-"""Writes `fixtures/adapters`: adapters that `peft` made with its logits, and conversations with `transformers`' loss."""
+"""Writes `fixtures/adapters`: `peft`'s adapters with its logits, and conversations with `transformers`' loss."""
 
 import shutil
 from typing import Any
@@ -21,7 +21,13 @@ BASES: dict[str, dict[str, Any]] = {
 # Their answers have 28, 28 and 3 tokens, with those that end them.
 TALKS = [
     [("user", "Is it far?"), ("assistant", "No, it is not far from here")],
-    [("system", "Be brief."), ("user", "How?"), ("assistant", "By ⛵, I say."), ("user", "So?"), ("assistant", "Yes, just so")],
+    [
+        ("system", "Be brief."),
+        ("user", "How?"),
+        ("assistant", "By ⛵, I say."),
+        ("user", "So?"),
+        ("assistant", "Yes, just so"),
+    ],
     [("user", "Is it far, or is it not so very far?"), ("assistant", "No")],
 ]
 
@@ -41,7 +47,9 @@ def conversations() -> Case:
     """`transformers` finds the answers by marks in the template, which the checkpoint's own does not have."""
     turn = "{{ '<|turn|>' + message['role'] + '\\n' + message['content'] }}<|end|>\n"
     marked = "<|turn|>assistant\n{% generation %}{{ message.content }}<|end|>{% endgeneration %}{{ '\\n' }}"
-    template = TEMPLATES["plain"].replace(turn, f"{{% if message.role == 'assistant' %}}{marked}{{% else %}}{turn}{{% endif %}}")
+    template = TEMPLATES["plain"].replace(
+        turn, f"{{% if message.role == 'assistant' %}}{marked}{{% else %}}{turn}{{% endif %}}"
+    )
     words: Any = hf.AutoTokenizer.from_pretrained(CHAT / "model")
     talks: list[Messages] = [[{"role": role, "content": content} for role, content in talk] for talk in TALKS]
     options = {"chat_template": template, "return_assistant_tokens_mask": True, "padding": True, "return_tensors": "pt"}

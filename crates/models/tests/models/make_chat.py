@@ -1,4 +1,7 @@
-"""Writes `fixtures/chat`: a tiny instruct model, templates of each usual kind, and what `transformers` makes of them."""
+"""Writes `fixtures/chat`: a tiny instruct model, templates of usual kinds, and what `transformers` makes of them.
+
+It takes a few minutes, to find a seed whose answers are lines of text.
+"""
 
 import itertools
 import shutil
@@ -17,8 +20,9 @@ BYTES = [f"<0x{byte:02X}>" for byte in sorted(set("\n⛵ď🦀".encode()))]
 PIECES = [*SPECIAL, "▁", *"abcdefghijklmnopqrstuvwxyzBHINY.,?:/<>", *BYTES]
 # The tokenizer adds a start token, and each of these writes one too.
 TEMPLATES = {
-    "plain": "{{ bos_token }}{% for message in messages %}{{ '<|turn|>' + message['role'] + '\\n' + message['content'] }}"
-    "<|end|>\n{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}",
+    "plain": "{{ bos_token }}{% for message in messages %}"
+    "{{ '<|turn|>' + message['role'] + '\\n' + message['content'] }}<|end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}",
     # Only the last answer keeps its thoughts.
     "rewriting": """{{- bos_token }}
 {%- set state = namespace(last=-1) %}
@@ -43,7 +47,8 @@ TEMPLATES = {
     # The system's words join the user's last turn, and an answer follows it with no marker.
     "strict": "{{ bos_token }}{% set system = messages[0].content if messages[0].role == 'system' %}"
     "{% for message in messages | rejectattr('role', 'equalto', 'system') %}"
-    "{% if (message.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('Roles must alternate') }}{% endif %}"
+    "{% if (message.role == 'user') != (loop.index0 % 2 == 0) %}"
+    "{{ raise_exception('Roles must alternate') }}{% endif %}"
     "{% if message.role == 'user' %}<|turn|>{{ system ~ ': ' if system and loop.last }}{{ message.content }}:"
     "{% else %} {{ message.content.strip() + eos_token }}{% endif %}{% endfor %}",
 }

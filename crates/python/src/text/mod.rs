@@ -1,0 +1,62 @@
+//! Pretrained models on lists of strings. Their work runs with the interpreter's lock released.
+
+mod embed;
+mod finetune;
+mod generate;
+
+use pyo3::prelude::*;
+use tinsmith::models::{Architecture, ModelKind, Pretrained};
+use tinsmith::tensor::{self as engine, DType, Device, Error, ErrorKind};
+
+use crate::device::named;
+use crate::error::carried;
+
+/// Such a model is large enough that any real GPU is the faster device.
+fn choose_device(name: Option<&str>) -> engine::Result<Device> {
+    match name {
+        Some(name) => name.parse(),
+        None => named()?.map_or_else(Device::auto, Ok),
+    }
+}
+
+/// As the command's `--precision` takes it.
+fn with_precision(source: Pretrained, precision: Option<&str>) -> engine::Result<Pretrained> {
+    match precision {
+        Some("f32") => Ok(source),
+        Some("f16") => source.with_dtype(DType::F16),
+        Some("bf16") => source.with_dtype(DType::BF16),
+        Some(other) => Err(refusal("precision", format!("it must be 'f32', 'f16' or 'bf16', not '{other}'"))),
+        None if source.kind() == ModelKind::LanguageModel => source.with_auto_dtype(),
+        None => Ok(source),
+    }
+}
+
+fn load<M: Architecture>(source: &Pretrained, device: &Device) -> engine::Result<M> {
+    let mut loaded = device.scope(|| source.load())?;
+    // The last note is then that another head goes unused, as in most encoders, which is nothing to warn of.
+    if !loaded.unused_weights.is_empty() {
+        loaded.notes.pop();
+    }
+    loaded.notes.iter().try_for_each(|note| warn(note)).map(|()| loaded.model)
+}
+
+fn refusal(subject: &str, reason: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Argument, subject, reason)
+}
+
+/// It fails if the user has made warnings errors.
+fn warn(message: &str) -> engine::Result<()> {
+    let warn = |py: Python<'_>| py.import("tinsmith._texts")?.call_method1("warn", (message,)).map(drop);
+    Python::attach(warn).map_err(carried)
+}
+
+/// Lets Ctrl-C end the work.
+fn check_signals() -> engine::Result<()> {
+    Python::attach(|py| py.check_signals()).map_err(carried)
+}
+
+pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(finetune::finetune, module)?)?;
+    module.add_class::<embed::Embedder>()?;
+    module.add_class::<generate::Generator>()
+}

@@ -1,0 +1,107 @@
+"""Fine-tuning on lists."""
+
+import json
+import numbers
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
+
+from tinsmith import _native
+from tinsmith._texts import Folder, listed, require_at_least, strings
+
+Samples: TypeAlias = Iterable[str | Mapping[str, Any]]
+Label: TypeAlias = str | int
+
+
+def finetune(
+    model: Folder,
+    data: Samples,
+    labels: Iterable[Label] | None = None,
+    *,
+    out: Folder,
+    validation_data: Samples | None = None,
+    validation_labels: Iterable[Label] | None = None,
+    lora: int | None = None,
+    save: Literal["merged", "adapter"] = "merged",
+    epochs: int = 3,
+    batch_size: int | None = None,
+    learning_rate: float | None = None,
+    max_length: int | None = None,
+    raw: bool = False,
+    precision: Literal["f32", "mixed", "mixed-bf16"] = "f32",
+    seed: int | None = None,
+    device: str | None = None,
+    verbose: bool = True,
+) -> dict[str, list[float]]:
+    """Trains a pretrained model further, saves it in the folder `out`, and gives each score after each epoch.
+
+    A language model takes texts, or dictionaries with `messages` or with `prompt` and `completion`. An encoder such as
+    BERT takes texts and their `labels`. The keywords are the flags of `tinsmith finetune`.
+    """
+    require_at_least(1, lora=lora, epochs=epochs, batch_size=batch_size, max_length=max_length)
+    require_at_least(0, seed=seed)
+    if save not in ("merged", "adapter"):
+        raise ValueError(f"save must be 'merged' or 'adapter', not {save!r}")
+    if save == "adapter" and lora is None:
+        raise ValueError("save='adapter' needs a rank, such as lora=8")
+    if (validation_labels is not None) != (labels is not None and validation_data is not None):
+        raise ValueError("validation_labels are needed with labels and validation_data, and only then")
+    if raw and labels is not None:
+        raise ValueError("raw is for a language model, which takes no labels")
+
+    classes = None if labels is None else _classes("labels", labels)
+    # Numbers come first, in their own order.
+    names = [str(label) for label in sorted(set(classes or []), key=lambda label: (isinstance(label, str), label))]
+    if classes is not None and len(names) < 2:
+        raise ValueError("a classifier needs at least two different labels")
+    validation = None
+    if validation_data is not None:
+        held_out = None if validation_labels is None else _classes("validation_labels", validation_labels)
+        validation = _samples("validation_data", validation_data, held_out)
+    settings = {
+        "out": out,
+        "labels": names or None,
+        "lora": lora,
+        "saves_adapter": save == "adapter",
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "max_length": max_length,
+        "raw": raw,
+        "precision": precision,
+        "seed": seed,
+        "device": device,
+        "verbose": verbose,
+    }
+    return _native.finetune(model, _samples("data", data, classes), validation, settings)
+
+
+def _classes(name: str, labels: Iterable[Any]) -> list[Label]:
+    classes: list[Label] = []
+    for at, label in enumerate(listed(name, labels)):
+        # NumPy's scalars become Python's.
+        value = label.item() if getattr(label, "shape", None) == () else label
+        if not isinstance(value, str | numbers.Integral):
+            raise TypeError(f"{name}[{at}] must be a string or a whole number, not {value!r}")
+        classes.append(value if isinstance(value, str) else int(value))
+    return classes
+
+
+def _samples(name: str, data: Samples, classes: list[Label] | None) -> tuple[list[str], list[str] | None]:
+    """Texts with their labels' names, or else the lines of a file of conversations."""
+    samples = listed(name, data)
+    if not samples:
+        raise ValueError(f"{name} is empty")
+    if classes is None:
+        return [_line(f"{name}[{at}]", sample) for at, sample in enumerate(samples)], None
+    if len(classes) != len(samples):
+        raise ValueError(f"{name} has {len(samples)} texts, but {len(classes)} labels")
+    return strings(name, samples), [str(label) for label in classes]
+
+
+def _line(name: str, sample: object) -> str:
+    if isinstance(sample, str):
+        return json.dumps({"text": sample})
+    if not isinstance(sample, Mapping):
+        raise TypeError(f"{name} must be a string or a dictionary, not {sample!r}")
+    # Its other keys may hold anything.
+    return json.dumps({key: sample.get(key) for key in ("messages", "tools", "prompt", "completion", "text")})
