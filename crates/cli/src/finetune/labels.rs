@@ -106,6 +106,9 @@ impl Labels {
             Targets::Values(rows) if rows.iter().all(|row| *row == rows[0]) => {
                 "every row has the same, so there is nothing to learn"
             }
+            Targets::Values(_) if self.problem_type == ProblemType::MultiLabel && are_scores(names) => {
+                "they look like lists of scores; for a regression, give each number a column of its own"
+            }
             Targets::Values(rows) if self.problem_type == ProblemType::MultiLabel => {
                 tell(format_args!("{} texts, each with any of {} labels: {some}", rows.len(), names.len()));
                 return Ok(());

@@ -103,6 +103,11 @@ fn labels_that_do_not_fit_the_problem_are_refused() {
         write(&desk, header, cells);
         desk.refuses(&format!("{line} {flags}"), words);
     }
+    // The texts are found though they have no usual name, and another column has lists of words.
+    let records =
+        (0..6).map(|at| format!(r#"{{"post": "a cat", "tags": ["new"], "labels": [{at}.25, {at}.5]}}"#) + "\n");
+    fs::write(desk.path("in.jsonl"), String::from_iter(records)).unwrap();
+    desk.refuses(&format!("{TUNE} --data in.jsonl"), "lists of scores");
     assert!(!desk.path("tuned").exists());
     write(&desk, "label", ["a", "b", "a|b", "a"]);
     fs::write(desk.path("other.csv"), "text,label\ncat,a|c\n").unwrap();

@@ -70,7 +70,7 @@ impl TextTable {
         if columns.is_empty() {
             let labels = LABEL_NAMES.map(|name| grid.find(name));
             let is_words = |cell: &str| cell.contains(char::is_alphabetic) && Cell::read(cell) == Cell::Text;
-            let has_words = |column: usize| grid.columns[column].iter().any(is_words);
+            let has_words = |column: usize| grid.cells(column).is_ok_and(|cells| cells.iter().any(is_words));
             columns.extend(grid.data_columns().filter(|&column| !labels.contains(&Some(column)) && has_words(column)));
         }
         match columns[..] {

@@ -25,7 +25,7 @@ SENTENCES = [
     "Nothing of note happened that day.",
     'The "Orient Express" ran from Paris to Istanbul, and Agatha Christie wrote about it in 1934.',
 ]
-# Its 700 or so tokens need more than one window.
+# It needs more than one window.
 LONG = " ".join(SENTENCES * 12) + " The ferry to Tallinn costs 35 euros."
 QUESTIONS = [
     ("Where do I live?", SENTENCES[0]),
