@@ -1,4 +1,4 @@
-"""Writes `fixtures/tasks`: tiny checkpoints for the encoders' other jobs, and what `transformers` computes with them."""
+"""Writes `fixtures/tasks`: tiny checkpoints for more kinds of job, and what `transformers` computes with them."""
 
 from pathlib import Path
 from typing import Any
@@ -99,7 +99,9 @@ def answer_spans() -> dict[str, Case]:
     roberta = hf.RobertaConfig(vocab_size=262, max_position_embeddings=50, type_vocab_size=1, **SIZES)
     roberta.num_hidden_layers = 1
     byte_tokens(saved("roberta-answers", hf.RobertaForQuestionAnswering(roberta)))
-    return {name: text_case(str(FIXTURES / name), "answers") for name in ["tasks/bert-answers", "tasks/roberta-answers"]}
+    return {
+        name: text_case(str(FIXTURES / name), "answers") for name in ["tasks/bert-answers", "tasks/roberta-answers"]
+    }
 
 
 if __name__ == "__main__":
