@@ -74,7 +74,7 @@ def family(model_type: str) -> Case:
             break
     (folder / "generation_config.json").unlink()
     write(folder / "old.json", old)
-    assert case == case_of(hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval())
+    assert case and case == case_of(hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).eval())
     return case
 
 
