@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use tinsmith::models::{
-    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, SentenceEncoder,
+    Architecture, Bert, BertClassifier, LanguageModel, ModelKind, Pretrained, QuestionAnswerer, ResNet,
+    SentenceEncoder, TextTask, TokenClassifier, ViT,
 };
 use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
@@ -55,10 +56,17 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         return arguments.write(Export::new(&model), inputs);
     }
     let source = Pretrained::open(&arguments.model)?;
+    let is_for = |task| source.text_task() == Some(task);
     match source.kind() {
         ModelKind::ImageClassifier => arguments.pretrained::<ResNet>(&source, "logits"),
+        ModelKind::VisionTransformer => arguments.pretrained::<ViT>(&source, "logits"),
+        ModelKind::EncoderDecoder => {
+            Err(Error::new(ErrorKind::Argument, arguments.model.display(), "a T5 cannot be exported"))
+        }
         ModelKind::LanguageModel => arguments.pretrained::<LanguageModel>(&source, "logits"),
-        _ if source.classifies_text() => arguments.pretrained::<BertClassifier>(&source, "logits"),
+        _ if is_for(TextTask::SequenceClassification) => arguments.pretrained::<BertClassifier>(&source, "logits"),
+        _ if is_for(TextTask::TokenClassification) => arguments.pretrained::<TokenClassifier>(&source, "logits"),
+        _ if is_for(TextTask::QuestionAnswering) => arguments.pretrained::<QuestionAnswerer>(&source, "logits"),
         _ if source.embeds_sentences()? => arguments.pretrained::<SentenceEncoder>(&source, "sentence_embedding"),
         _ => arguments.pretrained::<Bert>(&source, "last_hidden_state"),
     }
@@ -71,6 +79,7 @@ impl Arguments {
         let (shape, dtype) = match source.kind() {
             // The first weight is a kernel, `[height, width, channels, filters]`.
             ModelKind::ImageClassifier => (vec![ANY, ANY, loaded.model.params()[0].value().dim(2)?], DType::F32),
+            ModelKind::VisionTransformer => (source.image_processor()?.shape().into(), DType::F32),
             _ => (vec![ANY], DType::I32),
         };
         let names = loaded.model.input_names().into_iter().take(if source.has_segments() { 3 } else { 2 });

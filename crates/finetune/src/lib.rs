@@ -21,16 +21,25 @@
 //!
 //! `text`, which is off by default, makes data sets with a checkpoint's tokenizer.
 
+#[cfg(feature = "text")]
+mod example;
+#[cfg(feature = "text")]
+mod examples;
 mod split;
 mod start;
 mod step;
+mod targets;
 #[cfg(feature = "text")]
 mod text;
 mod tuner;
 
+#[cfg(feature = "text")]
+pub use example::Example;
+#[cfg(feature = "text")]
+pub use examples::Examples;
 pub use split::Split;
 #[cfg(feature = "text")]
-pub use text::{labelled_texts, running_text, separate_texts};
+pub use text::{labelled_texts, running_text, scored_texts, separate_texts};
 pub use tinsmith_models as models;
 pub use tinsmith_train as train;
 pub use tuner::FineTuner;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 
-use tinsmith_models::Architecture;
+use tinsmith_models::{Architecture, ProblemType};
 use tinsmith_train::Fit;
 use tinsmith_train::data::Dataset;
 use tinsmith_train::layers::Precision;
@@ -13,6 +13,7 @@ use tinsmith_train::tensor::{Bytes, DType, Device, Error, ErrorKind, Module, Par
 use crate::Split;
 use crate::start::{BeginRun, LinearDecay};
 use crate::step::{MicroBatchedStep, Samples};
+use crate::targets::Targets;
 
 const EPOCHS: usize = 3;
 const FULL_RATE: f64 = 5e-5;
@@ -39,9 +40,15 @@ pub struct FineTuner<M> {
 impl<M: Architecture> FineTuner<M> {
     /// Takes the model, which [`finish`](Self::finish) gives back.
     pub fn new(model: M) -> Self {
-        let (optimizer, precision) = (AdamW::default(), Precision::F32);
-        let step =
-            MicroBatchedStep { model, optimizer, precision, most_samples: usize::MAX, most_elements: usize::MAX };
+        let (optimizer, precision, problem_type) = (AdamW::default(), Precision::F32, ProblemType::SingleLabel);
+        let step = MicroBatchedStep {
+            model,
+            optimizer,
+            precision,
+            problem_type,
+            most_samples: usize::MAX,
+            most_elements: usize::MAX,
+        };
         let (learning_rate, lora, recompute, split, has_adapters, statistics) = Default::default();
         let (batch_size, weight_decay) = (16, 0.01);
         Self { step, batch_size, learning_rate, weight_decay, lora, recompute, split, has_adapters, statistics }
@@ -62,7 +69,8 @@ impl<M: Architecture> FineTuner<M> {
         Self { weight_decay, ..self }
     }
 
-    /// Trains only [adapters](Architecture::add_lora) of this rank, and a classifier's head.
+    /// Trains only [adapters](Architecture::add_lora) of this rank, and a classifier's head. A language model may then
+    /// be [held](tinsmith_models::Pretrained::with_dtype) in the type that its [precision](Self::precision) computes in.
     pub fn lora(self, rank: usize) -> Self {
         Self { lora: Some(rank), ..self }
     }
@@ -70,6 +78,13 @@ impl<M: Architecture> FineTuner<M> {
     /// The type that the layers compute in. By default, `f32`. Mixed precision also scales the loss.
     pub fn precision(mut self, precision: Precision) -> Self {
         self.step.precision = precision;
+        self
+    }
+
+    /// What a classifier is trained for; by default, to choose one label. For the others, a sample's targets are a number
+    /// for each logit. Give [the checkpoint](tinsmith_models::Pretrained::with_problem_type) the same, so that it is saved.
+    pub fn problem_type(mut self, problem_type: ProblemType) -> Self {
+        self.step.problem_type = problem_type;
         self
     }
 
@@ -88,15 +103,16 @@ impl<M: Architecture> FineTuner<M> {
 
     /// Sets up a run with a new optimizer, and finds the quickest [`Split`] that fits the device's memory limit.
     ///
-    /// The data's targets are class numbers, one for each sample or each position; those below 0 do not count.
+    /// The data's targets are class numbers, one for each sample or each position; those below 0 do not count. Another
+    /// [problem type](Self::problem_type) takes other targets.
     /// The run has 3 epochs unless it is given another number, and the rate falls over however many it has. It takes
     /// validation data, callbacks and checkpoints too, but no other batch size, since the split is for this one.
     #[track_caller]
     pub fn fit<'a>(&'a mut self, data: &'a Dataset) -> Result<Fit<'a>> {
         let (here, weight) = (Location::caller(), self.step.params().swap_remove(0).value());
-        let device = weight.device().clone();
-        if weight.dtype() != DType::F32 {
-            return Err(Error::new(ErrorKind::Argument, "the model", "training needs its weights in f32"));
+        let (device, dtype) = (weight.device().clone(), weight.dtype());
+        if dtype != DType::F32 && self.lora.is_none() {
+            return Err(Error::new(ErrorKind::Argument, "the model", "training without LoRA needs its weights in f32"));
         }
         drop(weight);
         let schedule = LinearDecay::default();
@@ -108,8 +124,12 @@ impl<M: Architecture> FineTuner<M> {
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
         let start = BeginRun { notes, schedule, batch_size: self.batch_size };
-        let settings = self.step.model.unseen_settings();
+        let (settings, problem_type) = (self.step.model.unseen_settings(), self.step.problem_type);
         let fit = Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start);
+        let fit = fit.depends_on("base model's type of weights", dtype);
+        // Older checkpoints, all for one label, do not name it.
+        let other = (problem_type != ProblemType::SingleLabel).then(|| format!("{problem_type:?}"));
+        let fit = other.iter().fold(fit, |fit, name| fit.depends_on("problem type", name));
         Ok(settings.into_iter().fold(fit, |fit, (name, value)| fit.depends_on(format!("base model's {name}"), value)))
     }
 
@@ -120,11 +140,17 @@ impl<M: Architecture> FineTuner<M> {
 
     /// The plain model, with any adapters [merged](Architecture::merge_lora) into it.
     pub fn finish(self) -> Result<M> {
+        let mut model = self.finish_unmerged();
+        model.merge_lora().map(|()| model)
+    }
+
+    /// The model with any adapters still apart, for [`save_adapter`](tinsmith_models::Pretrained::save_adapter).
+    pub fn finish_unmerged(self) -> M {
         let MicroBatchedStep { mut model, optimizer, .. } = self.step;
         drop(optimizer);
         self.statistics.iter().for_each(|state| state.set_trainable(true));
         model.set_recompute(false);
-        model.merge_lora().map(|()| model)
+        model
     }
 
     fn prepare(&mut self, data: &Dataset, schedule: LinearDecay, device: &Device) -> Result<Split> {
@@ -164,6 +190,7 @@ impl<M: Architecture> FineTuner<M> {
         if let Some((name, amount)) = amounts.iter().find(|(_, amount)| !(amount.is_finite() && *amount >= 0.0)) {
             return Err(Error::new(ErrorKind::Argument, name, format!("must be 0 or more, not {amount}")));
         }
+        Targets::check(self.step.problem_type, data.y())?;
         if data.is_empty() { Err(Error::new(ErrorKind::Data, "data set", "it has no samples")) } else { Ok(()) }
     }
 
@@ -174,7 +201,8 @@ impl<M: Architecture> FineTuner<M> {
         let mut pass = data.batches(batch_size);
         pass.next().transpose()?;
         let inputs = data.inputs().as_slice().iter().map(|input| input.first(batch_size));
-        let largest = Samples::new(inputs.collect::<Result<_>>()?, &data.y().first(batch_size)?, None)?;
+        let largest =
+            Samples::new(inputs.collect::<Result<_>>()?, &data.y().first(batch_size)?, None, self.step.problem_type)?;
         device.flush()?;
 
         let (sample, mut outcome) = (&data.x().shape()[1..], Ok(()));
@@ -198,7 +226,8 @@ impl<M: Architecture> FineTuner<M> {
     }
 
     fn no_room(&self, device: &Device, error: &Error) -> Error {
-        let bytes = |weights: Vec<Param>| weights.iter().map(|weight| 4 * weight.value().size()).sum::<usize>();
+        let stored = |weight: &Param| weight.value().dtype().bytes(weight.value().size());
+        let bytes = |weights: Vec<Param>| weights.iter().map(stored).sum::<usize>();
         let [weights, training] = [bytes(self.step.params()), 3 * bytes(self.step.trainable())].map(Bytes);
         let limit = device.memory_limit();
         let (what, mut remedies) = match weights.0 + training.0 < limit.0 {

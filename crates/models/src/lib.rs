@@ -20,7 +20,7 @@
 //!
 //! # Features
 //!
-//! `hub` fetches checkpoints by name, and `text` adds their tokenizers. Both are off by default.
+//! `hub` fetches checkpoints by name, and `text` adds their tokenizers and chat templates. Both are off by default.
 
 mod bert;
 mod generate;
@@ -30,26 +30,36 @@ mod language;
 mod lora;
 mod masked;
 mod pretrained;
+mod question_answerer;
 mod resnet;
 mod sentence;
+mod t5;
 #[cfg(feature = "text")]
 mod text;
+mod token_classifier;
 mod transformer;
+mod vit;
 
-use tinsmith_layers::tensor::{Device, Result};
+use tinsmith_layers::tensor::{Device, Result, Tensor};
 use tinsmith_layers::{Context, Layer, Precision};
 
 pub use bert::{Bert, BertClassifier};
 pub use generate::{Generation, Sampling, Stop};
 pub use language::LanguageModel;
 pub use masked::MaskedLanguageModel;
-pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained};
+pub use pretrained::{ImageProcessor, Loaded, ModelKind, Pretrained, ProblemType, TextTask};
+pub use question_answerer::QuestionAnswerer;
 pub use resnet::{ResNet, ResNetConfig};
 pub use sentence::SentenceEncoder;
+pub use t5::T5;
 #[cfg(feature = "text")]
-pub use text::{Tokenizer, Tokens};
+pub use text::{Chat, ChatTemplate, Message, Reply};
+#[cfg(feature = "text")]
+pub use text::{Entity, Span, Tokenizer, Tokens};
 pub use tinsmith_layers as layers;
+pub use token_classifier::TokenClassifier;
 pub use transformer::TransformerConfig;
+pub use vit::{ViT, ViTConfig};
 
 /// A model that [`Pretrained`] loads and saves. Only this crate's models are.
 pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adaptable {
@@ -65,8 +75,15 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
     }
 
     /// Adds any adapters into their kernels and thaws the model, which is then a plain one and can be saved.
+    /// Weights of 16 bits become `f32`, which the sums need.
     fn merge_lora(&mut self) -> Result<()> {
         lora::merge(self)
+    }
+
+    /// Internal: the cross-entropy of each label, from a model whose logits for these inputs are too many to hold at once.
+    #[doc(hidden)]
+    fn losses_in_chunks(&self, _inputs: &[Tensor], _labels: &Tensor, _context: &mut Context) -> Result<Option<Tensor>> {
+        Ok(None)
     }
 }
 

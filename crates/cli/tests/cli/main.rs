@@ -1,5 +1,7 @@
 //! The command, run as a user would run it.
 
+mod chat;
+mod conversations;
 mod demo;
 mod doctor;
 mod export;
@@ -10,10 +12,13 @@ mod lost_work;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod pretrained;
+mod problems;
 #[cfg(unix)]
 mod signals;
 mod steering;
+mod t5;
 mod tables;
+mod tasks;
 mod text_ends;
 
 use std::fs;

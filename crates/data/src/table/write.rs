@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use csv::{QuoteStyle, WriterBuilder};
+use csv::{QuoteStyle, Writer, WriterBuilder};
 use tinsmith_formats::write_atomically;
 use tinsmith_tensor::ndarray::{ArrayD, Axis};
 use tinsmith_tensor::{Error, ErrorKind, Result};
@@ -16,6 +16,7 @@ pub struct Predictions<'a> {
     classes: &'a [String],
     files: &'a [String],
     threshold: Option<f32>,
+    is_multi_label: bool,
 }
 
 impl<'a> Predictions<'a> {
@@ -40,6 +41,12 @@ impl<'a> Predictions<'a> {
     /// The score that parts two classes. By default it is 0.5; for logits it should be 0.
     pub fn threshold(self, threshold: f32) -> Self {
         Self { threshold: Some(threshold), ..self }
+    }
+
+    /// Whether a sample may have any number of the classes. `predicted` then lists each whose score is above the
+    /// [threshold](Self::threshold), parted by semicolons.
+    pub fn multi_label(self, is_multi_label: bool) -> Self {
+        Self { is_multi_label, ..self }
     }
 
     /// Adds a first column, `file`, with [each sample's file](crate::Contents::files), unless there are none.
@@ -74,12 +81,7 @@ impl<'a> Predictions<'a> {
             }
         }
         header.extend(is_binary.then(|| "predicted".into()));
-        // Excel takes a file for UTF-8 only if it has a byte order mark.
-        if !header.iter().chain(self.files).chain(self.classes).all(|text| text.is_ascii()) {
-            file.write_all("\u{feff}".as_bytes())?;
-        }
-        // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
-        let mut table = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file);
+        let mut table = writer(file, header.iter().chain(self.files).chain(self.classes))?;
         table.write_record(header.iter().map(|name| as_text(name)))?;
         for row in 0..rows {
             let mut cells = Vec::from_iter(self.files.get(row).map(|file| as_text(file)));
@@ -87,7 +89,11 @@ impl<'a> Predictions<'a> {
                 let values = values.index_axis(Axis(0), row);
                 // `Debug` gives the shortest text that reads back as the same number.
                 cells.extend(values.iter().map(|value| format!("{value:?}")));
-                if is_by_class {
+                if is_by_class && self.is_multi_label {
+                    let held =
+                        self.classes.iter().zip(&values).filter(|&(_, &score)| score > self.threshold.unwrap_or(0.5));
+                    cells.push(as_text(&Vec::from_iter(held.map(|(class, _)| class.as_str())).join(";")));
+                } else if is_by_class {
                     let best =
                         self.classes.iter().zip(&values).reduce(|best, next| if next.1 > best.1 { next } else { best });
                     let best = best.filter(|_| !values.iter().any(|value| value.is_nan()));
@@ -102,6 +108,28 @@ impl<'a> Predictions<'a> {
         }
         table.flush()
     }
+}
+
+/// Internal: writes a CSV file whole, or else leaves what was there. Each cell is [text](as_text), or a number that is
+/// not negative.
+#[doc(hidden)]
+pub fn write_table(path: &Path, header: &[&str], rows: &[Vec<String>]) -> Result<()> {
+    Ok(write_atomically(path, |file| {
+        let mut table = writer(file, rows.iter().flatten())?;
+        table.write_record(header)?;
+        rows.iter().try_for_each(|row| table.write_record(row.iter().map(|cell| as_text(cell))))?;
+        table.flush()
+    })?)
+}
+
+/// Begins a table that will hold these texts.
+fn writer<'a, W: Write>(mut file: W, mut texts: impl Iterator<Item = &'a String>) -> io::Result<Writer<W>> {
+    // Excel takes a file for UTF-8 only if it has a byte order mark.
+    if !texts.all(|text| text.is_ascii()) {
+        file.write_all("\u{feff}".as_bytes())?;
+    }
+    // Quotes also keep text whole in a spreadsheet that parts cells at semicolons.
+    Ok(WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file))
 }
 
 /// Internal: a cell that a spreadsheet will not run as a formula.

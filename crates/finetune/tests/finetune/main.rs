@@ -1,8 +1,10 @@
 //! Fine-tuning of the tiny checkpoints in `tinsmith-models`.
 
+mod conversations;
 mod language;
 mod lora;
 mod memory;
+mod problems;
 mod resuming;
 mod steps;
 

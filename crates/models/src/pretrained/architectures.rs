@@ -34,7 +34,11 @@ pub trait Loadable: Sized {
 impl Pretrained {
     pub(crate) fn transformer(&self) -> Result<TransformerConfig> {
         let ModelConfig::Transformer(mut config) = self.options.design.clone() else {
-            return Err(Error::new(ErrorKind::Argument, "the model", "this needs one for text, and it is for images"));
+            let reason = match self.options.design {
+                ModelConfig::T5(_) => "it is a T5, which only generates an answer to one prompt",
+                _ => "this needs one for text, and it is for images",
+            };
+            return Err(Error::new(ErrorKind::Argument, "the model", reason));
         };
         if let Some(rate) = self.dropout {
             (config.dropout, config.attention_dropout, config.outer_dropout) = (rate, rate, None);
@@ -42,16 +46,16 @@ impl Pretrained {
         Ok(config)
     }
 
-    /// Internal: whether a text encoder was saved with a head for labels.
-    #[doc(hidden)]
-    pub fn classifies_text(&self) -> bool {
-        self.options.class.as_ref().is_some_and(|class| class.ends_with("ForSequenceClassification"))
-    }
-
     /// Internal: whether a text encoder tells the two sentences of a pair apart.
     #[doc(hidden)]
     pub fn has_segments(&self) -> bool {
         self.transformer().is_ok_and(|config| config.segments > 1)
+    }
+
+    /// The settings of any model that takes tokens.
+    #[cfg(feature = "text")]
+    pub(crate) fn text_config(&self) -> Result<TransformerConfig> {
+        if let ModelConfig::T5(config) = &self.options.design { Ok(config.blocks.clone()) } else { self.transformer() }
     }
 
     #[cfg(feature = "text")]
@@ -62,6 +66,9 @@ impl Pretrained {
     pub(super) fn resnet(&self) -> Result<ResNetConfig> {
         match &self.options.design {
             ModelConfig::ResNet(config) => Ok(ResNetConfig { classes: self.labels().len(), ..config.clone() }),
+            ModelConfig::ViT(_) => {
+                Err(Error::new(ErrorKind::Argument, "the model", "this needs a ResNet, and it is a ViT"))
+            }
             _ => Err(Error::new(ErrorKind::Argument, "the model", "this needs one for images, and it is for text")),
         }
     }
@@ -78,8 +85,8 @@ impl Pretrained {
 }
 
 /// Checkpoints of a fine-tuning hold these, so neither a name nor the spelling of a value may change.
-fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
-    vec![
+pub(super) fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
+    let mut settings = vec![
         ("architecture", format!("{:?}", config.family)),
         ("activation", format!("{:?}", config.activation)),
         ("number of heads", config.heads.to_string()),
@@ -87,9 +94,11 @@ fn unseen_settings(config: &TransformerConfig) -> Vec<(&'static str, String)> {
         ("dropout of attention", config.attention_dropout.to_string()),
         ("dropout outside the blocks", config.outer_dropout.unwrap_or(config.dropout).to_string()),
         ("epsilon", format!("{:e}", config.epsilon)),
-        ("base of rotary positions", config.rotary_base.to_string()),
+        ("base of rotary positions", config.decoder.rotary.base.to_string()),
         ("padding token", config.pad_token.to_string()),
-    ]
+    ];
+    settings.extend(config.decoder.unseen_settings());
+    settings
 }
 
 impl Loadable for Bert {

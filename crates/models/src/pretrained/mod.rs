@@ -1,13 +1,19 @@
 //! Checkpoints as `transformers` writes them.
 
+mod adapter;
 pub(crate) mod architectures;
+mod decoders;
 pub(crate) mod files;
 mod images;
 mod load;
 mod names;
 mod options;
+mod rotary;
 mod save;
 mod sentences;
+mod t5;
+mod tasks;
+mod vit;
 mod weights;
 
 use std::collections::BTreeSet;
@@ -15,11 +21,11 @@ use std::panic::Location;
 use std::path::Path;
 
 use tinsmith_formats::{Map, Value};
-use tinsmith_layers::Activation;
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 pub use images::ImageProcessor;
 pub use load::Loaded;
+pub use tasks::{ProblemType, TextTask};
 
 use crate::Architecture;
 use files::Files;
@@ -31,13 +37,18 @@ pub(crate) const CONFIG: &str = "config.json";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ModelKind {
-    /// BERT, DistilBERT, RoBERTa or XLM-R: a [`Bert`](crate::Bert), a [`BertClassifier`](crate::BertClassifier), a
-    /// [`SentenceEncoder`](crate::SentenceEncoder) or a [`MaskedLanguageModel`](crate::MaskedLanguageModel).
+    /// BERT, DistilBERT, RoBERTa, XLM-R or MPNet: a [`Bert`](crate::Bert), a
+    /// [`SentenceEncoder`](crate::SentenceEncoder), a [`MaskedLanguageModel`](crate::MaskedLanguageModel), or the model
+    /// for its [task](Pretrained::text_task).
     TextEncoder,
-    /// GPT-2 or Llama: a [`LanguageModel`](crate::LanguageModel).
+    /// GPT-2, or a decoder of Llama's kind: a [`LanguageModel`](crate::LanguageModel).
     LanguageModel,
     /// A [`ResNet`](crate::ResNet).
     ImageClassifier,
+    /// A [`ViT`](crate::ViT), which classifies images too.
+    VisionTransformer,
+    /// T5 or Flan-T5: a [`T5`](crate::T5).
+    EncoderDecoder,
 }
 
 /// A Hugging Face checkpoint, and how to load it.
@@ -63,8 +74,10 @@ pub struct Pretrained {
     json: Map<String, Value>,
     options: Options,
     new_labels: Option<Vec<String>>,
+    new_problem_type: Option<ProblemType>,
     dropout: Option<f32>,
     dtype: DType,
+    adapter: Option<adapter::AdapterFiles>,
 }
 
 impl Pretrained {
@@ -75,9 +88,22 @@ impl Pretrained {
         let (name, here) = (name_or_folder.as_ref().display().to_string(), Location::caller());
         let attempt = || {
             let files = Files::open(name_or_folder.as_ref())?;
-            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, ""))?;
+            let is_adapter = name_or_folder.as_ref().join(adapter::SETTINGS).is_file();
+            let advice =
+                if is_adapter { "; it is an adapter, so name its base model, and it as `--adapter`" } else { "" };
+            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, advice))?;
             let options = options::read(&json)?;
-            Ok(Self { name: name.clone(), files, json, options, new_labels: None, dropout: None, dtype: DType::F32 })
+            Ok(Self {
+                name: name.clone(),
+                files,
+                json,
+                options,
+                new_labels: None,
+                new_problem_type: None,
+                dropout: None,
+                dtype: DType::F32,
+                adapter: None,
+            })
         };
         attempt().map_err(|error: Error| error.within(&name).at(here))
     }
@@ -109,12 +135,22 @@ impl Pretrained {
         Ok(Self { dtype, ..self })
     }
 
+    /// Holds a checkpoint that is stored in `bf16` in that type, unless it has at most 250 million weights. Those are held
+    /// in `f32` like any other checkpoint's, which takes under a gigabyte and rounds less. It fetches the weights.
+    #[track_caller]
+    pub fn with_auto_dtype(self) -> Result<Self> {
+        let dtype = self.blame(weights::list(&self.files).map(|stored| weights::auto_dtype(&stored)))?;
+        Ok(Self { dtype, ..self })
+    }
+
     /// What it can be loaded as.
     pub fn kind(&self) -> ModelKind {
         match &self.options.design {
             ModelConfig::Transformer(config) if config.family.is_encoder() => ModelKind::TextEncoder,
             ModelConfig::Transformer(_) => ModelKind::LanguageModel,
+            ModelConfig::T5(_) => ModelKind::EncoderDecoder,
             ModelConfig::ResNet(_) => ModelKind::ImageClassifier,
+            ModelConfig::ViT(_) => ModelKind::VisionTransformer,
         }
     }
 
@@ -123,23 +159,22 @@ impl Pretrained {
         self.new_labels.as_ref().unwrap_or(&self.options.labels)
     }
 
-    /// What turns a classifier's logits into scores: a softmax; a sigmoid if several labels may hold at once; and
-    /// nothing for a regression, or for a single logit.
-    pub fn score_activation(&self) -> Activation {
-        match self.new_labels.as_deref() {
-            None => self.options.scores,
-            Some([_]) => Activation::Linear,
-            Some(_) => Activation::Softmax,
-        }
-    }
-
     /// The token with which a [`LanguageModel`](crate::LanguageModel) ends a text: the first of those at which it
     /// stops generating.
     #[track_caller]
     pub fn end_token(&self) -> Result<u32> {
+        Ok(self.end_tokens()?[0])
+    }
+
+    /// Internal: all at which it stops, of which there is at least one.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn end_tokens(&self) -> Result<Vec<u32>> {
         let none =
             || Error::new(ErrorKind::Data, CONFIG, "it names no `eos_token_id`, so a text's end cannot be marked");
-        self.blame(self.language().and_then(|config| config.end_tokens.first().copied().ok_or_else(none)))
+        self.blame(
+            self.language().and_then(|config| Some(config.end_tokens).filter(|ends| !ends.is_empty()).ok_or_else(none)),
+        )
     }
 
     /// The model, on the current device. A weight that is missing, misshapen or surplus is an error that names it,
@@ -149,12 +184,14 @@ impl Pretrained {
         self.blame(load::load(self))
     }
 
-    /// How a [`ResNet`](crate::ResNet) takes its images.
+    /// How a [`ResNet`](crate::ResNet) or a [`ViT`](crate::ViT) takes its images.
     #[track_caller]
     pub fn image_processor(&self) -> Result<ImageProcessor> {
-        let json = self.resnet().and_then(|_| self.files.json(images::SETTINGS));
-        let json = json.and_then(|json| json.ok_or_else(|| self.files.missing(images::SETTINGS, "")));
-        self.blame(json.and_then(|json| ImageProcessor::read(&json)))
+        let json = || self.files.json(images::SETTINGS)?.ok_or_else(|| self.files.missing(images::SETTINGS, ""));
+        self.blame(match &self.options.design {
+            ModelConfig::ViT(config) => json().and_then(|json| ImageProcessor::for_vit(&json, config.image_size)),
+            _ => self.resnet().and_then(|_| ImageProcessor::for_resnet(&json()?)),
+        })
     }
 
     /// Writes a model that was loaded from here, with its tokenizer or image settings, as a folder that `transformers`

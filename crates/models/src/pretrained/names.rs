@@ -3,10 +3,10 @@
 use tinsmith_layers::tensor::{Error, ErrorKind, Module, Param, Result};
 
 use crate::TransformerConfig;
-use crate::transformer::Family;
+use crate::transformer::{Family, Naming};
 
 /// Our path to a layer, and theirs, with `#` for each number. Several of theirs are joined along their outputs.
-type Table = &'static [(&'static str, &'static [&'static str])];
+pub(super) type Table = &'static [(&'static str, &'static [&'static str])];
 
 const BERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -37,6 +37,22 @@ const BERT_WORDS: Table = &[
 ];
 const ROBERTA_WORDS: Table =
     &[("words/dense", &["lm_head.dense"]), ("words/norm", &["lm_head.layer_norm"]), ("words", &["lm_head"])];
+
+const MPNET: Table = &[
+    ("tokens", &["embeddings.word_embeddings"]),
+    ("positions", &["embeddings.position_embeddings"]),
+    ("norm", &["embeddings.LayerNorm"]),
+    (
+        "blocks/#/projection",
+        &["encoder.layer.#.attention.attn.q", "encoder.layer.#.attention.attn.k", "encoder.layer.#.attention.attn.v"],
+    ),
+    ("blocks/#/mix", &["encoder.layer.#.attention.attn.o"]),
+    ("blocks/#/attention_norm", &["encoder.layer.#.attention.LayerNorm"]),
+    ("blocks/#/up", &["encoder.layer.#.intermediate.dense"]),
+    ("blocks/#/down", &["encoder.layer.#.output.dense"]),
+    ("blocks/#/feed_forward_norm", &["encoder.layer.#.output.LayerNorm"]),
+    ("relative/table", &["encoder.relative_attention_bias"]),
+];
 
 const DISTILBERT: Table = &[
     ("tokens", &["embeddings.word_embeddings"]),
@@ -81,8 +97,17 @@ const LLAMA: Table = &[
     ("blocks/#/up", &["layers.#.mlp.up_proj"]),
     ("blocks/#/down", &["layers.#.mlp.down_proj"]),
     ("blocks/#/feed_forward_norm", &["layers.#.post_attention_layernorm"]),
+    ("blocks/#/query_norm", &["layers.#.self_attn.q_norm"]),
+    ("blocks/#/key_norm", &["layers.#.self_attn.k_norm"]),
     ("norm", &["norm"]),
 ];
+const GEMMA3: Table = &[
+    ("blocks/#/mix_norm", &["layers.#.post_attention_layernorm"]),
+    ("blocks/#/feed_forward_norm", &["layers.#.pre_feedforward_layernorm"]),
+    ("blocks/#/down_norm", &["layers.#.post_feedforward_layernorm"]),
+];
+const PHI3: Table =
+    &[("blocks/#/projection", &["layers.#.self_attn.qkv_proj"]), ("blocks/#/up", &["layers.#.mlp.gate_up_proj"])];
 const LANGUAGE_HEAD: Table = &[("head", &["lm_head"])];
 
 const RESNET: Table = &[
@@ -96,10 +121,12 @@ const RESNET: Table = &[
 const RESNET_HEAD: Table = &[("head", &["classifier.1"])];
 
 /// Within a layer: our name for a weight, theirs, and whether it belongs to a norm.
-const WEIGHTS: [(&str, &str, bool); 8] = [
+const WEIGHTS: [(&str, &str, bool); 10] = [
     ("kernel", "weight", false),
     ("bias", "bias", false),
     ("embeddings", "weight", false),
+    ("class_token", "cls_token", false),
+    ("positions", "position_embeddings", false),
     ("gamma", "weight", true),
     ("beta", "bias", true),
     ("scale", "weight", true),
@@ -107,13 +134,35 @@ const WEIGHTS: [(&str, &str, bool); 8] = [
     ("moving_variance", "running_var", true),
 ];
 
-/// How the names of stored tensors end that are not weights.
-const BUFFERS: [&str; 6] =
-    [".position_ids", ".token_type_ids", ".attn.bias", ".attn.masked_bias", ".inv_freq", ".num_batches_tracked"];
+/// How the names of stored tensors end that are not weights. The last three are T5's: two copies, and one that it never used.
+const BUFFERS: [&str; 9] = [
+    ".position_ids",
+    ".token_type_ids",
+    ".attn.bias",
+    ".attn.masked_bias",
+    ".inv_freq",
+    ".num_batches_tracked",
+    "encoder.embed_tokens.weight",
+    "decoder.embed_tokens.weight",
+    ".EncDecAttention.relative_attention_bias.weight",
+];
 
 /// How the names of heads begin. A checkpoint may have one that the model being loaded does not use.
 const HEADS: &str = "cls pooler lm_head vocab_transform vocab_layer_norm vocab_projector classifier pre_classifier \
     qa_outputs score multiple_choice_head";
+
+/// A decoder's class, the rows in which it differs from Llama, and what is added to the scales of its stored norms.
+fn decoder(naming: Naming) -> (&'static str, Table, f32) {
+    match naming {
+        Naming::Llama => ("Llama", &[], 0.0),
+        Naming::Mistral => ("Mistral", &[], 0.0),
+        Naming::Qwen2 => ("Qwen2", &[], 0.0),
+        Naming::Qwen3 => ("Qwen3", &[], 0.0),
+        Naming::Gemma3 => ("Gemma3", GEMMA3, 1.0),
+        Naming::Phi3 => ("Phi3", PHI3, 0.0),
+        Naming::SmolLm3 => ("SmolLM3", &[], 0.0),
+    }
+}
 
 /// The names of one of `transformers`' classes.
 pub struct Names {
@@ -127,6 +176,8 @@ pub struct Names {
     joined: Vec<usize>,
     /// GPT-2 keeps its blocks' kernels as we do.
     outputs_last: bool,
+    /// It matters only where `base` is Llama's.
+    naming: Naming,
 }
 
 /// One of our weights, and the stored tensors that make it up.
@@ -140,6 +191,8 @@ pub(super) struct WeightMapping {
     /// Our path to its layer.
     pub layer: String,
     pub is_norm: bool,
+    /// How much greater our numbers are than the stored ones.
+    pub offset: f32,
 }
 
 impl WeightMapping {
@@ -164,30 +217,46 @@ impl Names {
         let classifier = "ForSequenceClassification";
         let (name, task, prefix, base, head) = match config.family {
             Family::Bert => ("Bert", classifier, "bert.", BERT, BERT_HEAD),
+            Family::MpNet => ("MPNet", classifier, "mpnet.", MPNET, ROBERTA_HEAD),
             Family::DistilBert => ("DistilBert", classifier, "distilbert.", DISTILBERT, DISTILBERT_HEAD),
             Family::Roberta => ("Roberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::XlmRoberta => ("XLMRoberta", classifier, "roberta.", BERT, ROBERTA_HEAD),
             Family::Gpt2 => ("GPT2", "LMHeadModel", "transformer.", GPT2, LANGUAGE_HEAD),
-            Family::Llama => ("Llama", "ForCausalLM", "model.", LLAMA, LANGUAGE_HEAD),
+            Family::Llama => (decoder(config.decoder.naming).0, "ForCausalLM", "model.", LLAMA, LANGUAGE_HEAD),
         };
         let (task, head) = if with_head { (task, head) } else { ("Model", &[][..]) };
         let joined = config.head_counts().map(|heads| heads * config.head_size()).into();
-        Self { class: format!("{name}{task}"), prefix, base, head, joined, outputs_last: config.family == Family::Gpt2 }
+        Self {
+            class: format!("{name}{task}"),
+            prefix,
+            base,
+            head,
+            joined,
+            outputs_last: config.family == Family::Gpt2,
+            naming: config.decoder.naming,
+        }
     }
 
     pub(super) fn of_masked_words(config: &TransformerConfig) -> Self {
-        let encoder = Self::of_transformer(config, false);
         let head = match config.family {
             Family::DistilBert => DISTILBERT_WORDS,
             family if family.is_roberta() => ROBERTA_WORDS,
             _ => BERT_WORDS,
         };
-        Self { class: encoder.class.replace("Model", "ForMaskedLM"), head, ..encoder }
+        Self::of_transformer(config, false).with_head("ForMaskedLM", head)
+    }
+
+    /// From a plain encoder's names to those of its class for a task.
+    pub(super) fn with_head(self, task: &str, head: Table) -> Self {
+        Self { class: self.class.replace("Model", task), head, ..self }
     }
 
     pub(super) fn of_resnet() -> Self {
-        let class = "ResNetForImageClassification".into();
-        Self { class, prefix: "resnet.", base: RESNET, head: RESNET_HEAD, joined: Vec::new(), outputs_last: false }
+        Self::new("ResNetForImageClassification", "resnet.", RESNET, RESNET_HEAD, Vec::new())
+    }
+
+    pub(super) fn new(class: &str, prefix: &'static str, base: Table, head: Table, joined: Vec<usize>) -> Self {
+        Self { class: class.into(), prefix, base, head, joined, outputs_last: false, naming: Naming::default() }
     }
 
     /// A name as any version of `transformers` wrote it, with or without a head, in the one form that we compare.
@@ -208,13 +277,15 @@ impl Names {
         model.named_params().into_iter().map(mapping).collect()
     }
 
-    fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
+    pub(super) fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
         let (layer, weight) = path.rsplit_once('/')?;
         let &(_, their_weight, is_norm) = WEIGHTS.iter().find(|known| known.0 == weight)?;
         let is_number = |step: &&str| step.parse::<usize>().is_ok();
         let pattern = Vec::from_iter(layer.split('/').map(|step| if is_number(&step) { "#" } else { step })).join("/");
         let find = |table: Table| table.iter().find(|row| row.0 == pattern).map(|row| row.1);
-        let (theirs, in_head) = find(self.head).map(|row| (row, true)).or_else(|| Some((find(self.base)?, false)))?;
+        let (_, own_rows, norm_offset) = decoder(self.naming);
+        let in_base = || Some((find(own_rows).or(find(self.base))?, false));
+        let (theirs, in_head) = find(self.head).map(|row| (row, true)).or_else(in_base)?;
         let prefix = if in_head || self.head.is_empty() { "" } else { self.prefix };
         let name = |theirs: &&str| {
             let numbers = layer.split('/').filter(is_number);
@@ -224,7 +295,8 @@ impl Names {
         let sizes = if theirs.len() > 1 { self.joined.clone() } else { vec![*shape.last()?] };
         let outputs_first = weight == "kernel" && (in_head || !self.outputs_last);
         let parts = theirs.iter().map(name).zip(sizes).collect();
-        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm })
+        let offset = if is_norm { norm_offset } else { 0.0 };
+        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm, offset })
     }
 }
 

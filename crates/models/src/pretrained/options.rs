@@ -3,20 +3,31 @@
 use tinsmith_formats::{Config, Map, Result, Value, json};
 use tinsmith_layers::Activation;
 
-use crate::transformer::Family;
-use crate::{ResNetConfig, TransformerConfig};
+use super::decoders;
+use crate::t5::T5Config;
+use crate::transformer::{Buckets, Family};
+use crate::{ProblemType, ResNetConfig, TransformerConfig, ViTConfig};
 
-const MODEL_TYPES: [(&str, Option<Family>); 7] = [
+const MODEL_TYPES: [(&str, Option<Family>); 16] = [
     ("bert", Some(Family::Bert)),
     ("distilbert", Some(Family::DistilBert)),
+    ("mpnet", Some(Family::MpNet)),
     ("roberta", Some(Family::Roberta)),
     ("xlm-roberta", Some(Family::XlmRoberta)),
     ("gpt2", Some(Family::Gpt2)),
     ("llama", Some(Family::Llama)),
+    ("mistral", Some(Family::Llama)),
+    ("qwen2", Some(Family::Llama)),
+    ("qwen3", Some(Family::Llama)),
+    ("gemma3_text", Some(Family::Llama)),
+    ("phi3", Some(Family::Llama)),
+    ("smollm3", Some(Family::Llama)),
+    ("t5", None),
     ("resnet", None),
+    ("vit", None),
 ];
 
-const ACTIVATIONS: [(&str, Activation); 7] = [
+pub(super) const ACTIVATIONS: [(&str, Activation); 7] = [
     ("gelu", Activation::Gelu),
     ("gelu_new", Activation::GeluTanh),
     ("gelu_fast", Activation::GeluTanh),
@@ -40,13 +51,15 @@ const SUGGESTIONS: &str = "max_length min_length do_sample early_stopping num_be
     forced_eos_token_id remove_invalid_values exponential_decay_length_penalty suppress_tokens begin_suppress_tokens";
 
 /// So that a wrong number is an error, and not a long wait for memory.
-const MAX_LAYERS: usize = 500;
+pub(super) const MAX_LAYERS: usize = 500;
 const MAX_LABELS: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub(crate) enum ModelConfig {
     Transformer(TransformerConfig),
+    T5(T5Config),
     ResNet(ResNetConfig),
+    ViT(ViTConfig),
 }
 
 #[derive(Clone, Debug)]
@@ -55,14 +68,16 @@ pub(crate) struct Options {
     /// The class that `transformers` saved, such as `BertForMaskedLM`.
     pub class: Option<String>,
     pub labels: Vec<String>,
-    /// What turns a classifier's logits into scores.
-    pub scores: Activation,
+    pub problem_type: Option<ProblemType>,
 }
 
 pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
-    Config::read("config.json", json, |config| {
+    let model_type = json.get("model_type").and_then(Value::as_str).unwrap_or_default();
+    Config::read("config.json", &decoders::with_defaults(json), |config| {
         let design = match choice(config, "model_type", &MODEL_TYPES)? {
-            Some(Some(family)) => ModelConfig::Transformer(transformer(config, family)?),
+            Some(Some(family)) => ModelConfig::Transformer(transformer(config, family, model_type)?),
+            Some(None) if model_type == "t5" => ModelConfig::T5(super::t5::read(config)?),
+            Some(None) if model_type == "vit" => ModelConfig::ViT(super::vit::read(config)?),
             Some(None) => ModelConfig::ResNet(resnet(config)?),
             None => return Err(config.error("model_type", "it is missing")),
         };
@@ -75,13 +90,7 @@ pub(super) fn read(json: &Map<String, Value>) -> Result<Options> {
         config.only("cross_attention_hidden_size", Value::Null)?;
         let class = config.optional::<Vec<String>>("architectures")?.and_then(|classes| classes.into_iter().next());
         let labels = labels(config)?;
-        let problems = [
-            ("single_label_classification", Activation::Softmax),
-            ("multi_label_classification", Activation::Sigmoid),
-            ("regression", Activation::Linear),
-        ];
-        let usual = if labels.len() > 1 { Activation::Softmax } else { Activation::Linear };
-        Ok(Options { design, class, labels, scores: choice(config, "problem_type", &problems)?.unwrap_or(usual) })
+        Ok(Options { design, class, labels, problem_type: choice(config, "problem_type", &ProblemType::NAMES)? })
     })
 }
 
@@ -89,25 +98,25 @@ pub(super) fn harmless(config: &mut Config<'_>, options: &str) {
     options.split_whitespace().for_each(|option| config.harmless(option));
 }
 
-fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
+pub(super) fn choice<T: Copy>(config: &mut Config<'_>, option: &str, choices: &[(&str, T)]) -> Result<Option<T>> {
     let Some(name) = config.optional::<String>(option)? else { return Ok(None) };
     let names = Vec::from_iter(choices.iter().map(|choice| choice.0)).join(", ");
     let found = choices.iter().find(|choice| choice.0 == name).map(|choice| Some(choice.1));
     found.ok_or_else(|| config.error(option, format_args!("`{name}` is not supported, only {names}")))
 }
 
-fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
+pub(super) fn count(config: &mut Config<'_>, option: &str, default: usize, most: usize) -> Result<usize> {
     match config.optional(option)?.unwrap_or(default) {
         count if (1..=most).contains(&count) => Ok(count),
         count => Err(config.error(option, format_args!("it must be from 1 to {most}, not {count}"))),
     }
 }
 
-fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
+pub(super) fn size(config: &mut Config<'_>, option: &str, default: usize) -> Result<usize> {
     count(config, option, default, i32::MAX as usize)
 }
 
-fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
+pub(super) fn rate(config: &mut Config<'_>, option: &str, default: f32) -> Result<f32> {
     match config.optional(option)?.unwrap_or(default) {
         rate if (0.0..1.0).contains(&rate) => Ok(rate),
         rate => Err(config.error(option, format_args!("it must be in [0, 1), not {rate}"))),
@@ -138,6 +147,7 @@ fn defaults(family: Family) -> TransformerConfig {
     match family {
         Family::Bert => base,
         Family::DistilBert => TransformerConfig { layers: 6, segments: 0, ..base },
+        Family::MpNet => TransformerConfig { vocabulary: 30_527, pad_token: 1, segments: 0, ..base },
         Family::Roberta => TransformerConfig { vocabulary: 50_265, pad_token: 1, ..base },
         Family::XlmRoberta => TransformerConfig { pad_token: 1, ..base },
         Family::Gpt2 => TransformerConfig::gpt2(),
@@ -160,7 +170,7 @@ fn defaults(family: Family) -> TransformerConfig {
     }
 }
 
-fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerConfig> {
+fn transformer(config: &mut Config<'_>, family: Family, model_type: &str) -> Result<TransformerConfig> {
     let mut ours = defaults(family);
     let [width, heads, layers, inner_width, activation] = match family {
         Family::DistilBert => ["dim", "n_heads", "n_layers", "hidden_dim", "activation"],
@@ -191,16 +201,19 @@ fn transformer(config: &mut Config<'_>, family: Family) -> Result<TransformerCon
         config.harmless("is_decoder");
     }
     match family {
+        Family::MpNet => mpnet(config, &mut ours),
         Family::Bert | Family::Roberta | Family::XlmRoberta => bert(config, &mut ours),
         Family::DistilBert => distilbert(config, &mut ours),
         Family::Gpt2 => gpt2(config, &mut ours),
-        Family::Llama => llama(config, &mut ours),
+        Family::Llama => decoders::read(config, model_type, &mut ours),
     }?;
     Ok(ours)
 }
 
 fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
-    ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    if ours.segments > 0 {
+        ours.segments = size(config, "type_vocab_size", ours.segments)?;
+    }
     ours.dropout = rate(config, "hidden_dropout_prob", ours.dropout)?;
     ours.attention_dropout = rate(config, "attention_probs_dropout_prob", ours.attention_dropout)?;
     ours.outer_dropout = Some(rate(config, "classifier_dropout", ours.dropout)?);
@@ -213,6 +226,16 @@ fn bert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
     harmless(config, "directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers");
     harmless(config, "pooler_size_per_head pooler_type");
     config.only("position_embedding_type", json!("absolute"))
+}
+
+fn mpnet(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
+    // `transformers` computes with these two values, whatever the options say.
+    config.only("relative_attention_num_buckets", json!(Buckets::USUAL.count))?;
+    if ours.pad_token != 1 {
+        return Err(config.error("pad_token_id", format_args!("{} is not supported, only 1", ours.pad_token)));
+    }
+    harmless(config, "type_vocab_size classifier_dropout");
+    bert(config, ours)
 }
 
 fn distilbert(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
@@ -234,31 +257,6 @@ fn gpt2(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
     harmless(config, "summary_activation summary_proj_to_labels summary_first_dropout");
     config.only("scale_attn_weights", json!(true))?;
     config.only("scale_attn_by_inverse_layer_idx", json!(false))
-}
-
-fn llama(config: &mut Config<'_>, ours: &mut TransformerConfig) -> Result<()> {
-    ours.kv_heads = Some(size(config, "num_key_value_heads", ours.heads)?);
-    ours.depth = Some(size(config, "head_dim", ours.width / ours.heads)?);
-    ours.attention_dropout = rate(config, "attention_dropout", ours.attention_dropout)?;
-    ours.attention_bias = config.optional("attention_bias")?.unwrap_or(false);
-    ours.feed_forward_bias = config.optional("mlp_bias")?.unwrap_or(false);
-    config.update("rms_norm_eps", &mut ours.epsilon)?;
-    config.update("rope_theta", &mut ours.rotary_base)?;
-    for option in ["rope_scaling", "rope_parameters"] {
-        let Some(value) = config.optional::<Value>(option)? else { continue };
-        let rotary = value.as_object().ok_or_else(|| config.error(option, "it must be an object"))?;
-        Config::read(&format!("config.json: `{option}`"), rotary, |rotary| {
-            rotary.only("rope_type", json!("default"))?;
-            rotary.only("type", json!("default"))?;
-            rotary.only("partial_rotary_factor", json!(1.0))?;
-            rotary.update("rope_theta", &mut ours.rotary_base)
-        })?;
-    }
-    if !(ours.rotary_base >= 1.0 && ours.rotary_base.is_finite()) {
-        return Err(config.error("rope_theta", format_args!("it must be 1 or more, not {}", ours.rotary_base)));
-    }
-    harmless(config, "pretraining_tp is_llama_config");
-    config.only("rope_interleaved", json!(false))
 }
 
 fn resnet(config: &mut Config<'_>) -> Result<ResNetConfig> {

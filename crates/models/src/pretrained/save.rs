@@ -13,7 +13,7 @@ use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
 use super::names::WeightMapping;
 use super::weights::{WEIGHTS, file_type};
-use super::{CONFIG, Pretrained};
+use super::{CONFIG, Pretrained, ProblemType};
 use crate::Architecture;
 
 /// What is copied from the checkpoint, where it has them.
@@ -65,21 +65,25 @@ pub(super) struct StagingFolder {
 impl StagingFolder {
     /// Checks the destination, and copies all but the settings and the weights.
     pub fn start<M: Architecture>(source: &Pretrained, folder: &Path) -> Result<Self> {
+        let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
+        Self::start_with(source, folder, &carried, [CONFIG, WEIGHTS])
+    }
+
+    /// The same for a folder that gets the `carried` files from the checkpoint, and these `written` ones.
+    pub fn start_with(source: &Pretrained, folder: &Path, carried: &[String], written: [&str; 2]) -> Result<Self> {
         // A link stays a link, and its target is replaced.
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
-        let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
         let mut found = Vec::new();
-        for name in &carried {
+        for name in carried {
             found.extend(source.files.find(name)?.map(|path| (name, path)));
         }
         if destination.exists() {
             refuse_base(source, &destination)?;
-            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain([CONFIG, WEIGHTS, FINDER, UNFINISHED]));
+            let ours = Vec::from_iter(carried.iter().map(String::as_str).chain(written).chain([FINDER, UNFINISHED]));
             require_only(&destination, Path::new(""), &ours)?;
             // Without weights beside it, a `config.json` or a `vocab.txt` is someone's own.
             let stray = ours.iter().find(|&&name| name != FINDER && destination.join(name).exists());
-            if let Some(name) = stray.filter(|_| ![CONFIG, WEIGHTS].iter().all(|name| destination.join(name).exists()))
-            {
+            if let Some(name) = stray.filter(|_| !written.iter().all(|name| destination.join(name).exists())) {
                 return Err(refuse_overwrite(Path::new(name)));
             }
         }
@@ -114,7 +118,7 @@ impl StagingFolder {
         self.temporary.path().join("new")
     }
 
-    fn write(&self, name: &str, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
+    pub fn write(&self, name: &str, write: impl FnOnce(&mut BufWriter<File>) -> Result<()>) -> Result<()> {
         let attempt = || {
             let path = self.folder().join(name);
             path.parent().map_or(Ok(()), fs::create_dir_all)?;
@@ -125,7 +129,7 @@ impl StagingFolder {
         attempt().map_err(|error: Error| error.within(name))
     }
 
-    fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let (new, old) = (self.folder(), self.temporary.path().join("old"));
         if !self.destination.exists() {
             return Ok(fs::rename(new, &self.destination)?);
@@ -199,6 +203,9 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
         config.insert("id2label".into(), numbered().map(|(class, label)| (class.to_string(), json!(label))).collect());
         config.insert("label2id".into(), numbered().map(|(class, label)| (label, json!(class))).collect());
     }
+    if let Some((name, _)) = ProblemType::NAMES.iter().find(|named| Some(named.1) == source.new_problem_type) {
+        config.insert("problem_type".into(), json!(name));
+    }
     let draft = StagingFolder::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
     write_weights(&mappings, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
@@ -227,8 +234,9 @@ impl View for Stored<'_> {
     fn data(&self) -> Cow<'_, [u8]> {
         let Some((mapping, at)) = self.part else { return vec![0; self.data_len()].into() };
         let read = || {
-            let parts =
-                mapping.param.value().split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
+            let value = mapping.param.value();
+            let value = if mapping.offset == 0.0 { value } else { (value - mapping.offset)? };
+            let parts = value.split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
             parts[at].permute(&mapping.axes()[..])?.to_bytes()
         };
         read().map_err(|error: Error| self.failure.set(error)).unwrap_or_default().into()

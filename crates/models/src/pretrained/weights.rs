@@ -23,6 +23,8 @@ const INDEX: &str = "model.safetensors.index.json";
 const BAND: usize = 1 << 20;
 /// The rows that are transposed together, which fill a cache line.
 const TOGETHER: usize = 16;
+/// So many weights take under a gigabyte in `f32`.
+const FEW_WEIGHTS: usize = 250_000_000;
 
 pub(super) struct Stored {
     pub name: String,
@@ -50,7 +52,7 @@ pub(super) fn list(files: &Files) -> Result<Vec<Stored>> {
     Ok(all)
 }
 
-fn list_file(path: &Path) -> Result<Vec<Stored>> {
+pub(super) fn list_file(path: &Path) -> Result<Vec<Stored>> {
     let file = Rc::new(File::open(path).map_err(unreadable)?);
     let length = file.metadata().map_err(unreadable)?.len();
     // This touches the header alone, and checks that the tensors cover the rest exactly.
@@ -69,6 +71,14 @@ fn map(file: &File, start: u64, bytes: usize) -> io::Result<Mmap> {
     // SAFETY: the map is only read, as plain bytes, and for a moment. It is sound unless the file is changed in place
     // meanwhile, and checkpoints are replaced by renaming.
     unsafe { MmapOptions::new().offset(start).len(bytes).map(file) }
+}
+
+/// `BF16` if there are many weights and most are stored in it, and otherwise `F32`.
+pub(super) fn auto_dtype(stored: &[Stored]) -> DType {
+    let size = |tensor: &Stored| tensor.shape.iter().product::<usize>();
+    let all: usize = stored.iter().map(size).sum();
+    let in_bf16: usize = stored.iter().filter(|tensor| tensor.dtype == Dtype::BF16).map(size).sum();
+    if all > FEW_WEIGHTS && 2 * in_bf16 > all { DType::BF16 } else { DType::F32 }
 }
 
 /// What safetensors calls a type in which weights are held.
@@ -121,6 +131,16 @@ impl Float for bf16 {
 }
 
 impl Stored {
+    /// A small tensor as it is laid out, on the current device. It must not be empty.
+    pub fn to_f32(&self) -> Result<Tensor> {
+        let mut all: Vec<f32> = Vec::new();
+        self.for_each_row_chunk(|_, values| {
+            all.extend_from_slice(&values);
+            Ok(())
+        })?;
+        Tensor::from_vec(all, &self.shape)
+    }
+
     /// Passes `take` the rows along the first axis, a chunk at a time, with their range.
     fn for_each_row_chunk<T: Float>(&self, mut take: impl FnMut(Range<usize>, Vec<T>) -> Result<()>) -> Result<()> {
         const { assert!(cfg!(target_endian = "little")) };
@@ -148,6 +168,7 @@ pub(super) fn read(mapping: &WeightMapping, parts: &[&Stored], dtype: DType) -> 
     match dtype {
         DType::F16 => read_as::<f16>(mapping, parts, dtype),
         DType::BF16 => read_as::<bf16>(mapping, parts, dtype),
+        _ if mapping.offset != 0.0 => read_as::<f32>(mapping, parts, dtype)? + mapping.offset,
         _ => read_as::<f32>(mapping, parts, dtype),
     }
 }
@@ -194,4 +215,20 @@ fn read_as<T: Float>(mapping: &WeightMapping, parts: &[&Stored], dtype: DType) -
         before += part.shape[0];
     }
     Tensor::from_vec_as(all, &mapping.shape, dtype)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_many_weights_in_bf16_stay_in_it() -> Result<()> {
+        let file = Rc::new(tempfile::tempfile()?);
+        let stored =
+            |dtype, size| Stored { name: String::new(), shape: vec![size], dtype, file: file.clone(), start: 0 };
+        assert_eq!(auto_dtype(&[stored(Dtype::F32, 4096), stored(Dtype::BF16, FEW_WEIGHTS)]), DType::BF16);
+        assert_eq!(auto_dtype(&[stored(Dtype::BF16, FEW_WEIGHTS)]), DType::F32);
+        assert_eq!(auto_dtype(&[stored(Dtype::F16, 1 << 30), stored(Dtype::BF16, 4096)]), DType::F32);
+        Ok(())
+    }
 }

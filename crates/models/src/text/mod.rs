@@ -1,8 +1,15 @@
 //! From text to tokens and back, by the `tokenizers` crate.
 
+mod answers;
 mod batches;
+mod chat;
+mod entities;
+mod jinja;
+mod passages;
 mod read;
 mod stream;
+mod template;
+mod turns;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,6 +17,12 @@ use std::sync::Arc;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tokenizers::{PostProcessor, TruncationDirection, TruncationParams};
+
+pub use chat::{Chat, Reply};
+pub use template::{ChatTemplate, Message};
+
+pub use entities::Entity;
+pub use passages::Span;
 
 /// A checkpoint's tokenizer, from [`Pretrained::tokenizer`](crate::Pretrained::tokenizer).
 ///

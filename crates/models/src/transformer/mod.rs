@@ -2,6 +2,9 @@
 
 mod block;
 mod config;
+mod cross;
+mod decoder;
+mod relative;
 mod rotary;
 
 use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
@@ -10,7 +13,10 @@ use tinsmith_layers::{Context, Embedding};
 pub(crate) use block::{Block, KvCache, Norm, Projection};
 pub(crate) use config::Family;
 pub use config::TransformerConfig;
-pub(crate) use rotary::Rotation;
+pub(crate) use cross::CrossAttention;
+pub(crate) use decoder::{DecoderConfig, Naming};
+pub(crate) use relative::{Buckets, OffsetBias, RelativePositions};
+pub(crate) use rotary::{Rotary, Rotation, Scaling};
 
 /// The length of each sequence in a batch of tokens, if the model takes that many.
 pub(crate) fn length_of(tokens: &Tensor, max_length: usize) -> Result<usize> {

@@ -31,7 +31,8 @@ def finish(case: Case, outputs: list[Tensor], first_weight: Tensor | None) -> Ca
 def text_case(source: str, kind: str, gradient: bool = False) -> Case:
     """Each text runs alone, so that padding is checked too."""
     classes: dict[str, Any] = {"classifier": hf.AutoModelForSequenceClassification, "language": hf.AutoModelForCausalLM}
-    classes["masked"] = hf.AutoModelForMaskedLM
+    classes |= {"masked": hf.AutoModelForMaskedLM, "tokens": hf.AutoModelForTokenClassification}
+    classes["answers"] = hf.AutoModelForQuestionAnswering
     model = classes.get(kind, hf.AutoModel).from_pretrained(source, dtype=torch.float32).eval()
     tokenizer: Any = hf.AutoTokenizer.from_pretrained(source)
     texts = [["The cat sat."], ["é 日"]] if kind == "language" else TEXTS
@@ -43,7 +44,8 @@ def text_case(source: str, kind: str, gradient: bool = False) -> Case:
         start, text = (tokenizer.decode(ids, skip_special_tokens=True) for ids in (prompt["input_ids"][0], whole))
         new = whole[prompt["input_ids"].shape[1] :].tolist()
         case |= {"prompt": PROMPT, "greedy": new, "continuation": text.removeprefix(start)}
-    outputs = [model(**each)[0] for each in inputs]
+    results = [model(**each) for each in inputs]
+    outputs = [torch.stack(result[:2], -1) if kind == "answers" else result[0] for result in results]
     return finish(case, outputs, model.get_input_embeddings().weight if gradient else None)
 
 
@@ -62,10 +64,12 @@ def sentence_case(source: str, max_length: int, every_pooling: bool) -> Case:
 
 def image_case(source: str, sizes: list[tuple[int, int]], gradient: bool = False) -> Case:
     model: Any = hf.AutoModelForImageClassification.from_pretrained(source, dtype=torch.float32).eval()
-    processor: Any = hf.ConvNextImageProcessorPil.from_pretrained(source)
+    is_vit = model.config.model_type == "vit"
+    processor: Any = (hf.ViTImageProcessorPil if is_vit else hf.ConvNextImageProcessorPil).from_pretrained(source)
     images = []
     for height, width in sizes:
         row, column, colour = np.indices((height, width, 3))
         images.append(Image.fromarray(((column**2 // 8 + row * (colour + 2) * 5) % 256).astype(np.uint8)))
     logits = model(**processor(images, return_tensors="pt")).logits
-    return finish({"kind": "image", "sizes": sizes}, [logits], next(model.parameters()) if gradient else None)
+    first_kernel = next(weight for weight in model.parameters() if weight.ndim == 4)
+    return finish({"kind": "vit" if is_vit else "image", "sizes": sizes}, [logits], first_kernel if gradient else None)

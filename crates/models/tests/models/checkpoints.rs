@@ -18,7 +18,7 @@ use crate::{fixture, own_device};
 
 type Weights = BTreeMap<String, (Dtype, Vec<usize>, Vec<u8>)>;
 
-fn weights_in(folder: &Path) -> Weights {
+pub fn weights_in(folder: &Path) -> Weights {
     let mut all = Weights::new();
     for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         if path.extension().is_some_and(|extension| extension == "safetensors") {
@@ -31,7 +31,7 @@ fn weights_in(folder: &Path) -> Weights {
 }
 
 /// A copy of a fixture's settings and weights, changed.
-fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> TempDir {
+pub fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> TempDir {
     let (folder, mut weights) = (tempfile::tempdir().unwrap(), weights_in(&fixture(name)));
     let mut config: Value = serde_json::from_slice(&fs::read(fixture(name).join("config.json")).unwrap()).unwrap();
     config.as_object_mut().unwrap().extend(options.as_object().unwrap().clone());
@@ -43,7 +43,7 @@ fn changed(name: &str, options: &Value, change: impl FnOnce(&mut Weights)) -> Te
 }
 
 #[track_caller]
-fn assert_refused<M: Architecture>(folder: impl AsRef<Path>, words: &str) {
+pub fn assert_refused<M: Architecture>(folder: impl AsRef<Path>, words: &str) {
     let error = Pretrained::open(&folder).and_then(|source| source.load::<M>()).map(drop).unwrap_err();
     assert!(error.message().contains(words), "{error}");
 }
@@ -102,7 +102,7 @@ fn wrong_weights_are_named() {
 #[test]
 fn unsupported_options_are_named() {
     let cases = [
-        ("bert", json!({ "model_type": "t5" }), "`t5` is not supported"),
+        ("bert", json!({ "model_type": "bart" }), "`bart` is not supported"),
         ("bert", json!({ "position_embedding_type": "relative_key" }), "position_embedding_type"),
         ("bert", json!({ "hidden_act": "mish" }), "`mish`"),
         ("bert", json!({ "is_decoder": true }), "is_decoder"),
@@ -112,6 +112,14 @@ fn unsupported_options_are_named() {
         ("gpt2", json!({ "scale_attn_by_inverse_layer_idx": true }), "scale_attn_by_inverse_layer_idx"),
         ("llama", json!({ "rope_scaling": { "rope_type": "yarn", "factor": 4 } }), "yarn"),
         ("llama", json!({ "quantization_config": { "bits": 4 } }), "quantization_config"),
+        ("tasks/mpnet-masked", json!({ "relative_attention_num_buckets": 64 }), "relative_attention_num_buckets"),
+        ("tasks/mpnet-masked", json!({ "pad_token_id": 0 }), "pad_token_id"),
+        ("tasks/vit", json!({ "qkv_bias": false }), "qkv_bias"),
+        ("tasks/vit", json!({ "image_size": [16, 32] }), "image_size"),
+        ("tasks/vit", json!({ "patch_size": 17 }), "patch_size"),
+        ("t5/flan", json!({ "feed_forward_proj": "gated-mish" }), "`gated-mish`"),
+        ("t5/flan", json!({ "relative_attention_max_distance": 4 }), "relative_attention_max_distance"),
+        ("t5/flan", json!({}), "it is a T5"),
         ("resnet", json!({ "downsample_in_bottleneck": true }), "downsample_in_bottleneck"),
         ("gpt2", json!({}), "needs an encoder"),
         ("resnet", json!({}), "it is for images"),

@@ -1,9 +1,13 @@
 //! Tiny checkpoints that `make_fixtures.py` had `transformers` make, and real ones on request.
 
+mod adapters;
+mod chat;
 mod checkpoints;
+mod decoders;
 mod generation;
 mod parity;
 mod sentences;
+mod t5;
 mod text;
 mod training;
 

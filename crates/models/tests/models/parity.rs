@@ -9,26 +9,26 @@ use tinsmith_autograd::value_and_grad_with;
 use tinsmith_models::layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_models::layers::{Context, Precision};
 use tinsmith_models::{
-    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, ResNet, Sampling,
-    SentenceEncoder, Stop,
+    Architecture, Bert, BertClassifier, LanguageModel, MaskedLanguageModel, Pretrained, QuestionAnswerer, ResNet,
+    Sampling, SentenceEncoder, Stop, TokenClassifier, ViT,
 };
 
 use tinsmith_tests::Processor;
 
 use crate::fixture;
 
-const TOLERANCE: f32 = 1e-4;
+pub const TOLERANCE: f32 = 1e-4;
 
-fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
+pub fn cases(path: impl AsRef<Path>) -> Map<String, Value> {
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 fn tiny_cases() -> impl Iterator<Item = (String, Value)> {
-    ["expected.json", "masked.json"].into_iter().flat_map(|file| cases(fixture(file)))
+    ["expected.json", "masked.json", "tasks/expected.json"].into_iter().flat_map(|file| cases(fixture(file)))
 }
 
 /// The largest difference, as a share of the largest expected number.
-fn difference(got: &Tensor, expected: &Value) -> Result<f32> {
+pub fn difference(got: &Tensor, expected: &Value) -> Result<f32> {
     let (got, expected): (_, Vec<f32>) = (got.to_vec::<f32>()?, from_value(expected.clone()).unwrap());
     assert!(got.len() == expected.len() && got.iter().all(|value| value.is_finite()));
     let most = got.iter().zip(&expected).fold(0f32, |most, (got, expected)| most.max((got - expected).abs()));
@@ -105,7 +105,10 @@ fn check(source: &Pretrained, case: &Value, half: bool) -> Result<f32> {
         "encoder" => check_model::<Bert>(source, case, half)?.1,
         "classifier" => check_model::<BertClassifier>(source, case, half)?.1,
         "masked" => check_model::<MaskedLanguageModel>(source, case, half)?.1,
+        "tokens" => check_model::<TokenClassifier>(source, case, half)?.1,
+        "answers" => check_model::<QuestionAnswerer>(source, case, half)?.1,
         "sentence" => check_model::<SentenceEncoder>(source, case, half)?.1,
+        "vit" => check_model::<ViT>(source, case, half)?.1,
         "image" => check_model::<ResNet>(source, case, half)?.1,
         _ => {
             let (model, worst) = check_model::<LanguageModel>(source, case, half)?;
@@ -125,7 +128,10 @@ fn save(source: &Pretrained, case: &Value, folder: &Path) -> Result<()> {
         "encoder" => save_as::<BertClassifier>(&source.clone().with_labels(["a", "b", "c"])?, folder),
         "classifier" => save_as::<BertClassifier>(source, folder),
         "masked" => save_as::<MaskedLanguageModel>(source, folder),
+        "tokens" => save_as::<TokenClassifier>(source, folder),
+        "answers" => save_as::<QuestionAnswerer>(source, folder),
         "sentence" => save_as::<SentenceEncoder>(source, folder),
+        "vit" => save_as::<ViT>(source, folder),
         "image" => save_as::<ResNet>(source, folder),
         _ => save_as::<LanguageModel>(source, folder),
     }
@@ -159,6 +165,19 @@ fn a_tiny_llama_generates_on_the_gpu() {
     Processor::Gpu.test(|_| {
         let source = Pretrained::open(fixture("llama"))?;
         check_generation(&source, &source.load()?.model, &cases(fixture("expected.json"))["llama"])
+    });
+}
+
+#[test]
+fn the_encoders_other_jobs_on_the_gpu() {
+    Processor::Gpu.test(|_| {
+        for (name, mut case) in cases(fixture("tasks/expected.json")) {
+            // Their shaders would take long to compile, and `verify` covers them.
+            case.as_object_mut().unwrap().remove("gradient");
+            let worst = check(&Pretrained::open(fixture(&name))?, &case, false)?;
+            assert!(worst <= TOLERANCE, "{name}: {worst}");
+        }
+        Ok(())
     });
 }
 
