@@ -3,7 +3,8 @@
 //! The query, the key, the value and the result's gradient are `[batch, tokens, heads, depth]`, floats of one type,
 //! with any strides but the last, which is 1 or belongs to an axis of size 1. A mask has the shape
 //! [`Sizes::scores`], with any strides. It holds bools, or else a *bias* of `f32`s, which is added to the products before
-//! they are scaled. The [`Scalars`] come last.
+//! they are scaled. Where the keys of dropout are made on the device, two `i32`s follow, which take the place of those
+//! among the [`Scalars`]. The scalars come last.
 //!
 //! The *statistics* are `f32`s, `[batch, queries, heads, 2]`, from which any probability can be computed again as
 //! `exp((product - most) * scale) * inverse`. `most` is the largest product of the query with a key that it sees, or
@@ -13,6 +14,7 @@
 use crate::DType;
 use crate::func::random;
 use crate::graph::Arg;
+use crate::kernel::View;
 
 /// Up to this many queries, as in generation, would leave most of a tile idle. They have kernels of their own.
 pub const FEW_QUERIES: usize = 4;
@@ -29,6 +31,11 @@ pub const ROW_SPACING: u32 = 0x9e37_79b9;
 #[inline(always)]
 pub fn draw(row: u32, key: u32, [first, second]: [u32; 2]) -> f32 {
     random(key, first, second.wrapping_add(row.wrapping_mul(ROW_SPACING)))
+}
+
+/// The mask and the keys of dropout, among the operands that follow those which are always there.
+pub fn mask_and_keys(rest: &[View]) -> [Option<&View>; 2] {
+    [false, true].map(|wants_keys| rest.iter().find(|view| (view.dtype == DType::I32) == wants_keys))
 }
 
 /// The sizes of one attention.

@@ -74,8 +74,12 @@ pub fn run(node: &Node, operands: &[Operand], memory: &Memory<'_>, fault: &mut [
         Op::Fixed(op @ (Fixed::Attention { .. } | Fixed::AttentionGradients { .. })) => {
             let args: Vec<_> = operands.iter().filter_map(Operand::arg).collect();
             let pass = if matches!(op, Fixed::Attention { .. }) { attention::forward } else { attention::backward };
-            let stored = arrays.len() - args.len();
-            return pass(&arrays[..stored], operands[stored - 1].dtype.is_float(), Scalars::read(memory.args, &args));
+            let (mut stored, mut scalars) = (arrays.len() - args.len(), Scalars::read(memory.args, &args));
+            if operands[stored - 1].dtype.is_integer() {
+                stored -= 1;
+                scalars.random_keys = [0, 1].map(|half| (flat(&arrays[stored])[half] as i32).cast_unsigned());
+            }
+            return pass(&arrays[..stored], operands[stored - 1].dtype.is_float(), scalars);
         }
         Op::Fixed(Fixed::Recurrence(op)) => return recurrence::run(op, &arrays),
         Op::Fixed(Fixed::CumSum) => {

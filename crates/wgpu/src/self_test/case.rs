@@ -1,7 +1,7 @@
 //! The small graphs that speak for each kind of kernel.
 
 use tinsmith_graph::DType::{self, F16, F32, I32};
-use tinsmith_graph::attention::{FEW_QUERIES, Scalars};
+use tinsmith_graph::attention::{FEW_QUERIES, Scalars, mask_and_keys};
 use tinsmith_graph::backend::HostData;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::Operand;
@@ -130,7 +130,8 @@ impl Subject {
             Kernel::Fixed { op, inputs, .. } => {
                 let attention = |stage, dropout| {
                     let depth = inputs[0].layout.shape[3].max(inputs[2].layout.shape[3]);
-                    let mask = inputs.get(if stage == Stage::Backward { 5 } else { 3 }).map(|mask| mask.dtype);
+                    let [mask, _] = mask_and_keys(&inputs[if stage == Stage::Backward { 5 } else { 3 }..]);
+                    let mask = mask.map(|mask| mask.dtype);
                     Self::Attention { stage, depth: depth.next_multiple_of(16).min(DEEPEST_HEAD), mask, dropout }
                 };
                 let subject = match op {

@@ -93,6 +93,18 @@ fn tiles(cases: &mut Cases) {
     cases.add("attention: rising scores", [query, key, value, growth], rising).measured(TERMS).values_only();
     // Two threads share each column of this head's result, and four those of a shallower one.
     add(cases, "shallow", Shape([2, 70, 131], [2, 1], [32, 20]).operands(F32), dropping(tiled()));
+    for (dtype, queries) in [(F32, 67), (F16, 67), (F32, 2)] {
+        let [query, key, value] = Shape([2, queries, 70], [2, 2], [16, 16]).operands(dtype);
+        let seeded = |[q, k, v, seed]: [&Tensor; 4]| {
+            let options = AttentionOptions::new().dropout(0.25, &mut Random::keyed(seed)?);
+            Ok([
+                q.attention(k, v, &options.clone().force_tiled(true))?,
+                q.attention(k, v, &options.force_tiled(false))?,
+            ])
+        };
+        let inputs = [query, key, value, integers([2], -99..99)];
+        cases.add("attention: a seed on the device", inputs, seeded).measured(TERMS).native_only();
+    }
     let tall = Shape([2, 200, 9], [2, 2], [8, 8]);
     add(cases, "more queries than keys", tall.operands(F32), tiled().causal(true)).native_only();
     add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();

@@ -1,6 +1,6 @@
 //! The backward pass. One task has all that adds to the gradients of one head's keys, so their order is fixed.
 
-use tinsmith_graph::attention::{Scalars, Sizes};
+use tinsmith_graph::attention::Sizes;
 
 use super::weights::{Slopes, SlopesArgs};
 use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens, blocks, multiply};
@@ -74,7 +74,8 @@ impl Backward {
     unsafe fn block(&self, frame: &Frame<'_>, queries: &Tokens, work: &Work) {
         let (problem, &Work { scores, slopes, query_sums, .. }) = (&self.0, work);
         let (Sizes { depth, value_depth, .. }, count) = (problem.sizes, queries.range.len());
-        let scalars = Scalars::read(frame.args, &problem.args);
+        // SAFETY: the frame is the kernel's.
+        let scalars = unsafe { problem.scalars(frame) };
         // SAFETY: each matrix was made for the largest block that is put in it.
         unsafe {
             for (input, pair) in [(0, work.queries), (3, work.gradients), (4, work.statistics)] {

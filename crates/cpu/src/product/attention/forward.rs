@@ -1,6 +1,6 @@
 //! The forward pass: each block of queries goes through the keys once, rescaling its sums as their maximum grows.
 
-use tinsmith_graph::attention::{Scalars, Sizes};
+use tinsmith_graph::attention::Sizes;
 
 use super::weights::{Soften, SoftenArgs};
 use super::{Carver, KEYS, Matrix, Problem, QUERIES, Tokens, multiply};
@@ -55,7 +55,8 @@ impl Forward {
     unsafe fn attend(&self, frame: &Frame<'_>, queries: &Tokens, work: &Work) {
         let (problem, &Work { rows, scores, sums, running, .. }) = (&self.0, work);
         let (sizes @ Sizes { depth, value_depth, .. }, count) = (problem.sizes, queries.range.len());
-        let scalars = Scalars::read(frame.args, &problem.args);
+        // SAFETY: the frame is the kernel's.
+        let scalars = unsafe { problem.scalars(frame) };
         // SAFETY: each matrix was made for the largest block that is put in it.
         unsafe {
             problem.read_transposed(frame, 0, queries, [rows, work.queries]);

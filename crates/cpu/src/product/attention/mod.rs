@@ -10,7 +10,7 @@ mod weights;
 
 use std::ops::Range;
 
-use tinsmith_graph::attention::{FEW_QUERIES, HIDING_BIAS, Scalars, Sizes};
+use tinsmith_graph::attention::{FEW_QUERIES, HIDING_BIAS, Scalars, Sizes, mask_and_keys};
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 
@@ -27,7 +27,7 @@ const KEYS: usize = 96;
 const TASK_WORK: usize = 1 << 19;
 
 pub(crate) fn forward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
-    let problem = Problem::new(inputs, inputs.get(3), args, outputs, engine);
+    let problem = Problem::new(inputs, &inputs[3..], args, outputs, engine);
     if problem.sizes.queries <= FEW_QUERIES {
         Box::new(single::Single(problem))
     } else {
@@ -36,13 +36,14 @@ pub(crate) fn forward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &
 }
 
 pub(crate) fn backward(inputs: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Box<dyn Runnable> {
-    Box::new(backward::Backward(Problem::new(inputs, inputs.get(5), args, outputs, engine)))
+    Box::new(backward::Backward(Problem::new(inputs, &inputs[5..], args, outputs, engine)))
 }
 
 struct Problem {
     sizes: Sizes,
     inputs: Vec<View>,
     mask: Option<View>,
+    random_keys: Option<View>,
     args: Vec<Arg>,
     outputs: Vec<View>,
     simd: Simd,
@@ -57,15 +58,26 @@ struct Tokens {
 }
 
 impl Problem {
-    fn new(inputs: &[View], mask: Option<&View>, args: &[Arg], outputs: &[View], engine: &Engine) -> Self {
+    fn new(inputs: &[View], rest: &[View], args: &[Arg], outputs: &[View], engine: &Engine) -> Self {
+        let [mask, random_keys] = mask_and_keys(rest).map(|view| view.cloned());
         Self {
             sizes: Sizes::of([0, 1, 2].map(|index| &inputs[index].layout.shape[..])),
             inputs: inputs.to_vec(),
-            mask: mask.cloned(),
+            mask,
+            random_keys,
             args: args.to_vec(),
             outputs: outputs.to_vec(),
             simd: engine.simd,
         }
+    }
+
+    /// # Safety
+    /// The frame is the kernel's.
+    unsafe fn scalars(&self, frame: &Frame<'_>) -> Scalars {
+        let given = Scalars::read(frame.args, &self.args);
+        // SAFETY: the view has two packed words.
+        let stored = self.random_keys.as_ref().map(|keys| unsafe { frame.view(keys).start.cast::<[u32; 2]>().read() });
+        Scalars { random_keys: stored.unwrap_or(given.random_keys), ..given }
     }
 
     /// Calls `work` for each of `count` parts of the whole, with scratch memory.

@@ -2,7 +2,7 @@
 
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use tinsmith_graph::attention::{Scalars, Sizes, draw};
+use tinsmith_graph::attention::{Sizes, draw};
 
 use super::weights::power;
 use super::{Carver, KEYS, Matrix, Problem, Tokens, multiply};
@@ -39,7 +39,8 @@ impl Runnable for Single {
 impl Single {
     unsafe fn attend(&self, frame: &Frame<'_>, row: usize, token: &Tokens, [rows, query, scores, sums]: [Matrix; 4]) {
         let (problem, sizes) = (&self.0, self.0.sizes);
-        let scalars = Scalars::read(frame.args, &problem.args);
+        // SAFETY: the frame is the kernel's.
+        let scalars = unsafe { problem.scalars(frame) };
         let column_for = |keys: &Tokens| Matrix { start: scores.at(0, keys.range.start), stride: 1 };
         // SAFETY: each matrix was made for the most that is put in it.
         unsafe {

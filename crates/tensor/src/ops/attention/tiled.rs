@@ -62,14 +62,19 @@ impl AttentionOptions {
         };
         let words = scalars.to_words().into_iter().zip(Scalars::TYPES);
         let mut scalars: Vec<_> = words.map(|(word, dtype)| operands[0].constant(word, dtype, &[])).collect();
-        // They come last, and are no constants to a program.
-        scalars.splice(scalars.len() - 2.., self.random_keys(operands[0])?);
+        let keys = self.random_keys(operands[0])?;
+        let are_stored = keys.iter().any(|key| matches!(key.data, Data::Stored(_)));
+        let stored_keys = are_stored.then(|| Tensor::stack(&keys, 0)).transpose()?;
+        if !are_stored {
+            // They come last, and are no constants to a program.
+            scalars.splice(scalars.len() - 2.., keys);
+        }
         let mask = self.mask.as_ref().or(self.bias.as_ref()).map(without_repeats);
         let mask = mask.as_ref().map(Tensor::stored).transpose()?;
         let mask = mask.as_deref().map(|mask| (mask, mask.layout.stretched(&sizes.scores())));
         let inputs = (operands.iter().map(|operand| operand.input()))
             .chain(mask.iter().map(|(mask, layout)| (*mask, layout)))
-            .chain(scalars.iter().map(Tensor::input));
+            .chain(stored_keys.iter().chain(&scalars).map(Tensor::input));
         runtime::push_many(Op::Fixed(op), &Vec::from_iter(inputs), results)
     }
 }

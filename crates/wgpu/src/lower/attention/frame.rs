@@ -92,8 +92,14 @@ pub(super) fn frame(shader: &mut Shader<'_>, problem: Problem<'_>, operands: &st
             ("true".to_owned(), "with_bias(head, rows, columns, products)")
         }
     };
-    let [scale, offset, rate, first_key, second_key] =
-        std::array::from_fn(|index| shader.param_plus_arg(0, problem.args[index]));
+    let [scale, offset, rate] = [0, 1, 2].map(|index| shader.param_plus_arg(0, problem.args[index]));
+    let [first_key, second_key] = [0, 1].map(|half| match problem.random_keys {
+        None => shader.param_plus_arg(0, problem.args[3 + half]),
+        Some(keys) => {
+            let at = address(shader, keys.layout.offset + half, keys.shift, &[]);
+            format!("bitcast<u32>({})", shader.load(keys.slot, keys.dtype, &at))
+        }
+    });
     let sizes = problem.sizes;
     fill(
         ATTENTION,

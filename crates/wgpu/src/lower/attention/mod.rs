@@ -7,7 +7,7 @@ mod single;
 
 use std::fmt;
 
-use tinsmith_graph::attention::{FEW_QUERIES, Sizes};
+use tinsmith_graph::attention::{FEW_QUERIES, Sizes, mask_and_keys};
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
 
@@ -23,13 +23,22 @@ struct Problem<'v> {
     sizes: Sizes,
     inputs: &'v [View],
     mask: Option<&'v View>,
+    random_keys: Option<&'v View>,
     args: &'v [Arg],
     dropout: bool,
 }
 
 impl<'v> Problem<'v> {
-    fn new(inputs: &'v [View], mask: Option<&'v View>, args: &'v [Arg], dropout: bool) -> Self {
-        Self { sizes: Sizes::of([0, 1, 2].map(|index| &inputs[index].layout.shape[..])), inputs, mask, args, dropout }
+    fn new(inputs: &'v [View], rest: &'v [View], args: &'v [Arg], dropout: bool) -> Self {
+        let [mask, random_keys] = mask_and_keys(rest);
+        Self {
+            sizes: Sizes::of([0, 1, 2].map(|index| &inputs[index].layout.shape[..])),
+            inputs,
+            mask,
+            random_keys,
+            args,
+            dropout,
+        }
     }
 }
 
@@ -83,7 +92,7 @@ fn tiled(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &
 }
 
 pub(super) fn forward(lowered: &mut Lowered<'_>, inputs: &[View], args: &[Arg], outputs: &[View], dropout: bool) {
-    let problem = Problem::new(inputs, inputs.get(3), args, dropout);
+    let problem = Problem::new(inputs, &inputs[3..], args, dropout);
     if problem.sizes.queries <= FEW_QUERIES {
         single::lower(lowered, problem, outputs);
     } else {
@@ -93,7 +102,7 @@ pub(super) fn forward(lowered: &mut Lowered<'_>, inputs: &[View], args: &[Arg], 
 
 /// Each gradient is summed by the workgroup that owns it, so both kernels compute the scores.
 pub(super) fn backward(lowered: &mut Lowered<'_>, inputs: &[View], args: &[Arg], outputs: &[View], dropout: bool) {
-    let problem = Problem::new(inputs, inputs.get(5), args, dropout);
+    let problem = Problem::new(inputs, &inputs[5..], args, dropout);
     tiled(lowered, problem, Pass::Queries, outputs);
     tiled(lowered, problem, Pass::Keys, outputs);
 }

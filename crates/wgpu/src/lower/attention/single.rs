@@ -51,7 +51,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     let operands = operand(&mut shader, "part", part)
         + &operand(&mut shader, "known", known)
         + &forward_results(&mut shader, &sizes, sizes.queries, outputs);
-    let plain = Problem { mask: None, dropout: false, ..problem };
+    let plain = Problem { mask: None, random_keys: None, dropout: false, ..problem };
     let template = unroll(&(frame(&mut shader, plain, &operands) + ATTENTION_MERGE), &[]);
     let [spans, batch] = [spans, sizes.batch].map(|size| shader.param(size));
     let groups = (rows * sizes.value_depth.div_ceil(4)).div_ceil(THREADS);
