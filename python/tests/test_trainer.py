@@ -195,3 +195,29 @@ def test_mixed_precision_follows_float32(policy):
         return model.fit(X, Y[:, 0] > 0, batch_size=14, epochs=4, verbose=0).history["loss"]
 
     assert_allclose(losses(policy), losses("float32"), rtol=0.03)
+
+
+def test_each_validation_of_a_few_steps_takes_the_same_batches():
+    model = linear()
+    model.optimizer.learning_rate = 0.0
+    history = model.fit(X, Y, batch_size=8, epochs=3, validation_data=(X, Y), validation_steps=2, verbose=0).history
+    assert_allclose(history["val_loss"], [(Y[:16] ** 2).mean()] * 3, rtol=1e-5)
+
+
+def test_a_callback_may_change_a_data_frame_between_epochs():
+    model, y = linear(), pd.DataFrame(Y.copy())
+    flip = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, logs: y.update(-y))
+    model.fit(X, y, batch_size=8, epochs=2, shuffle=False, verbose=0, callbacks=[flip])
+    assert_allclose(model.get_weights()[0], descend(BATCHES + [(x, -y) for x, y in BATCHES]), rtol=1e-5)
+
+
+def test_logs_that_are_read_later_hold_what_a_variable_held_then():
+    class Counts(keras.Sequential):
+        def train_step(self, data):
+            return {**super().train_step(data), "steps": self.optimizer.iterations}
+
+    model, seen = Counts([layers.Dense(1)]), []
+    model.compile("sgd", "mse")
+    keep = keras.callbacks.LambdaCallback(on_train_batch_end=lambda step, logs: seen.append(logs))
+    model.fit(X, Y, batch_size=8, verbose=0, callbacks=[keep])
+    assert [logs["steps"] for logs in seen] == list(range(1, 10))

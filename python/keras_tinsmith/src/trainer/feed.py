@@ -129,6 +129,10 @@ class ArrayFeed(Feed):
         self._position = self._left = 0
         self._runs_out = False
 
+    def start(self, model: Any) -> None:
+        super().start(model)
+        self._position = 0
+
     def begin_epoch(self) -> None:
         iterator, batches = self.iterator, self._adapter.num_batches
         if not iterator.steps_per_epoch or self._position in (0, batches):
@@ -228,7 +232,10 @@ def _rows(source: Any, rows: Any) -> Any:
 
 
 def _fingerprint(source: Any) -> bytes:
-    if not isinstance(source, np.ndarray):
+    if source is None or type(source) is Tensor:
         return b""
     # An odd stride, so that it does not keep to one column.
-    return source.flat[:: source.size // _SAMPLED | 1].tobytes()
+    stride = source.size // _SAMPLED | 1
+    if isinstance(source, np.ndarray):
+        return source.flat[::stride].tobytes()
+    return _rows(source, slice(None, None, stride)).tobytes()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keras.src import callbacks as stock
+from keras.src.backend.common.variables import Variable as KerasVariable
 
 from keras_tinsmith.src.convert import read
 from keras_tinsmith.src.replay.replayer import SECONDS_IN_RUST
@@ -19,6 +20,8 @@ def read_logs(logs: Any) -> dict[str, Any]:
 def _flat(logs: Any) -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in sorted((logs or {}).items()):
+        # By the time that the logs are read, a variable may hold something else.
+        value = value.value if isinstance(value, KerasVariable) else value
         flat.update(_flat(value) if isinstance(value, dict) else {name: value})
     return flat
 
