@@ -11,6 +11,7 @@ import warnings
 import keras
 import numpy as np
 import pytest
+import scipy.stats
 from keras import layers, ops
 
 import keras_tinsmith
@@ -19,6 +20,13 @@ from keras_tinsmith.src.replay import recording
 X = np.random.default_rng(0).normal(size=(83, 5)).astype("float32")
 Y = X[:, :1] * 2 - X[:, 1:2]
 SCALE = 1.0
+
+
+class Options(dict):
+    scale = 1.0
+
+
+OPTIONS = Options()
 SETTINGS = types.SimpleNamespace(scale=1.0, table={"scale": 1.0}, scales=[1.0], array=np.ones(1, "float32"))
 
 
@@ -32,6 +40,7 @@ def recordings(monkeypatch):
 def train(middle, eagerly, callback=None, optimizer="adam", loss="mse", epochs=3):
     """The weights, the losses and the notes after training a model that has the layer which `middle` makes."""
     global SCALE
+    OPTIONS.scale = 1.0
     SCALE = SETTINGS.scale = SETTINGS.table["scale"] = SETTINGS.scales[0] = SETTINGS.array[0] = Scaled.shared = 1.0
     keras.backend.clear_session(free_memory=False)
     keras.utils.set_random_seed(1)
@@ -73,7 +82,7 @@ class Scaled(layers.Layer):
 
     def call(self, x):
         settings = SETTINGS.scale * SETTINGS.table["scale"] * SETTINGS.scales[0] * SETTINGS.array
-        return x * (self.own * self.shared * SCALE * settings)
+        return x * (self.own * self.shared * SCALE * OPTIONS.scale * settings)
 
 
 def test_a_stock_model_is_recorded_twice_for_each_shape(recordings):
@@ -88,6 +97,7 @@ CHANGES = {
     "global": lambda model: globals().update(SCALE=0.5),
     "object": lambda model: setattr(SETTINGS, "scale", 0.5),
     "dictionary": lambda model: SETTINGS.table.update(scale=0.5),
+    "dictionary's attribute": lambda model: setattr(OPTIONS, "scale", 0.5),
     "list": lambda model: SETTINGS.scales.__setitem__(0, 0.5),
     "array": lambda model: SETTINGS.array.fill(0.5),
     "activation": lambda model: setattr(model.layers[0], "activation", keras.activations.tanh),
@@ -142,6 +152,11 @@ class SeldomDraws(layers.Layer):
         return x * (0.5 if random.random() < 0.1 else 1.0)  # the line
 
 
+class SciPyDraws(layers.Layer):
+    def call(self, x):
+        return x * (0.5 if scipy.stats.bernoulli.rvs(0.1) else 1.0)  # the line
+
+
 class OwnGenerator(layers.Layer):
     def build(self, shape):
         self.generator = np.random.default_rng(0)
@@ -177,6 +192,7 @@ class Ticks(layers.Layer):
         (Counts, "changes `Counts.calls`"),
         (Draws, "random numbers"),
         (SeldomDraws, "random numbers"),
+        (SciPyDraws, "random numbers"),
         (OwnGenerator, "random numbers"),
         (Branches, "reads a tensor's value"),
         (Prints, "prints"),
@@ -206,7 +222,7 @@ def test_an_attribute_that_changes_at_every_step_is_named():
 
 class Keeps(layers.Layer):
     def call(self, x):
-        self.last = x
+        self.last, self.maps = x, {"both": [x, x * 2]}
         self.add_loss(ops.mean(x**2))
         return x
 
@@ -217,7 +233,9 @@ def test_tensors_that_a_step_keeps_are_kept_up_to_date(recordings):
     def look(model):
         layer = model.layers[1]
         return keras.callbacks.LambdaCallback(
-            on_train_batch_end=lambda *_, **__: seen.append([float(ops.sum(layer.last)), float(layer.losses[0])])
+            on_train_batch_end=lambda *_, **__: seen.append(
+                [float(ops.sum(each)) for each in (layer.last, layer.maps["both"][1], layer.losses[0])]
+            )
         )
 
     assert not compare(Keeps, callback=look)

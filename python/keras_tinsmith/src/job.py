@@ -35,7 +35,7 @@ def forward_cost(layers: Iterable[Any], batch_size: int) -> list[float]:
         sizes: list[int] = next((shape.sizes for shape in shapes if shape is not None), [])
         own = sum(math.prod(v.shape) for v in layer._trainable_variables + layer._non_trainable_variables)
         # Each weight meets each position of a sample, except in a table.
-        positions = 0 if hasattr(layer, "embeddings") else math.prod(sizes[1:-1])
+        positions: float = 0 if hasattr(layer, "embeddings") else math.prod(sizes[1:-1])
         if isinstance(strides := getattr(layer, "strides", None), tuple):
             positions /= math.prod(strides)
         operations, weights = operations + _OPERATIONS_PER_LAYER, weights + own

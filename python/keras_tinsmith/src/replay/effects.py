@@ -10,7 +10,7 @@ from typing import Any
 
 from keras_tinsmith.src.notes import CannotRecord, Line, is_users_file, users_line
 from keras_tinsmith.src.replay.snapshot import Snapshot
-from tinsmith import Tensor
+from keras_tinsmith.src.replay.structure import is_only_tensors
 
 PRINTS = "it prints. Print from a callback instead"
 # Looking at the state after each line is slow, so the search for the one that changes it ends here.
@@ -18,13 +18,13 @@ _MOST_LINES = 2000
 
 
 def side_effect(snapshot: Snapshot) -> str | None:
-    """Why the step that has run since the snapshot cannot be replayed. Keeping a tensor in an attribute can be."""
+    """Why the step that has run since the snapshot cannot be replayed. Keeping tensors in an attribute can be."""
     if snapshot.draws():
         return (
             "it draws from NumPy's or Python's random numbers. Use `keras.random` with a `keras.random.SeedGenerator`"
         )
     for change in snapshot.changes():
-        if type(change.new) is not Tensor:
+        if not is_only_tensors(change.new):
             return f"it changes {change.what}. Keep what changes in a `keras.Variable`, or change it in a callback"
     return None
 
@@ -56,9 +56,10 @@ class _Output:
 
     def __init__(self, on_write: Callable[[], None]) -> None:
         self.real, self._on_write, self._thread = sys.stdout, on_write, threading.get_ident()
+        self.is_on = True
 
     def write(self, text: str) -> int:
-        if sys.stdout is self and threading.get_ident() == self._thread:
+        if self.is_on and threading.get_ident() == self._thread:
             self._on_write()
         return self.real.write(text)
 
@@ -75,8 +76,10 @@ def before_printing(on_write: Callable[[], None]) -> Iterator[None]:
     try:
         yield
     finally:
-        if sys.stdout is output:
-            sys.stdout = output.real
+        output.is_on = False
+        # Threads need not end in the reverse of the order in which they began.
+        while isinstance(current := sys.stdout, _Output) and not current.is_on:
+            sys.stdout = current.real
 
 
 @contextlib.contextmanager

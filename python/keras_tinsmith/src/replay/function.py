@@ -13,6 +13,7 @@ from keras.src.backend.common.variables import Variable as KerasVariable
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.job import Loop
+from keras_tinsmith.src.replay.arguments import apply_edits, with_edits
 from keras_tinsmith.src.replay.reach import Reach
 from keras_tinsmith.src.replay.replayer import Replayer
 from tinsmith import Tensor
@@ -25,7 +26,7 @@ class Function:
     def __init__(self, step: Callable[..., Any]) -> None:
         self.__wrapped__ = step
         self.__name__, self.__doc__ = getattr(step, "__name__", type(step).__name__), step.__doc__
-        self._replayer, self._loop = Replayer(step, f"`{self.__name__}`"), Loop()
+        self._replayer, self._loop = Replayer(with_edits(step), f"`{self.__name__}`"), Loop()
 
     def __get__(self, owner: Any, kind: type | None = None) -> Any:
         if owner is None:
@@ -37,10 +38,8 @@ class Function:
         return methods.bound[self]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _is_part_of_other_work():
-            args, kwargs = tree.map_structure(_as_input, (args, kwargs))
-            return self.__wrapped__(*args, **kwargs)
-        if any(isinstance(x, KerasTensor) for x in args):
+        is_inlined = _is_part_of_other_work()
+        if not is_inlined and any(isinstance(x, KerasTensor) for x in args):
             return self.__wrapped__(*args, **kwargs)
 
         def describe() -> tuple[list[Any], int]:
@@ -48,9 +47,12 @@ class Function:
             return Reach([self.__wrapped__, args, kwargs]).layers, next(iter(batches), 1)
 
         def call() -> Any:
-            return self._replayer(*map(_as_inputs, args), **{name: _as_inputs(value) for name, value in kwargs.items()})
+            step = self._replayer.step if is_inlined else self._replayer
+            return step(*map(_as_inputs, args), **{name: _as_inputs(value) for name, value in kwargs.items()})
 
-        return self._loop.run(describe, self._replayer, call)
+        result, edits = call() if is_inlined else self._loop.run(describe, self._replayer, call)
+        apply_edits(edits, args, kwargs)
+        return result
 
 
 class _Methods:

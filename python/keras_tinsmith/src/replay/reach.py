@@ -1,6 +1,5 @@
 """Finds the Python state that a step could depend on: all that its model, closures and globals lead to."""
 
-import dis
 import functools
 import random
 import sys
@@ -18,6 +17,7 @@ from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils.tracking import Tracker
 
 from keras_tinsmith.src.notes import Line, is_users_file
+from keras_tinsmith.src.replay.names import attributes_of_self, references
 from tinsmith import Tensor
 
 # The limits that docs/python.md states.
@@ -55,7 +55,10 @@ class Namespace(NamedTuple):
     skipped: frozenset[str] = frozenset()
 
     def names(self) -> list[Any]:
-        return [name for name in self.values if name not in self.skipped] if self.only is None else list(self.only)
+        if self.only is not None:
+            return list(self.only)
+        # From a copy, since another thread may add one.
+        return [name for name in list(self.values) if name not in self.skipped]
 
 
 class _Attributes:
@@ -77,26 +80,24 @@ class _Attributes:
         delattr(self._owner, name)
 
 
+def place_of(values: Any, name: Any) -> tuple[int, Any]:
+    """Stands for a name among a namespace's values, and is the same in each `Reach`."""
+    return id(values._owner if type(values) is _Attributes else values), name
+
+
 def _package(module: str | None) -> str:
     return (module or "builtins").partition(".")[0]
 
 
-@functools.lru_cache(4096)
-def _references(code: types.CodeType) -> list[tuple[str, int, list[str]]]:
-    """Each global, free variable or import that code names: its kind, its line, and its dotted name in parts."""
-    found: list[tuple[str, int, list[str]]] = []
-    chain: list[str] = []
-    for step in dis.get_instructions(code):
-        if step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
-            chain.append(step.argval)
-        elif step.opname.endswith(("_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "IMPORT_NAME")):
-            chain = [step.argval]
-            found.append((step.opname, (step.positions and step.positions.lineno) or code.co_firstlineno, chain))
-        elif step.opname not in ("EXTENDED_ARG", "COPY"):
-            chain = []
-    return found + [
-        each for inner in code.co_consts if isinstance(inner, types.CodeType) for each in _references(inner)
-    ]
+def _is_plain(value: Any) -> bool:
+    """Whether it is an object of the user's whose attributes are found in the ordinary way."""
+    kinds = type(value).__mro__[:-1]
+    return bool(kinds) and all(
+        _package(kind.__module__) not in _CLOSED_PACKAGES
+        and _package(kind.__module__) != "keras"
+        and not vars(kind).keys() & {"__getattr__", "__getattribute__", "__setattr__", "__slots__"}
+        for kind in kinds
+    )
 
 
 class Reach:
@@ -111,6 +112,7 @@ class Reach:
         # Where the user's code calls a clock or a random number generator.
         self.volatile_line: Line | None = None
         self._waiting = deque(roots)
+        self._named: set[tuple[int, str]] = set()
         # It holds each object, so that no other takes its id.
         seen: dict[int, Any] = {}
         while self._waiting and len(seen) < MOST_OBJECTS:
@@ -127,10 +129,12 @@ class Reach:
         kind = type(value)
         if isinstance(value, dict | list | tuple | set | frozenset | deque):
             self._visit_collection(value)
+            if _package(kind.__module__) not in _CLOSED_PACKAGES and _package(kind.__module__) != "keras":
+                self._visit_object(value)
         elif kind is types.FunctionType:
             self._visit_function(value)
         elif kind is types.MethodType:
-            self._waiting += (value.__func__, value.__self__)
+            self._visit_method(value.__func__, value.__self__)
         elif isinstance(value, type):
             self._visit_class(value)
         elif isinstance(value, np.ndarray):
@@ -148,6 +152,9 @@ class Reach:
         elif _package(kind.__module__) in _CLOSED_PACKAGES:
             # `np.random.rand` is a method of a generator, and `staticmethod` and `function` wrap a function.
             self._waiting += (getattr(value, "__self__", None), getattr(value, "__wrapped__", None))
+            if _package(kind.__module__) == "scipy":
+                # A distribution holds the generator that it draws from.
+                self._waiting.append(getattr(value, "random_state", None))
             self.has_other_code |= callable(value) and _package(getattr(value, "__module__", None)) != "keras_tinsmith"
         else:
             self._visit_object(value)
@@ -174,6 +181,30 @@ class Reach:
             self._add(
                 Namespace(value, attributes, None, skipped if isinstance(value, Operation) else _SKIPPED_IN_OTHERS)
             )
+
+    def _visit_method(self, function: Any, owner: Any) -> None:
+        self._waiting.append(function)
+        names = attributes_of_self(function.__code__) if type(function) is types.FunctionType else None
+        if names is None or not _is_plain(owner):
+            self._waiting.append(owner)
+            return
+        for name in names:
+            self._visit_attribute(owner, name)
+
+    def _visit_attribute(self, owner: Any, name: str) -> None:
+        """Only this one of a plain object. Others, such as the memory of an agent, may change with no effect."""
+        if (id(owner), name) in self._named:
+            return
+        self._named.add((id(owner), name))
+        kinds = type(owner).__mro__
+        member = next((vars(kind)[name] for kind in kinds if name in vars(kind)), None)
+        if type(member) is types.FunctionType:
+            self._visit_method(member, owner)
+        elif hasattr(type(member), "__get__"):
+            self._waiting.append(owner)
+        self._add(Namespace(owner, vars(owner), (name,)))
+        for kind in kinds[:-1]:
+            self._add(Namespace(kind, _Attributes(kind), (name,)))
 
     def _visit_class(self, kind: type) -> None:
         package = _package(kind.__module__)
@@ -208,24 +239,27 @@ class Reach:
         self._waiting += (function.__defaults__, function.__kwdefaults__, vars(function))
         if not is_users_file(code.co_filename):
             return
-        for kind, number, chain in _references(code):
+        for kind, number, chain in references(code):
             line = Line(code.co_filename, number)
-            if kind == "IMPORT_NAME":
+            if kind == "import":
                 self._waiting.append({"numpy": np.random.rand, "random": random.random}.get(_package(chain[0])))
-            elif kind != "LOAD_DEREF":
+            elif kind == "global":
                 self._follow(function.__globals__, chain, line)
-            elif chain[0] in cells:
+            elif kind == "free" and chain[0] in cells:
                 value = _Attributes(cells[chain[0]]).get("cell_contents", None)
                 if isinstance(value, types.ModuleType) and chain[1:]:
                     self._follow(vars(value), chain[1:], line)
 
     def _follow(self, names: dict[str, Any], chain: list[str], line: Line) -> None:
-        """Follows `a.b.c` through modules, from the names of one."""
+        """Follows `a.b.c` through modules and into a plain object, from the names of a module."""
         for place, name in enumerate(chain, 1):
             module, value = names.get("__name__", ""), names.get(name)
             self.namespaces.append(Namespace(module, names, (name,)))
             if self.volatile_line is None and (module in _VOLATILE or getattr(value, "__module__", None) in _VOLATILE):
                 self.volatile_line = line
+            if place < len(chain) and _is_plain(value):
+                self._visit_attribute(value, chain[place])
+                return
             if not isinstance(value, types.ModuleType) or place == len(chain):
                 self._waiting.append(value)
                 return

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import random
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
@@ -11,6 +12,7 @@ from keras.src.backend.common.variables import Variable as KerasVariable
 from keras_tinsmith.src import watchers
 from keras_tinsmith.src.notes import CannotRecord
 from keras_tinsmith.src.replay import effects
+from keras_tinsmith.src.replay.reach import place_of
 from keras_tinsmith.src.replay.snapshot import Snapshot
 from keras_tinsmith.src.replay.structure import Outline, join, split
 from tinsmith import Tensor
@@ -37,14 +39,20 @@ class Recording:
 
     def __init__(self, step: Callable[..., Any], arguments: Outline, inputs: list[Tensor], snapshot: Snapshot) -> None:
         # Where the step keeps tensors for later: names with their namespaces' values, and lists of losses.
-        self.written: list[tuple[Any, Any]] = []
+        self._written: list[tuple[Any, Any]] = []
+        # What those names are called in a note.
+        self.stores: list[str] = []
         self._losses: list[list[Tensor]] = []
         self._results: Outline = ()
         watchers.thread.around_branch = functools.partial(effects.only_computing, snapshot)
+        # Keras draws from these to seed a new layer or generator, which then cannot be recorded.
+        python_draws = random.getstate()
         try:
             self.program = native.Program(inputs, functools.partial(self._call, step, arguments, snapshot))
-        except BaseException:
+        except BaseException as error:
             effects.undo(snapshot)
+            if isinstance(error, CannotRecord) and error.may_pass:
+                random.setstate(python_draws)
             raise
         finally:
             watchers.thread.around_branch = contextlib.nullcontext
@@ -59,7 +67,8 @@ class Recording:
         if reason := effects.side_effect(snapshot):
             raise CannotRecord(reason, may_pass=True)
         changes = snapshot.changes()
-        self.written = [(change.values, change.name) for change in changes]
+        self._written = [(change.values, change.name) for change in changes]
+        self.stores = [change.what for change in changes]
         self._losses = [
             layer._losses
             for layer, earlier in zip(snapshot.reach.layers, earlier_losses, strict=True)
@@ -79,11 +88,17 @@ class Recording:
             losses.clear()
         return outputs
 
-    def results(self, outputs: list[Tensor]) -> Any:
-        """What the step returns, given a run's outputs. It also keeps tensors where the step would."""
+    def results(self, outputs: list[Tensor], copies_kept: bool = False) -> Any:
+        """What the step returns, given a run's outputs. It also keeps tensors where the step would.
+
+        If those are copies, the next recording of a step that reads them differs, even when they are as before.
+        """
         result, kept, losses = join(self._results, iter(outputs))
-        for (values, name), tensor in zip(self.written, kept, strict=True):
-            values[name] = tensor
+        if copies_kept and kept:
+            tensors: list[Tensor] = []
+            kept = join(split(kept, tensors, []), map(_copied, tensors))
+        for (values, name), value in zip(self._written, kept, strict=True):
+            values[name] = value
         for held, new in zip(self._losses, losses, strict=True):
             held[:] = new
         return result
@@ -91,8 +106,16 @@ class Recording:
     def is_same_as(self, other: "Recording") -> bool:
         return self.program == other.program and self._results == other._results and self._places() == other._places()
 
+    @property
+    def written(self) -> list[tuple[int, Any]]:
+        return [place_of(values, name) for values, name in self._written]
+
     def _places(self) -> list[Any]:
-        return [(id(values), name) for values, name in self.written] + list(map(id, self._losses))
+        return [*self.written, *map(id, self._losses)]
+
+
+def _copied(x: Tensor) -> Tensor:
+    return native.select(native.equal(x, x), x, x)
 
 
 def _refuse_printing() -> NoReturn:

@@ -6,6 +6,7 @@ the user's code runs once a step or not at all. If a recording fails, what it di
 """
 
 import contextlib
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from traceback import walk_tb
@@ -14,6 +15,7 @@ from typing import Any
 from keras_tinsmith.src.notes import CannotRecord, Line, note, users_line
 from keras_tinsmith.src.replay import effects
 from keras_tinsmith.src.replay.recording import Recording, stepping
+from keras_tinsmith.src.replay.seeds import GlobalSeeds
 from keras_tinsmith.src.replay.snapshot import Snapshot
 from keras_tinsmith.src.replay.structure import Outline, split
 from tinsmith import Tensor
@@ -50,15 +52,19 @@ class Replayer:
         self._last_change: str | None = None
         self._last_shapes: list[tuple[int, ...]] | None = None
         self._notes: set[str] = set()
+        self._seeds = GlobalSeeds()
+        # Threads that share a model, as a server's do, take turns.
+        self._lock = threading.RLock()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         tensors: list[Tensor] = []
         objects: list[Any] = []
         outline = split((args, kwargs), tensors, objects)
-        if entry := self._replayable(outline):
-            entry.replays_left -= 1
-            return entry.recording.results(entry.recording.program.run(tensors))
-        return self._without_replay(outline, tensors, objects, args, kwargs)
+        with self._lock:
+            if entry := self._replayable(outline):
+                entry.replays_left -= 1
+                return entry.recording.results(entry.recording.program.run(tensors))
+            return self._without_replay(outline, tensors, objects, args, kwargs)
 
     def on_rows(
         self, whole: Any, first: Any, sliced: list[Tensor], rows: tuple[int, int, int], keep_all: bool
@@ -70,20 +76,22 @@ class Replayer:
         tensors: list[Tensor] = []
         objects: list[Any] = []
         outline = split(((whole, first), {}), tensors, objects)
-        if not (entry := self._replayable(outline)):
-            return 1, [self._without_replay(outline, tensors, objects, (whole, first), {})]
-        rows = (*rows[:2], min(rows[2], entry.replays_left))
-        steps, outputs = entry.recording.program.run_rows(
-            tensors[: -len(sliced)], sliced, rows, SECONDS_IN_RUST, keep_all
-        )
-        entry.replays_left -= steps
-        return steps, [entry.recording.results(each) for each in outputs]
+        with self._lock:
+            if not (entry := self._replayable(outline)):
+                return 1, [self._without_replay(outline, tensors, objects, (whole, first), {})]
+            rows = (*rows[:2], min(rows[2], entry.replays_left))
+            steps, outputs = entry.recording.program.run_rows(
+                tensors[: -len(sliced)], sliced, rows, SECONDS_IN_RUST, keep_all
+            )
+            entry.replays_left -= steps
+            return steps, [entry.recording.results(each) for each in outputs]
 
     def begin_epoch(self, is_first: bool) -> None:
-        if is_first or self._may_settle:
-            self._is_eager, self._differences, self._failures = False, 0, 0
-        if self._snapshot is not None and self._snapshot.reach.has_other_code:
-            self._distrust()
+        with self._lock:
+            if is_first or self._may_settle:
+                self._is_eager, self._differences, self._failures = False, 0, 0
+            if self._snapshot is not None and self._snapshot.reach.has_other_code:
+                self._distrust()
 
     def eagerly(self, *args: Any, **kwargs: Any) -> Any:
         device = native.named_device()
@@ -108,6 +116,10 @@ class Replayer:
         return outline, native.named_device(), native.is_watched()
 
     def _replayable(self, outline: Outline) -> _Entry | None:
+        if self._seeds.are_replaced():
+            # The step starts afresh, since its next call makes a generator.
+            self._entries.clear()
+            self._snapshot, self._has_run, self._last_shapes = None, False, None
         if self._snapshot is None:
             return None
         if changes := self._snapshot.changes():
@@ -123,16 +135,20 @@ class Replayer:
         self, outline: Outline, tensors: list[Tensor], objects: list[Any], args: Any, kwargs: Any
     ) -> Any:
         self.is_steady = self._is_eager
-        # The first call builds what is still unbuilt.
-        if self._is_eager or not self._has_run:
+        if self._is_eager:
             return self.eagerly(*args, **kwargs)
+        # The first call builds what is still unbuilt.
+        if not self._has_run:
+            with self._seeds.watching():
+                return self.eagerly(*args, **kwargs)
         snapshot = Snapshot(
             [self.step, *objects, *(each for entry in self._entries.values() for each in entry.objects)]
         )
         if self._effects or (snapshot.reach.has_other_code and not self._has_run_without_effects):
             return self._eagerly_under_watch(snapshot, args, kwargs)
         try:
-            recording = Recording(self.step, outline, tensors, snapshot)
+            with self._seeds.watching():
+                recording = Recording(self.step, outline, tensors, snapshot)
         except CannotRecord as refusal:
             reason, line, may_pass = refusal.reason, refusal.line, refusal.may_pass
         except Exception as error:
@@ -141,7 +157,7 @@ class Replayer:
             line, may_pass = users_line(reversed(list(walk_tb(error.__traceback__)))) or users_line(), False
         else:
             self._keep(self._key(outline), _Entry(recording, objects), snapshot, [x.shape for x in tensors])
-            return recording.results(recording.program.run(tensors))
+            return recording.results(recording.program.run(tensors), copies_kept=True)
         self._distrust()
         result = self.eagerly(*args, **kwargs)
         self._failures += 1
@@ -177,12 +193,19 @@ class Replayer:
         self._entries[key] = entry
         if len(self._entries) > _MOST_RECORDINGS:
             del self._entries[next(iter(self._entries))]
-        snapshot.ignore(name for each in self._entries.values() for name in each.recording.written)
+        # A recording that does not store a tensor under one of these names may read the one that is there.
+        in_use = [each.recording.written for each in self._entries.values() if each.replays_left > 0]
+        snapshot.ignore(set(entry.recording.written).intersection(*in_use))
         self._snapshot = snapshot
 
         reason, line = None, users_line()
         if change is not None:
             reason = f"{change} changes at every step. Keep it in a `keras.Variable`, and `assign` to that"
+        elif earlier is not None and not is_repeat and entry.recording.stores and not snapshot.reach.volatile_line:
+            reason = (
+                f"it differs at every step, as it does if it reads what the last one left in "
+                f"{' or '.join(entry.recording.stores)}. Keep such state in a `keras.Variable`"
+            )
         elif earlier is not None and not is_repeat:
             reason = (
                 "it uses a number or an array from Python that differs at every step, such as the time or a random "

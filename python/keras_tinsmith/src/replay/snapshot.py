@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from keras_tinsmith.src.replay.reach import MOST_ITEMS, Namespace, Reach
+from keras_tinsmith.src.replay.reach import MOST_ITEMS, Namespace, Reach, place_of
 
 _ABSENT = object()
 
@@ -37,7 +37,7 @@ class Snapshot:
             (namespace, name)
             for namespace in self.reach.namespaces
             for name in namespace.names()
-            if not self._ignored or (id(namespace.values), name) not in self._ignored
+            if not self._ignored or place_of(namespace.values, name) not in self._ignored
         ]
         self._getters = [namespace.values.get for namespace, _ in self._names]
         self._keys = [name for _, name in self._names]
@@ -51,9 +51,9 @@ class Snapshot:
     def _current_values(self) -> Iterable[Any]:
         return map(operator.call, self._getters, self._keys, repeat(_ABSENT))
 
-    def ignore(self, names: Iterable[tuple[Any, Any]]) -> None:
-        """Stops watching some names, each given with its namespace's values."""
-        self._ignored.update((id(values), name) for values, name in names)
+    def ignore(self, places: Iterable[tuple[int, Any]]) -> None:
+        """Stops watching some names, each given by `place_of`."""
+        self._ignored.update(places)
         if self._ignored:
             self._take()
 
@@ -86,13 +86,13 @@ class Snapshot:
 
     def _changed_names(self) -> list[Change]:
         before = [(namespace, name, old) for (namespace, name), old in zip(self._names, self._values, strict=True)]
-        known = {(id(namespace.values), name) for namespace, name in self._names} | self._ignored
+        known = {place_of(namespace.values, name) for namespace, name in self._names} | self._ignored
         for namespace in self.reach.namespaces:
             if namespace.only is None:
                 before += [
                     (namespace, name, _ABSENT)
                     for name in namespace.names()
-                    if (id(namespace.values), name) not in known
+                    if place_of(namespace.values, name) not in known
                 ]
         return [
             Change(_describe(namespace, name), partial(_put, namespace.values, name, old), namespace.values, name, new)

@@ -66,3 +66,11 @@ def join(outline: Outline, tensors: Iterator[Tensor]) -> Any:
         return outline[1].value
     items = [join(item, tensors) for item in outline[1:]]
     return kind(items) if kind is tuple or kind is list else kind(*items)
+
+
+def is_only_tensors(value: Any) -> bool:
+    """Whether it is a tensor, or a list, tuple or dictionary of them."""
+    kind = _UNTRACKED.get(type(value), type(value))
+    if kind in (tuple, list, dict):
+        return len(value) > 0 and all(map(is_only_tensors, value.values() if kind is dict else value))
+    return kind is Tensor
