@@ -148,3 +148,17 @@ def test_threads_may_share_models():
     for at, predicted in enumerate(found):
         assert_allclose(predicted, ROWS * at @ models[at % 2].get_weights()[0], rtol=1e-4, atol=1e-5)
     assert sys.stdout is stdout and gc.isenabled()
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda x: (1, ops.prod(ops.shape(x))),
+        lambda x: ops.stack([1, ops.shape(x)[0] * 3]),
+        lambda x: ops.concatenate([ops.convert_to_tensor([1, 1]), ops.expand_dims(ops.shape(x)[0] * 3, -1)]),
+    ],
+)
+def test_a_shape_that_is_computed_with_tensors_is_replayed(shape):
+    flatten = keras_tinsmith.function(lambda x: ops.reshape(x, shape(x)))
+    for x in ROWS.reshape(6, 4, 3):
+        assert flatten(x).numpy().squeeze().tolist() == x.ravel().tolist()

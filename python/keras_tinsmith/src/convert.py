@@ -21,6 +21,8 @@ NUMBERS = (bool, int, float)
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
 INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+# A list of up to so many integers may be a shape.
+MOST_SIZES = 8
 
 _NUMPY_TYPES = {
     name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in (*FLOATS, *INTEGERS, "bool")
@@ -164,7 +166,11 @@ def _from_host(x: Any, dtype: str | None) -> Tensor:
     if array.size == 1:
         # The engine passes such a number to its kernels as an argument.
         return native.full(array.shape, float(array.flat[0]), dtype)
-    return native.from_bytes(array.reshape(-1).view(np.uint8), array.shape, dtype)
+    tensor = native.from_bytes(array.reshape(-1).view(np.uint8), array.shape, dtype)
+    if dtype == "int32" and array.ndim == 1 and array.size <= MOST_SIZES:
+        # See `ops.numpy.sizes`.
+        tensor._sizes = array.copy()
+    return tensor
 
 
 def _check_fit(array: np.ndarray, dtype: str) -> None:

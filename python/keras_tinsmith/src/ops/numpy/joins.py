@@ -7,6 +7,7 @@ import numpy as np
 
 from keras_tinsmith.src.convert import as_axes, as_ints, convert_to_tensor, promote
 from keras_tinsmith.src.ops.numpy.operands import along
+from keras_tinsmith.src.ops.numpy.sizes import are_sizes, on_host
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -21,7 +22,9 @@ def _parts(xs: Any) -> list[Tensor]:
 def concatenate(xs: Any, axis: int | None = 0) -> Tensor:
     if axis is None:
         return native.concat([along(x, None)[0] for x in _parts(xs)], 0)
-    return native.concat(_parts(xs), axis)
+    if are_sizes(parts := _parts(xs)):
+        return on_host(lambda sizes: np.concatenate(sizes, axis), parts)
+    return native.concat(parts, axis)
 
 
 def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
@@ -29,7 +32,9 @@ def append(x1: Any, x2: Any, axis: int | None = None) -> Tensor:
 
 
 def stack(x: Any, axis: int = 0) -> Tensor:
-    return native.stack(_parts(x), axis)
+    if are_sizes(parts := _parts(x)):
+        return on_host(lambda sizes: np.stack(sizes, axis), parts)
+    return native.stack(parts, axis)
 
 
 def hstack(xs: Any) -> Tensor:

@@ -5,6 +5,7 @@ from typing import Any
 
 from keras_tinsmith.src.convert import FLOATS, as_axes, as_float, cast, convert_to_tensor, operand, tensor_dtype
 from keras_tinsmith.src.ops.numpy.operands import along, float_dtype, float_pair, listed_axes, with_size
+from keras_tinsmith.src.ops.numpy.sizes import are_sizes, on_host
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -18,7 +19,10 @@ def sum(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
 
 def prod(x: Any, axis: Any = None, keepdims: bool = False, dtype: Any = None) -> Tensor:
     x = convert_to_tensor(x, dtype)
-    return cast(native.prod(x, listed_axes(axis, x.ndim), bool(keepdims)), dtype)
+    axes = listed_axes(axis, x.ndim)
+    if are_sizes([x]):
+        return cast(on_host(lambda sizes: sizes[0].prod(axes, keepdims=bool(keepdims)), [x]), dtype)
+    return cast(native.prod(x, axes, bool(keepdims)), dtype)
 
 
 def mean(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
