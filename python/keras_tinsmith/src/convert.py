@@ -12,6 +12,7 @@ from keras.src.backend.common.dtypes import BIT64_TO_BIT32_DTYPE, result_type, s
 from keras.src.backend.common.variables import Variable as KerasVariable
 
 from keras_tinsmith.src.notes import CannotRecord
+from keras_tinsmith.src.text import for_layers, is_text_tensor
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -56,9 +57,11 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: bool | None = None, rag
     if type(x) is not Tensor:
         if isinstance(x, KerasVariable):
             x = x.value
+        elif is_text_tensor(x) and dtype in (None, "string"):
+            return x
         elif isinstance(dtype, str) and dtype == "string":
             # Text stays on the host, where the layers that look it up work.
-            return np.asarray(x)  # type: ignore[return-value]
+            return for_layers(np.asarray(x))
         else:
             return _from_host(x, None if dtype is None else tensor_dtype(dtype))
     return x if dtype is None else _cast(x, tensor_dtype(dtype))

@@ -11,6 +11,7 @@ from keras.src.backend.common.stateless_scope import StatelessScope
 from keras.src.backend.common.symbolic_scope import SymbolicScope
 
 from keras_tinsmith.src.convert import tensor_dtype
+from keras_tinsmith.src.text import for_layers
 from tinsmith import _native as native
 
 # What stands for an unknown size in two calls. An axis of the result that differs between them is unknown too.
@@ -34,7 +35,7 @@ def _zeros(x: Any, size: int) -> Any:
         return x
     shape = [size if each is None else each for each in x.shape]
     if x.dtype == "string":
-        return np.full(shape, "")
+        return for_layers(np.full(shape, ""))
     zeros = native.full(shape, 0, tensor_dtype(x.dtype))
     if (mask := get_keras_mask(x)) is not None:
         set_keras_mask(zeros, _zeros(mask, size))

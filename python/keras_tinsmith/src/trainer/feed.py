@@ -12,6 +12,7 @@ from keras.src.trainers.data_adapters.array_data_adapter import ArrayDataAdapter
 from keras.src.trainers.epoch_iterator import EpochIterator
 
 from keras_tinsmith.src.convert import convert_to_tensor
+from keras_tinsmith.src.text import for_layers, is_text_array
 from tinsmith import Device, Tensor
 from tinsmith import _native as native
 
@@ -36,15 +37,9 @@ def upload(batch: Any) -> Any:
     """Text stays on the host."""
 
     def one(x: Any) -> Any:
-        return x if isinstance(x, np.ndarray) and _is_text(x) else convert_to_tensor(x)
+        return for_layers(x) if is_text_array(x) else convert_to_tensor(x)
 
     return tree.map_structure(one, batch, none_is_leaf=False)
-
-
-def _is_text(array: np.ndarray) -> bool:
-    return array.dtype.kind in "US" or (
-        array.dtype == object and array.size > 0 and isinstance(array.flat[0], str | bytes)
-    )
 
 
 def batch_size(batch: Any) -> int:
@@ -80,15 +75,21 @@ class Feed:
     def start(self, model: Any) -> None:
         """Builds a model, if one is given, from the first batch. Then, as in Keras's loops, the data starts afresh."""
         if model is not None:
-            model._symbolic_build(iterator=self.iterator)
+            # Keras takes a batch from this only if something is unbuilt.
+            batches = ((0, 0, [tree.map_structure(for_layers, batch)]) for batch in self._host_batches())
+            model._symbolic_build(iterator=batches)
         self.iterator.reset()
         # A `PyDataset`'s workers keep what they loaded after that first batch, and each epoch would start with it.
         adapter = self.iterator.data_adapter
         if getattr(adapter, "enqueuer", None) and adapter.num_batches is not None:
             adapter.enqueuer.ready_queue.queue.clear()
 
+    def _host_batches(self) -> Iterator[Any]:
+        for _, _, group in self.iterator:
+            yield from group
+
     def begin_epoch(self) -> None:
-        self._batches = (batch for _, _, group in self.iterator for batch in group)
+        self._batches = self._host_batches()
         self.advance(0)
 
     def peek(self) -> Batches | None:
@@ -132,6 +133,11 @@ class ArrayFeed(Feed):
     def start(self, model: Any) -> None:
         super().start(model)
         self._position = 0
+
+    def _host_batches(self) -> Iterator[Any]:
+        # Keras's own iterator refuses arrays of text.
+        for start in range(0, self._samples, self.batch_size):
+            yield self._structure([_rows(x, slice(start, start + self.batch_size)) for x in self._sources])
 
     def begin_epoch(self) -> None:
         iterator, batches = self.iterator, self._adapter.num_batches
@@ -204,7 +210,7 @@ class ArrayFeed(Feed):
                 all_kept.append(None)
                 continue
             first = _rows(source, slice(1))
-            if source.size > _MOST_ELEMENTS or (isinstance(first, np.ndarray) and _is_text(first)):
+            if source.size > _MOST_ELEMENTS or is_text_array(first):
                 return None
             item_size = 4 if type(first) is Tensor or first.dtype == bool else min(first.itemsize, 4)
             try:
@@ -227,7 +233,10 @@ def _rows(source: Any, rows: Any) -> Any:
     """As Keras converts them: floats become its default type, and a pandas series gains an axis."""
     if source is None or type(source) is Tensor:
         return None if source is None else source[rows]
-    sliceable = array_slicing.convert_to_sliceable(getattr(source, "iloc", source)[rows], target_backend="numpy")
+    part = getattr(source, "iloc", source)[rows]
+    if is_text_array(text := np.asarray(part)):
+        return text[:, None] if text.ndim == 1 and hasattr(source, "iloc") else text
+    sliceable = array_slicing.convert_to_sliceable(part, target_backend="numpy")
     return sliceable.convert_to_numpy(sliceable[:])
 
 

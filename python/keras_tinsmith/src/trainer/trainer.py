@@ -21,6 +21,7 @@ from keras_tinsmith.src.distributed import world
 from keras_tinsmith.src.job import Job, place_for_calls
 from keras_tinsmith.src.onnx import with_onnx
 from keras_tinsmith.src.tape import GradientTape
+from keras_tinsmith.src.text import for_layers
 from keras_tinsmith.src.trainer.epoch import run_epoch, step_of
 from keras_tinsmith.src.trainer.feed import Feed, batch_size, make_feed, upload
 from keras_tinsmith.src.trainer.hooks import read_logs
@@ -164,7 +165,7 @@ class Trainer(BaseTrainer):
             epochs = most
         if validation_split and validation_data is None:
             (x, y, sample_weight), validation_data = array_slicing.train_validation_split(
-                (x, y, sample_weight), validation_split=validation_split
+                tree.map_structure(for_layers, (x, y, sample_weight)), validation_split=validation_split
             )
         validation = None
         if validation_data is not None:

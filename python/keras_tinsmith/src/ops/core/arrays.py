@@ -10,6 +10,7 @@ from keras.src.backend.common.variables import Variable as KerasVariable
 from keras_tinsmith.src.convert import as_ints, convert_to_tensor, read
 from keras_tinsmith.src.indexing import flat_indices
 from keras_tinsmith.src.notes import Line, note, users_line
+from keras_tinsmith.src.text import is_text_tensor
 from keras_tinsmith.src.watchers import needs_gradient
 from tinsmith import Tensor
 from tinsmith import _native as native
@@ -18,7 +19,7 @@ _lines_that_cut_gradients: set[Line | None] = set()
 
 
 def is_tensor(x: Any) -> bool:
-    return type(x) is Tensor
+    return type(x) is Tensor or is_text_tensor(x)
 
 
 def shape(x: Any) -> tuple[int, ...]:

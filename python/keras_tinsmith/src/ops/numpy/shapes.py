@@ -8,6 +8,7 @@ from keras.src.backend.common.backend_utils import normalize_shift_and_axis
 
 from keras_tinsmith.src.convert import as_axes, as_ints, convert_to_tensor
 from keras_tinsmith.src.ops.numpy.operands import along, listed_axes
+from keras_tinsmith.src.text import for_layers, is_text_tensor
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -34,6 +35,9 @@ def broadcast_to(x: Any, shape: Any) -> Tensor:
 
 def expand_dims(x: Any, axis: Any) -> Tensor:
     x = convert_to_tensor(x)
+    if is_text_tensor(x):
+        # With this and `squeeze`, a model fits text to the rank of its input.
+        return for_layers(np.expand_dims(x.numpy(), axis))
     if type(axis) is int:
         return native.expand_dims(x, axis)
     for each in sorted(_distinct(axis, x.ndim + len(as_ints(axis)))):
@@ -43,6 +47,8 @@ def expand_dims(x: Any, axis: Any) -> Tensor:
 
 def squeeze(x: Any, axis: Any = None) -> Tensor:
     x = convert_to_tensor(x)
+    if is_text_tensor(x):
+        return for_layers(np.squeeze(x.numpy(), axis))
     axes = [at for at, length in enumerate(x.shape) if length == 1] if axis is None else _distinct(axis, x.ndim)
     for each in sorted(axes, reverse=True):
         if x.shape[each] != 1:
