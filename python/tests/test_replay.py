@@ -210,6 +210,13 @@ def test_a_step_that_cannot_be_replayed_runs_eagerly_with_one_note(kind, cause, 
         assert counts[0] == counts[1] >= 33
 
 
+def test_a_stock_layer_that_reads_values_is_named():
+    mix = keras_tinsmith.function(layers.AugMix(num_chains=1, chain_depth=1, all_ops=False))
+    with pytest.warns(keras_tinsmith.TinsmithWarning, match="Keras's `AugMix` reads"):
+        for _ in range(3):
+            mix(np.ones((1, 4, 4, 3), "float32"))
+
+
 def test_an_attribute_that_changes_at_every_step_is_named():
     def anneal(model):
         return keras.callbacks.LambdaCallback(

@@ -11,7 +11,7 @@ from keras.src.backend import config
 from keras.src.backend.common.dtypes import BIT64_TO_BIT32_DTYPE, result_type, standardize_dtype
 from keras.src.backend.common.variables import Variable as KerasVariable
 
-from keras_tinsmith.src.notes import CannotRecord
+from keras_tinsmith.src.notes import CannotRecord, stock_caller
 from keras_tinsmith.src.text import for_layers, is_text_tensor
 from tinsmith import Tensor
 from tinsmith import _native as native
@@ -119,6 +119,8 @@ def read(x: Tensor) -> np.ndarray:
     except ValueError:
         if not native.is_capturing():
             raise
+    if name := stock_caller():
+        raise CannotRecord(f"Keras's `{name}` reads a tensor's value in Python. Call it outside the model")
     raise CannotRecord(
         "it reads a tensor's value in Python. Use `keras.ops.where` or `keras.ops.cond` in place of an `if`, "
         "and `keras.ops` in place of NumPy"

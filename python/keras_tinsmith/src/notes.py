@@ -49,5 +49,16 @@ def users_line(frames: Iterable[tuple[FrameType, int]] | None = None) -> Line | 
     return None
 
 
+def stock_caller() -> str | None:
+    """The innermost of Keras's preprocessing layers and metrics that is running, unless it has called the user."""
+    for frame, _ in walk_stack(sys._getframe()):
+        if is_users_file(frame.f_code.co_filename):
+            break
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(("keras.src.layers.preprocessing.", "keras.src.metrics.")) and "self" in frame.f_locals:
+            return type(frame.f_locals["self"]).__name__
+    return None
+
+
 def note(message: str, line: Line | None) -> None:
     warnings.warn_explicit(message, TinsmithWarning, *(line or Line("keras_tinsmith", 0)))
