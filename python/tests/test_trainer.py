@@ -142,7 +142,7 @@ def test_a_model_with_a_step_of_its_own_needs_no_call():
             return {"mine": loss}
 
     model = Own()
-    model.compile(keras.optimizers.SGD(0.05))
+    model.compile(keras.optimizers.SGD(0.05), metrics=["mae"])
     history = model.fit(X, Y, batch_size=8, epochs=2, shuffle=False, verbose=0).history
     assert_allclose(model.dense.kernel, descend(BATCHES * 2), rtol=1e-5)
     assert list(history) == ["mine"]

@@ -198,7 +198,7 @@ class Trainer(BaseTrainer):
                     logs = run_epoch(self, "train", feed, job, callbacks)
                     if world.communicator is not None:
                         distributed.sum_metrics(self)
-                    logs = read_logs(self._get_metrics_result_or_logs(logs))
+                    logs = self._final_logs(logs)
                     if validation is not None and self._should_eval(epoch, validation_freq):
                         logs.update(self._validate(validation, validation_steps, callbacks))
                     callbacks.on_epoch_end(epoch, logs)
@@ -213,6 +213,11 @@ class Trainer(BaseTrainer):
             job.report(is_over=True)
             callbacks.on_train_end(logs=logs)
         return self.history
+
+    def _final_logs(self, logs: Any) -> dict[str, Any]:
+        # A step of the user's own may never update the compiled metrics, which then have no result.
+        is_unused = self._compile_metrics is not None and not self._compile_metrics.built
+        return read_logs(logs if is_unused else self._get_metrics_result_or_logs(logs))
 
     def _validate(self, data: dict[str, Any], steps: int | None, callbacks: Any) -> dict[str, Any]:
         if self._eval_epoch_iterator is None:
@@ -247,7 +252,7 @@ class Trainer(BaseTrainer):
             callbacks.on_test_begin()
             self.reset_metrics()
             step_of(self, "test").begin_epoch(is_first=False)
-            logs = read_logs(self._get_metrics_result_or_logs(run_epoch(self, "test", feed, job, callbacks)))
+            logs = self._final_logs(run_epoch(self, "test", feed, job, callbacks))
             callbacks.on_test_end(logs)
             job.report(is_over=True)
         return logs if return_dict else self._flatten_metrics_in_order(logs)
