@@ -39,7 +39,10 @@ def references(code: types.CodeType) -> list[Reference]:
             # From Python 3.13, one instruction may load two locals.
             for name in step.argval if isinstance(step.argval, tuple) else (step.argval,):
                 chain = [name]
-                found.append(Reference(kind, (step.positions and step.positions.lineno) or code.co_firstlineno, chain))
+                # There too, a cell is loaded as a local, for an inner function that has references of its own.
+                if kind != "local" or name not in code.co_cellvars:
+                    line = (step.positions and step.positions.lineno) or code.co_firstlineno
+                    found.append(Reference(kind, line, chain))
         elif step.opname not in ("EXTENDED_ARG", "COPY"):
             chain = []
     return found + [each for inner in code.co_consts if isinstance(inner, types.CodeType) for each in references(inner)]
