@@ -11,7 +11,8 @@ from keras.src.backend import config
 from keras.src.backend.common.dtypes import BIT64_TO_BIT32_DTYPE, result_type, standardize_dtype
 from keras.src.backend.common.variables import Variable as KerasVariable
 
-from keras_tinsmith.src.notes import CannotRecord
+from keras_tinsmith.src.notes import CannotRecord, stock_caller
+from keras_tinsmith.src.text import for_layers, is_text_tensor
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -21,6 +22,8 @@ NUMBERS = (bool, int, float)
 HALVES = ("float16", "bfloat16")
 FLOATS = (*HALVES, "float32")
 INTEGERS = ("int8", "int16", "int32", "uint8", "uint16", "uint32")
+# A list of up to so many integers may be a shape.
+MOST_SIZES = 8
 
 _NUMPY_TYPES = {
     name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in (*FLOATS, *INTEGERS, "bool")
@@ -54,9 +57,11 @@ def convert_to_tensor(x: Any, dtype: Any = None, sparse: bool | None = None, rag
     if type(x) is not Tensor:
         if isinstance(x, KerasVariable):
             x = x.value
+        elif is_text_tensor(x) and dtype in (None, "string"):
+            return x
         elif isinstance(dtype, str) and dtype == "string":
             # Text stays on the host, where the layers that look it up work.
-            return np.asarray(x)  # type: ignore[return-value]
+            return for_layers(np.asarray(x))
         else:
             return _from_host(x, None if dtype is None else tensor_dtype(dtype))
     return x if dtype is None else _cast(x, tensor_dtype(dtype))
@@ -114,6 +119,8 @@ def read(x: Tensor) -> np.ndarray:
     except ValueError:
         if not native.is_capturing():
             raise
+    if name := stock_caller():
+        raise CannotRecord(f"Keras's `{name}` reads a tensor's value in Python. Call it outside the model")
     raise CannotRecord(
         "it reads a tensor's value in Python. Use `keras.ops.where` or `keras.ops.cond` in place of an `if`, "
         "and `keras.ops` in place of NumPy"
@@ -164,7 +171,11 @@ def _from_host(x: Any, dtype: str | None) -> Tensor:
     if array.size == 1:
         # The engine passes such a number to its kernels as an argument.
         return native.full(array.shape, float(array.flat[0]), dtype)
-    return native.from_bytes(array.reshape(-1).view(np.uint8), array.shape, dtype)
+    tensor = native.from_bytes(array.reshape(-1).view(np.uint8), array.shape, dtype)
+    if dtype == "int32" and array.ndim == 1 and array.size <= MOST_SIZES:
+        # See `ops.numpy.sizes`.
+        tensor._sizes = array.copy()
+    return tensor
 
 
 def _check_fit(array: np.ndarray, dtype: str) -> None:

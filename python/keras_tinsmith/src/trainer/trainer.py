@@ -21,6 +21,7 @@ from keras_tinsmith.src.distributed import world
 from keras_tinsmith.src.job import Job, place_for_calls
 from keras_tinsmith.src.onnx import with_onnx
 from keras_tinsmith.src.tape import GradientTape
+from keras_tinsmith.src.text import for_layers
 from keras_tinsmith.src.trainer.epoch import run_epoch, step_of
 from keras_tinsmith.src.trainer.feed import Feed, batch_size, make_feed, upload
 from keras_tinsmith.src.trainer.hooks import read_logs
@@ -164,7 +165,7 @@ class Trainer(BaseTrainer):
             epochs = most
         if validation_split and validation_data is None:
             (x, y, sample_weight), validation_data = array_slicing.train_validation_split(
-                (x, y, sample_weight), validation_split=validation_split
+                tree.map_structure(for_layers, (x, y, sample_weight)), validation_split=validation_split
             )
         validation = None
         if validation_data is not None:
@@ -197,7 +198,7 @@ class Trainer(BaseTrainer):
                     logs = run_epoch(self, "train", feed, job, callbacks)
                     if world.communicator is not None:
                         distributed.sum_metrics(self)
-                    logs = read_logs(self._get_metrics_result_or_logs(logs))
+                    logs = self._final_logs(logs)
                     if validation is not None and self._should_eval(epoch, validation_freq):
                         logs.update(self._validate(validation, validation_steps, callbacks))
                     callbacks.on_epoch_end(epoch, logs)
@@ -212,6 +213,11 @@ class Trainer(BaseTrainer):
             job.report(is_over=True)
             callbacks.on_train_end(logs=logs)
         return self.history
+
+    def _final_logs(self, logs: Any) -> dict[str, Any]:
+        # A step of the user's own may never update the compiled metrics, which then have no result.
+        is_unused = self._compile_metrics is not None and not self._compile_metrics.built
+        return read_logs(logs if is_unused else self._get_metrics_result_or_logs(logs))
 
     def _validate(self, data: dict[str, Any], steps: int | None, callbacks: Any) -> dict[str, Any]:
         if self._eval_epoch_iterator is None:
@@ -246,7 +252,7 @@ class Trainer(BaseTrainer):
             callbacks.on_test_begin()
             self.reset_metrics()
             step_of(self, "test").begin_epoch(is_first=False)
-            logs = read_logs(self._get_metrics_result_or_logs(run_epoch(self, "test", feed, job, callbacks)))
+            logs = self._final_logs(run_epoch(self, "test", feed, job, callbacks))
             callbacks.on_test_end(logs)
             job.report(is_over=True)
         return logs if return_dict else self._flatten_metrics_in_order(logs)
