@@ -93,9 +93,10 @@ impl ExactSizeIterator for Batches {}
 /// The numbers below `count`, in the order that this seed always gives.
 pub(crate) fn permutation(count: usize, seed: u64) -> Vec<usize> {
     let (mut random, mut order) = (Random::new(seed), Vec::from_iter(0..count));
+    let mut draws = random.on_host();
     // Written out because `rand` does not promise the same shuffle from one version to the next.
     for last in (1..count).rev() {
-        order.swap(last, (random.next_u64() % (last as u64 + 1)) as usize);
+        order.swap(last, (draws.next_u64() % (last as u64 + 1)) as usize);
     }
     order
 }

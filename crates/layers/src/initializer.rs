@@ -4,6 +4,7 @@ use std::convert::Infallible;
 
 use rand::{RngExt, TryRng};
 use rand_distr::StandardNormal;
+use tinsmith_tensor::record::HostDraws;
 use tinsmith_tensor::{Error, ErrorKind, Random, Result, Tensor};
 
 use crate::seed::{blank_elements, set_blank_elements};
@@ -143,7 +144,10 @@ impl Initializer {
             }
             Self::Orthogonal { gain } => {
                 let columns = shape[shape.len() - 1];
-                return Tensor::from_vec(orthogonal(size / columns.max(1), columns, gain, &mut Source(random)), shape);
+                return Tensor::from_vec(
+                    orthogonal(size / columns.max(1), columns, gain, &mut Source(random.on_host())),
+                    shape,
+                );
             }
         };
         simpler.sample(shape, random)
@@ -199,7 +203,7 @@ impl Distribution {
 
 #[track_caller]
 fn draw(shape: &[usize], random: &mut Random, one: impl Fn(&mut Source<'_>) -> f32) -> Result<Tensor> {
-    let mut source = Source(random);
+    let mut source = Source(random.on_host());
     Tensor::from_vec((0..shape.iter().product()).map(|_: usize| one(&mut source)).collect(), shape)
 }
 
@@ -221,7 +225,7 @@ fn orthogonal(rows: usize, columns: usize, gain: f32, source: &mut Source<'_>) -
 }
 
 /// Feeds `rand_distr` from our own stream, which unlike `rand`'s standard generators never changes.
-struct Source<'a>(&'a mut Random);
+struct Source<'a>(HostDraws<'a>);
 
 impl Source<'_> {
     fn normal(&mut self) -> f32 {

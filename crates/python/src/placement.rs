@@ -34,7 +34,8 @@ impl Placement {
         let [operations, flops, elements, weights] = forward;
         let forward = Cost { operations, flops, elements, weights, writes_state: false };
         let cost = if trains { forward.of_training() } else { forward };
-        let choose = || placement::Placement::choose(&Job { model: &model, steps, may_move, cost: &|| cost });
+        let choose =
+            || placement::Placement::choose(&Job { model: &model, steps, stays: trains, may_move, cost: &|| cost });
         Ok(Self(Mutex::new(py.detach(choose)?)))
     }
 

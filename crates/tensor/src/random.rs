@@ -28,6 +28,7 @@ pub(crate) struct Stream(Arc<AtomicU64>);
 pub(crate) const INCREMENT: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The bits that a state gives.
+#[inline]
 pub(crate) fn mix(state: u64) -> u64 {
     let bits = (state ^ (state >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -64,6 +65,27 @@ impl Eq for Stream {}
 impl Hash for Stream {
     fn hash<H: Hasher>(&self, state: &mut H) {
         Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+/// Internal: a stream's state in a register. The stream catches up when this is dropped.
+pub struct HostDraws<'a> {
+    stream: &'a Stream,
+    state: u64,
+}
+
+impl HostDraws<'_> {
+    /// The next 64 bits.
+    #[inline]
+    pub fn next_u64(&mut self) -> u64 {
+        self.state = self.state.wrapping_add(INCREMENT);
+        mix(self.state)
+    }
+}
+
+impl Drop for HostDraws<'_> {
+    fn drop(&mut self) {
+        self.stream.set(self.state);
     }
 }
 
@@ -129,6 +151,15 @@ impl Random {
         let caller = Location::caller();
         with_capture(|capture| capture.read_stream(&self.0, caller));
         self.step()
+    }
+
+    /// Internal: many draws on the host, which are those of [`Self::next_u64`] at a fraction of its cost.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn on_host(&mut self) -> HostDraws<'_> {
+        let caller = Location::caller();
+        with_capture(|capture| capture.read_stream(&self.0, caller));
+        HostDraws { state: self.0.get(), stream: &self.0 }
     }
 
     fn step(&mut self) -> u64 {

@@ -15,6 +15,7 @@ pub use tinsmith_graph::recurrence::Cell as GatedCell;
 pub use tinsmith_graph::window::{Conv, Direction, Pool, Window};
 
 pub use crate::ops::RecurrentPass;
+pub use crate::random::HostDraws;
 pub use crate::scopes::Snapshot;
 use crate::tensor::Data;
 pub use crate::watch::paused;

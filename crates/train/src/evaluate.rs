@@ -17,7 +17,8 @@ pub(crate) fn run(objective: &Objective<'_>, precision: Precision, batch_size: u
     // Before a device is chosen, so that the choice does not change what a seed draws.
     let context = Context::inference().precision(precision);
     let cost = || Cost::of_model(model, data.inputs(), batch_size);
-    let mut placement = Placement::choose(&Job { model, steps, may_move: true, cost: &cost }).map_err(ours)?;
+    let mut placement =
+        Placement::choose(&Job { model, steps, stays: false, may_move: true, cost: &cost }).map_err(ours)?;
     let mut pass = Evaluation {
         objective,
         context,

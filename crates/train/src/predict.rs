@@ -77,7 +77,8 @@ impl Predict<'_> {
         // Before a device is chosen, so that the choice does not change what a seed draws.
         let context = Context::inference().precision(precision);
         let cost = || Cost::of_model(model, &inputs, batch_size);
-        let mut placement = Placement::choose(&Job { model, steps, may_move: true, cost: &cost }).map_err(ours)?;
+        let mut placement =
+            Placement::choose(&Job { model, steps, stays: false, may_move: true, cost: &cost }).map_err(ours)?;
         let copies = Copies::on(placement.device(), model).map_err(ours)?;
         let mut pass = Prediction { model, inputs, batch_size, context, caller, copies, outputs: Vec::new() };
         let mut progress = Progress::new("Predict".into(), (0, steps), verbose);

@@ -4,6 +4,7 @@
 //! Usage: `cargo run --release -p tinsmith-wgpu --example driver_memory [SHADER.wgsl...]`, with shaders such as
 //! `cargo xtask shaders` writes.
 
+use std::collections::VecDeque;
 use std::error::Error;
 
 const SUBMISSIONS: usize = 200_000;
@@ -53,16 +54,24 @@ fn main() -> Result<(), Box<dyn Error>> {
         layout: &first.get_bind_group_layout(0),
         entries: &[wgpu::BindGroupEntry { binding: 0, resource: data.as_entire_binding() }],
     });
-    let mut most = 0.0;
+    let (mut most, mut in_flight) = (0.0, VecDeque::new());
     for done in 1..=SUBMISSIONS {
+        // At first the host waits for each small submission. Then it runs ahead with longer ones and uploads, as in training.
+        let is_ahead = done > SUBMISSIONS / 4;
+        if is_ahead {
+            queue.write_buffer(&data, 0, &[0; 8192]);
+        }
         let mut encoder = device.create_command_encoder(&Default::default());
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_pipeline(&first);
         pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(1, 1, 1);
+        let dispatches = if is_ahead { 1 << done.trailing_zeros().min(10) } else { 1 };
+        (0..dispatches).for_each(|_| pass.dispatch_workgroups(1, 1, 1));
         drop(pass);
-        queue.submit([encoder.finish()]);
-        device.poll(wgpu::PollType::wait_indefinitely())?;
+        in_flight.push_back(queue.submit([encoder.finish()]));
+        if in_flight.len() > if is_ahead { 4 } else { 0 } {
+            device.poll(wgpu::PollType::Wait { submission_index: in_flight.pop_front().flatten(), timeout: None })?;
+        }
         if done == 1 || done % 100 == 0 {
             let now = resident_mib();
             if now > most + 0.25 || done == SUBMISSIONS {

@@ -41,10 +41,15 @@ def forward_cost(layers: Iterable[Any], batch_size: int) -> list[float]:
         operations, weights = operations + _OPERATIONS_PER_LAYER, weights + own
         if hasattr(layer, "cell") and len(sizes) > 2:
             own = sum(math.prod(v.shape) for v in layer.weights)
-            operations += _OPERATIONS_PER_TIME_STEP * sizes[1]
+            operations += sizes[1] * (0.5 if _is_one_kernel(layer) else _OPERATIONS_PER_TIME_STEP)
         flops += 2 * batch_size * own * positions
         elements += batch_size * math.prod(sizes[1:]) / 2
     return [operations, flops, elements, weights]
+
+
+def _is_one_kernel(layer: Any) -> bool:
+    """Whether a recurrent layer is of the kind and the size that the engine fuses, roughly."""
+    return type(layer.cell).__name__ in ("LSTMCell", "GRUCell") and layer.cell.units <= 180
 
 
 class _Shape:

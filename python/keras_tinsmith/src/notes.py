@@ -32,7 +32,9 @@ class CannotRecord(BaseException):
 
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_LIBRARIES = tuple(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib"))
+# Keras may be anywhere on the path, as after `pip install --target`.
+_FOLDERS = [*map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), *sys.modules["keras"].__path__]
+_LIBRARIES = tuple(folder + os.sep for folder in _FOLDERS)
 
 
 @functools.lru_cache(4096)

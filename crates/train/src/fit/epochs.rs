@@ -61,8 +61,13 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
         None => Cost::of_weights(run.model(), data.inputs(), settings.batch_size).of_training(),
     };
     let left = settings.epochs.saturating_sub(run.epoch).saturating_mul(steps).saturating_sub(run.batch);
-    let job =
-        Job { model: run.model(), steps: left, may_move: model.is_some() && ranks::member().is_none(), cost: &cost };
+    let job = Job {
+        model: run.model(),
+        steps: left,
+        stays: false,
+        may_move: model.is_some() && ranks::member().is_none(),
+        cost: &cost,
+    };
     let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
 
     let (is_interrupted, saving, steps_taken, before_move) = Default::default();

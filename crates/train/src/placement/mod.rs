@@ -36,6 +36,9 @@ static HAS_OPENED: AtomicBool = AtomicBool::new(false);
 pub struct Job<'a> {
     pub model: &'a dyn Module,
     pub steps: usize,
+    /// Whether the weights stay where the job leaves them. The work that follows then gains from a move as well, and is
+    /// taken to be as long again.
+    pub stays: bool,
     pub may_move: bool,
     /// Called only if there is a choice.
     pub cost: &'a dyn Fn() -> Cost,
@@ -97,7 +100,7 @@ impl Placement {
     }
 
     fn estimate(&mut self, job: &Job<'_>) {
-        (self.cost, self.steps_left) = ((job.cost)(), job.steps);
+        (self.cost, self.steps_left) = ((job.cost)(), job.steps.saturating_mul(1 + usize::from(job.stays)));
         if self.cost.writes_state {
             return self.settle(Device::cpu(), "a model that keeps state between batches stays where it is");
         }

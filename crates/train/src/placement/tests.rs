@@ -147,7 +147,8 @@ fn plain_cases_go_by_estimate_and_a_resumed_run_keeps_its_device() -> Result<()>
     let gpu = fake_gpu([1.0; 2]);
     let choose = |flops, may_move, was_on_gpu| {
         let (model, cost) = (Dropout::new(0.1), move || Cost { flops, ..Cost::default() });
-        let mut placement = Placement::resume(&Job { model: &model, steps: 1000, may_move, cost: &cost }, was_on_gpu)?;
+        let mut placement =
+            Placement::resume(&Job { model: &model, steps: 1000, stays: false, may_move, cost: &cost }, was_on_gpu)?;
         Result::<_>::Ok(placement.take_report().map(|line| (placement.device == gpu, line.contains("by estimate"))))
     };
     assert_eq!(choose(1e13, true, None)?, Some((true, true)));
