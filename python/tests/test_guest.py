@@ -146,3 +146,19 @@ def test_memory_is_flat_over_200_models():
     gc.collect()
     # They take 800 MiB in all.
     assert most < 100 * 2**20 and keras_tinsmith.memory_usage("cpu")["active"] - before < 2**16
+
+
+def test_a_stock_model_is_not_recorded_each_epoch_wherever_keras_is_installed(run_script, tmp_path):
+    (tmp_path / "keras").symlink_to(keras.__path__[0])
+    source = """
+        import keras_tinsmith, keras, numpy as np
+        from keras_tinsmith.src.replay import replayer
+        recordings, record = [], replayer.Recording
+        replayer.Recording = lambda *arguments: recordings.append(1) or record(*arguments)
+        model = keras.Sequential([keras.Input((4,)), keras.layers.Dropout(0.5), keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        model.fit(np.ones((16, 4)), np.ones(16), 2, epochs=4, verbose=0)
+        print("-packages" in keras.__file__, len(recordings))
+    """
+    done = run_script(source)
+    assert done.stdout == "False 2\n", done.stderr
