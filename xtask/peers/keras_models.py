@@ -81,6 +81,11 @@ def mean_of_positions(x: Any) -> Any:
 
 
 @listed
+def mlp() -> Job:
+    return classifier(floats(60000, 28, 28), 32, layers.Flatten(), layers.Dense(128, "relu"), layers.Dropout(0.2))
+
+
+@listed
 def gru_tagger() -> Job:
     both_ways = layers.Bidirectional(layers.GRU(100, return_sequences=True))
     return classifier(padded_text(30000, 1280, 80), 64, layers.Embedding(30000, 100, mask_zero=True), both_ways)

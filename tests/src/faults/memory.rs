@@ -15,8 +15,8 @@ use crate::assert_close;
 /// Less than the smallest allocation, 32 bytes, lost at each of 200,000 steps.
 const MOST_GROWTH: usize = 4 << 20;
 
-/// What NVIDIA's driver takes in a program of plain wgpu, `driver_memory` in `tinsmith-wgpu`: one block, all at once,
-/// after some thousands of submissions; and some memory for each shader, of which a device keeps a bounded number.
+/// What wgpu and NVIDIA's driver take in a program of plain wgpu, `driver_memory` in `tinsmith-wgpu`: one block, all at
+/// once, when the host runs ahead; and some memory for each shader, of which a device keeps a bounded number.
 const DRIVER_ONCE: usize = 9 << 19;
 const DRIVER_PER_SHADER: usize = 3 << 18;
 /// A rare shape may need a tile that no earlier one did, but there are few tiles.

@@ -6,6 +6,7 @@ use std::f32::consts::{PI, TAU};
 
 use super::composed::{negated_where, polynomial};
 use super::operand::Operand;
+use super::trigonometry::times_last;
 use crate::{Result, Tensor};
 
 /// `erfc(x) exp(x²) / t` in powers of `t - 0.4`, where `t = 2 / (x + 2)`, for `x` from 1 to 11.
@@ -119,7 +120,8 @@ impl Tensor {
             let far = size.clip(10.0, 100.0)?;
             let asymptotic = running_products::<10>(|k| (2.0 * k - 1.0).powi(2) / (8.0 * k));
             let root = (&far * 0.5)?.exp()?;
-            is_far.select(polynomial(&(1.0 / &far)?, &asymptotic)? * (far * TAU)?.rsqrt() * &root * &root, near)
+            let factor = (polynomial(&(1.0 / &far)?, &asymptotic)? * (far * TAU)?.rsqrt())?;
+            is_far.select(times_last(&(factor * &root)?, &root), near)
         })
     }
 }

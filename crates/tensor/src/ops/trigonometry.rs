@@ -118,7 +118,13 @@ fn first_quadrant(y: &Tensor, x: &Tensor) -> Result<Tensor> {
 /// `exp(x) / 2`, which is finite a little beyond where `exp(x)` is.
 fn half_exp(x: &Tensor) -> Result<Tensor> {
     let root = (x * 0.5)?.exp()?;
-    (&root * 0.5)? * root
+    times_last(&(&root * 0.5)?, &root)
+}
+
+/// `product * factor`, where `product` is not negative. A GPU's compiler may reorder a chain of multiplications so that
+/// a part of it overflows, but it cannot move one across the minimum.
+pub(super) fn times_last(product: &Tensor, factor: &Tensor) -> Result<Tensor> {
+    product.minimum(f32::MAX)? * factor
 }
 
 /// `log(2x)` where `x` is so large that its square might overflow, and `otherwise(x)` elsewhere.
