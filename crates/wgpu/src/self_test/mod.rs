@@ -190,7 +190,8 @@ mod tests {
         let m1 = crate::m1::target();
         let tiles: Vec<_> = m1.tuning.tiles.iter().map(|&(tile, _)| tile).collect();
         for subject in Subject::assortment(&tiles) {
-            let case = Case { subject, dtype: subject.types().find(|it| it.is_narrow()).unwrap(), form: Form::Fastest };
+            let dtype = subject.types().find(|it| it.is_narrow()).unwrap_or(DType::F32);
+            let case = Case { subject, dtype, form: Form::Fastest };
             let target = case.target(&m1);
             let plan = Plan::new(&case.build(false).graph, &target.planner);
             let found: Vec<_> = Lowered::new(&plan, |_| &target).cases.concat().iter().map(|it| it.subject).collect();
