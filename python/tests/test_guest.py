@@ -122,8 +122,9 @@ def test_a_forked_child_gets_an_error_and_a_busy_process_exits_cleanly(run_scrip
         with multiprocessing.get_context("fork").Pool(1) as pool:
             print(pool.map(square, [0])[0])
         def work():
+            # Not through `keras.ops`: on any back end, Python aborts if it ends a daemon thread within Keras's C++.
             while True:
-                square()
+                (x @ x).numpy()
         threading.Thread(target=work, daemon=True).start()
         x.device.flush()
         sys.exit(7)
