@@ -96,6 +96,10 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             rule!(x = x, axes = Vec::from_iter(axes.clone()) => |g, _| g * product_of_others(&x, &axes))
         }
         Call::CumSum(axis) => rule!(=> |g, _| g.flip(axis)?.cumsum(axis)?.flip(axis)),
+        Call::Matmul if inputs[1].dtype() != x.dtype() => rule!(a = x, b = inputs[1] => |g, i| match i {
+            0 => g.matmul(&b.transpose()?),
+            _ => a.transpose()?.matmul(g)?.cast(if b.dtype().is_quantized() { a.dtype() } else { b.dtype() }),
+        }),
         Call::Matmul if x.rank() == 2 => Rule::Dense(Box::new([x.clone(), inputs[1].clone()])),
         Call::Matmul => rule!(a = x, b = inputs[1] => |g, i| match i {
             0 => product_like(&a, g, &b.swap_axes(-1, -2)?),

@@ -94,6 +94,11 @@ impl Backend for Cpu {
 
     fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
         let one = |part: &Download<'_>| match part.dtype.bytes(1) {
+            _ if part.dtype.is_quantized() => {
+                let bytes =
+                    Download { buffer: part.buffer, dtype: part.dtype, range: 0..part.dtype.bytes(part.range.end) };
+                copy_out(&bytes).map(|bytes| HostData::Blocks(part.dtype, part.range.end, bytes))
+            }
             1 => copy_out(part).map(|bits| HostData::Bits8(part.dtype, bits)),
             2 => copy_out(part).map(|bits| HostData::Bits16(part.dtype, bits)),
             _ => copy_out(part).map(|words| HostData::from_memory(part.dtype, words)),

@@ -21,7 +21,7 @@ pub const FAULT_WORDS: usize = 4;
 pub struct Download<'a> {
     pub buffer: &'a Buffer,
     pub dtype: DType,
-    /// In elements; never empty.
+    /// In elements; never empty. For a quantized type it starts at 0.
     pub range: Range<usize>,
 }
 

@@ -9,11 +9,16 @@ use std::ops::RangeInclusive;
 
 use half::f16;
 
+use crate::blocks::{Blocks, GROUP, Scales};
+
 /// The type of a tensor's elements.
 ///
 /// Floats of 16 bits are computed on in 32. Integers wrap on overflow, as NumPy's do.
+///
+/// The [quantized](Self::is_quantized) types are those of GGUF files, and have their names there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
+#[allow(non_camel_case_types)]
 pub enum DType {
     /// 32-bit floats.
     F32,
@@ -35,6 +40,20 @@ pub enum DType {
     U16,
     /// 32-bit unsigned integers.
     U32,
+    /// Floats in 4 bits, with a scale for each 32.
+    Q4_0,
+    /// Floats in 5 bits, with a scale for each 32.
+    Q5_0,
+    /// Floats in 5 bits, with a scale and a least value for each 32.
+    Q5_1,
+    /// Floats in 8 bits, with a scale for each 32.
+    Q8_0,
+    /// Floats in 4 bits, with a scale and a least value for each 32, which are quantized in turn for each 256.
+    Q4_K,
+    /// As `Q4_K`, in 5 bits.
+    Q5_K,
+    /// Floats in 6 bits, with a scale for each 16, which is quantized in turn for each 256.
+    Q6_K,
 }
 
 /// Internal: what a kernel holds in a register.
@@ -51,9 +70,6 @@ pub enum Class {
 }
 
 /// Internal: how an element lies in memory.
-///
-/// Kernels address memory by element and sizes come from [`DType::bytes`], so a format of quantized blocks would be one
-/// more variant, whose load also reads its block's scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(missing_docs)]
 pub enum Encoding {
@@ -67,6 +83,8 @@ pub enum Encoding {
     Unsigned8,
     Signed16,
     Unsigned16,
+    /// Quantized. Kernels address such a buffer by element too, and never store to it.
+    Blocks(Blocks),
 }
 
 struct Row {
@@ -90,8 +108,12 @@ const fn whole(dtype: DType, names: [&'static str; 2], encoding: Encoding, class
     Row { dtype, name: names[0], numpy_name: names[1], encoding, class, range, epsilon: 1.0 }
 }
 
+const fn quantized(dtype: DType, name: &'static str, bits: u8, scales: Scales) -> Row {
+    float(dtype, [name; 2], Encoding::Blocks(Blocks { bits, scales }), f32::MAX as f64, bits as u32 - 1)
+}
+
 /// In the order of [`DType`]'s variants.
-const TABLE: [Row; 10] = [
+const TABLE: [Row; 17] = [
     float(DType::F32, ["f32", "float32"], Encoding::Word, f32::MAX as f64, 23),
     float(DType::F16, ["f16", "float16"], Encoding::Half, 65_504.0, 10),
     whole(DType::I32, ["i32", "int32"], Encoding::Word, Class::Int, [-2_147_483_648.0, 2_147_483_647.0]),
@@ -102,6 +124,13 @@ const TABLE: [Row; 10] = [
     whole(DType::I16, ["i16", "int16"], Encoding::Signed16, Class::Int, [-32_768.0, 32_767.0]),
     whole(DType::U16, ["u16", "uint16"], Encoding::Unsigned16, Class::Int, [0.0, 65_535.0]),
     whole(DType::U32, ["u32", "uint32"], Encoding::Word, Class::Uint, [0.0, 4_294_967_295.0]),
+    quantized(DType::Q4_0, "q4_0", 4, Scales::Halves),
+    quantized(DType::Q5_0, "q5_0", 5, Scales::Halves),
+    quantized(DType::Q5_1, "q5_1", 5, Scales::Pairs),
+    quantized(DType::Q8_0, "q8_0", 8, Scales::Halves),
+    quantized(DType::Q4_K, "q4_k", 4, Scales::Sixes),
+    quantized(DType::Q5_K, "q5_k", 5, Scales::Sixes),
+    quantized(DType::Q6_K, "q6_k", 6, Scales::Bytes),
 ];
 
 impl Encoding {
@@ -112,14 +141,16 @@ impl Encoding {
             Self::Word => 4,
             Self::Half | Self::BFloat | Self::Signed16 | Self::Unsigned16 => 2,
             Self::Signed8 | Self::Unsigned8 => 1,
+            Self::Blocks(_) => panic!("a quantized element has no bytes of its own"),
         }
     }
 
-    /// A register, from an element in the low bits of `bits`. The other bits are ignored.
+    /// A register, from an element in the low bits of `bits`. The other bits are ignored. A constant of a quantized
+    /// type is an `f32`.
     #[inline(always)]
     pub fn decode(self, bits: u32) -> u32 {
         match self {
-            Self::Word => bits,
+            Self::Word | Self::Blocks(_) => bits,
             Self::Half => f16::from_bits(bits as u16).to_f32().to_bits(),
             Self::BFloat => bits << 16,
             Self::Signed8 => bits as i8 as u32,
@@ -136,7 +167,7 @@ impl Encoding {
             Self::Half => f16::from_f32(f32::from_bits(word)).to_bits().into(),
             Self::BFloat if f32::from_bits(word).is_nan() => word >> 16 | 0x40,
             Self::BFloat => word.wrapping_add(0x7fff + (word >> 16 & 1)) >> 16,
-            Self::Word | Self::Signed8 | Self::Unsigned8 | Self::Signed16 | Self::Unsigned16 => word,
+            _ => word,
         }
     }
 }
@@ -154,9 +185,27 @@ impl Class {
 }
 
 impl DType {
-    /// Every type.
+    /// Every type that an operation can give, which is all but the quantized ones.
     pub fn all() -> impl Iterator<Item = Self> + Clone {
-        TABLE.iter().map(|row| row.dtype)
+        TABLE.iter().map(|row| row.dtype).filter(|dtype| !dtype.is_quantized())
+    }
+
+    /// Every quantized type.
+    pub fn quantized() -> impl Iterator<Item = Self> + Clone {
+        TABLE.iter().map(|row| row.dtype).filter(|dtype| dtype.is_quantized())
+    }
+
+    /// Whether it holds floats in blocks that share a scale. Such a tensor is for reading: it can be viewed, cast,
+    /// gathered from and multiplied by, but no operation gives one.
+    #[inline(always)]
+    pub fn is_quantized(self) -> bool {
+        self as u8 >= Self::Q4_0 as u8
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn blocks(self) -> Option<Blocks> {
+        if let Encoding::Blocks(blocks) = self.encoding() { Some(blocks) } else { None }
     }
 
     /// The reverse of `dtype as usize`.
@@ -200,6 +249,7 @@ impl DType {
 
     /// The type in which an operation on both is done, as in Keras. Bools give way to integers, and integers to floats.
     /// Two of one kind give the smallest type that holds both, except that `U32` and a signed integer give `I32`.
+    /// A quantized type gives way to any other float, and otherwise counts as `F32`.
     #[inline]
     pub fn promote(self, other: Self) -> Self {
         if self == other { self } else { self.promote_unlike(other) }
@@ -207,6 +257,9 @@ impl DType {
 
     fn promote_unlike(self, other: Self) -> Self {
         match (self.class(), other.class()) {
+            _ if self.is_quantized() || other.is_quantized() => {
+                [self, other].into_iter().find(|it| it.is_float() && !it.is_quantized()).unwrap_or(Self::F32)
+            }
             (Class::Float, Class::Float) => Self::F32,
             (Class::Float, _) | (_, Class::Bool) => self,
             (_, Class::Float) | (Class::Bool, _) => other,
@@ -234,7 +287,17 @@ impl DType {
     #[doc(hidden)]
     #[inline]
     pub fn bytes(self, elements: usize) -> usize {
-        elements * self.encoding().size()
+        match self.encoding() {
+            Encoding::Blocks(blocks) => elements.div_ceil(GROUP) * blocks.group_bytes(),
+            encoding => elements * encoding.size(),
+        }
+    }
+
+    /// The most elements that fit in so much memory.
+    #[doc(hidden)]
+    #[inline]
+    pub fn elements_in(self, bytes: usize) -> usize {
+        if self.is_quantized() { bytes / self.bytes(GROUP) * GROUP } else { bytes / self.bytes(1) }
     }
 
     /// Whether it has fewer bits in memory than in a register, so that a store rounds or wraps.
@@ -309,7 +372,7 @@ mod tests {
 
     #[test]
     fn each_row_is_at_its_types_index() {
-        assert!(DType::all().enumerate().all(|(index, dtype)| dtype as usize == index));
+        assert!(DType::all().chain(DType::quantized()).enumerate().all(|(index, dtype)| dtype as usize == index));
     }
 
     #[test]

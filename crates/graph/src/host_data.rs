@@ -1,6 +1,7 @@
 //! Internal: elements on their way to or from a device.
 
 use crate::DType;
+use crate::blocks::Scales;
 
 /// Elements on the host, as they lie in a device's memory. Bools travel as the integers 0 and 1.
 #[derive(Clone, Debug, PartialEq)]
@@ -11,6 +12,8 @@ pub enum HostData {
     Bits8(DType, Vec<u8>),
     Bits16(DType, Vec<u16>),
     Bits32(DType, Vec<u32>),
+    /// So many elements of a quantized type: see [`crate::blocks`].
+    Blocks(DType, usize, Vec<u8>),
 }
 
 impl HostData {
@@ -56,8 +59,29 @@ impl HostData {
         }
     }
 
+    /// Quantized elements of about unit size, from any bytes. It is for tests and benchmarks.
+    pub fn scrambled(dtype: DType, elements: usize, mut next: impl FnMut() -> u8) -> Self {
+        let blocks = dtype.blocks().expect("a quantized type");
+        let mut bytes = Vec::from_iter((0..dtype.bytes(elements)).map(|_| next()));
+        // The halves among the scales keep their signs and fractions, and get a fitting exponent.
+        let (halves, less) = match blocks.scales {
+            Scales::Halves | Scales::Pairs => (0..blocks.high_start(), 0),
+            Scales::Sixes => (0..4, 6),
+            Scales::Bytes => (16..18, 7),
+        };
+        for group in bytes.chunks_mut(blocks.group_bytes()) {
+            for high in group[halves.clone()].iter_mut().skip(1).step_by(2) {
+                *high = *high & 0x83 | (15 - blocks.bits - less) << 2;
+            }
+            // A file has no room for what would follow the half.
+            group[halves.end.max(16)..blocks.high_start()].fill(0);
+        }
+        Self::Blocks(dtype, elements, bytes)
+    }
+
     pub fn zeros(dtype: DType, elements: usize) -> Self {
         match dtype.bytes(1) {
+            _ if dtype.is_quantized() => Self::Blocks(dtype, elements, vec![0; dtype.bytes(elements)]),
             1 => Self::Bits8(dtype, vec![0; elements]),
             2 => Self::Bits16(dtype, vec![0; elements]),
             _ => Self::from_memory(dtype, vec![0; elements]),
@@ -68,7 +92,7 @@ impl HostData {
         match *self {
             Self::F32(_) => DType::F32,
             Self::I32(_) => DType::I32,
-            Self::Bits8(dtype, _) | Self::Bits16(dtype, _) | Self::Bits32(dtype, _) => dtype,
+            Self::Bits8(dtype, _) | Self::Bits16(dtype, _) | Self::Bits32(dtype, _) | Self::Blocks(dtype, ..) => dtype,
         }
     }
 
@@ -76,14 +100,14 @@ impl HostData {
         match self {
             Self::F32(values) => bytemuck::cast_slice(values),
             Self::I32(values) => bytemuck::cast_slice(values),
-            Self::Bits8(_, values) => values,
+            Self::Bits8(_, values) | Self::Blocks(_, _, values) => values,
             Self::Bits16(_, values) => bytemuck::cast_slice(values),
             Self::Bits32(_, values) => bytemuck::cast_slice(values),
         }
     }
 
     pub fn elements(&self) -> usize {
-        self.bytes().len() / self.dtype().bytes(1)
+        if let Self::Blocks(_, elements, _) = *self { elements } else { self.dtype().elements_in(self.bytes().len()) }
     }
 
     /// Each element as a kernel would load it.
@@ -95,6 +119,7 @@ impl HostData {
             Self::Bits8(_, values) => encoding.decode(values[at].into()),
             Self::Bits16(_, values) => encoding.decode(values[at].into()),
             Self::Bits32(_, values) => values[at],
+            Self::Blocks(dtype, _, bytes) => dtype.blocks().map_or(0, |blocks| blocks.decode(bytes, at).to_bits()),
         })
     }
 

@@ -19,6 +19,8 @@ pub mod attention;
 #[doc(hidden)]
 pub mod backend;
 #[doc(hidden)]
+pub mod blocks;
+#[doc(hidden)]
 pub mod budget;
 #[doc(hidden)]
 pub mod fallback;

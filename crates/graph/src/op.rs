@@ -91,10 +91,11 @@ impl Split {
     }
 }
 
-/// Operations on two float operands of one type.
+/// Operations on two float operands. Both have the result's type, unless a variant says otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Product {
     /// `[batch.., m, k] × [batch.., k, n]`, with the same batch shape on both sides and any strides.
+    /// Where there is no batch, the second may be quantized, or be a narrow float while the first is `f32`.
     Matmul,
     /// The operands are packed, from any offset.
     Conv(Direction, Box<Conv>),

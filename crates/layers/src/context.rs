@@ -82,6 +82,17 @@ impl Context {
         }
     }
 
+    /// Internal: as [`weight`](Self::weight), for the right side of a product, which reads some types as they are stored.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn kernel(&self, weight: &Param) -> Result<Tensor> {
+        let value = match &self.substitute {
+            Some((param, value)) if param == weight => value.clone(),
+            _ => weight.value(),
+        };
+        if value.dtype().is_quantized() || self.compute_dtype == DType::F32 { Ok(value) } else { self.cast(&value) }
+    }
+
     /// An input, in the type that layers compute in.
     #[track_caller]
     pub fn cast(&self, input: &Tensor) -> Result<Tensor> {

@@ -88,7 +88,7 @@ impl Layer for Dense {
 
     #[track_caller]
     fn forward(&self, x: &Tensor, context: &mut Context) -> Result<Tensor> {
-        let mut y = context.cast(x)?.matmul(&context.weight(built(&self.kernel, "kernel")?)?)?;
+        let mut y = context.cast(x)?.matmul(&context.kernel(built(&self.kernel, "kernel")?)?)?;
         if let Some(bias) = &self.bias {
             y = (y + context.weight(bias))?;
         }

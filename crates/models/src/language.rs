@@ -193,7 +193,7 @@ impl LanguageModel {
         let x = self.norm.forward(x, context)?;
         match &self.head {
             Some(head) => head.forward(&x, context),
-            None => x.matmul(&context.weight(self.tokens.embeddings()?)?.transpose()?),
+            None => x.matmul(&context.kernel(self.tokens.embeddings()?)?.transpose()?),
         }
     }
 }

@@ -21,10 +21,10 @@ mod window;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use ndarray::ArrayD;
-use tinsmith_graph::Result;
 use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, Executable, HostData};
 use tinsmith_graph::graph::{Graph, Operand, Source};
 use tinsmith_graph::layout::Layout;
+use tinsmith_graph::{Error, ErrorKind, Result};
 
 /// The reference back end.
 pub struct Reference {
@@ -57,6 +57,9 @@ impl Backend for Reference {
     }
 
     fn download(&self, parts: &[Download<'_>]) -> Result<Vec<HostData>> {
+        if let Some(part) = parts.iter().find(|part| part.dtype.is_quantized()) {
+            return Err(Error::new(ErrorKind::DType, "reference", format!("it keeps no blocks of {}", part.dtype)));
+        }
         let fetch = |part: &Download<'_>| {
             HostData::from_numbers(part.dtype, numbers(part.buffer)[part.range.clone()].iter().copied())
         };

@@ -8,6 +8,7 @@ use tinsmith_graph::layout::Layout;
 
 use crate::create::count;
 use crate::element::{pack, unpack};
+use crate::quantize::require_whole_blocks;
 use crate::record::{Call, noted, paused};
 use crate::tensor::Data;
 use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, runtime};
@@ -37,22 +38,38 @@ impl Tensor {
             let reason = format!("{shape:?} has {elements} elements, but {} were given", values.len());
             return Err(Error::new(ErrorKind::Shape, "from_vec", reason));
         }
+        if dtype.is_quantized() {
+            return Self::from_floats_quantized(
+                &unpack(pack("from_vec", values, DType::F32)?).unwrap_or_default(),
+                shape,
+                dtype,
+            );
+        }
         Self::upload(&Device::current(), pack("from_vec", values, dtype)?, dtype, shape)
     }
 
     /// A tensor from the bytes of a packed NumPy array of this type, on the [current device](Device::current).
-    /// Elements are in the machine's byte order, and a bool takes one byte.
+    /// Elements are in the machine's byte order, and a bool takes one byte. A quantized type's are the blocks of a GGUF
+    /// file, which must fill the last axis.
     #[track_caller]
     pub fn from_bytes(bytes: &[u8], shape: impl AsRef<[usize]>, dtype: DType) -> Result<Self> {
         let (shape, is_bool) = (shape.as_ref(), dtype == DType::Bool);
-        let wanted = if is_bool { DType::U8 } else { dtype }.bytes(count("from_bytes", shape)?);
+        let elements = count("from_bytes", shape)?;
+        let wanted = match dtype.blocks() {
+            Some(blocks) => {
+                require_whole_blocks(shape, dtype, blocks)?;
+                elements / blocks.file_length() * blocks.file_bytes()
+            }
+            None => if is_bool { DType::U8 } else { dtype }.bytes(elements),
+        };
         if bytes.len() != wanted {
             let reason = format!("{shape:?} of {dtype} takes {wanted} bytes, but {} were given", bytes.len());
             return Err(Error::new(ErrorKind::Shape, "from_bytes", reason));
         }
-        let data = match is_bool {
-            true => HostData::I32(bytes.iter().map(|&byte| (byte != 0).into()).collect()),
-            false => HostData::from_bytes(dtype, bytes),
+        let data = match dtype.blocks() {
+            Some(blocks) => HostData::Blocks(dtype, elements, blocks.from_file(bytes)),
+            None if is_bool => HostData::I32(bytes.iter().map(|&byte| (byte != 0).into()).collect()),
+            None => HostData::from_bytes(dtype, bytes),
         };
         Self::upload(&Device::current(), data, dtype, shape)
     }
@@ -79,7 +96,9 @@ impl Tensor {
             return Err(Error::new(ErrorKind::DType, "read", refuse(format!("a tensor of {}", self.dtype))));
         }
         crate::watch::read()?;
-        match unpack(self.download()?) {
+        let data =
+            if self.dtype.is_quantized() { paused(|| self.cast(DType::F32))?.download() } else { self.download() };
+        match unpack(data?) {
             Ok(values) => Ok(values),
             Err(value) => Err(Error::new(ErrorKind::DType, "read", refuse(value.to_string()))),
         }
@@ -90,10 +109,10 @@ impl Tensor {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         crate::watch::read()?;
         let data = self.download()?;
-        Ok(if self.dtype == DType::Bool {
-            data.words().map(|word| word as u8).collect()
-        } else {
-            data.bytes().to_vec()
+        Ok(match self.dtype.blocks() {
+            Some(blocks) => blocks.to_file(data.bytes(), self.size()),
+            None if self.dtype == DType::Bool => data.words().map(|word| word as u8).collect(),
+            None => data.bytes().to_vec(),
         })
     }
 
@@ -122,6 +141,10 @@ impl Tensor {
             return Ok(self.clone());
         }
         let moved = match self.data {
+            // A quantized matrix can only keep its order in memory.
+            Data::Stored(_) if self.is_whole_transposed() && self.dtype.is_narrow_float() => {
+                paused(|| self.transpose()?.to_device(device)?.transpose())?
+            }
             Data::Stored(_) => Self::upload(device, self.download()?, self.dtype, self.shape())?,
             _ => Self::new(self.data.clone(), self.layout.clone(), self.dtype, device.clone()),
         };
@@ -141,6 +164,9 @@ impl Tensor {
 
     #[track_caller]
     fn download(&self) -> Result<HostData> {
+        if self.dtype.is_quantized() && self.size() > 0 && !self.is_whole() {
+            return Err(runtime::only_for_reading("copying a part", self.dtype));
+        }
         let packed = paused(|| self.packed())?;
         let part = match &packed.data {
             Data::Stored(value) if self.size() > 0 => {

@@ -33,6 +33,7 @@ mod limit;
 mod module;
 mod ops;
 mod param;
+mod quantize;
 mod random;
 mod runtime;
 mod scopes;
@@ -64,6 +65,8 @@ pub use ops::einsum_labels;
 pub use ops::{ANY, AttentionOptions, INFER, Interpolation, Operand, Padding, PerAxis, Sliding};
 pub use ops::{QuantileMethod, Side};
 pub use param::Param;
+#[doc(hidden)]
+pub use quantize::quantize;
 pub use random::Random;
 pub use runtime::Program;
 #[doc(hidden)]

@@ -21,7 +21,7 @@ use crate::{Device, Error, ErrorKind, Result, Tensor, runtime, scopes, watch};
 pub struct Param(Arc<Cell>);
 
 struct Cell {
-    /// Always a whole, packed buffer, so that an update can take it over.
+    /// Always a whole, packed buffer, so that an update can take it over. A loader may leave a narrow matrix transposed.
     value: Mutex<Tensor>,
     is_state: bool,
     frozen: AtomicBool,
@@ -54,7 +54,8 @@ impl Param {
 
     #[track_caller]
     fn holding(value: &Tensor, is_state: bool) -> Result<Self> {
-        let ((frozen, name, hooks), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
+        let ((name, hooks), placed) = (Default::default(), AtomicBool::new(Device::is_named()));
+        let frozen = AtomicBool::new(value.dtype.is_quantized());
         let value = Mutex::new(runtime::outside_capture(value, own)?);
         let (param, caller) =
             (Self(Arc::new(Cell { value, is_state, frozen, name, hooks, placed })), Location::caller());
@@ -164,7 +165,8 @@ impl Param {
     #[track_caller]
     pub fn replace(&self, new: &Tensor) -> Result<()> {
         self.require_direct_access("loading a weight")?;
-        *self.0.value.lock() = own(new)?;
+        *self.0.value.lock() = own_as_it_lies(new)?;
+        self.0.frozen.fetch_or(new.dtype.is_quantized(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -178,10 +180,10 @@ impl Param {
         self.0.frozen.load(Ordering::Relaxed)
     }
 
-    /// Freezes or thaws a weight. State is never trainable.
+    /// Freezes or thaws a weight. State is never trainable, and a quantized weight stays frozen.
     pub fn set_trainable(&self, trainable: bool) {
         scopes::with_capture(|capture| capture.place_of(self));
-        self.0.frozen.store(!trainable, Ordering::Relaxed);
+        self.0.frozen.store(!trainable || self.0.value.lock().dtype.is_quantized(), Ordering::Relaxed);
     }
 
     /// Internal: attaches a function of its value, in place of any other of that name. Nothing in this crate calls it.
@@ -223,7 +225,7 @@ impl Param {
         let mut value = self.0.value.lock();
         if value.device != *device {
             self.require_direct_access("moving a weight")?;
-            *value = own(&paused(|| value.to_device(device))?)?;
+            *value = own_as_it_lies(&paused(|| value.to_device(device))?)?;
         }
         Ok(())
     }
@@ -244,6 +246,15 @@ fn check_fit(new: &Tensor, old: &Tensor) -> Result<()> {
 #[track_caller]
 fn own(value: &Tensor) -> Result<Tensor> {
     Ok(same(value, if value.is_whole() { value.view(value.layout.clone()) } else { value.copied()? }))
+}
+
+/// As [`own`], but a narrow matrix may stay column by column, which is how a product of one row reads it best.
+#[track_caller]
+fn own_as_it_lies(value: &Tensor) -> Result<Tensor> {
+    match value.is_whole_transposed() && value.dtype.is_narrow_float() {
+        true => Ok(same(value, value.view(value.layout.clone()))),
+        false => own(value),
+    }
 }
 
 impl PartialEq for Param {

@@ -74,7 +74,9 @@ impl Shared {
         });
         let words = self.read(words.collect::<Result<_>>()?)?;
         let convert = |(&Download { dtype, ref range, .. }, words): (&Download<'_>, Vec<u32>)| {
-            if self.planner.stored(dtype).is_narrow() {
+            if dtype.is_quantized() {
+                HostData::Blocks(dtype, range.end, bytemuck::cast_slice(&words).to_vec())
+            } else if self.planner.stored(dtype).is_narrow() {
                 let bytes = &bytemuck::cast_slice(&words)[dtype.bytes(range.start) % 4..];
                 HostData::from_bytes(dtype, &bytes[..dtype.bytes(range.len())])
             } else if dtype.is_narrow() {

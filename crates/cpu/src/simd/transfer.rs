@@ -159,6 +159,7 @@ impl Routine for Widen {
                 Unsigned8 => widen(Unsigned8, from, to, 0..len),
                 Signed16 => widen(Signed16, from, to, 0..len),
                 Unsigned16 => widen(Unsigned16, from, to, 0..len),
+                Blocks(_) => unreachable!("plans with quantized elements are refused"),
             }
         }
     }
@@ -185,6 +186,7 @@ impl Routine for Narrow {
                 BFloat => narrow(BFloat, from, to, 0..len),
                 Signed8 | Unsigned8 => narrow(Unsigned8, from, to, 0..len),
                 Signed16 | Unsigned16 => narrow(Unsigned16, from, to, 0..len),
+                Blocks(_) => unreachable!("no operation gives quantized elements"),
             }
         }
     }

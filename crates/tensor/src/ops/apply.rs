@@ -102,6 +102,12 @@ impl Tensor {
         matches!(&self.data, Data::Stored(value) if value.elements == self.size()) && self.layout.is_packed()
     }
 
+    /// Whether it is a matrix that is all of a buffer, column by column.
+    pub(crate) fn is_whole_transposed(&self) -> bool {
+        matches!(&self.data, Data::Stored(value) if value.elements == self.size())
+            && matches!((self.shape(), &self.layout.strides[..]), (&[rows, _], &[1, last]) if rows > 1 && last == rows as isize)
+    }
+
     /// The elements in a new buffer, unseen by recorders.
     #[track_caller]
     pub(crate) fn copied(&self) -> Result<Self> {

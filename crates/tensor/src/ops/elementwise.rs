@@ -232,8 +232,14 @@ impl Tensor {
     }
 
     /// Converts the elements. Floats become integers by truncation, saturating; anything but zero is true.
+    ///
+    /// A cast to `Q4_0` or `Q8_0` quantizes blocks of 32 along the last axis. It goes through the host, and has no gradient.
     #[track_caller]
     pub fn cast(&self, dtype: DType) -> Result<Self> {
+        if dtype.is_quantized() && dtype != self.dtype {
+            let values = self.cast(DType::F32)?.to_vec()?;
+            return self.device.scope(|| Self::from_floats_quantized(&values, self.shape(), dtype));
+        }
         if dtype == self.dtype { Ok(self.clone()) } else { Self::map("cast", Func::Cast(dtype), [self], dtype) }
     }
 

@@ -159,15 +159,16 @@ impl Tensor {
         self.same_device(name, indices)?;
         let (rows, shape) = (self.shape()[1], spliced(self.shape(), 1, &indices.shape()[1..2]));
         indices.usable_as_indices(name, rows)?;
+        let dtype = if self.dtype.is_quantized() { DType::F32 } else { self.dtype };
         let taken = if count(name, &shape)? == 0 {
-            self.constant(0, self.dtype, &shape)
+            self.constant(0, dtype, &shape)
         } else {
             // Checked after broadcasting, so that the check is part of the gather's kernel.
             let checked = indices.view(indices.layout.stretched(&shape)).checked(name, "index", rows)?;
             let table = self.stored()?;
             let first_row = table.narrowed(1, 0, 1).stretched(&shape);
             let op = Op::Gather { stride: table.layout.strides[1] };
-            runtime::push(op, &[(&table, &first_row), checked.input()], self.dtype, &shape)?
+            runtime::push(op, &[(&table, &first_row), checked.input()], dtype, &shape)?
         };
         Ok(noted(Call::TakeRows, &[self, indices], taken))
     }

@@ -7,7 +7,8 @@ use super::apply::broadcast_shapes;
 use super::operand::common_type;
 use crate::create::count;
 use crate::record::{Call, noted, summarized};
-use crate::{Error, ErrorKind, Result, Tensor, runtime};
+use crate::tensor::Data;
+use crate::{DType, Error, ErrorKind, Result, Tensor, runtime};
 
 fn with_matrix(batch: &[usize], matrix: &[usize]) -> Dims {
     batch.iter().chain(matrix).copied().collect()
@@ -16,6 +17,9 @@ fn with_matrix(batch: &[usize], matrix: &[usize]) -> Dims {
 impl Tensor {
     /// The matrix product of floats, as NumPy's `matmul`: leading axes are batches and broadcast, and a vector is
     /// a row on the left or a column on the right.
+    ///
+    /// A matrix on the right is read as it is stored, with no copy, if it is quantized, or is of 16 bits while this
+    /// is `f32`. The result then has this tensor's type.
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Result<Self> {
         self.same_device("matmul", other)?;
@@ -26,8 +30,11 @@ impl Tensor {
             let reason = format!("{:?} × {:?}: {rule}", self.shape(), other.shape());
             return Err(Error::new(ErrorKind::Shape, "matmul", reason));
         }
-        let dtype = common_type(self.dtype, other.dtype);
-        let (a, b) = (self.as_type(dtype)?, other.as_type(dtype)?);
+        let dtype = Some(common_type(self.dtype, other.dtype)).filter(|it| !it.is_quantized()).unwrap_or(DType::F32);
+        let stays = other.rank() == 2
+            && matches!(other.data, Data::Stored(_))
+            && (other.dtype.is_quantized() || dtype == DType::F32);
+        let (a, b) = (self.as_type(dtype)?, other.as_type(if stays { other.dtype } else { dtype })?);
         let product = match (a.shape(), b.shape()) {
             (_, [_]) => return a.matmul(&b.expand_dims(1)?)?.squeeze(-1),
             ([_], _) => return a.expand_dims(0)?.matmul(&b)?.squeeze(-2),

@@ -243,7 +243,7 @@ impl Probe {
             self.push(Op::Map(func), operands.iter().copied().cloned(), dtype, elements)
         };
         // In a register, a half may be larger than it could be in memory.
-        if dtype.is_narrow() {
+        if dtype.is_narrow() && !dtype.is_quantized() {
             x = map(Func::Cast(dtype), &[&x], dtype);
         }
         let (is_nan, is_finite) = (map(Func::IsNan, &[&x], DType::Bool), map(Func::IsFinite, &[&x], DType::Bool));

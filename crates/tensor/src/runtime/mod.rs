@@ -20,7 +20,7 @@ use smallvec::SmallVec;
 use tinsmith_graph::backend::{Download, HostData};
 use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::Layout;
-use tinsmith_graph::op::Op;
+use tinsmith_graph::op::{Op, Product};
 
 pub(crate) use fault::site;
 pub(crate) use finite::NanCheck;
@@ -34,7 +34,7 @@ pub(crate) use value::Value;
 use crate::device::Shared;
 use crate::tensor::Data;
 use crate::watch::{self, Activity};
-use crate::{DType, Device, Error, Result, Tensor, scopes};
+use crate::{DType, Device, Error, ErrorKind, Result, Tensor, scopes};
 
 thread_local!(static QUEUES: RefCell<Vec<Owned>> = const { RefCell::new(Vec::new()) });
 
@@ -91,6 +91,9 @@ pub(crate) fn push_map<const N: usize>(
 
 fn record_map(func: Func, operands: &[&Tensor], dtype: DType, shape: &[usize], caller: Caller) -> Result<Arc<Value>> {
     let device = &operands[0].device;
+    if dtype.is_quantized() {
+        return Err(only_for_reading(func.name(), dtype).at(caller));
+    }
     with_queue(device, |queue| {
         let mut ids = [0; 3];
         let mut writer = queue.open(device, operands, &mut ids)?;
@@ -130,6 +133,9 @@ fn record(op: Op, inputs: &[Input<'_>], results: &[(DType, &[usize])], take: &mu
     let (device, caller) = (&inputs[0].0.device, Location::caller());
     let (mut operands, mut ids) = (SmallVec::<[_; 4]>::new(), SmallVec::<[_; 4]>::new());
     for &(tensor, _) in inputs {
+        if tensor.dtype.is_quantized() && !matches!(op, Op::Gather { .. } | Op::Product(Product::Matmul)) {
+            return Err(only_for_reading(op.name(), tensor.dtype).at(caller));
+        }
         operands.push(tensor);
         ids.push(0);
     }
@@ -145,6 +151,13 @@ fn record(op: Op, inputs: &[Input<'_>], results: &[(DType, &[usize])], take: &mu
         writer.end(node, op, caller);
         writer.close(device, caller)
     })
+}
+
+#[cold]
+pub(crate) fn only_for_reading(operation: &str, dtype: DType) -> Error {
+    let reason =
+        format!("a tensor of {dtype} can only be viewed, gathered from or multiplied by: cast it to f32 first");
+    Error::new(ErrorKind::DType, operation, reason)
 }
 
 #[track_caller]

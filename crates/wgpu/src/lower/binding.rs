@@ -39,7 +39,7 @@ pub(super) fn decode(encoding: Encoding, bits: &str) -> String {
         Encoding::BFloat => format!("bitcast<f32>(({bits}) << 16u)"),
         Encoding::Signed8 | Encoding::Signed16 => format!("(bitcast<i32>(({bits}) << {spare}u) >> {spare}u)"),
         Encoding::Unsigned8 | Encoding::Unsigned16 => format!("bitcast<i32>(({bits}) & {}u)", mask(encoding)),
-        Encoding::Word | Encoding::Half => unreachable!("these are not packed"),
+        Encoding::Word | Encoding::Half | Encoding::Blocks(_) => unreachable!("these are not packed"),
     }
 }
 

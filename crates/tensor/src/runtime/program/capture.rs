@@ -42,6 +42,7 @@ struct Touched {
     /// The slot of its value at the start of a run.
     start: Option<Slot>,
     was_frozen: bool,
+    is_transposed: bool,
     /// The line that made it, if the closure did.
     made_at: Option<Caller>,
 }
@@ -268,6 +269,7 @@ impl Capture {
                 current: None,
                 start: None,
                 was_frozen: param.is_frozen(),
+                is_transposed: false,
                 made_at: None,
             });
             self.params.len() - 1
@@ -291,9 +293,10 @@ impl Capture {
         let place = self.place_of(param);
         if self.params[place].current.is_none() {
             if value.size() > 0 && !self.owns(value) {
-                let slot;
-                (slot, *value) = self.stand_in(value);
-                self.params[place].start = Some(slot);
+                let (slot, mut stand_in) = self.stand_in(value);
+                stand_in.layout.clone_from(&value.layout);
+                self.params[place].is_transposed = value.is_whole_transposed();
+                (self.params[place].start, *value) = (Some(slot), stand_in);
             }
             self.params[place].current = Some(value.clone());
         }
@@ -421,7 +424,7 @@ impl Capture {
     #[track_caller]
     fn settle_state(&mut self) -> Result<()> {
         let mut numbers = Vec::new();
-        for Touched { param, start, was_frozen, made_at, .. } in std::mem::take(&mut self.params) {
+        for Touched { param, start, was_frozen, is_transposed, made_at, .. } in std::mem::take(&mut self.params) {
             let value = param.stored();
             numbers.push((start.is_some() && made_at.is_none()).then_some(self.definition.state.len()));
             match (made_at, start, &value.data) {
@@ -439,7 +442,7 @@ impl Capture {
                 }
                 (None, Some(slot), _) => {
                     let (shape, dtype) = (value.layout.shape.clone(), value.dtype);
-                    self.definition.state.push(State { param, slot, shape, dtype, was_frozen });
+                    self.definition.state.push(State { param, slot, shape, dtype, was_frozen, is_transposed });
                 }
                 _ => {}
             }

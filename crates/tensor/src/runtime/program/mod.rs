@@ -87,6 +87,7 @@ struct State {
     shape: Dims,
     dtype: DType,
     was_frozen: bool,
+    is_transposed: bool,
 }
 
 /// A tensor that the closure had from elsewhere, or uploaded.
@@ -247,6 +248,7 @@ impl Program {
             () if state.param.is_frozen() != state.was_frozen => "has been frozen or thawed",
             () if value.device != self.device => "has moved to another device",
             () if (value.shape(), value.dtype) != (&state.shape, state.dtype) => "has another shape or type",
+            () if value.is_whole_transposed() != state.is_transposed => "has another order in memory",
             () => return Ok(()),
         };
         Err(outdated(format_args!("a parameter of {:?} {change}", state.shape)))
