@@ -68,9 +68,6 @@ impl Bounds {
         for (&size, &stride) in axes {
             *(if stride < 0 { &mut lowest } else { &mut highest }) += (size as isize - 1) * stride;
         }
-        if dtype.is_quantized() {
-            return Err(Error::new(ErrorKind::DType, "cpu", format!("it has no kernels for {dtype}")));
-        }
         let elements = dtype.elements_in(plan.slots[slot]);
         // A view that walks backwards may owe its whole offset to the shift.
         if (lowest < 0 && shift.is_none()) || highest >= elements as isize {

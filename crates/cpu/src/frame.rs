@@ -57,7 +57,7 @@ impl Frame<'_> {
     }
 
     pub fn elements(&self, slot: SlotId, dtype: DType) -> Elements {
-        Elements { start: self.slots[slot], encoding: dtype.encoding() }
+        Elements { start: self.slots[slot], encoding: dtype.encoding(), index: 0 }
     }
 
     /// A view's first element.
@@ -72,13 +72,11 @@ impl Frame<'_> {
 pub(crate) struct Elements {
     pub start: *mut u8,
     pub encoding: Encoding,
+    /// A quantized element has no address, so there `start` is the buffer's, and this counts elements from it.
+    pub index: i32,
 }
 
 impl Elements {
-    pub fn words(start: *const u32) -> Self {
-        Self { start: start.cast_mut().cast(), encoding: Encoding::Word }
-    }
-
     #[inline]
     pub fn is_narrow(self) -> bool {
         self.encoding != Encoding::Word
@@ -86,7 +84,10 @@ impl Elements {
 
     #[inline]
     pub fn offset(self, elements: isize) -> Self {
-        Self { start: self.start.wrapping_offset(elements * self.encoding.size() as isize), ..self }
+        match self.encoding {
+            Encoding::Blocks(_) => Self { index: self.index.wrapping_add(elements as i32), ..self },
+            encoding => Self { start: self.start.wrapping_offset(elements * encoding.size() as isize), ..self },
+        }
     }
 }
 

@@ -61,7 +61,7 @@ impl Blas {
     pub fn forms(a: &Matrices, b: &Matrices, engine: &Engine) -> Option<[(c_int, c_int); 2]> {
         let is_large =
             a.lines.min(b.lines).min(a.depth) >= MIN_SIDE && (a.lines * b.lines).saturating_mul(a.depth) >= MIN_WORK;
-        if !is_large || a.is_narrow() || b.is_narrow() || engine.simd == Simd::Portable {
+        if !is_large || a.dtype().is_narrow() || b.dtype().is_narrow() || engine.simd == Simd::Portable {
             return None;
         }
         Some([form([a.lines, a.depth], [a.by_line, a.by_depth])?, form([b.depth, b.lines], [b.by_depth, b.by_line])?])

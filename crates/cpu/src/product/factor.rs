@@ -1,7 +1,9 @@
 //! The operands of a product, and packing them into the order in which the inner loop reads them.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use tinsmith_graph::DType;
 use tinsmith_graph::kernel::View;
 use tinsmith_graph::layout::displacement;
 
@@ -91,9 +93,8 @@ impl Matrices {
         Self { view: view.clone(), simd, lines, depth, by_line: strides[line_axis], by_depth: strides[depth_axis] }
     }
 
-    #[cfg(any(target_os = "macos", feature = "openblas"))]
-    pub fn is_narrow(&self) -> bool {
-        self.view.dtype.is_narrow()
+    pub fn dtype(&self) -> DType {
+        self.view.dtype
     }
 
     /// A part of the depth, as a factor of its own.
@@ -122,38 +123,51 @@ impl Factor for Matrices {
 
     unsafe fn pack(&self, frame: &Frame<'_>, part: &Part, width: usize, out: *mut f32) {
         let (lines, depth) = (part.lines.len(), part.depth.len());
+        let (pack, by_panel) = (self.simd.pick::<Packing>(), width * depth);
         if let Some(from) = self.in_place(frame, part) {
             // SAFETY: as the caller promises.
-            return unsafe { self.simd.pick::<Packing>()(&Pack { from, lines, depth, width, out }) };
+            return unsafe { pack(&Pack { from, lines, depth, width, by_panel, out }) };
         }
+        // Narrow elements are widened a few runs of memory at a time, and packed from there.
         let first = self.at(frame, part.batch, part.lines.start, part.depth.start);
-        // SAFETY: each run of halves lies in the part, and each place in a panel.
-        unsafe {
-            if self.by_depth == 1 {
-                let mut floats = [0u32; MAX_DEPTH];
-                for line in 0..lines {
-                    transfer::read(
-                        self.simd,
-                        first.offset(line as isize * self.by_line),
-                        1,
-                        floats.as_mut_ptr(),
-                        depth,
-                    );
-                    let to = Elements::words(out.add(line / width * width * depth + line % width).cast());
-                    transfer::write(self.simd, floats.as_ptr(), to, width as isize, depth);
-                }
-            } else {
-                for step in 0..depth {
-                    for line in (0..lines).step_by(width) {
-                        let from = first.offset(line as isize * self.by_line + step as isize * self.by_depth);
-                        let to = out.add(line * depth + step * width).cast();
-                        transfer::read(self.simd, from, self.by_line, to, width.min(lines - line));
-                    }
-                }
+        let mut wide = MaybeUninit::<Runs>::uninit();
+        let (start, apart) = (wide.as_mut_ptr().cast::<f32>(), MAX_DEPTH as isize);
+        let widen = |line: usize, step: usize, [by_run, along]: [isize; 2], [runs, len]: [usize; 2]| {
+            let first = first.offset(line as isize * self.by_line + step as isize * self.by_depth);
+            for run in 0..runs {
+                let (from, to) = (first.offset(run as isize * by_run), start.wrapping_add(run * MAX_DEPTH));
+                // SAFETY: the runs lie in the part, and fit.
+                unsafe { transfer::read(self.simd, from, along, to.cast(), len) };
+            }
+        };
+        if self.by_depth == 1 {
+            let (from, most) = (Strided { start, by_line: apart, by_depth: 1 }, width.min(RUNS));
+            for line in (0..lines).step_by(most) {
+                let (lines, out) = (most.min(lines - line), out.wrapping_add(line / width * by_panel + line % width));
+                widen(line, 0, [self.by_line, 1], [lines, depth]);
+                // SAFETY: these lines have been widened, and lie in one panel.
+                unsafe { pack(&Pack { from, lines, depth, width, by_panel, out }) };
+            }
+            return;
+        }
+        let (from, most) = (Strided { start, by_line: 1, by_depth: apart }, MAX_DEPTH / width * width);
+        for line in (0..lines).step_by(most) {
+            for step in (0..depth).step_by(RUNS) {
+                let (lines, depth) = (most.min(lines - line), RUNS.min(depth - step));
+                let out = out.wrapping_add(line / width * by_panel + step * width);
+                widen(line, step, [self.by_depth, self.by_line], [depth, lines]);
+                // SAFETY: these steps have been widened, and lie in the panels.
+                unsafe { pack(&Pack { from, lines, depth, width, by_panel, out }) };
             }
         }
     }
 }
+
+/// As many as are transposed at a time.
+const RUNS: usize = 8;
+
+#[repr(C, align(64))]
+struct Runs([[f32; MAX_DEPTH]; RUNS]);
 
 /// As for [`Factor::pack`]. `width` is [`ROWS`] or two vectors.
 struct Pack {
@@ -161,6 +175,7 @@ struct Pack {
     lines: usize,
     depth: usize,
     width: usize,
+    by_panel: usize,
     out: *mut f32,
 }
 
@@ -170,12 +185,11 @@ impl Routine for Packing {
     type Args = Pack;
 
     #[inline(always)]
-    unsafe fn run<T: Target>(&Pack { from, lines, depth, width, out }: &Pack) {
+    unsafe fn run<T: Target>(&Pack { from, lines, depth, width, by_panel, out }: &Pack) {
         let source = |line: usize, step: usize| {
             from.start.wrapping_offset(line as isize * from.by_line + step as isize * from.by_depth)
         };
-        let place =
-            |line: usize, step: usize| out.wrapping_add(line / width * width * depth + step * width + line % width);
+        let place = |line: usize, step: usize| out.wrapping_add(line / width * by_panel + step * width + line % width);
         // The lines and the depth that the fast paths cover.
         let (mut done_lines, mut done_depth) = (0, depth);
         // SAFETY: every element that is read lies in the part, and every place in a panel.
@@ -192,7 +206,7 @@ impl Routine for Packing {
                             T::store(to, T::load(from));
                             T::store(to.add(T::WIDTH), T::load(from.add(T::WIDTH)));
                         }
-                        (from, to) = (from.wrapping_add(width), to.wrapping_add(width * depth));
+                        (from, to) = (from.wrapping_add(width), to.wrapping_add(by_panel));
                     }
                 }
             } else if from.by_depth == 1 && width.is_multiple_of(8) {

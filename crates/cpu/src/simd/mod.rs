@@ -10,6 +10,7 @@ pub(crate) mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+pub(crate) mod quantized;
 pub(crate) mod transfer;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -99,6 +100,8 @@ pub(crate) trait Target {
     /// Whether `f32::mul_add` is one instruction.
     const FMA: bool;
     type Vector: Copy;
+    /// As many 32-bit integers.
+    type Words: Copy;
 
     /// Runs a routine with the target's instructions enabled.
     unsafe fn enter<R: Routine>(args: &R::Args);
@@ -106,10 +109,30 @@ pub(crate) trait Target {
     unsafe fn load(from: *const f32) -> Self::Vector;
     unsafe fn store(to: *mut f32, vector: Self::Vector);
     unsafe fn add(a: Self::Vector, b: Self::Vector) -> Self::Vector;
+    unsafe fn mul(a: Self::Vector, b: Self::Vector) -> Self::Vector;
     /// `a * b + c`.
     unsafe fn mul_add(a: Self::Vector, b: Self::Vector, c: Self::Vector) -> Self::Vector;
     unsafe fn load_halves(from: *const u16) -> Self::Vector;
     unsafe fn store_halves(to: *mut u16, vector: Self::Vector);
+    /// Of the lanes.
+    unsafe fn sum(vector: Self::Vector) -> f32;
+
+    unsafe fn splat_word(word: i32) -> Self::Words;
+    unsafe fn load_words(from: *const i32) -> Self::Words;
+    /// Signed ones.
+    unsafe fn load_bytes(from: *const u8) -> Self::Words;
+    unsafe fn and(a: Self::Words, b: Self::Words) -> Self::Words;
+    unsafe fn or(a: Self::Words, b: Self::Words) -> Self::Words;
+    /// Each lane by its own count, which is below 32. The bits that come in may be either.
+    unsafe fn shift_right(words: Self::Words, counts: Self::Words) -> Self::Words;
+    /// As [`Self::shift_right`].
+    unsafe fn shift_left(words: Self::Words, counts: Self::Words) -> Self::Words;
+    unsafe fn to_floats(words: Self::Words) -> Self::Vector;
+
+    /// The lanes of `table` that the low bits of the words name. Only a target with [`MAX_WIDTH`] lanes has it.
+    unsafe fn look_up(_table: Self::Vector, _words: Self::Words) -> Self::Vector {
+        unreachable!("{} has no room for a table in a vector", Self::NAME)
+    }
 
     /// Transposes 8 rows of 8. The strides are from row to row.
     #[inline(always)]

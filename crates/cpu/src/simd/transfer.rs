@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use tinsmith_graph::Encoding::{self, *};
 
-use super::{MAX_WIDTH, Routine, Simd, Target};
+use super::{MAX_WIDTH, Routine, Simd, Target, quantized};
 use crate::frame::Elements;
 
 /// Reads `len` elements that lie `stride` apart.
@@ -19,6 +19,7 @@ pub(crate) unsafe fn read(simd: Simd, from: Elements, stride: isize, out: *mut u
         match (from.is_narrow(), stride) {
             (false, 1) => out.copy_from_nonoverlapping(words, len),
             (false, _) => (0..len).for_each(|i| *out.add(i) = *words.offset(i as isize * stride)),
+            _ if let Blocks(blocks) = from.encoding => quantized::read(simd, blocks, from, stride, out.cast(), len),
             (true, 1) => simd.pick::<Widen>()(&(from, out, len)),
             (true, _) => (0..len).for_each(|i| *out.add(i) = get(from.encoding, from.start, i as isize * stride)),
         }
@@ -142,7 +143,7 @@ impl Routine for Widen {
     type Args = (Elements, *mut u32, usize);
 
     #[inline(always)]
-    unsafe fn run<T: Target>(&(Elements { start: from, encoding }, to, len): &Self::Args) {
+    unsafe fn run<T: Target>(&(Elements { start: from, encoding, .. }, to, len): &Self::Args) {
         // SAFETY: both sides have `len` elements.
         unsafe {
             match encoding {
@@ -159,7 +160,7 @@ impl Routine for Widen {
                 Unsigned8 => widen(Unsigned8, from, to, 0..len),
                 Signed16 => widen(Signed16, from, to, 0..len),
                 Unsigned16 => widen(Unsigned16, from, to, 0..len),
-                Blocks(_) => unreachable!("plans with quantized elements are refused"),
+                Blocks(_) => unreachable!("quantized elements have a routine of their own"),
             }
         }
     }
@@ -171,7 +172,7 @@ impl Routine for Narrow {
     type Args = (*const u32, Elements, usize);
 
     #[inline(always)]
-    unsafe fn run<T: Target>(&(from, Elements { start: to, encoding }, len): &Self::Args) {
+    unsafe fn run<T: Target>(&(from, Elements { start: to, encoding, .. }, len): &Self::Args) {
         // SAFETY: both sides have `len` elements.
         unsafe {
             match encoding {

@@ -19,6 +19,7 @@ impl Target for Avx2 {
     const WIDTH: usize = 8;
     const FMA: bool = true;
     type Vector = __m256;
+    type Words = __m256i;
 
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enter<R: Routine>(args: &R::Args) {
@@ -31,11 +32,25 @@ impl Target for Avx2 {
         fn load(from: *const f32) -> __m256 { _mm256_loadu_ps(from) }
         fn store(to: *mut f32, vector: __m256) { _mm256_storeu_ps(to, vector) }
         fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+        fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
         fn mul_add(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
         fn load_halves(from: *const u16) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.cast())) }
         fn store_halves(to: *mut u16, vector: __m256) {
             _mm_storeu_si128(to.cast(), _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
+        fn sum(vector: __m256) -> f32 {
+            let four = _mm_add_ps(_mm256_castps256_ps128(vector), _mm256_extractf128_ps::<1>(vector));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        }
+        fn splat_word(word: i32) -> __m256i { _mm256_set1_epi32(word) }
+        fn load_words(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
+        fn load_bytes(from: *const u8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
+        fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
+        fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
+        fn shift_right(words: __m256i, counts: __m256i) -> __m256i { _mm256_srlv_epi32(words, counts) }
+        fn shift_left(words: __m256i, counts: __m256i) -> __m256i { _mm256_sllv_epi32(words, counts) }
+        fn to_floats(words: __m256i) -> __m256 { _mm256_cvtepi32_ps(words) }
         fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
             // Four columns at a time, with rows `i` and `i + 4` sharing a register.
             for column in [0, 4] {
@@ -61,6 +76,7 @@ impl Target for Avx512 {
     const WIDTH: usize = 16;
     const FMA: bool = true;
     type Vector = __m512;
+    type Words = __m512i;
 
     #[target_feature(enable = "avx512f,avx2,fma,f16c")]
     unsafe fn enter<R: Routine>(args: &R::Args) {
@@ -73,11 +89,22 @@ impl Target for Avx512 {
         fn load(from: *const f32) -> __m512 { _mm512_loadu_ps(from) }
         fn store(to: *mut f32, vector: __m512) { _mm512_storeu_ps(to, vector) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
+        fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
         fn mul_add(a: __m512, b: __m512, c: __m512) -> __m512 { _mm512_fmadd_ps(a, b, c) }
         fn load_halves(from: *const u16) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.cast())) }
         fn store_halves(to: *mut u16, vector: __m512) {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
+        fn sum(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
+        fn splat_word(word: i32) -> __m512i { _mm512_set1_epi32(word) }
+        fn load_words(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
+        fn load_bytes(from: *const u8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
+        fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
+        fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
+        fn shift_right(words: __m512i, counts: __m512i) -> __m512i { _mm512_srlv_epi32(words, counts) }
+        fn shift_left(words: __m512i, counts: __m512i) -> __m512i { _mm512_sllv_epi32(words, counts) }
+        fn to_floats(words: __m512i) -> __m512 { _mm512_cvtepi32_ps(words) }
+        fn look_up(table: __m512, words: __m512i) -> __m512 { _mm512_permutexvar_ps(words, table) }
         fn transpose(from: *const f32, from_stride: isize, to: *mut f32, to_stride: isize) {
             Avx2::transpose(from, from_stride, to, to_stride)
         }

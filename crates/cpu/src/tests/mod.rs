@@ -8,7 +8,10 @@ mod functions;
 mod naive;
 mod products;
 mod programs;
+mod quantized;
 mod runs;
+
+use std::collections::BTreeMap;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -28,6 +31,8 @@ use crate::{Cpu, CpuOptions};
 struct Case {
     rng: Xoshiro256PlusPlus,
     slots: Vec<(DType, Vec<f64>)>,
+    /// What each quantized slot's numbers were decoded from.
+    blocks: BTreeMap<SlotId, HostData>,
     args: Vec<u32>,
     program: Program,
 }
@@ -35,7 +40,13 @@ struct Case {
 impl Case {
     fn new(seed: u64, domain: [&[usize]; 3]) -> Self {
         let program = Program { domain: domain.map(Dims::from_slice), instrs: Vec::new(), stores: Vec::new() };
-        Self { rng: Xoshiro256PlusPlus::seed_from_u64(seed), slots: Vec::new(), args: Vec::new(), program }
+        Self {
+            rng: Xoshiro256PlusPlus::seed_from_u64(seed),
+            slots: Vec::new(),
+            blocks: BTreeMap::new(),
+            args: Vec::new(),
+            program,
+        }
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -44,6 +55,12 @@ impl Case {
 
     /// Floats from -1 to 1, or integers from 0 to 2.
     fn slot(&mut self, dtype: DType, elements: usize) -> SlotId {
+        if dtype.is_quantized() {
+            let blocks = HostData::scrambled(dtype, elements, || self.rng.random());
+            self.slots.push((dtype, blocks.numbers().collect()));
+            self.blocks.insert(self.slots.len() - 1, blocks);
+            return self.slots.len() - 1;
+        }
         let mut draw =
             || if dtype.is_float() { self.rng.random_range(-1.0..1.0) } else { self.rng.random_range(0.0..3.0) };
         let values = (0..elements).map(|_| naive::round(dtype, draw())).collect();
@@ -129,7 +146,7 @@ impl Case {
 
     /// Every slot is an input that is taken over, so that what the kernel must leave alone is compared too.
     fn plan(&self, kernel: &Kernel) -> Plan {
-        let bytes = |(dtype, values): &(DType, Vec<f64>)| values.len() * if *dtype == DType::F16 { 2 } else { 4 };
+        let bytes = |(dtype, values): &(DType, Vec<f64>)| dtype.bytes(values.len());
         Plan {
             slots: self.slots.iter().map(bytes).collect(),
             inputs: self.slots.len(),
@@ -140,11 +157,13 @@ impl Case {
 
     /// The slots after a run, and then the fault record.
     fn run(&self, kernel: &Kernel, cpu: &Cpu) -> Vec<Vec<f64>> {
-        let upload = |(dtype, values): &(DType, Vec<f64>)| {
-            cpu.upload(HostData::from_numbers(*dtype, values.iter().copied())).unwrap()
+        let upload = |(slot, (dtype, values)): (SlotId, &(DType, Vec<f64>))| {
+            let numbers = || HostData::from_numbers(*dtype, values.iter().copied());
+            cpu.upload(self.blocks.get(&slot).cloned().unwrap_or_else(numbers)).unwrap()
         };
         let record = (DType::I32, vec![0.0; 4]);
-        let (inputs, fault): (Vec<_>, _) = (self.slots.iter().map(upload).collect(), upload(&record));
+        let inputs = Vec::from_iter(self.slots.iter().enumerate().map(upload));
+        let fault = upload((inputs.len(), &record));
         let outputs = Compiled::new(&self.plan(kernel), &cpu.engine).unwrap().run(&inputs, &self.args, &fault).unwrap();
         let parts = outputs.iter().zip(&self.slots).chain([(&fault, &record)]);
         let parts = parts.map(|(buffer, (dtype, values))| Download { buffer, dtype: *dtype, range: 0..values.len() });
