@@ -57,16 +57,19 @@ fn {{name}}(group: u32, thread: u32) {
         sums += drop_out(head, vec4(query), vec4(key_word(taken$e)), vec4(power$e)) * value$e;
     }
 
-    way_sums[thread] = sums;
+    // Each way scales its own sums to the largest product of all, so that the last threads need only add.
     if (thread % 16u == 0u) { way_totals[way] = vec2(most, total); }
     workgroupBarrier();
+    let own_most = most;
+    most = max(most, way_totals[$w].x);
+    way_sums[thread] = sums * power(own_most, most);
+    if (thread < WAYS) { products[thread] = way_totals[thread].y * power(way_totals[thread].x, most); }
+    workgroupBarrier();
     if (way > 0u) { return; }
-    most = max(most, way_totals[$a].x);
-    let share$a = power(way_totals[$a].x, most);
     var merged_total = 0.0;
     var merged = vec4<f32>();
-    merged_total += share$a * way_totals[$a].y;
-    merged += share$a * way_sums[16u * $au + thread];
+    merged_total += products[$w];
+    merged += way_sums[16u * $wu + thread];
 
     // Where there are several spans, each one's result is kept as if it were another query's.
     let inverse = inverse_of(merged_total);

@@ -58,6 +58,7 @@ templates! {
     DEPTHWISE_LANES = "depthwise_lanes.wgsl";
     DEPTHWISE_SLICES = "depthwise_slices.wgsl";
     DEPTHWISE_TOTAL = "depthwise_total.wgsl";
+    DEQUANTIZE = "dequantize.wgsl";
     FOLD = "fold.wgsl";
     FOLD_SUBGROUPS = "fold_subgroups.wgsl";
     FRAME = "frame.wgsl";
@@ -78,9 +79,14 @@ templates! {
     MATMUL_SLICES = "matmul_slices.wgsl";
     MATMUL_SLICES_SUBGROUPS = "matmul_slices_subgroups.wgsl";
     MATRIX_TEST = "matrix_test.wgsl";
+    MATVEC = "matvec.wgsl";
+    MATVEC_FLOATS = "matvec_floats.wgsl";
+    MATVEC_QUANTIZED = "matvec_quantized.wgsl";
     PAD = "pad.wgsl";
     POISON_CHECK = "poison_check.wgsl";
     POISON_FILL = "poison_fill.wgsl";
+    QUANTIZED = "quantized.wgsl";
+    QUANTIZED_SCALES = "quantized_scales.wgsl";
     RECURRENCE = "recurrence.wgsl";
     RECURRENCE_BACKWARD = "recurrence_backward.wgsl";
     RECURRENCE_CELLS = "recurrence_cells.wgsl";

@@ -2,6 +2,7 @@
 
 mod bench;
 mod finetune;
+mod generate;
 mod verify;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Task {
     Bench(bench::Arguments),
     /// Times a fine-tuning step of BERT under a memory limit.
     Finetune(finetune::Arguments),
+    /// Times a language model as it generates, and as it reads a prompt.
+    Generate(generate::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
         Task::Shaders(arguments) => verify::m1::write(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Finetune(arguments) => finetune::run(&arguments),
+        Task::Generate(arguments) => generate::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -61,6 +61,11 @@ impl Context {
         Self { compute_dtype: precision.compute_dtype(), ..self }
     }
 
+    /// The type that layers compute in.
+    pub fn compute_dtype(&self) -> DType {
+        self.compute_dtype
+    }
+
     /// Whether this is a training pass.
     pub fn is_training(&self) -> bool {
         self.training

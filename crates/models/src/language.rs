@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use tinsmith_layers::tensor::{AttentionOptions, Result, Tensor, impl_module};
+use tinsmith_layers::tensor::{AttentionOptions, DType, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, Dropout, Embedding, Layer, recompute};
 
 use crate::Architecture;
@@ -40,6 +40,8 @@ pub(crate) struct Cache {
     pub blocks: Vec<KvCache>,
     pub length: usize,
     pub capacity: usize,
+    /// Whether the model has overflowed in `f16`, so that this holds `f32`s.
+    pub has_overflowed: bool,
     rotations: Rotations,
     /// The length of the sequence that `rotations` were made for.
     rotated_for: usize,
@@ -94,7 +96,7 @@ impl LanguageModel {
 
     /// Makes a cache ready for a sequence of `length` tokens, and gives the longest one that it then serves. A cache that is
     /// too small grows to `capacity`. One whose keys were rotated for a sequence of another kind is emptied.
-    pub(crate) fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize) -> Result<usize> {
+    pub(crate) fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize, dtype: DType) -> Result<usize> {
         let switch = self.rotaries().into_iter().flatten().filter_map(Rotary::switches_after);
         let is_stale = switch.clone().any(|switch| (length > switch) != (cache.rotated_for > switch));
         let must_grow = length > cache.capacity;
@@ -102,9 +104,8 @@ impl LanguageModel {
             cache.truncate(0);
         }
         if must_grow {
-            let table = self.tokens.embeddings()?.value();
             let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
-            let zeros = Tensor::zeros([1, capacity, heads, self.config.head_size()])?.cast(table.dtype())?;
+            let zeros = Tensor::zeros([1, capacity, heads, self.config.head_size()])?.cast(dtype)?;
             cache.grow(self.blocks.len(), &zeros)?;
         }
         if is_stale || must_grow {

@@ -34,13 +34,21 @@ impl Build {
         self.value(dtype, shape, true)
     }
 
-    fn draws(&self, shape: &[usize]) -> impl Iterator<Item = f32> + use<> {
+    fn draws(&self, shape: &[usize]) -> impl ExactSizeIterator<Item = f32> + use<> {
         let key = self.inputs.len() as u32;
         (0..if self.is_dry { 0 } else { shape.iter().product::<usize>() as u32 }).map(move |at| random(at, 7, key))
     }
 
     /// Floats in [-1, 1), or integers in -9..=9, which wrap if they are unsigned.
     pub fn random(&mut self, dtype: DType, shape: &[usize]) -> Operand {
+        if dtype.is_quantized() {
+            let (elements, mut draws) =
+                (self.draws(shape).len(), self.draws(&[2 * shape.iter().product::<usize>() + 512]));
+            return self.input(
+                HostData::scrambled(dtype, elements, || draws.next().map_or(0, |draw| (256.0 * draw) as u8)),
+                shape,
+            );
+        }
         let draws = self.draws(shape).map(|draw| 2.0 * draw - 1.0);
         let word = |draw: f32| if dtype.is_float() { draw.to_bits() } else { (10.0 * draw) as i32 as u32 };
         self.input(HostData::from_words(dtype, draws.map(word)), shape)

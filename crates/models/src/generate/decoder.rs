@@ -1,7 +1,7 @@
 //! The models that generate, behind the few calls that the loop makes.
 
 use tinsmith_layers::Context;
-use tinsmith_layers::tensor::{Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, Tensor};
 
 use super::{Generation, Sampling, check_tokens};
 use crate::language::Cache;
@@ -21,9 +21,9 @@ impl Decoder<'_> {
         }
     }
 
-    pub fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize) -> Result<usize> {
+    pub fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize, dtype: DType) -> Result<usize> {
         match self {
-            Self::Language(model) => model.prepare(cache, length, capacity),
+            Self::Language(model) => model.prepare(cache, length, capacity, dtype),
             Self::T5(prompted) => prompted.prepare(cache, length, capacity),
         }
     }

@@ -5,10 +5,11 @@ mod sampler;
 mod sampling;
 
 use std::fmt;
+use std::io::{Write, stderr};
 use std::time::{Duration, Instant};
 
-use tinsmith_layers::Context;
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Module, Param, Result, Tensor};
+use tinsmith_layers::{Context, Precision};
 
 pub(crate) use sampler::Sampler;
 pub use sampling::Sampling;
@@ -20,6 +21,8 @@ use crate::{LanguageModel, TransformerConfig, inference_for};
 /// A long prompt is read in parts of this many tokens, which bounds its memory. A cache holds a multiple of it, so
 /// that prompts of like lengths share their plans.
 const PART: usize = 256;
+/// It takes this many to fill a large GPU.
+const PART_ON_GPU: usize = 1024;
 /// A cache gets room for so many new tokens, or as many as it has already if those are more. So a limit that a reply
 /// never comes near costs no memory.
 const ROOM: usize = 1024;
@@ -66,8 +69,10 @@ pub struct Generation<'a> {
 }
 
 impl LanguageModel {
-    /// Continues a prompt by up to `max_new_tokens`, in the type of the weights. An empty prompt stands for the model's
-    /// start token.
+    /// Continues a prompt by up to `max_new_tokens`. An empty prompt stands for the model's start token.
+    ///
+    /// A GPU computes in `f16` if the weights are that or are quantized, and goes on in `f32` if that overflows.
+    /// All else is computed in `f32`.
     ///
     /// ```
     /// use tinsmith_models::{LanguageModel, Sampling, TransformerConfig};
@@ -93,7 +98,12 @@ impl LanguageModel {
         max_new_tokens: usize,
         sampling: &Sampling,
     ) -> Result<Generation<'_>> {
-        Generation::new(Decoder::Language(self), inference_for(self), cache, prompt, max_new_tokens, sampling)
+        let device = inference_for(self).0;
+        let is_coarse = |weight: &Param| weight.value().dtype().is_quantized() || weight.value().dtype() == DType::F16;
+        let in_halves =
+            device.is_gpu() && device.has_native_f16() && !cache.has_overflowed && self.params().iter().any(is_coarse);
+        let context = Context::inference().precision(if in_halves { Precision::Mixed } else { Precision::F32 });
+        Generation::new(Decoder::Language(self), (device, context), cache, prompt, max_new_tokens, sampling)
     }
 }
 
@@ -165,12 +175,14 @@ impl<'a> Generation<'a> {
     fn make_run(&mut self) -> Result<()> {
         let (length, start) = (self.tokens.len(), Instant::now());
         let capacity = self.end.min(length + length.max(ROOM)).next_multiple_of(PART);
-        let longest = self.model.prepare(&mut self.cache, length, capacity.min(self.model.config().max_length))?;
+        let capacity = capacity.min(self.model.config().max_length);
+        let longest = self.model.prepare(&mut self.cache, length, capacity, self.context.compute_dtype())?;
         let unseen = |tokens: &[u32]| {
             Tensor::from_vec(Vec::from_iter(tokens.iter().map(|&token| token as i32)), [1, tokens.len()])
         };
-        while length - self.cache.length() > PART {
-            let part = unseen(&self.tokens[self.cache.length()..][..PART])?;
+        let most = if self.device.is_gpu() { PART_ON_GPU } else { PART };
+        while length - self.cache.length() > most {
+            let part = unseen(&self.tokens[self.cache.length()..][..most])?;
             self.model.next_logits(&part, &mut self.cache, &mut self.context)?;
             self.device.flush()?;
         }
@@ -192,13 +204,25 @@ impl<'a> Generation<'a> {
     /// Gives the next step's input. What this drops need not be stored.
     fn record_step(&mut self, input: Tensor, step: usize) -> Result<Tensor> {
         let logits = self.model.next_logits(&input, &mut self.cache, &mut self.context)?.cast(DType::F32)?;
-        let token = self.sampler.choose(&logits)?;
+        let token = self.sampler.choose(&logits, self.cache.length())?;
         self.chosen = self.chosen.slice_update(0, step, &token.broadcast_to([1, ROW])?)?;
         token.maximum(0)?.reshape([1, 1])
     }
 
+    /// After an overflow, has the text so far read again in `f32`, if that is a remedy.
+    fn widen(&mut self) -> Result<bool> {
+        if self.context.compute_dtype() == DType::F32 || !matches!(self.model, Decoder::Language(_)) {
+            return Ok(false);
+        }
+        _ = writeln!(stderr(), "note: the model overflows in f16, so it goes on in f32");
+        (self.context, self.cache, self.run) = (Context::inference(), Cache::default(), 1);
+        self.cache.has_overflowed = true;
+        let vocabulary = self.model.config().vocabulary;
+        self.device.scope(|| self.sampler.start_after(&self.tokens, vocabulary)).map(|()| true)
+    }
+
     fn advance(&mut self) -> Result<Option<u32>> {
-        if self.shown == self.tokens.len() && self.shown < self.end && !self.overflowed {
+        while self.shown == self.tokens.len() && self.shown < self.end && (!self.overflowed || self.widen()?) {
             self.device.clone().scope(|| self.make_run())?;
         }
         self.stop = Some(match self.tokens.get(self.shown) {
@@ -208,8 +232,13 @@ impl<'a> Generation<'a> {
                 return Ok(Some(token));
             }
             None if self.overflowed => {
-                let reason = "the logits are not finite: the weights are damaged, or the model overflows in f16 and \
-                    needs bf16 or f32";
+                let reason = match self.context.compute_dtype() {
+                    DType::F16 => {
+                        "the logits are not finite: the weights are damaged, or the model overflows in f16 and \
+                        needs bf16 or f32"
+                    }
+                    _ => "the logits are not finite, so the weights are damaged",
+                };
                 return Err(Error::new(ErrorKind::Data, "generate", reason));
             }
             None => self.limit,

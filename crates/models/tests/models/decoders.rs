@@ -93,7 +93,7 @@ fn each_family_stays_in_bf16_and_is_saved_as_it_was() -> Result<()> {
 }
 
 #[test]
-fn a_model_that_overflows_f16_says_so_and_runs_in_bf16() {
+fn a_model_that_overflows_f16_goes_on_in_f32() {
     let case = &cases()["gemma3_text"];
     let generate = |dtype, factor: f32, sampling: &Sampling| -> Result<Vec<u32>> {
         let model = load(folder("gemma3_text"), dtype)?;
@@ -106,8 +106,8 @@ fn a_model_that_overflows_f16_says_so_and_runs_in_bf16() {
     for processor in [Processor::Cpu, Processor::Gpu] {
         processor.test(|_| {
             for sampling in [Sampling::greedy(), Sampling::temperature(0.7).top_p(0.9).seed(1)] {
-                let error = generate(DType::F16, 32_768.0, &sampling).unwrap_err();
-                assert!(error.message().contains("overflows in f16"), "{error}");
+                let wanted = generate(DType::F32, 32_768.0, &sampling)?;
+                assert_eq!(generate(DType::F16, 32_768.0, &sampling)?, wanted);
                 assert_eq!(generate(DType::BF16, 32_768.0, &sampling)?, generate(DType::BF16, 1.0, &sampling)?);
             }
             assert_eq!(generate(DType::F32, 32_768.0, &Sampling::greedy())?, list::<u32>(&case["runs"][0]["greedy"]));

@@ -14,7 +14,7 @@ use tinsmith_graph::{DType, Encoding, Error, ErrorKind, Result};
 
 use super::expr::LANES;
 use super::shader::scalar_type;
-use super::{Launch, Source, Target};
+use super::{Launch, Source, Target, quantized};
 
 pub(super) const ENABLE_HALVES: &str = "enable f16;";
 
@@ -83,6 +83,11 @@ impl Binding {
 
     /// Declares the shader's `index`th buffer as `windows` bindings, numbered from `first`.
     pub fn declare(&self, target: &Target, index: usize, first: usize, windows: usize) -> String {
+        if let Some(blocks) = self.dtype.blocks() {
+            let (element, span) = (quantized::ENTRY.to_owned(), target.planner.binding_bytes / quantized::ENTRY_BYTES);
+            let array = Array { index, element, windows, span, mirror: None, masked: false };
+            return array.declare(first, false) + &quantized::functions(blocks, index, &array.get("at"));
+        }
         let [[load, load4], [store, store4]] = self.used;
         let (register, stored) = (scalar_type(self.dtype.class()), stored_type(target, self.dtype));
         let encoding = target.encoding(self.dtype);

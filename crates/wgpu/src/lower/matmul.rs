@@ -1,18 +1,23 @@
 //! Matrix products: operands with any strides, for the product template.
 
-use tinsmith_graph::kernel::{Program, View};
+use tinsmith_graph::kernel::{Kernel, Program, View};
 use tinsmith_shaders::{MATMUL_BATCHES, MATMUL_OPERAND, fill};
 
 use super::Lowered;
 use super::address::{Axes, address};
-use super::product::{self, Operand, Product, pad};
+use super::product::{self, Operand, Product, dequantize, pad};
 use super::shader::Shader;
 use crate::Tile;
 use crate::self_test::{Subject, Tiling};
 
 /// `row` is from [`product::prologue::find`].
-pub(super) fn lower(lowered: &mut Lowered<'_>, a: &View, b: &View, program: &Program, row: Option<&Program>) {
+pub(super) fn lower(lowered: &mut Lowered<'_>, a: &View, b: &View, program: &Program, row: Option<&Kernel>) {
     let sizes @ [_, rows, columns] = program.sizes();
+    if b.dtype != a.dtype {
+        lowered.relies_on(Subject::MixedProduct(b.dtype), a.dtype);
+    }
+    let dequantized = dequantize::copy(lowered, b, a.dtype, rows);
+    let b = dequantized.as_ref().unwrap_or(b);
     let copies = [Strided::left(a).padded(lowered, columns), Strided::right(b).padded(lowered, rows)];
     let a = copies[0].as_ref().map_or(Strided::left(a), |copy| Strided { is_padded: true, ..Strided::left(copy) });
     let b = copies[1].as_ref().map_or(Strided::right(b), |copy| Strided { is_padded: true, ..Strided::right(copy) });
@@ -66,7 +71,11 @@ impl<'v> Strided<'v> {
     fn padded(&self, lowered: &mut Lowered<'_>, uses: usize) -> Option<View> {
         let Operand { view, along_depth, width } = self.operand();
         let is_thin = view.layout.shape[self.side].min(view.layout.shape[self.depth]) < pad::FROM_LENGTH;
-        if width > 1 || is_thin || !pad::pays(lowered.target, view.dtype, view.layout.elements(), uses) {
+        if width > 1
+            || is_thin
+            || view.dtype.is_quantized()
+            || !pad::pays(lowered.target, view.dtype, view.layout.elements(), uses)
+        {
             return None;
         }
         // The copy keeps the order in memory.

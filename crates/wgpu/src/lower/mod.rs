@@ -9,8 +9,10 @@ mod depthwise;
 mod expr;
 mod map;
 mod matmul;
+mod matvec;
 mod pool;
 mod product;
+mod quantized;
 mod recurrence;
 mod reduce;
 mod scatter;
@@ -18,13 +20,14 @@ pub(crate) mod service;
 mod shader;
 mod sort;
 mod target;
+mod unroll;
 mod window;
 
 use std::ops::Range;
 
 use tinsmith_graph::DType;
 use tinsmith_graph::graph::Arg;
-use tinsmith_graph::kernel::{Kernel, Program, SlotId};
+use tinsmith_graph::kernel::{Kernel, SlotId};
 use tinsmith_graph::op::{Fixed, Product};
 use tinsmith_graph::plan::{Plan, Step};
 
@@ -75,6 +78,19 @@ impl Launch {
     }
 }
 
+pub(crate) fn variant(name: &str, default: usize) -> usize {
+    std::env::var(format!("TS_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
+}
+
+/// The kernels of earlier steps that a product of one row runs in its own dispatch.
+#[derive(Clone, Copy, Default)]
+struct Earlier<'p> {
+    /// See [`product::prologue::find`].
+    row: Option<&'p Kernel>,
+    /// See [`matvec::find_twin`].
+    twin: Option<&'p Kernel>,
+}
+
 /// A plan in the course of being lowered. Its slots are followed by the fault record and then by scratch buffers.
 pub(crate) struct Lowered<'a> {
     target: &'a Target,
@@ -95,15 +111,19 @@ impl<'a> Lowered<'a> {
         let (scratch, scratch_in_use, launches, cases) = Default::default();
         let (target, slots, fault) = (targets(0), &plan.slots, plan.slots.len());
         let mut lowered = Self { target, slots, fault, scratch, scratch_in_use, launches, cases };
-        let mut row = None;
+        let mut earlier = Earlier::default();
         for (index, step) in plan.steps.iter().enumerate() {
-            let (first, prologue) = (lowered.launches.len(), row);
+            let first = lowered.launches.len();
             lowered.target = targets(index);
             lowered.cases.push(Vec::new());
             let next = plan.steps.get(index + 1).filter(|_| targets(index + 1).form == Form::Fastest);
-            row = next.and_then(|next| product::prologue::find(&lowered, step, next));
-            if row.is_none() {
-                lowered.step(step, prologue);
+            let next = next.filter(|_| earlier.twin.is_none());
+            if let Some(row) = next.and_then(|next| product::prologue::find(&lowered, step, next)) {
+                earlier.row = Some(row);
+            } else if let Some(twin) = next.and_then(|next| matvec::find_twin(&lowered, earlier.row, step, next)) {
+                earlier.twin = Some(twin);
+            } else {
+                lowered.step(step, std::mem::take(&mut earlier));
             }
             for (source, launch) in &mut lowered.launches[first..] {
                 launch.step = index;
@@ -113,7 +133,7 @@ impl<'a> Lowered<'a> {
         lowered
     }
 
-    fn step(&mut self, step: &Step, prologue: Option<&Program>) {
+    fn step(&mut self, step: &Step, earlier: Earlier<'_>) {
         self.scratch_in_use.clear();
         let mut shader = self.shader();
         if let [Kernel::Reduce(program)] = &step.kernels[..] {
@@ -128,7 +148,11 @@ impl<'a> Lowered<'a> {
             match kernel {
                 Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
-                Kernel::Product { op: Product::Matmul, a, b, program } => matmul::lower(self, a, b, program, prologue),
+                Kernel::Product { op: Product::Matmul, a, b, program } => match matvec::Matvec::of(self.target, kernel)
+                {
+                    Some(product) => matvec::lower(self, product, earlier),
+                    None => matmul::lower(self, a, b, program, earlier.row),
+                },
                 Kernel::Product { op: Product::Conv(direction, conv), a, b, program }
                     if conv.groups == conv.in_channels =>
                 {

@@ -11,7 +11,7 @@ use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 
 use super::address::Memo;
 use super::binding::{Binding, ENABLE_HALVES, stored_type};
-use super::{Launch, Source, THREADS, Target};
+use super::{Launch, Source, THREADS, Target, quantized};
 use crate::rounding::Halving;
 
 /// The parameters that `frame.wgsl` declares itself.
@@ -95,7 +95,8 @@ impl<'a> Shader<'a> {
         name
     }
 
-    fn bind(&mut self, slot: SlotId, dtype: DType) -> usize {
+    /// The number that the names of a buffer's functions have.
+    pub fn bind(&mut self, slot: SlotId, dtype: DType) -> usize {
         self.bindings.iter().position(|binding| binding.slot == slot).unwrap_or_else(|| {
             let used = Default::default();
             self.bindings.push(Binding { slot, dtype, used, atomic: false, eights: false, mirror: None });
@@ -276,7 +277,8 @@ impl<'a> Shader<'a> {
 
     /// The bindings and the functions that reach them.
     fn declare(&self, windows: &[Range<usize>]) -> String {
-        let (mut out, mut first) = (String::new(), 0);
+        let has_blocks = self.bindings.iter().any(|binding| binding.dtype.is_quantized());
+        let (mut out, mut first) = (if has_blocks { quantized::shared() } else { String::new() }, 0);
         for (index, (binding, windows)) in self.bindings.iter().zip(windows).enumerate() {
             out += &binding.declare(self.target, index, first, windows.len());
             first += windows.len();

@@ -12,6 +12,7 @@ use tinsmith_graph::recurrence::{Cell, Recurrence, SUMS};
 use tinsmith_graph::window::{Conv, Direction, Pool};
 use tinsmith_graph::{Class, Encoding};
 
+use super::quantized;
 use crate::Tile;
 use crate::build::{Build, broadcast, square_conv, transposed};
 use crate::lower::{Form, Target};
@@ -56,6 +57,13 @@ pub(crate) enum Subject {
     Pad,
     /// A product that makes its own row.
     Prologue(Tile),
+    /// A tiled product whose second operand has this other type.
+    MixedProduct(DType),
+    Matvec {
+        matrix: DType,
+        /// Whether it makes its own row, and multiplies that by two matrices.
+        is_fused: bool,
+    },
     Conv {
         tiling: Tiling,
         direction: Direction,
@@ -162,8 +170,11 @@ impl Subject {
 
     /// The types for which kernels of this kind are made.
     pub fn types(self) -> impl Iterator<Item = DType> {
-        DType::all().filter(move |&dtype| match self {
+        DType::all().chain(DType::quantized()).filter(move |&dtype| match self {
             Self::Type => Self::tests_type(dtype),
+            _ if dtype.is_quantized() => false,
+            Self::MixedProduct(matrix) => dtype == F32 || dtype == F16 && matrix.is_quantized(),
+            Self::Matvec { matrix, .. } => [F32, matrix].contains(&dtype) || dtype == F16 && matrix.is_quantized(),
             Self::Recurrence { .. } => dtype == F32,
             Self::Scatter { .. } | Self::Sort => dtype != DType::Bool,
             Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
@@ -176,7 +187,9 @@ impl Subject {
         match self {
             Self::Map | Self::Type => Family::Map,
             Self::Reduce => Family::Reduce,
-            Self::Matmul { .. } | Self::Pad | Self::Prologue(_) => Family::Matmul,
+            Self::Matmul { .. } | Self::Pad | Self::Prologue(_) | Self::MixedProduct(_) | Self::Matvec { .. } => {
+                Family::Matmul
+            }
             Self::Conv { .. } => Family::Conv,
             Self::Depthwise { .. } => Family::Depthwise,
             Self::Pool { .. } => Family::Pool,
@@ -200,6 +213,10 @@ impl Subject {
             all.extend(directions.map(|direction| Self::Depthwise { direction, in_vectors, multiplier }));
         }
         all.extend(tiles.iter().filter(|tile| tile.rows == 1).map(|&tile| Self::Prologue(tile)));
+        for matrix in [F16, DType::BF16].into_iter().chain(DType::quantized()) {
+            all.extend([Self::MixedProduct(matrix), Self::Matvec { matrix, is_fused: false }]);
+        }
+        all.extend([F32, F16, DType::Q4_0].map(|matrix| Self::Matvec { matrix, is_fused: true }));
         for flag in [false, true] {
             all.extend([Self::Pool { in_vectors: flag }, Self::Scatter { sorts: flag }]);
             for cell in [Cell::Lstm, Cell::Gru] {
@@ -233,7 +250,7 @@ impl Case {
                 Some((tiling.tile, 1 + usize::from(tiling.is_split)))
             }
             Subject::Prologue(tile) => Some((tile, 1)),
-            Subject::Pad => Some((SMALLEST_TILE, 1)),
+            Subject::Pad | Subject::MixedProduct(_) => Some((SMALLEST_TILE, 1)),
             _ => None,
         };
         let forced_samples = if let Subject::Recurrence { samples, .. } = self.subject { Some(samples) } else { None };
@@ -248,7 +265,10 @@ impl Case {
         let results = match self.subject {
             Subject::Map => maps(b, dtype),
             Subject::Reduce => reductions(b, dtype),
+            Subject::Type if dtype.is_quantized() => quantized::casts(b, dtype),
             Subject::Type => one_type(b, dtype),
+            Subject::MixedProduct(matrix) => quantized::products(b, dtype, matrix),
+            Subject::Matvec { matrix, is_fused } => vec![quantized::matvec(b, dtype, matrix, is_fused)],
             Subject::Matmul { tiling: Tiling { tile, in_vectors, .. }, transposed } => {
                 // A second tile on each side, and a third round, both cut short.
                 let extra = if in_vectors == [false; 2] { 9 } else { 8 };
@@ -289,7 +309,13 @@ impl Case {
                 let x = b.random(dtype, &[2, 300, 3]);
                 b.fixed(Fixed::CumSum, &[&x], &[(dtype, &[2, 300, 3])])
             }
-            Subject::Attention { stage, depth, mask, dropout } => attention(b, dtype, stage, depth, mask, dropout),
+            Subject::Attention { stage: stage @ Stage::FewQueries, depth, mask, dropout } => {
+                // A small workgroup, a large one, and spans.
+                [100, 600, 2100].map(|keys| attention(b, dtype, stage, [1, keys, depth], mask, dropout)).concat()
+            }
+            Subject::Attention { stage, depth, mask, dropout } => {
+                attention(b, dtype, stage, [70, 75, depth], mask, dropout)
+            }
         };
         results.iter().for_each(|result| build.hold(result, true));
         build
@@ -349,7 +375,7 @@ fn one_type(b: &mut Build, dtype: DType) -> Vec<Operand> {
 }
 
 /// Along the last of two axes.
-fn softmax(b: &mut Build, x: &Operand) -> Operand {
+pub(super) fn softmax(b: &mut Build, x: &Operand) -> Operand {
     let most = b.reduce(Reducer::Max, x, 1);
     let shifted = b.map(Func::Sub, &[x, &broadcast(&most, &x.layout.shape)]);
     let weights = b.map(Func::Exp, &[&shifted]);
@@ -413,11 +439,10 @@ fn attention(
     b: &mut Build,
     dtype: DType,
     stage: Stage,
-    depth: usize,
+    [queries, keys, depth]: [usize; 3],
     mask: Option<DType>,
     dropout: bool,
 ) -> Vec<Operand> {
-    let [queries, keys] = if stage == Stage::FewQueries { [1, 600] } else { [70, 75] };
     let (asking, answering, scale) = ([1, queries, 2, depth], [1, keys, 1, depth], (depth as f32).powf(-0.5));
     let mut operands = Vec::from([asking, answering, answering].map(|shape| b.random(dtype, &shape)));
     if stage == Stage::Backward {

@@ -2,6 +2,7 @@
 //! the CPU, and the verdict is stored.
 
 mod case;
+mod quantized;
 mod store;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -165,7 +166,7 @@ pub(crate) fn run_all(opened: &Opened) -> Result<Vec<(String, Option<String>)>> 
 /// The first element that is further from the CPU's than rounding explains. The limits are wide, since these tests
 /// look for broken kernels, and to refuse a sound one would cost the user their GPU.
 fn difference(got: &HostData, wanted: &HostData, dtype: DType) -> Option<String> {
-    let limit = match (wanted.dtype().is_float(), dtype.is_narrow_float()) {
+    let limit = match (wanted.dtype().is_float(), dtype.is_narrow_float() && !dtype.is_quantized()) {
         (false, _) => 0.0,
         (true, true) => 20.0 * dtype.epsilon(),
         (true, false) => 5e-4,

@@ -9,6 +9,7 @@ mod maps;
 mod mathematics;
 mod matmul;
 mod norms;
+mod quantized;
 mod random_graphs;
 mod recurrence;
 mod reductions;
@@ -45,6 +46,7 @@ pub fn all() -> Vec<Case> {
         mathematics::cases,
         matmul::cases,
         norms::cases,
+        quantized::cases,
         random_graphs::cases,
         recurrence::cases,
         reductions::cases,

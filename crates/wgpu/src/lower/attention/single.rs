@@ -8,12 +8,13 @@ use tinsmith_shaders::{ATTENTION_MERGE, ATTENTION_SINGLE};
 use super::frame::{forward_results, frame, operand, unroll};
 use super::{PANEL, Problem};
 use crate::lower::shader::ACCESS_WORK;
-use crate::lower::{Lowered, THREADS};
+use crate::lower::{Form, Lowered, THREADS};
 
-/// Up to this many keys, a second dispatch would cost more than spans save.
-const FEW_KEYS: usize = 512;
-/// The keys in a round. More make the shader longer, and it is fetched anew for every token.
-const ROUND: usize = 128;
+/// Up to this many rounds, a second dispatch would cost more than spans save.
+const FEW_ROUNDS: usize = 4;
+/// Each key has two threads. More keys in a round make the shader longer, and it is fetched anew for every token.
+const THREADS_A_KEY: usize = 2;
+const MOST_THREADS: usize = 1024;
 /// Bounds the loop that merges the spans.
 const MAX_SPANS: usize = 32;
 
@@ -21,7 +22,17 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     let sizes = problem.sizes;
     let (rows, panels) = (sizes.batch * sizes.queries * sizes.heads, sizes.value_depth.div_ceil(PANEL));
     let to_fill = (2 * lowered.target.tuning.cores / (rows * panels)).clamp(1, MAX_SPANS);
-    let span = sizes.keys.div_ceil(if sizes.keys > FEW_KEYS { to_fill } else { 1 }).next_multiple_of(THREADS);
+    // With cores to spare, a large workgroup takes the place of spans. Metal would refuse it its registers.
+    let (target, is_few) =
+        (lowered.target, |threads| sizes.keys <= crate::lower::variant("ROUNDS", FEW_ROUNDS) * threads / THREADS_A_KEY);
+    let large = crate::lower::variant("ATT", MOST_THREADS);
+    let may_be_large = target.vulkan
+        && target.form == Form::Fastest
+        && target.max_threads >= large
+        && target.workgroup_bytes >= 32 << 10;
+    let threads = if may_be_large && to_fill > 1 && !is_few(THREADS) && is_few(large) { large } else { THREADS };
+    let round = threads / THREADS_A_KEY;
+    let span = sizes.keys.div_ceil(if is_few(threads) { 1 } else { to_fill }).next_multiple_of(THREADS);
     let spans = sizes.keys.div_ceil(span);
     let parts = (spans > 1).then(|| {
         [sizes.value_depth, 2].map(|depth| {
@@ -31,18 +42,19 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     });
 
     let mut shader = lowered.shader();
+    shader.threads = threads;
     let names = ["query", "key", "value"].into_iter().zip(problem.inputs);
     let mut operands: String = names.map(|(name, view)| operand(&mut shader, name, view)).collect();
     let results = parts.as_ref().map_or(outputs, |parts| parts);
     operands += &forward_results(&mut shader, &sizes, sizes.queries * spans, results);
     let template = unroll(
         &(frame(&mut shader, problem, &operands) + ATTENTION_SINGLE),
-        &[('e', ROUND / 16), ('k', 4 * ROUND / THREADS)],
+        &[('e', 16 / THREADS_A_KEY), ('k', 4 / THREADS_A_KEY), ('w', threads / 16)],
     );
     let params = [spans, span, panels].map(|size| shader.param(size));
     let work = (rows * panels).saturating_mul(sizes.keys).saturating_mul(ACCESS_WORK * (sizes.depth + PANEL));
     let holes =
-        [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _), ("round", &ROUND as _)];
+        [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _), ("round", &round as _)];
     shader.kernel("attention.single", rows * spans * panels, work, &template, &holes);
     lowered.push(shader);
 

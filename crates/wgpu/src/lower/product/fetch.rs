@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use tinsmith_graph::DType;
 use tinsmith_shaders::{MATMUL_LOAD, fill};
 
 use super::Operand;
@@ -50,15 +51,28 @@ impl Deal {
 }
 
 impl Fetcher {
-    pub fn new(shader: &mut Shader<'_>, name: char, operand: Operand<'_>, size: usize, most_width: usize) -> Self {
+    /// `dtype` is the product's. An operand of another type is converted to it as it is loaded.
+    pub fn new(
+        shader: &mut Shader<'_>,
+        name: char,
+        operand: Operand<'_>,
+        dtype: DType,
+        size: usize,
+        most_width: usize,
+    ) -> Self {
         let Operand { view, along_depth, width } = operand;
-        let (width, scalar) = (width.min(most_width), shader.stored_type(view.dtype));
+        let is_converted = view.dtype != dtype;
+        let (width, scalar) = (width.min(most_width).min(if is_converted { 4 } else { 8 }), shader.stored_type(dtype));
         let loaded = match width {
             1 => scalar.to_owned(),
             4 => format!("vec4<{scalar}>"),
             _ => "vec4<u32>".to_owned(),
         };
-        let load = shader.load_stored(view.slot, view.dtype, width, "found.address");
+        let load = match (is_converted, width) {
+            (false, _) => shader.load_stored(view.slot, dtype, width, "found.address"),
+            (true, 1) => format!("{loaded}({})", shader.load(view.slot, view.dtype, "found.address")),
+            (true, _) => format!("{loaded}({})", shader.load4(view.slot, view.dtype, "found.address")),
+        };
         let (sides, cursors) = Default::default();
         Self {
             name,

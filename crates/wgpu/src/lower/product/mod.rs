@@ -1,5 +1,6 @@
 //! Fills in `matmul.wgsl` for any product: chooses its tile, and plugs in its operands, inner loop and epilogue.
 
+pub(super) mod dequantize;
 mod direct;
 mod fetch;
 mod finish;
@@ -11,7 +12,7 @@ mod registers;
 mod tests;
 
 use tinsmith_graph::DType;
-use tinsmith_graph::kernel::{Program, View};
+use tinsmith_graph::kernel::{Kernel, Program, View};
 use tinsmith_shaders::{MATMUL, MATMUL_COMBINE, fill};
 
 use super::expr::work;
@@ -83,7 +84,7 @@ struct Loop<'s, 't> {
 }
 
 /// Adds the dispatches of a product whose results `program` takes. `row` is from [`prologue::find`].
-pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, row: Option<&Program>) {
+pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, row: Option<&Kernel>) {
     let target = lowered.target;
     let [batches, rows, columns] = product.sizes();
     let [depth, mean_depth] = product.depths();
@@ -112,8 +113,8 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
     let most_width = if tile.uses_matrices() && lowered.target.staged(dtype).is_narrow() { 8 } else { 4 };
     let one_row = tile.rows == 1 && !a.along_depth;
     let fetchers = [
-        Fetcher::new(&mut shader, 'a', a, rows, if one_row { 1 } else { most_width }),
-        Fetcher::new(&mut shader, 'b', b, columns, most_width),
+        Fetcher::new(&mut shader, 'a', a, dtype, rows, if one_row { 1 } else { most_width }),
+        Fetcher::new(&mut shader, 'b', b, dtype, columns, most_width),
     ];
     // Leaving out the test for the last round's end gains up to a tenth, which is worth a shader only for large tiles.
     let whole_rounds = tile.rows * tile.columns >= 64 * 64 && product.is_even() && depth.is_multiple_of(tile.depth);

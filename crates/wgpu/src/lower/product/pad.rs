@@ -15,7 +15,7 @@ pub(in crate::lower) const FROM_LENGTH: usize = 12;
 /// A product with fewer multiplications would not win back the dispatch.
 const FROM_MULTIPLICATIONS: usize = 1 << 28;
 /// Bounds the memory that a copy adds.
-const MOST_BYTES: usize = 128 << 20;
+pub(super) const MOST_BYTES: usize = 128 << 20;
 
 /// The length to which lines of `dtype` are padded: a multiple of 16 bytes.
 pub(in crate::lower) fn padded(target: &Target, dtype: DType, length: usize) -> usize {

@@ -2,21 +2,22 @@
 //!
 //! Every workgroup runs the row's kernel into workgroup memory, and the first also stores it, for later readers.
 
-use tinsmith_graph::kernel::{Kernel, Program, SlotId};
+use tinsmith_graph::kernel::{Kernel, SlotId};
 use tinsmith_graph::op::Product;
 use tinsmith_graph::plan::Step;
 
 use crate::lower::binding::is_packed;
+use crate::lower::matvec::Matvec;
 use crate::lower::shader::Shader;
 use crate::lower::{Form, Lowered, matmul, reduce};
 
 /// The longest row. With the product's own sums it takes under 32 KiB of workgroup memory.
-const MOST_ELEMENTS: usize = 2048;
-/// With more workgroups on each core, the repeated work would cost more than the dispatch.
+const MOST_ELEMENTS: usize = 4096;
+/// With more workgroups of a tile on each core, the repeated work would cost more than the dispatch.
 const MOST_GROUPS_A_CORE: usize = 4;
 
 /// The kernel of `step`, if the product that is the `next` step can run it first.
-pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &Step) -> Option<&'p Program> {
+pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &Step) -> Option<&'p Kernel> {
     let ([first @ Kernel::Reduce(row)], [second @ Kernel::Product { op: Product::Matmul, a, b, program }]) =
         (&step.kernels[..], &next.kernels[..])
     else {
@@ -36,19 +37,24 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
     }
     let slots = first.reads().chain(second.reads()).chain(second.writes());
     let bindings: usize = slots.map(|slot| target.planner.bindings(lowered.slots[slot])).sum();
-    let (tile, splits) = matmul::tiling(lowered, a, b, program);
     let fits = length <= MOST_ELEMENTS
         && length.is_multiple_of(4)
         && bindings <= target.max_bindings
         && target.workgroup_bytes >= 32 << 10;
-    let few = columns.div_ceil(tile.columns) <= MOST_GROUPS_A_CORE * target.tuning.cores;
-    (fits && few && (tile.rows, splits) == (1, 1)).then_some(row)
+    let tile_suits = || {
+        let (tile, splits) = matmul::tiling(lowered, a, b, program);
+        (tile.rows, splits) == (1, 1) && columns.div_ceil(tile.columns) <= MOST_GROUPS_A_CORE * target.tuning.cores
+    };
+    (fits && crate::lower::variant("PROLOGUE", 1) == 1 && (Matvec::of(target, second).is_some() || tile_suits()))
+        .then_some(first)
 }
 
 /// Adds the row's kernel to the product's shader, and gives the statements that run it.
-pub(super) fn add(shader: &mut Shader<'_>, row: &Program, slot: SlotId) -> String {
+pub(in crate::lower) fn add(shader: &mut Shader<'_>, row: &Kernel, slot: SlotId) -> String {
+    let row = row.program().expect("it is a reduction");
     reduce::whole(shader, row);
-    shader.mirror(slot, MOST_ELEMENTS);
+    // Few sizes, so that rows of like lengths share a shader.
+    shader.mirror(slot, row.sizes()[1].next_multiple_of(MOST_ELEMENTS / 2));
     shader.make_prologue();
     "prologue(0u, thread);\nworkgroupBarrier();\n".to_owned()
 }

@@ -1,0 +1,60 @@
+// One row times a matrix whose columns are packed, as a language model's are: this is most of a generated token.
+//
+// A *way* of neighbouring threads reads four columns from end to end, a piece to a thread at a time, and so uses each piece
+// of the row four times. It may take four more columns: the next ones, or the same ones of a second matrix.
+// A line with a dollar sign and a letter is written once for each value of that counter.
+const QUADS = {{quads}}u;
+// The columns of the result that a way makes.
+const WAY_COLUMNS = {{way_columns}}u;
+// The threads whose sums are added by shuffles.
+const SHUFFLED = {{shuffled}}u;
+
+var<workgroup> lane_sums: array<f32, 4u * QUADS * THREADS>;
+
+{{matrices}}
+
+fn row_quad(at: u32) -> vec4<f32> { return {{row}}; }
+
+fn total_of(sum: u32, way: u32, lanes: u32) -> f32 {
+    var total = 0.0;
+    for (var lane = 0u; lane < lanes; lane += SHUFFLED) { total += lane_sums[sum * THREADS + way * lanes + lane]; }
+    return total;
+}
+
+fn {{name}}(group: u32, thread: u32) {
+    let lane_bits = {{lane_bits}};
+    let lanes = 1u << lane_bits;
+    let lane = thread & (lanes - 1u);
+    let group_columns = (THREADS >> lane_bits) * WAY_COLUMNS;
+    let first = group * group_columns + (thread >> lane_bits) * WAY_COLUMNS;
+    let pieces = {{pieces}};
+
+    // Past the edge a way reads the last column again.
+    let start$q_$n = matrix$q_start(min(first + (4u * $qu + $nu) % WAY_COLUMNS, {{columns}} - 1u));
+    var next$q_$n = matrix$q_piece(start$q_$n + min(lane, pieces - 1u));
+    // Here, so that it runs while the first pieces are on their way.
+    {{prologue}}
+    var sums$q = vec4<f32>();
+    for (var piece = lane; piece < pieces; piece += lanes) {
+        let now$q_$n = next$q_$n;
+        if (piece + lanes < pieces) {
+            next$q_$n = matrix$q_piece(start$q_$n + piece + lanes);
+        }
+        let row = matrix0_row(piece);
+        sums$q[$n] += matrix$q_dot(now$q_$n, start$q_$n + piece, row);
+    }
+
+    for (var gap = 1u; gap < min(lanes, SHUFFLED); gap <<= 1u) {
+        sums$q += {{shuffle}};
+    }
+    if (lane % SHUFFLED == 0u) {
+        lane_sums[(4u * $qu + $nu) * THREADS + thread] = sums$q[$n];
+    }
+    workgroupBarrier();
+
+    let batch = 0u;
+    let row = 0u;
+    let column = group * group_columns + thread;
+    if ((thread >= group_columns) | (column >= {{columns}})) { return; }
+    {{finish}}
+}
