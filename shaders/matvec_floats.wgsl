@@ -7,8 +7,8 @@ fn {{matrix}}_piece(piece: u32) -> Eight{{matrix}} {
     {{load}}
 }
 
-fn {{matrix}}_row(piece: u32) -> mat2x4<f32> { return mat2x4(row_quad(8u * piece), row_quad(8u * piece + 4u)); }
+fn {{matrix}}_row(piece: u32) -> array<vec4<f32>, 2> { return array(row_quad(8u * piece), row_quad(8u * piece + 4u)); }
 
-fn {{matrix}}_dot(loaded: Eight{{matrix}}, piece: u32, row: mat2x4<f32>) -> f32 {
+fn {{matrix}}_dot(loaded: Eight{{matrix}}, piece: u32, row: array<vec4<f32>, 2>) -> f32 {
     return dot(vec4<f32>(loaded.low), row[0]) + dot(vec4<f32>(loaded.high), row[1]);
 }

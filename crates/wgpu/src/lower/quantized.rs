@@ -36,7 +36,7 @@ pub(super) fn shared() -> String {
     let body = match super::variant("MAGIC", 1) {
         0 => "return vec4<f32>((vec4(bytes) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u)) - zero;",
         _ => {
-            "let pairs = vec2(bytes, bytes >> 16u).xxyy & vec4(0xffu, 0xff00u, 0xffu, 0xff00u);\nlet big = vec4(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);\nreturn bitcast<vec4<f32>>(pairs | bitcast<vec4<u32>>(big)) - (big + zero);"
+            "let pairs = vec4(bytes, bytes, bytes >> 16u, bytes >> 16u) & vec4(0xffu, 0xff00u, 0xffu, 0xff00u);\nlet big = vec4(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);\nreturn bitcast<vec4<f32>>(pairs | bitcast<vec4<u32>>(big)) - (big + zero);"
         }
     };
     fill(QUANTIZED_SCALES, &[("byte_values", &body)])
