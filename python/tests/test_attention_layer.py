@@ -40,3 +40,35 @@ def test_training_has_the_mean_and_the_spread_of_the_plain_form():
     assert not np.allclose(fused, again)
     assert fused.std(0).mean() == pytest.approx(plain.std(0).mean(), rel=0.03)
     assert np.abs(fused.mean(0) - layer(X[:1], X[:1]).numpy()).max() < 5 * plain.std(0).max() / np.sqrt(len(x))
+
+
+@pytest.mark.parametrize("use_bias", [False, True])
+@pytest.mark.parametrize("is_cross", [False, True])
+def test_one_product_gives_what_keras_gets_from_three(use_bias, is_cross, monkeypatch):
+    layer = layers.MultiHeadAttention(2, 4, value_dim=3, use_bias=use_bias, bias_initializer="random_normal")
+    layer.build(X.shape, X.shape)
+
+    def results(copy):
+        x, other = ops.array(X), ops.array(X[:, :9])
+        with keras_tinsmith.GradientTape() as tape:
+            tape.watch(x)
+            output = layer(other if is_cross else x, copy(x), copy(x))
+            total = ops.sum(output**2)
+        return [output, *tape.gradient(total, [x, *layer.trainable_weights])]
+
+    # Tensors that are only equal take Keras's code.
+    expected = results(lambda x: x * 1)
+    monkeypatch.setattr(type(layer._value_dense), "call", all_but(layer._value_dense))
+    for got, wanted in zip(results(lambda x: x), expected, strict=True):
+        np.testing.assert_allclose(got.numpy(), wanted.numpy(), atol=1e-5)
+
+
+def all_but(excluded):
+    """The `call` of its class, which fails for this one layer."""
+    plain = type(excluded).call
+
+    def call(self, inputs, training=None):
+        assert self is not excluded
+        return plain(self, inputs, training)
+
+    return call

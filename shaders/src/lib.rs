@@ -45,6 +45,11 @@ templates! {
     ATTENTION_PRODUCTS = "attention_products.wgsl";
     ATTENTION_QUERIES = "attention_queries.wgsl";
     ATTENTION_RESULT = "attention_result.wgsl";
+    ATTENTION_SHALLOW = "attention_shallow.wgsl";
+    ATTENTION_SHALLOW_FORWARD = "attention_shallow_forward.wgsl";
+    ATTENTION_SHALLOW_KEYS = "attention_shallow_keys.wgsl";
+    ATTENTION_SHALLOW_QUERIES = "attention_shallow_queries.wgsl";
+    ATTENTION_SHALLOW_ROUND = "attention_shallow_round.wgsl";
     ATTENTION_SINGLE = "attention_single.wgsl";
     ATTENTION_SLOPES = "attention_slopes.wgsl";
     ATTENTION_SUMS = "attention_sums.wgsl";

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from keras_tinsmith.src import attention_layer, crop_layer
+from keras_tinsmith.src import attention_layer, attention_projections, crop_layer
 from keras_tinsmith.src.notes import users_line
 
 
@@ -15,5 +15,6 @@ class BackendLayer:
         super().__init_subclass__(**options)
         if (cls.__module__, cls.__name__) == ("keras.src.layers.attention.multi_head_attention", "MultiHeadAttention"):
             cls._compute_attention = attention_layer.fuse(cls._compute_attention)
+            cls.call = attention_projections.fuse(cls.call)
         if cls.__module__.startswith("keras.src.") and cls.__name__ == "RandomCrop":
             cls._random_crop = crop_layer.on_device(cls._random_crop)

@@ -314,7 +314,14 @@ impl Case {
                 [100, 600, 2100].map(|keys| attention(b, dtype, stage, [1, keys, depth], mask, dropout)).concat()
             }
             Subject::Attention { stage, depth, mask, dropout } => {
-                attention(b, dtype, stage, [70, 75, depth], mask, dropout)
+                {
+                    // A shallow head has kernels of its own: for few tokens and for many, and where its mask has one row.
+                    let shapes = [[70, 75, depth], [130, 135, depth]];
+                    shapes[..if depth <= 32 { 2 } else { 1 }]
+                        .iter()
+                        .flat_map(|&shape| attention(b, dtype, stage, shape, mask, dropout))
+                        .collect()
+                }
             }
         };
         results.iter().for_each(|result| build.hold(result, true));
@@ -452,10 +459,11 @@ fn attention(
         operands.push(b.input(statistics, &[1, queries, 2, 3]));
     }
     if let Some(mask) = mask {
-        let numbers = (0..queries * keys).map(|at| f64::from(at % 7 != 3));
+        let rows = if queries > 100 { 1 } else { queries };
+        let numbers = (0..rows * keys).map(|at| f64::from(at % 7 != 3));
         // Not `input`, since bools on the host do not say that they are bools.
         b.inputs.push(HostData::from_numbers(mask, numbers));
-        let one_head = b.value(mask, &[1, 1, queries, keys], true);
+        let one_head = b.value(mask, &[1, 1, rows, keys], true);
         operands.push(broadcast(&one_head, &[1, 2, queries, keys]));
     }
     let rate = if dropout { 0.25 } else { 0.0 };

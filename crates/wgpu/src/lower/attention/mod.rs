@@ -3,6 +3,7 @@
 mod frame;
 mod matrices;
 mod registers;
+mod shallow;
 mod single;
 
 use std::fmt;
@@ -87,6 +88,7 @@ impl fmt::Display for Pass {
 fn tiled(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &[View]) {
     match matrices::Fitted::choose(lowered.target, problem, pass) {
         Some(fitted) => fitted.lower(lowered, problem, pass, outputs),
+        None if shallow::suits(lowered.target, problem, pass) => shallow::lower(lowered, problem, pass, outputs),
         None => registers::lower(lowered, problem, pass, outputs),
     }
 }
