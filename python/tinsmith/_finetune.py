@@ -3,10 +3,11 @@
 import json
 import numbers
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from tinsmith import _native
-from tinsmith._texts import Folder, listed, require_at_least, strings
+from tinsmith._texts import Bits, Folder, listed, require_at_least, strings
 
 Samples: TypeAlias = Iterable[str | Mapping[str, Any]]
 Label: TypeAlias = str | int
@@ -21,7 +22,9 @@ def finetune(
     validation_data: Samples | None = None,
     validation_labels: Iterable[Label] | None = None,
     lora: int | None = None,
-    save: Literal["merged", "adapter"] = "merged",
+    quantize: Bits | None = None,
+    adapter: Folder | None = None,
+    save: Literal["merged", "adapter"] | None = None,
     epochs: int = 3,
     batch_size: int | None = None,
     learning_rate: float | None = None,
@@ -39,10 +42,14 @@ def finetune(
     """
     require_at_least(1, lora=lora, epochs=epochs, batch_size=batch_size, max_length=max_length)
     require_at_least(0, seed=seed)
-    if save not in ("merged", "adapter"):
+    if save not in (None, "merged", "adapter"):
         raise ValueError(f"save must be 'merged' or 'adapter', not {save!r}")
-    if save == "adapter" and lora is None:
+    if save == "adapter" and lora is None and adapter is None:
         raise ValueError("save='adapter' needs a rank, such as lora=8")
+    if adapter is not None and lora is not None:
+        raise ValueError("an adapter goes on training at its own rank, so leave out lora")
+    if adapter is not None and Path(adapter).resolve() == Path(out).resolve():
+        raise ValueError("out must not be the adapter's own folder, which would be lost")
     if (validation_labels is not None) != (labels is not None and validation_data is not None):
         raise ValueError("validation_labels are needed with labels and validation_data, and only then")
     if raw and labels is not None:
@@ -61,7 +68,9 @@ def finetune(
         "out": out,
         "labels": names or None,
         "lora": lora,
-        "saves_adapter": save == "adapter",
+        "quantize": quantize,
+        "adapter": adapter,
+        "saves_adapter": None if save is None else save == "adapter",
         "epochs": epochs,
         "batch_size": batch_size,
         "learning_rate": learning_rate,

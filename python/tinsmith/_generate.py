@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import TypedDict, Unpack
 
 from tinsmith import _native
-from tinsmith._texts import Floats, Folder, require_at_least, strings
+from tinsmith._texts import Bits, Floats, Folder, require_at_least, strings
 
 
 class GenerateOptions(TypedDict, total=False):
@@ -21,9 +21,10 @@ class GenerateOptions(TypedDict, total=False):
 
 
 class TextGenerator:
-    """A language model that stays loaded, by its Hugging Face name or from a folder. Call it with a list of prompts.
+    """A language model that stays loaded, from a Hugging Face name, a folder or a GGUF file. Call it with prompts.
 
-    `adapter` is a LoRA adapter's folder. With `raw`, prompts are continued as they are, with no chat template.
+    `adapter` is a LoRA adapter's folder, and `quantize` rounds the weights to 4 or 8 bits. With `raw`, prompts are
+    continued as they are, with no chat template.
     """
 
     def __init__(
@@ -31,11 +32,12 @@ class TextGenerator:
         model: Folder,
         *,
         adapter: Folder | None = None,
+        quantize: Bits | None = None,
         raw: bool = False,
         precision: Floats | None = None,
         device: str | None = None,
     ) -> None:
-        self._native = _native.Generator(model, adapter, raw, precision, device)
+        self._native = _native.Generator(model, adapter, quantize, raw, precision, device)
 
     def __call__(
         self,
@@ -71,6 +73,7 @@ def generate(
     prompts: Iterable[str],
     *,
     adapter: Folder | None = None,
+    quantize: Bits | None = None,
     raw: bool = False,
     precision: Floats | None = None,
     device: str | None = None,
@@ -78,4 +81,5 @@ def generate(
 ) -> list[str]:
     """Loads a `TextGenerator`, and calls it once: the answer to each prompt, or its continuation."""
     prompts = strings("prompts", prompts)
-    return TextGenerator(model, adapter=adapter, raw=raw, precision=precision, device=device)(prompts, **options)
+    generator = TextGenerator(model, adapter=adapter, quantize=quantize, raw=raw, precision=precision, device=device)
+    return generator(prompts, **options)

@@ -449,6 +449,7 @@ class Generator:
         self,
         model: str | PathLike[str],
         adapter: str | PathLike[str] | None,
+        quantize: int | None,
         raw: bool,
         precision: str | None,
         device: str | None,

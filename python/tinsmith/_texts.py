@@ -7,6 +7,7 @@ from os import PathLike
 from typing import Literal, TypeAlias, TypeVar
 
 Folder: TypeAlias = str | PathLike[str]
+Bits: TypeAlias = Literal[4, 8]
 Floats: TypeAlias = Literal["f32", "f16", "bf16"]
 Item = TypeVar("Item")
 

@@ -3,6 +3,7 @@
 mod bench;
 mod finetune;
 mod generate;
+mod perplexity;
 mod verify;
 
 use std::process::ExitCode;
@@ -19,10 +20,12 @@ enum Task {
     Shaders(verify::m1::Arguments),
     /// Times the benchmark workloads.
     Bench(bench::Arguments),
-    /// Times a fine-tuning step of BERT under a memory limit.
+    /// Times a fine-tuning step of BERT, or of LoRA on a quantized Llama, under a memory limit.
     Finetune(finetune::Arguments),
     /// Times a language model as it generates, and as it reads a prompt.
     Generate(generate::Arguments),
+    /// Gives a language model's perplexity on a text, to compare with llama.cpp's.
+    Perplexity(perplexity::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -32,6 +35,7 @@ fn main() -> ExitCode {
         Task::Bench(arguments) => bench::run(&arguments),
         Task::Finetune(arguments) => finetune::run(&arguments),
         Task::Generate(arguments) => generate::run(&arguments),
+        Task::Perplexity(arguments) => perplexity::run(&arguments),
     };
     outcome.unwrap_or_else(|error| {
         eprintln!("error: {error}");

@@ -1,14 +1,13 @@
 //! `tinsmith chat`.
 
 use std::io::{IsTerminal, Write, stderr, stdin};
-use std::path::PathBuf;
 use std::time::Instant;
 
-use tinsmith::models::{Chat, LanguageModel, Pretrained};
+use tinsmith::models::{Chat, LanguageModel};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::language::{Choosing, Printer, tell_stop};
+use crate::language::{Changes, Choosing, Printer, tell_stop};
 use crate::output::tell;
 use crate::pretrained::Model;
 use crate::progress::tell_rate;
@@ -21,9 +20,8 @@ pub struct Arguments {
     /// The most tokens in each answer
     #[arg(long, value_name = "N", default_value_t = 1024)]
     max_new_tokens: usize,
-    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft
-    #[arg(long, value_name = "DIR")]
-    adapter: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
     #[command(flatten)]
     choosing: Choosing,
     #[command(flatten)]
@@ -31,13 +29,14 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (sampling, source) = (arguments.choosing.sampling()?, arguments.model.open()?);
-    let source = arguments.adapter.iter().try_fold(source, Pretrained::with_adapter)?;
-    let Some(template) = source.chat_template(&source.tokenizer()?)? else {
-        let reason = "it has no chat template; name an instruct model, or continue a text with `tinsmith generate`";
-        return Err(Error::new(ErrorKind::Argument, "the model", reason));
-    };
-    let model = arguments.model.load::<LanguageModel>(&source)?;
+    let (sampling, source) = (arguments.choosing.sampling()?, arguments.changes.apply(arguments.model.open()?)?);
+    let reason = "it has no chat template; name an instruct model, or continue a text with `tinsmith generate`";
+    let no_template = || Error::new(ErrorKind::Argument, "the model", reason);
+    if !source.has_chat_template()? {
+        return Err(no_template());
+    }
+    let (tokenizer, model) = source.tokenizer_beside(|| arguments.model.load::<LanguageModel>(&source))?;
+    let template = source.chat_template(&tokenizer)?.ok_or_else(no_template)?;
     let mut chat = arguments.system.iter().fold(Chat::new(&model, &template), Chat::system);
     let (is_typed, mut printer) = (stdin().is_terminal(), Printer::default());
     if is_typed {

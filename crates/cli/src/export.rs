@@ -10,15 +10,18 @@ use tinsmith::onnx::Export;
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Detail, Error, ErrorKind};
 
+use crate::language::Changes;
 use crate::output::{check_destination, ending, tell, tell_notes};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A .keras file, a Hugging Face name, or a folder with config.json and safetensors
+    /// A .keras file, a Hugging Face name, a folder with config.json and safetensors, or a GGUF file
     model: PathBuf,
-    /// Where to write it
-    #[arg(long, value_name = "FILE.onnx")]
+    /// Where to write it: FILE.onnx, or for a language model FILE.gguf, which llama.cpp runs
+    #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    #[command(flatten)]
+    changes: Changes,
     /// A sample's shape, such as 128 or any,any,3, for the input of that name or else for all. By default, the model's
     #[arg(long, value_name = "[INPUT=]SIZES", value_parser = parse_shape)]
     shape: Vec<Shape>,
@@ -46,8 +49,19 @@ fn parse_shape(text: &str) -> Result<Shape, String> {
 type Input = (String, Vec<usize>, DType);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    ending(&arguments.out, &["onnx"])?;
+    let is_gguf = ending(&arguments.out, &["onnx", "gguf"])? == "gguf";
+    arguments.check_flags(is_gguf)?;
     check_destination(&arguments.out, [&*arguments.model])?;
+    if is_gguf {
+        let notes = arguments.changes.apply(Pretrained::open(&arguments.model)?)?.export_gguf(&arguments.out)?;
+        tell_notes(&arguments.model, &notes);
+        tell(format_args!("Wrote {}", arguments.out.display()));
+        return Ok(());
+    }
+    if ending(&arguments.model, &["gguf"]).is_ok() && !arguments.model.is_dir() {
+        let reason = "a GGUF file cannot be exported to ONNX; name the checkpoint that it was made from";
+        return Err(Error::new(ErrorKind::Argument, arguments.model.display(), reason));
+    }
     // Nothing is computed, so a GPU would only cost time.
     Device::cpu().make_current();
     if arguments.model.is_file() || (ending(&arguments.model, &["keras"]).is_ok() && !arguments.model.is_dir()) {
@@ -73,6 +87,20 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 impl Arguments {
+    fn check_flags(&self, is_gguf: bool) -> Result<()> {
+        let (flags, format) = match is_gguf {
+            true => ([("--shape", !self.shape.is_empty()), ("--batch-size", self.batch_size.is_some())], "an ONNX"),
+            false => (
+                [("--quantize", self.changes.quantize.is_some()), ("--adapter", self.changes.adapter.is_some())],
+                "a GGUF",
+            ),
+        };
+        let misplaced = flags.into_iter().find(|(_, is_given)| *is_given);
+        misplaced.map_or(Ok(()), |(flag, _)| {
+            Err(Error::new(ErrorKind::Argument, flag, format!("it is only for {format} file")))
+        })
+    }
+
     fn pretrained<M: Architecture>(&self, source: &Pretrained, output: &str) -> Result<()> {
         let loaded = source.load::<M>()?;
         tell_notes(&self.model, &loaded.notes);

@@ -7,7 +7,7 @@ mod samples;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use tinsmith::finetune::FineTuner;
+use tinsmith::finetune::{FineTuner, held_for_training};
 use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ResNet, ViT};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
@@ -16,6 +16,7 @@ use tinsmith_ranks as ranks;
 
 use self::samples::{Samples, Sources};
 use crate::data::blame;
+use crate::language::Changes;
 use crate::options::{Options, at_least_one, precision, seconds};
 use crate::outcome::Outcome;
 use crate::output::{resolved, tell_notes};
@@ -28,7 +29,7 @@ const PROVENANCE: [&str; 5] = ["_name_or_path", "transformers_version", "archite
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A Hugging Face name, such as google-bert/bert-base-uncased, or a folder with config.json and safetensors
+    /// A Hugging Face name, such as google-bert/bert-base-uncased, a folder with config.json and safetensors, or a GGUF file
     #[arg(value_name = "MODEL")]
     model: PathBuf,
     #[command(flatten)]
@@ -38,11 +39,13 @@ pub struct Arguments {
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
     /// Train only adapters of this rank, such as 8, and a classifier's head
-    #[arg(long, value_name = "RANK", value_parser = at_least_one)]
+    #[arg(long, value_name = "RANK", value_parser = at_least_one, conflicts_with = "adapter")]
     lora: Option<usize>,
-    /// What --out gets
-    #[arg(long, value_enum, value_name = "WHAT", default_value = "merged", requires_if("adapter", "lora"))]
-    save: Save,
+    #[command(flatten)]
+    changes: Changes,
+    /// What --out gets [default: merged, or adapter for a GGUF file]
+    #[arg(long, value_enum, value_name = "WHAT")]
+    save: Option<Save>,
     /// Passes through the data, with those before a --resume
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = at_least_one)]
     epochs: usize,
@@ -79,21 +82,31 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Save {
-    /// The whole model, with any adapters added into its weights
+    /// The whole model in f32, with any adapters added into its weights
     Merged,
     /// A language model's adapters alone, which `peft` and --adapter load
     Adapter,
 }
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let places = [("--checkpoint", arguments.checkpoint.as_ref()), ("--data", Some(&arguments.sources.data))];
+    let places = [
+        ("--checkpoint", arguments.checkpoint.as_ref()),
+        ("--data", Some(&arguments.sources.data)),
+        ("--adapter", arguments.changes.adapter.as_ref()),
+    ];
     let is_within = |path: &PathBuf| resolved(path).starts_with(resolved(&arguments.out));
     if let Some((flag, _)) = places.into_iter().find(|(_, path)| path.is_some_and(is_within)) {
         let reason = "it must not be within --out, which is replaced as a whole, so that it would be lost";
         return Err(Error::new(ErrorKind::Argument, flag, reason));
     }
+    if arguments.save == Some(Save::Adapter) && !arguments.is_lora() {
+        let reason = "--lora is required with it, or an --adapter to go on training";
+        return Err(Error::new(ErrorKind::Argument, "--save adapter", reason));
+    }
     arguments.seed.into_iter().for_each(set_seed);
-    let (source, sources) = (Pretrained::open(&arguments.model)?, &arguments.sources);
+    let (source, sources) = (arguments.changes.apply(Pretrained::open(&arguments.model)?)?, &arguments.sources);
+    let saves_adapter = arguments.saves_adapter(&source);
+    let source = held_for_training(source, arguments.is_lora(), saves_adapter, arguments.precision)?;
     let checkpoint = arguments.checkpoint.as_deref().filter(|_| arguments.resume);
     let is_old = checkpoint.map_or(Ok(false), began_with_version_1)?;
     match source.kind() {
@@ -108,6 +121,14 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 impl Arguments {
+    fn is_lora(&self) -> bool {
+        self.lora.is_some() || self.changes.adapter.is_some()
+    }
+
+    fn saves_adapter(&self, source: &Pretrained) -> bool {
+        self.save.map_or(source.is_gguf(), |save| save == Save::Adapter)
+    }
+
     fn train<M: Architecture>(
         &self,
         mut source: Pretrained,
@@ -119,18 +140,16 @@ impl Arguments {
         if let Some(labels) = labels {
             source = source.with_labels(labels.names)?.with_problem_type(labels.problem_type);
         }
-        let is_adapter = self.save == Save::Adapter;
+        let is_adapter = self.saves_adapter(&source);
         if ranks::is_first() {
             if is_adapter { source.check_save_adapter(&self.out) } else { source.check_save::<M>(&self.out) }?;
-        }
-        if is_adapter {
-            // The base is neither trained nor saved, so it needs no more digits than the layers compute with.
-            source = source.with_dtype(self.precision.compute_dtype())?;
         }
         self.options.device()?.make_current();
         let loaded = source.load::<M>()?;
         tell_notes(&self.model, &loaded.notes);
 
+        let mut outcome =
+            if is_adapter { Outcome::of_adapter(&self.out) } else { Outcome::of_folder(&self.out, &loaded.model) };
         let mut tuner = FineTuner::new(loaded.model).precision(self.precision);
         tuner = self.batch_size.or(usual_batch_size).into_iter().fold(tuner, FineTuner::batch_size);
         tuner = problem_type.into_iter().fold(tuner, FineTuner::problem_type);
@@ -139,7 +158,6 @@ impl Arguments {
         tuner = self.micro_batch_size.into_iter().fold(tuner, FineTuner::micro_batch_size);
         tuner = self.recompute.then_some(true).into_iter().fold(tuner, FineTuner::recompute);
 
-        let mut outcome = if is_adapter { Outcome::of_adapter(&self.out) } else { Outcome::of_folder(&self.out) };
         let mut fit = validation.iter().fold(tuner.fit(&training)?.epochs(self.epochs), Fit::validation_data);
         fit = self.checkpoint.iter().fold(fit, Fit::checkpoint);
         fit = fit.checkpoint_every(self.checkpoint_every).resume(self.resume).interruptible(true);
@@ -150,8 +168,7 @@ impl Arguments {
         fit = fit.depends_on("model's list of settings", names.join(" "));
         let ended = fit.callback(&mut outcome).run().map_err(|error| blame(error, &self.sources.data));
 
-        let model = if is_adapter { Ok(tuner.finish_unmerged()) } else { tuner.finish() };
-        let model = model.map_err(|error| ended.clone().err().unwrap_or(error))?;
+        let model = tuner.finish_unmerged();
         let save = |folder: &Path, is_unfinished| {
             if is_adapter { source.save_adapter(&model, folder) } else { source.save(&model, folder) }?;
             if is_unfinished { Pretrained::mark_unfinished(folder) } else { Ok(()) }

@@ -1,14 +1,13 @@
 //! `tinsmith generate`.
 
 use std::io::{IsTerminal, stderr, stdout};
-use std::path::PathBuf;
 use std::time::Instant;
 
 use tinsmith::models::{Chat, ChatTemplate, LanguageModel, ModelKind, Pretrained, Sampling, Stop, T5, Tokenizer};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
-use crate::language::{Choosing, Printer, tell_stop};
+use crate::language::{Changes, Choosing, Printer, tell_stop};
 use crate::output::tell;
 use crate::pretrained::Model;
 use crate::progress::tell_rate;
@@ -27,9 +26,8 @@ pub struct Arguments {
     /// The most tokens to add
     #[arg(long, value_name = "N", default_value_t = 50)]
     max_new_tokens: usize,
-    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft
-    #[arg(long, value_name = "DIR")]
-    adapter: Option<PathBuf>,
+    #[command(flatten)]
+    changes: Changes,
     #[command(flatten)]
     choosing: Choosing,
     #[command(flatten)]
@@ -40,17 +38,15 @@ pub struct Arguments {
 type Made = (usize, Option<Stop>);
 
 pub fn run(arguments: &Arguments) -> Result<()> {
-    let (sampling, source) = (arguments.choosing.sampling()?, arguments.model.open()?);
-    let source = arguments.adapter.iter().try_fold(source, Pretrained::with_adapter)?;
-    let tokenizer = source.tokenizer()?;
-    let template = if arguments.raw { None } else { source.chat_template(&tokenizer)? };
-    if template.is_none() && arguments.system.is_some() {
+    let (sampling, source) = (arguments.choosing.sampling()?, arguments.changes.apply(arguments.model.open()?)?);
+    if arguments.system.is_some() && !source.has_chat_template()? {
         return Err(Error::new(ErrorKind::Argument, "--system", "this model has no chat template, and so no turns"));
     }
     if source.kind() == ModelKind::EncoderDecoder {
-        return arguments.run_t5(&source, &tokenizer, &sampling);
+        return arguments.run_t5(&source, &source.tokenizer()?, &sampling);
     }
-    let model = arguments.model.load::<LanguageModel>(&source)?;
+    let (tokenizer, model) = source.tokenizer_beside(|| arguments.model.load::<LanguageModel>(&source))?;
+    let template = if arguments.raw { None } else { source.chat_template(&tokenizer)? };
 
     let (started, mut printer) = (Instant::now(), Printer::default());
     let made = match &template {

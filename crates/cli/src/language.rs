@@ -1,12 +1,44 @@
-//! What `generate` and `chat` share.
+//! What the commands for language models share.
 
 use std::io::{self, Write, stdout};
+use std::path::PathBuf;
 
-use tinsmith::models::{Sampling, Stop};
+use tinsmith::models::{Pretrained, Sampling, Stop};
 use tinsmith::prelude::*;
 use tinsmith::tensor::{Error, ErrorKind};
 
 use crate::output::tell;
+
+/// The flags that change a language model's weights as it is loaded.
+#[derive(clap::Args)]
+pub struct Changes {
+    /// Rounds a language model's weights to so many bits, which takes less memory
+    #[arg(long, value_enum, value_name = "BITS")]
+    pub quantize: Option<Bits>,
+    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft. `finetune` goes on
+    /// training it
+    #[arg(long, value_name = "DIR")]
+    pub adapter: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Bits {
+    #[value(name = "4")]
+    Four,
+    #[value(name = "8")]
+    Eight,
+}
+
+impl Changes {
+    pub fn apply(&self, source: Pretrained) -> Result<Pretrained> {
+        let dtype = self.quantize.map(|bits| match bits {
+            Bits::Four => DType::Q4_0,
+            Bits::Eight => DType::Q8_0,
+        });
+        let source = dtype.into_iter().try_fold(source, Pretrained::with_quantization)?;
+        self.adapter.iter().try_fold(source, Pretrained::with_adapter)
+    }
+}
 
 /// The flags that say how each token is chosen.
 #[derive(clap::Args)]

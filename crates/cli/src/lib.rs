@@ -57,7 +57,7 @@ enum Command {
     Embed(embed::Arguments),
     /// Writes a pretrained classifier's scores for texts or images, or the spans that a model finds in texts.
     Classify(classify::Arguments),
-    /// Writes a Keras model or a pretrained one as an ONNX file.
+    /// Writes a Keras model or a pretrained one as an ONNX file, or a language model as a GGUF file.
     Export(export::Arguments),
     /// Trains a pretrained model further on data of your own.
     Finetune(Box<finetune::Arguments>),

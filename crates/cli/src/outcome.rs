@@ -19,6 +19,8 @@ pub struct Outcome<'a> {
     is_keras: bool,
     /// Whether it gets only the weights that train.
     is_adapter: bool,
+    /// The number of quantized weights that it gets, which a run does not see.
+    quantized: usize,
     /// Whether the run is to end with the weights of its best epoch.
     keeps_best: bool,
     /// The room on the disk that `out` will need.
@@ -40,6 +42,7 @@ impl<'a> Outcome<'a> {
             out,
             is_keras: true,
             is_adapter: false,
+            quantized: 0,
             keeps_best,
             room,
             has_resumed,
@@ -50,12 +53,14 @@ impl<'a> Outcome<'a> {
         }
     }
 
-    pub fn of_folder(out: &'a Path) -> Self {
-        Self { is_keras: false, ..Self::of_file(out, false) }
+    pub fn of_folder(out: &'a Path, model: &dyn Module) -> Self {
+        let weights = model.params().into_iter().map(|param| param.value());
+        let quantized = weights.filter(|weight| weight.dtype().is_quantized()).map(|weight| weight.size()).sum();
+        Self { is_keras: false, quantized, ..Self::of_file(out, false) }
     }
 
     pub fn of_adapter(out: &'a Path) -> Self {
-        Self { is_adapter: true, ..Self::of_folder(out) }
+        Self { is_keras: false, is_adapter: true, ..Self::of_file(out, false) }
     }
 
     /// Saves what the run has learned, with `save`, which is told whether the model is unfinished. Such a model replaces
@@ -119,7 +124,8 @@ impl Callback for Outcome<'_> {
             let file = if self.is_keras { self.out.into() } else { crate::places::beside(&resolved(self.out), ".new") };
             let unsaved = run.model().params().into_iter().filter(|param| self.is_adapter && param.is_frozen());
             let unsaved: usize = unsaved.map(|param| 4 * param.value().size()).sum();
-            self.room = Some(reserve_room(&file, run.bytes_to_save(self.is_keras)? - unsaved as u64)?);
+            let bytes = run.bytes_to_save(self.is_keras)? + 4 * self.quantized as u64 - unsaved as u64;
+            self.room = Some(reserve_room(&file, bytes)?);
         }
         Ok(())
     }
@@ -152,7 +158,8 @@ impl Callback for Outcome<'_> {
 }
 
 pub fn check_weights(model: &dyn Module) -> Result<()> {
-    for (path, weight) in model.named_params() {
+    for (path, weight) in model.named_params().into_iter().filter(|(_, weight)| !weight.value().dtype().is_quantized())
+    {
         if !weight.value().cast(DType::F32)?.to_vec::<f32>()?.iter().all(|value| value.is_finite()) {
             let reason = "training made it NaN or infinite. Check the data for NaN and for large values, or lower \
                 --learning-rate";

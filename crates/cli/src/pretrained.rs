@@ -12,11 +12,11 @@ use crate::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct Model {
-    /// A Hugging Face name, such as openai-community/gpt2, or a folder with config.json and safetensors
+    /// A Hugging Face name, such as openai-community/gpt2, a folder with config.json and safetensors, or a GGUF file
     #[arg(value_name = "MODEL")]
     name: PathBuf,
-    /// The type that the weights are held and computed in [default: f32, or bf16 for a language model of over 250
-    /// million weights that is stored so]
+    /// The type that the weights are held in. With f16 the model computes in it too [default: f32, or for a language
+    /// model the type that each is stored in]
     #[arg(long, value_enum)]
     precision: Option<Floats>,
     #[command(flatten)]
@@ -47,7 +47,7 @@ impl Model {
         let source = Pretrained::open(&self.name)?;
         match self.precision {
             Some(floats) => source.with_dtype(floats.dtype()),
-            None if source.kind() == ModelKind::LanguageModel => source.with_auto_dtype(),
+            None if source.kind() == ModelKind::LanguageModel => Ok(source.with_stored_dtype()),
             None => Ok(source),
         }
     }

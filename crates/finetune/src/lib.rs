@@ -21,6 +21,7 @@
 //!
 //! `text`, which is off by default, makes data sets with a checkpoint's tokenizer.
 
+mod base;
 #[cfg(feature = "text")]
 mod example;
 #[cfg(feature = "text")]
@@ -33,6 +34,8 @@ mod targets;
 mod text;
 mod tuner;
 
+#[doc(hidden)]
+pub use base::held_for_training;
 #[cfg(feature = "text")]
 pub use example::Example;
 #[cfg(feature = "text")]

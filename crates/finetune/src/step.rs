@@ -14,6 +14,8 @@ use crate::targets::Targets;
 
 pub(crate) struct MicroBatchedStep<M> {
     pub model: M,
+    /// Whether any of its weights is.
+    pub is_quantized: bool,
     pub optimizer: AdamW,
     pub precision: Precision,
     pub problem_type: ProblemType,
@@ -185,9 +187,14 @@ fn report(scores: &Scores, samples: &Samples, tally: &mut Tally) -> Result<()> {
         .try_for_each(|(name, score)| tally.weighted_mean(name, score, &samples.count))
 }
 
+/// A run does not see quantized weights. They cannot change, and its checkpoints would hold them in `f32`.
 impl<M: Module> Module for MicroBatchedStep<M> {
     fn visit(&self, visitor: &mut Visitor) {
-        self.model.visit(visitor);
+        if !self.is_quantized {
+            return self.model.visit(visitor);
+        }
+        let seen = self.model.named_params().into_iter().filter(|(_, param)| !param.value().dtype().is_quantized());
+        seen.for_each(|(path, param)| visitor.field(path, &param));
     }
 }
 

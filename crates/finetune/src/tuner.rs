@@ -42,6 +42,7 @@ impl<M: Architecture> FineTuner<M> {
     pub fn new(model: M) -> Self {
         let (optimizer, precision, problem_type) = (AdamW::default(), Precision::F32, ProblemType::SingleLabel);
         let step = MicroBatchedStep {
+            is_quantized: model.params().iter().any(|weight| weight.value().dtype().is_quantized()),
             model,
             optimizer,
             precision,
@@ -70,7 +71,8 @@ impl<M: Architecture> FineTuner<M> {
     }
 
     /// Trains only [adapters](Architecture::add_lora) of this rank, and a classifier's head. A language model may then
-    /// be [held](tinsmith_models::Pretrained::with_dtype) in the type that its [precision](Self::precision) computes in.
+    /// be [held](tinsmith_models::Pretrained::with_dtype) in 16 bits, or be [quantized](tinsmith_models::Pretrained::with_quantization).
+    /// One that was loaded [with an adapter](tinsmith_models::Pretrained::with_adapter) goes on training that, without this call.
     pub fn lora(self, rank: usize) -> Self {
         Self { lora: Some(rank), ..self }
     }
@@ -109,9 +111,9 @@ impl<M: Architecture> FineTuner<M> {
     /// validation data, callbacks and checkpoints too, but no other batch size, since the split is for this one.
     #[track_caller]
     pub fn fit<'a>(&'a mut self, data: &'a Dataset) -> Result<Fit<'a>> {
-        let (here, weight) = (Location::caller(), self.step.params().swap_remove(0).value());
+        let (here, weight) = (Location::caller(), self.step.model.params().swap_remove(0).value());
         let (device, dtype) = (weight.device().clone(), weight.dtype());
-        if dtype != DType::F32 && self.lora.is_none() {
+        if !self.is_lora() && self.step.model.params().iter().any(|weight| weight.value().dtype() != DType::F32) {
             return Err(Error::new(ErrorKind::Argument, "the model", "training without LoRA needs its weights in f32"));
         }
         drop(weight);
@@ -120,13 +122,15 @@ impl<M: Architecture> FineTuner<M> {
         self.split = Some(split);
         let count = |weights: Vec<Param>| weights.iter().map(|weight| weight.value().size()).sum::<usize>();
         let notes = vec![
-            format!("Training {} of {} weights.", count(self.step.trainable()), count(self.step.params())),
+            format!("Training {} of {} weights.", count(self.step.trainable()), count(self.step.model.params())),
             format!("Under a memory limit of {}, {split}.", device.memory_limit()),
         ];
         let start = BeginRun { notes, schedule, batch_size: self.batch_size };
         let (settings, problem_type) = (self.step.model.unseen_settings(), self.step.problem_type);
+        let checksum = self.quantized_checksum()?;
         let fit = Fit::new(&mut self.step, data).epochs(EPOCHS).batch_size(self.batch_size).callback(start);
         let fit = fit.depends_on("base model's type of weights", dtype);
+        let fit = checksum.iter().fold(fit, |fit, sum| fit.depends_on("base model's quantized weights", sum));
         // Older checkpoints, all for one label, do not name it.
         let other = (problem_type != ProblemType::SingleLabel).then(|| format!("{problem_type:?}"));
         let fit = other.iter().fold(fit, |fit, name| fit.depends_on("problem type", name));
@@ -138,13 +142,14 @@ impl<M: Architecture> FineTuner<M> {
         self.split
     }
 
-    /// The plain model, with any adapters [merged](Architecture::merge_lora) into it.
+    /// The plain model, with any adapters [merged](Architecture::merge_lora) into it, and so in `f32`.
     pub fn finish(self) -> Result<M> {
         let mut model = self.finish_unmerged();
         model.merge_lora().map(|()| model)
     }
 
-    /// The model with any adapters still apart, for [`save_adapter`](tinsmith_models::Pretrained::save_adapter).
+    /// The model with any adapters still apart, for [`save_adapter`](tinsmith_models::Pretrained::save_adapter), or for
+    /// [`save`](tinsmith_models::Pretrained::save), which merges them a weight at a time.
     pub fn finish_unmerged(self) -> M {
         let MicroBatchedStep { mut model, optimizer, .. } = self.step;
         drop(optimizer);
@@ -153,15 +158,31 @@ impl<M: Architecture> FineTuner<M> {
         model
     }
 
+    fn is_lora(&self) -> bool {
+        self.lora.is_some() || self.step.model.named_params().iter().any(|(path, _)| path.contains("/lora/"))
+    }
+
+    /// A checkpoint does not hold the quantized weights, so it knows them by the type and some bytes of a block's matrix.
+    fn quantized_checksum(&self) -> Result<Option<String>> {
+        let mut weights = self.step.model.named_params().into_iter().map(|(path, weight)| (path, weight.value()));
+        let Some((_, kernel)) = weights.rfind(|(path, it)| path.starts_with("blocks/") && it.dtype().is_quantized())
+        else {
+            return Ok(None);
+        };
+        let bytes = kernel.transpose()?.to_bytes()?;
+        let sum = bytes.iter().take(1 << 16).fold(0u32, |sum, &byte| sum.wrapping_mul(31).wrapping_add(byte.into()));
+        Ok(Some(format!("{} ({sum:08x})", kernel.dtype())))
+    }
+
     fn prepare(&mut self, data: &Dataset, schedule: LinearDecay, device: &Device) -> Result<Split> {
-        let rate = self.learning_rate.unwrap_or(if self.lora.is_some() { LORA_RATE } else { FULL_RATE });
+        let rate = self.learning_rate.unwrap_or(if self.is_lora() { LORA_RATE } else { FULL_RATE });
         self.check(data, rate)?;
         if let (Some(rank), false) = (self.lora, self.has_adapters) {
             self.step.model.add_lora(rank)?;
             self.has_adapters = true;
         }
         // What fits here may not fit elsewhere, so the run must not choose another device.
-        self.step.move_to(device)?;
+        self.step.model.move_to(device)?;
         for state in self.step.params().into_iter().filter(|param| !param.is_trainable() && !param.is_frozen()) {
             state.set_trainable(false);
             self.statistics.push(state);
@@ -228,13 +249,15 @@ impl<M: Architecture> FineTuner<M> {
     fn no_room(&self, device: &Device, error: &Error) -> Error {
         let stored = |weight: &Param| weight.value().dtype().bytes(weight.value().size());
         let bytes = |weights: Vec<Param>| weights.iter().map(stored).sum::<usize>();
-        let [weights, training] = [bytes(self.step.params()), 3 * bytes(self.step.trainable())].map(Bytes);
+        let [weights, training] = [bytes(self.step.model.params()), 3 * bytes(self.step.trainable())].map(Bytes);
         let limit = device.memory_limit();
         let (what, mut remedies) = match weights.0 + training.0 < limit.0 {
             true => ("even one sample at a time", vec!["shorter samples (`--max-length`)", "mixed precision"]),
             false => ("however a batch is split", Vec::new()),
         };
-        remedies.extend(self.lora.is_none().then_some("LoRA (`--lora 8`)"));
+        remedies.extend((!self.is_lora()).then_some("LoRA (`--lora 8`)"));
+        let can_be_quantized = self.is_lora() && !M::CLASSIFIES && !self.step.is_quantized;
+        remedies.extend(can_be_quantized.then_some("a quantized base (`--quantize 4`)"));
         remedies.push("a higher limit (`--memory-limit`)");
         let reason = format!(
             "fine-tuning does not fit in {limit}, {what}: the weights take {weights}, their gradients and AdamW's \

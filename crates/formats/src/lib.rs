@@ -1,4 +1,4 @@
-//! Keras's model and weight files, as plain JSON and arrays. Nothing in a file is ever executed.
+//! Keras's model and weight files, as plain JSON and arrays, and the headers of GGUF files. Nothing in a file is ever executed.
 //!
 //! The feature `files` adds the module of that name, for HDF5 and safetensors files. The hidden items, which turn
 //! layers and optimizers into `.keras` files and back, only join Tinsmith's own crates and may change in any release.
@@ -21,6 +21,7 @@ mod config;
 mod configured;
 #[cfg(feature = "files")]
 pub mod files;
+pub mod gguf;
 mod spec;
 mod value;
 

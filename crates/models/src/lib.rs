@@ -40,7 +40,7 @@ mod token_classifier;
 mod transformer;
 mod vit;
 
-use tinsmith_layers::tensor::{Device, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Device, Result, Tensor};
 use tinsmith_layers::{Context, Layer, Precision};
 
 pub use bert::{Bert, BertClassifier};
@@ -74,8 +74,8 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
         lora::add(self, rank)
     }
 
-    /// Adds any adapters into their kernels and thaws the model, which is then a plain one and can be saved.
-    /// Weights of 16 bits become `f32`, which the sums need.
+    /// Adds any adapters into their kernels and thaws the model, which is then a plain one. Weights of 16 bits, and
+    /// quantized ones, become `f32`, which the sums need. [`Pretrained::save`] merges without that memory.
     fn merge_lora(&mut self) -> Result<()> {
         lora::merge(self)
     }
@@ -87,10 +87,16 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
     }
 }
 
-/// Where a model's weights are, and a context that computes in their type.
-fn inference_for(model: &dyn Layer) -> (Device, Context) {
+/// Where a model's weights are, and a context that computes in the type that it was loaded for.
+fn inference_for(model: &impl Architecture) -> (Device, Context) {
+    let (device, context) = inference_by_weights(model);
+    (device, model.compute_dtype().map(Precision::computing_in).into_iter().fold(context, Context::precision))
+}
+
+/// The same for any model. Weights in `f16` mean computing in it, and products read all others as they are, in `f32`.
+fn inference_by_weights(model: &dyn Layer) -> (Device, Context) {
     let weight = model.params().first().map(|param| param.value());
-    let precision = weight.as_ref().map_or(Precision::F32, |weight| Precision::computing_in(weight.dtype()));
-    let context = Context::inference().precision(precision);
+    let is_half = weight.as_ref().is_some_and(|weight| weight.dtype() == DType::F16);
+    let context = Context::inference().precision(if is_half { Precision::Mixed } else { Precision::F32 });
     (weight.map_or_else(Device::current, |weight| weight.device().clone()), context)
 }

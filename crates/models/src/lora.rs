@@ -1,5 +1,7 @@
 //! LoRA (Hu and others, 2021): a frozen kernel gets a trainable term of low rank.
 
+use std::collections::BTreeMap;
+
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, next_seed};
 
@@ -52,6 +54,32 @@ impl Adapter {
         y + (apply(&context.weight(&self.down)?)? * SCALE)?.matmul(&context.weight(&self.up)?)
     }
 
+    /// Those of a model, each with the path to its layer.
+    pub(crate) fn all_of(model: &dyn Module) -> BTreeMap<String, Self> {
+        let params = BTreeMap::from_iter(model.named_params());
+        let adapter = |(path, down): (&String, &Param)| {
+            let layer = path.strip_suffix("/lora/down")?;
+            Some((layer.into(), Self { down: down.clone(), up: params.get(&format!("{layer}/lora/up"))?.clone() }))
+        };
+        params.iter().filter_map(adapter).collect()
+    }
+
+    /// `down` and `up`.
+    pub(crate) fn factors(&self) -> [Tensor; 2] {
+        [self.down.value(), self.up.value()]
+    }
+
+    /// What it adds to a kernel.
+    pub(crate) fn term(&self) -> Result<Tensor> {
+        self.down.value().matmul(&self.up.value())? * SCALE
+    }
+
+    /// What it adds to some of a matrix's outputs, as `[outputs, inputs]`.
+    #[cfg(feature = "text")]
+    pub(crate) fn term_by_outputs(&self, outputs: std::ops::Range<usize>) -> Result<Tensor> {
+        self.up.value().slice(1, outputs)?.transpose()?.matmul(&self.down.value().transpose()?)? * SCALE
+    }
+
     /// The one that stands for `scale × down · up`.
     pub(crate) fn from_factors(down: Tensor, up: Tensor, scale: f32) -> Result<Self> {
         Ok(Self { down: Param::new(down)?, up: Param::new((up * (scale / SCALE))?)? })
@@ -92,17 +120,17 @@ pub(crate) fn add<M: Architecture>(model: &mut M, rank: usize) -> Result<()> {
 pub(crate) fn merge(model: &mut impl Architecture) -> Result<()> {
     let mut has_merged = false;
     if model.lora_targets().iter().any(|target| target.1.is_some()) {
-        // A sum in 16 bits would round most of a young adapter away.
+        // A sum in 16 bits or fewer would round most of a young adapter away.
         for param in model.params().iter().filter(|param| param.value().dtype().is_narrow()) {
             let wide = param.value().cast(DType::F32)?;
             wide.device().flush().and_then(|()| param.replace(&wide))?;
         }
     }
     for LoraTarget(kernel, adapter) in model.lora_targets() {
-        let Some(Adapter { down, up }) = adapter else { continue };
-        kernel.assign(&(kernel.value() + (down.value().matmul(&up.value())? * SCALE)?)?)?;
+        let Some(term) = adapter.as_ref().map(Adapter::term) else { continue };
+        kernel.assign(&(kernel.value() + term?)?)?;
         // If this fails the kernel is as it was, and so must keep its adapter.
-        up.value().device().flush()?;
+        kernel.device().flush()?;
         (*adapter, has_merged) = (None, true);
     }
     if has_merged {

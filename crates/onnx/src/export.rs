@@ -96,6 +96,10 @@ impl<'a> Export<'a> {
         if self.batch_size == Some(0) || self.inputs.iter().any(is_bad) {
             return Err(Error::new(ErrorKind::Argument, "inputs", "each needs a name, and no size may be 0"));
         }
+        if let Some((path, _)) = self.model.named_params().iter().find(|(_, it)| it.value().dtype().is_quantized()) {
+            let reason = "it is quantized, and the file would hold it in f32; export the model unquantized, or as GGUF";
+            return Err(Error::new(ErrorKind::DType, path, reason));
+        }
         let trials = Trials { model: self.model, inputs: &self.inputs, batch_size: self.batch_size };
         // The recordings go first, or each one's constants would be computed along with the program's.
         let program = Merged::of(&trials.recordings()?)?;

@@ -46,7 +46,7 @@ fn a_tuned_model_answers_and_stops_merged_or_with_its_adapter() {
     desk.run(&format!("{line} --resume"));
     assert!(desk.read("adapter/adapter_model.safetensors") == saved);
 
-    desk.refuses(&format!("{} --resume", line.replace("adapter --save adapter", "other")), "type of weights was bf16");
+    desk.refuses(&format!("{} --resume", line.replace("mixed-bf16", "f32")), "precision was mixed-bf16");
     desk.refuses("generate base --prompt a --adapter merged", "adapter_config.json");
     desk.refuses("finetune base --data far.jsonl --out merged --lora 2 --save adapter", "would be lost");
     desk.refuses("finetune base --data far.jsonl --out new --save adapter", "required");

@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod export;
 mod finetune;
+mod gguf;
 mod keras;
 #[cfg(unix)]
 mod lost_work;

@@ -26,7 +26,9 @@ fn check<M: Architecture>(name: &str, data: &Dataset, precision: Precision) {
     }
     let (adapted, folder) = (outputs(&model, data), tempfile::tempdir().unwrap());
     assert!(greatest_difference(&adapted, &plain) > 1e-2, "{name}");
-    assert!(source.save(&model, folder.path()).unwrap_err().message().contains("lora"));
+    source.save(&model, folder.path()).unwrap();
+    let unmerged: M = load(&Pretrained::open(folder.path()).unwrap());
+    assert!(greatest_difference(&outputs(&unmerged, data), &adapted) < 1e-4, "{name}");
     model.merge_lora().unwrap();
     assert!(model.named_params() == paths && !model.params().iter().any(Param::is_frozen));
     source.save(&model, folder.path()).unwrap();

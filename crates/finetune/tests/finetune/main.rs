@@ -5,6 +5,7 @@ mod language;
 mod lora;
 mod memory;
 mod problems;
+mod quantized;
 mod resuming;
 mod steps;
 

@@ -8,20 +8,22 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use tinsmith_formats::{Config, Map, Value, invalid, json};
-use tinsmith_layers::tensor::{Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
 
 use super::files::Files;
 use super::load::short_list;
 use super::names::WeightMapping;
 use super::options::{harmless, size};
 use super::save::StagingFolder;
-use super::weights::{self, Stored};
-use super::{ModelKind, Pretrained};
+use super::stored::Stored;
+use super::{ModelKind, Pretrained, weights};
 use crate::Architecture;
 use crate::lora::{self, Adapter};
 
 pub(super) const SETTINGS: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
+/// A key in that file's metadata, since `peft` warns of a setting that it does not know.
+const BASE_QUANTIZATION: &str = "base_quantization";
 
 /// Where the adapter came from, and how it was trained. Its weights show which layers it is for.
 const HARMLESS: &str = "base_model_name_or_path revision peft_version auto_mapping inference_mode lora_dropout \
@@ -37,11 +39,14 @@ pub(super) struct AdapterFiles {
     scale: f32,
     /// The ends of the names of layers that it must have weights for.
     targets: Vec<String>,
+    /// What the checkpoint was quantized to while the adapter was trained.
+    pub base_quantization: Option<DType>,
 }
 
 impl Pretrained {
     /// Loads a [`LanguageModel`](crate::LanguageModel) with the LoRA adapter in a folder, or of a name on the hub, that
-    /// `peft` or [`save_adapter`](Self::save_adapter) wrote. It stays apart from the weights, so none of it is rounded away.
+    /// `peft` or [`save_adapter`](Self::save_adapter) wrote. It stays apart from the weights, so none of it is rounded away,
+    /// and it is all that trains. One that was trained on a [quantized](Self::with_quantization) base gets that base by default.
     #[track_caller]
     pub fn with_adapter(self, name_or_folder: impl AsRef<Path>) -> Result<Self> {
         let (path, here) = (name_or_folder.as_ref(), Location::caller());
@@ -91,54 +96,69 @@ impl AdapterFiles {
         let files = Files::open(path)?;
         let json = files.json(SETTINGS)?.ok_or_else(|| files.missing(SETTINGS, ""))?;
         let (rank, scale) = Config::read(SETTINGS, &json, read_settings)?;
-        Ok(Self { name: path.display().to_string(), files, rank, scale, targets: targets(&json) })
+        let (_, metadata) = weights::list_file(&files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
+        let base_quantization = metadata.get(BASE_QUANTIZATION).map(|name| {
+            let dtype = [DType::Q4_0, DType::Q8_0].into_iter().find(|dtype| dtype.to_string() == *name);
+            dtype.ok_or_else(|| Error::new(ErrorKind::Data, BASE_QUANTIZATION, format!("{name:?} is not supported")))
+        });
+        let (name, base_quantization) = (path.display().to_string(), base_quantization.transpose()?);
+        Ok(Self { name, files, rank, scale, targets: targets(&json), base_quantization })
     }
 
-    pub fn add_to<M: Architecture>(&self, model: &mut M) -> Result<()> {
-        self.try_add_to(model).map_err(|error| error.within(&self.name))
+    /// The adapters for a model's weights, on the current device, each with our path to its layer.
+    pub fn read(&self, mappings: &[WeightMapping]) -> Result<Vec<(String, Adapter)>> {
+        self.try_read(mappings).map_err(|error| error.within(&self.name))
     }
 
-    fn try_add_to<M: Architecture>(&self, model: &mut M) -> Result<()> {
-        let stored = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
+    fn try_read(&self, mappings: &[WeightMapping]) -> Result<Vec<(String, Adapter)>> {
+        let (stored, _) = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
         let mut stored = BTreeMap::from_iter(stored.into_iter().map(|tensor| (tensor.name.clone(), tensor)));
         if stored.is_empty() {
             return Err(misfit("it has no weights".into()));
         }
-        let mappings = model.names().mappings(model)?;
-        for mut target in model.lora_targets() {
-            if let Some(mapping) = mappings.iter().find(|mapping| mapping.param == *target.kernel()) {
-                target.set(self.adapter(mapping, &mut stored)?);
-            }
+        let mut adapters = Vec::new();
+        for mapping in mappings.iter().filter(|mapping| mapping.is_kernel && mapping.layer.starts_with("blocks/")) {
+            adapters.extend(self.adapter(mapping, &mut stored)?.map(|adapter| (mapping.layer.clone(), adapter)));
         }
         if !stored.is_empty() {
             return Err(misfit(format!("surplus: {}", short_list(&Vec::from_iter(stored.keys())))));
         }
         self.files.adopt();
-        Device::current().flush()
+        Device::current().flush().map(|()| adapters)
     }
 
     /// Takes a kernel's factors out of `stored`. Queries, keys and values are one kernel here, so their adapters are set
-    /// side by side, each with zeros for the others' outputs.
+    /// side by side, each with zeros for the others' outputs, unless they share their first factor as ours do.
     fn adapter(&self, mapping: &WeightMapping, stored: &mut BTreeMap<String, Stored>) -> Result<Option<Adapter>> {
-        let (mut downs, mut ups, mut before) = (Vec::new(), Vec::new(), 0);
+        let (mut downs, mut ups, mut before) = (Vec::new(), Vec::<Tensor>::new(), 0);
         for (kernel, outputs) in &mapping.parts {
             let [down, up] = factor_names(kernel);
             let is_target = self.targets.iter().any(|end| layer_of(kernel).ends_with(&format!(".{end}")));
             if is_target || stored.contains_key(&down) {
-                downs.push(take(stored, &down, [self.rank, mapping.shape[0]])?.transpose()?);
-                let up = take(stored, &up, [*outputs, self.rank])?.transpose()?;
-                ups.push(up.pad([(0, 0), (before, mapping.shape[1] - before - outputs)], 0.0)?);
+                let down = take(stored, &down, [self.rank, mapping.shape[0]])?;
+                let up = Tensor::from_vec(take(stored, &up, [*outputs, self.rank])?, [*outputs, self.rank])?;
+                let up = up.transpose()?.pad([(0, 0), (before, mapping.shape[1] - before - outputs)], 0.0)?;
+                match downs.iter().position(|other| *other == down) {
+                    Some(same) => ups[same] = (&ups[same] + up)?,
+                    None => {
+                        downs.push(down);
+                        ups.push(up);
+                    }
+                }
             }
             before += outputs;
         }
-        let joined = || Adapter::from_factors(Tensor::concat(&downs, 1)?, Tensor::concat(&ups, 0)?, self.scale);
+        let joined = || {
+            let down = Tensor::from_vec(downs.concat(), [downs.len() * self.rank, mapping.shape[0]])?;
+            Adapter::from_factors(down.transpose()?, Tensor::concat(&ups, 0)?, self.scale)
+        };
         (!downs.is_empty()).then(joined).transpose()
     }
 }
 
-fn take(stored: &mut BTreeMap<String, Stored>, name: &str, shape: [usize; 2]) -> Result<Tensor> {
+fn take(stored: &mut BTreeMap<String, Stored>, name: &str, shape: [usize; 2]) -> Result<Vec<f32>> {
     match stored.remove(name) {
-        Some(tensor) if tensor.shape == shape => tensor.to_f32(),
+        Some(tensor) if tensor.shape == shape => tensor.to_floats(),
         Some(tensor) => Err(misfit(format!("{name} is {:?}, not {shape:?}", tensor.shape))),
         None => Err(misfit(format!("missing: {name}"))),
     }
@@ -180,29 +200,35 @@ fn targets(settings: &Map<String, Value>) -> Vec<String> {
 
 fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Result<()> {
     let draft = source.adapter_folder(folder)?;
-    let (names, params) = (model.names(), BTreeMap::from_iter(model.named_params()));
-    let (mut tensors, mut targets, mut ranks, mut is_transposed) =
-        (Vec::new(), BTreeSet::new(), BTreeSet::new(), false);
-    for (path, kernel) in &params {
-        let factor = |name| params.get(&format!("{}/lora/{name}", path.strip_suffix("/kernel")?));
-        let (Some(down), Some(up), Some(mapping)) = (factor("down"), factor("up"), names.mapping(path, kernel.clone()))
-        else {
+    let (mappings, adapters) = (model.names().mappings(model)?, Adapter::all_of(model));
+    // `peft` takes one rank, and separate adapters for queries, keys and values have become one of a higher rank.
+    let Some(rank) = adapters.values().map(|adapter| adapter.factors()[1].shape()[0]).max() else {
+        return Err(Error::new(ErrorKind::Argument, "the model", "it must have adapters"));
+    };
+    let (mut tensors, mut adapted, mut others, mut is_transposed) = (Vec::new(), Vec::new(), Vec::new(), false);
+    for mapping in mappings.iter().filter(|mapping| mapping.is_kernel) {
+        let layers = mapping.parts.iter().map(|(kernel, _)| layer_of(kernel));
+        let Some([down, up]) = adapters.get(&mapping.layer).map(Adapter::factors) else {
+            others.extend(layers);
             continue;
         };
-        let ups = up.value().split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), 1)?;
+        let widened = |factor: Tensor| factor.pad([(0, rank - factor.dim(0)?), (0, 0)], 0.0);
+        let ups = widened(up)?.split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), 1)?;
+        let down = widened(down.transpose()?)?;
         // Queries, keys and values each get a copy of the factor that they share.
         for ((kernel, _), up) in mapping.parts.iter().zip(ups) {
-            for (name, factor) in factor_names(kernel).into_iter().zip([down.value().transpose()?, up.transpose()?]) {
+            for (name, factor) in factor_names(kernel).into_iter().zip([down.clone(), up.transpose()?]) {
                 tensors.push((name, factor.shape().to_vec(), factor.to_bytes()?));
             }
-            targets.extend(layer_of(kernel).rsplit('.').next().map(str::to_owned));
         }
-        ranks.insert(down.value().dim(1)?);
+        adapted.extend(layers);
         is_transposed = !mapping.outputs_first;
     }
-    let [&rank] = Vec::from_iter(&ranks)[..] else {
-        return Err(Error::new(ErrorKind::Argument, "the model", "it must have adapters, all of one rank"));
-    };
+    // A name's last part stands for that layer in every block.
+    let targets = BTreeSet::from_iter(adapted.into_iter().map(|layer| {
+        let end = layer.rsplit('.').next().unwrap_or(layer);
+        if others.iter().any(|other| other.ends_with(&format!(".{end}"))) { layer } else { end }
+    }));
     let settings = json!({
         "peft_type": "LORA", "task_type": "CAUSAL_LM", "base_model_name_or_path": source.name, "inference_mode": true,
         "r": rank, "lora_alpha": rank * lora::SCALE as usize, "lora_dropout": 0.0, "bias": "none",
@@ -211,7 +237,8 @@ fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Resul
     draft.write(SETTINGS, |file| Ok(writeln!(file, "{settings:#}")?))?;
     let views =
         tensors.iter().map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
-    let metadata = Some([("format".into(), "pt".into())].into());
+    let base = source.holding().quantization.map(|dtype| (BASE_QUANTIZATION.into(), dtype.to_string()));
+    let metadata = Some(base.into_iter().chain([("format".into(), "pt".into())]).collect());
     let bytes = views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, metadata));
     draft.write(WEIGHTS, |file| Ok(file.write_all(&bytes.map_err(invalid)?)?))?;
     draft.finish()

@@ -1,15 +1,19 @@
-//! Where a checkpoint's files are: in a folder, or on the hub and in its cache.
+//! Where a checkpoint's files are: in a folder, or on the hub and in its cache. A GGUF file has all in one.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
-use tinsmith_formats::{Map, Value};
+use tinsmith_formats::{Map, Value, gguf};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+
+use super::gguf::GgufFile;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Files {
     Folder(PathBuf),
+    Gguf(Arc<GgufFile>),
     #[cfg(feature = "hub")]
     Hub(Box<crate::hub::Repository>),
 }
@@ -23,8 +27,14 @@ impl Files {
         if model.is_dir() {
             return Ok(Self::Folder(std::path::absolute(model)?));
         }
+        // Some programs keep GGUF files under names with no ending.
+        let is_gguf = model.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("gguf"));
+        if model.is_file() && (is_gguf || starts_as_gguf(model)) {
+            return Ok(Self::Gguf(GgufFile::open(model)?.into()));
+        }
         let reason = match model.to_str().filter(|name| is_hub_name(name)) {
-            _ if model.exists() => "it is a file; name the folder that has config.json and the weights",
+            _ if model.exists() => "it is a file; name the folder that has config.json and the weights, or a GGUF file",
+            _ if is_gguf => "there is no such file",
             None => "there is no such folder, and it is not a model's name, such as openai-community/gpt2",
             #[cfg(feature = "hub")]
             Some(name) => {
@@ -45,6 +55,7 @@ impl Files {
         }
         match self {
             Self::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Self::Gguf(_) => Ok(None),
             #[cfg(feature = "hub")]
             Self::Hub(repository) => repository.file(name).map_err(|error| error.within(name)),
         }
@@ -79,6 +90,11 @@ impl Files {
             None => Ok(None),
         }
     }
+}
+
+fn starts_as_gguf(path: &Path) -> bool {
+    let mut start = [0; 4];
+    fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == *gguf::MAGIC
 }
 
 /// `name` or `owner/name`.

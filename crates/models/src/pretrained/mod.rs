@@ -1,16 +1,20 @@
-//! Checkpoints as `transformers` writes them.
+//! Checkpoints as `transformers` writes them, and GGUF files.
 
 mod adapter;
 pub(crate) mod architectures;
 mod decoders;
 pub(crate) mod files;
+mod fill;
+pub(crate) mod gguf;
+mod holding;
 mod images;
 mod load;
 mod names;
-mod options;
+pub(crate) mod options;
 mod rotary;
 mod save;
 mod sentences;
+mod stored;
 mod t5;
 mod tasks;
 mod vit;
@@ -29,6 +33,7 @@ pub use tasks::{ProblemType, TextTask};
 
 use crate::Architecture;
 use files::Files;
+use holding::Holding;
 use options::{ModelConfig, Options};
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -51,7 +56,7 @@ pub enum ModelKind {
     EncoderDecoder,
 }
 
-/// A Hugging Face checkpoint, and how to load it.
+/// A Hugging Face checkpoint or a GGUF file, and how to load it.
 ///
 /// ```
 /// use tinsmith_models::{BertClassifier, Pretrained};
@@ -76,12 +81,12 @@ pub struct Pretrained {
     new_labels: Option<Vec<String>>,
     new_problem_type: Option<ProblemType>,
     dropout: Option<f32>,
-    dtype: DType,
+    holding: Holding,
     adapter: Option<adapter::AdapterFiles>,
 }
 
 impl Pretrained {
-    /// Reads the settings of the checkpoint in a folder or, with the feature `hub`, of a name such as
+    /// Reads the settings of the checkpoint in a folder or a GGUF file or, with the feature `hub`, of a name such as
     /// `openai-community/gpt2`. Other files are fetched when they are needed, into the cache that `transformers` uses.
     #[track_caller]
     pub fn open(name_or_folder: impl AsRef<Path>) -> Result<Self> {
@@ -91,7 +96,10 @@ impl Pretrained {
             let is_adapter = name_or_folder.as_ref().join(adapter::SETTINGS).is_file();
             let advice =
                 if is_adapter { "; it is an adapter, so name its base model, and it as `--adapter`" } else { "" };
-            let json = files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, advice))?;
+            let (json, floats) = match &files {
+                Files::Gguf(file) => (file.settings()?, None),
+                _ => (files.json(CONFIG)?.ok_or_else(|| files.missing(CONFIG, advice))?, Some(DType::F32)),
+            };
             let options = options::read(&json)?;
             Ok(Self {
                 name: name.clone(),
@@ -101,7 +109,7 @@ impl Pretrained {
                 new_labels: None,
                 new_problem_type: None,
                 dropout: None,
-                dtype: DType::F32,
+                holding: Holding { floats, quantization: None },
                 adapter: None,
             })
         };
@@ -124,23 +132,13 @@ impl Pretrained {
         Self { dropout: Some(rate), ..self }
     }
 
-    /// The type to hold the weights in: `F32` by default, or a 16-bit float for inference. Norms keep their few in `f32`.
-    /// Run such a model under [the precision that computes in it](tinsmith_layers::Precision::computing_in), as
-    /// `generate` and `predict` do.
-    #[track_caller]
-    pub fn with_dtype(self, dtype: DType) -> Result<Self> {
-        if !dtype.is_float() {
-            return Err(Error::new(ErrorKind::Argument, "with_dtype", format!("weights are floats, not {dtype}")));
-        }
-        Ok(Self { dtype, ..self })
+    /// Whether it is a GGUF file.
+    pub fn is_gguf(&self) -> bool {
+        self.gguf().is_some()
     }
 
-    /// Holds a checkpoint that is stored in `bf16` in that type, unless it has at most 250 million weights. Those are held
-    /// in `f32` like any other checkpoint's, which takes under a gigabyte and rounds less. It fetches the weights.
-    #[track_caller]
-    pub fn with_auto_dtype(self) -> Result<Self> {
-        let dtype = self.blame(weights::list(&self.files).map(|stored| weights::auto_dtype(&stored)))?;
-        Ok(Self { dtype, ..self })
+    pub(crate) fn gguf(&self) -> Option<&gguf::GgufFile> {
+        if let Files::Gguf(file) = &self.files { Some(file) } else { None }
     }
 
     /// What it can be loaded as.
@@ -197,6 +195,8 @@ impl Pretrained {
     /// Writes a model that was loaded from here, with its tokenizer or image settings, as a folder that `transformers`
     /// and [`open`](Self::open) load. The folder appears whole or not at all. One that exists is replaced only if it
     /// holds nothing but the files of a saved model.
+    ///
+    /// Any adapters are added into the weights, one at a time. Such a model, or a quantized one, is written in `f32`.
     #[track_caller]
     pub fn save<M: Architecture>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
         let here = Location::caller();

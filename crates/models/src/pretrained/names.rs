@@ -110,6 +110,24 @@ const PHI3: Table =
     &[("blocks/#/projection", &["layers.#.self_attn.qkv_proj"]), ("blocks/#/up", &["layers.#.mlp.gate_up_proj"])];
 const LANGUAGE_HEAD: Table = &[("head", &["lm_head"])];
 
+const GGUF: Table = &[
+    ("tokens", &["token_embd"]),
+    ("blocks/#/projection", &["blk.#.attn_q", "blk.#.attn_k", "blk.#.attn_v"]),
+    ("blocks/#/mix", &["blk.#.attn_output"]),
+    ("blocks/#/attention_norm", &["blk.#.attn_norm"]),
+    ("blocks/#/gate", &["blk.#.ffn_gate"]),
+    ("blocks/#/up", &["blk.#.ffn_up"]),
+    ("blocks/#/down", &["blk.#.ffn_down"]),
+    ("blocks/#/feed_forward_norm", &["blk.#.ffn_norm"]),
+    ("blocks/#/query_norm", &["blk.#.attn_q_norm"]),
+    ("blocks/#/key_norm", &["blk.#.attn_k_norm"]),
+    ("blocks/#/mix_norm", &["blk.#.post_attention_norm"]),
+    ("blocks/#/down_norm", &["blk.#.post_ffw_norm"]),
+    ("norm", &["output_norm"]),
+    ("head", &["output"]),
+];
+const GGUF_PHI3: Table = &[("blocks/#/projection", &["blk.#.attn_qkv"])];
+
 const RESNET: Table = &[
     ("stem/conv", &["embedder.embedder.convolution"]),
     ("stem/norm", &["embedder.embedder.normalization"]),
@@ -181,6 +199,7 @@ pub struct Names {
 }
 
 /// One of our weights, and the stored tensors that make it up.
+#[derive(Clone)]
 pub(super) struct WeightMapping {
     pub param: Param,
     pub shape: Vec<usize>,
@@ -191,11 +210,18 @@ pub(super) struct WeightMapping {
     /// Our path to its layer.
     pub layer: String,
     pub is_norm: bool,
+    pub is_kernel: bool,
     /// How much greater our numbers are than the stored ones.
     pub offset: f32,
 }
 
 impl WeightMapping {
+    /// For a matrix, the length of the axis that a product sums over. A table may be a head too.
+    pub fn inputs(&self) -> Option<usize> {
+        let [first, last] = self.shape[..] else { return None };
+        Some(if self.is_kernel { first } else { last })
+    }
+
     /// Which of our axes each of theirs is.
     pub fn axes(&self) -> Vec<usize> {
         let mut axes = Vec::from_iter(0..self.shape.len());
@@ -251,6 +277,12 @@ impl Names {
         Self { class: self.class.replace("Model", task), head, ..self }
     }
 
+    /// A decoder's names in a GGUF file, whose norms are stored as they are used.
+    pub(super) fn in_gguf(self) -> Self {
+        let own_rows = if self.naming == Naming::Phi3 { GGUF_PHI3 } else { &[] };
+        Self::new(&self.class, "", GGUF, own_rows, self.joined)
+    }
+
     pub(super) fn of_resnet() -> Self {
         Self::new("ResNetForImageClassification", "resnet.", RESNET, RESNET_HEAD, Vec::new())
     }
@@ -269,15 +301,16 @@ impl Names {
         }
     }
 
+    /// For each of a model's weights but its adapters.
     pub(super) fn mappings(&self, model: &dyn Module) -> Result<Vec<WeightMapping>> {
         let mapping = |(path, param): (String, Param)| {
             let unknown = || Error::new(ErrorKind::Argument, &path, format!("{} has no such weight", self.class));
             self.mapping(path.strip_prefix("encoder/").unwrap_or(&path), param).ok_or_else(unknown)
         };
-        model.named_params().into_iter().map(mapping).collect()
+        model.named_params().into_iter().filter(|(path, _)| !path.contains("/lora/")).map(mapping).collect()
     }
 
-    pub(super) fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
+    fn mapping(&self, path: &str, param: Param) -> Option<WeightMapping> {
         let (layer, weight) = path.rsplit_once('/')?;
         let &(_, their_weight, is_norm) = WEIGHTS.iter().find(|known| known.0 == weight)?;
         let is_number = |step: &&str| step.parse::<usize>().is_ok();
@@ -293,10 +326,11 @@ impl Names {
         };
         let shape = param.value().shape().to_vec();
         let sizes = if theirs.len() > 1 { self.joined.clone() } else { vec![*shape.last()?] };
-        let outputs_first = weight == "kernel" && (in_head || !self.outputs_last);
+        let is_kernel = weight == "kernel";
+        let outputs_first = is_kernel && (in_head || !self.outputs_last);
         let parts = theirs.iter().map(name).zip(sizes).collect();
         let offset = if is_norm { norm_offset } else { 0.0 };
-        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm, offset })
+        Some(WeightMapping { param, shape, parts, outputs_first, layer: layer.into(), is_norm, is_kernel, offset })
     }
 }
 

@@ -142,7 +142,7 @@ fn labels(config: &mut Config<'_>) -> Result<Vec<String>> {
 }
 
 /// What `transformers` takes for the options that are left out.
-fn defaults(family: Family) -> TransformerConfig {
+pub(crate) fn defaults(family: Family) -> TransformerConfig {
     let base = TransformerConfig { family, ..TransformerConfig::bert_base() };
     match family {
         Family::Bert => base,

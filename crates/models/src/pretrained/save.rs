@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -15,6 +16,7 @@ use super::names::WeightMapping;
 use super::weights::{WEIGHTS, file_type};
 use super::{CONFIG, Pretrained, ProblemType};
 use crate::Architecture;
+use crate::lora::Adapter;
 
 /// What is copied from the checkpoint, where it has them.
 const CARRIED: [&str; 7] = [
@@ -26,6 +28,9 @@ const CARRIED: [&str; 7] = [
     "generation_config.json",
     "preprocessor_config.json",
 ];
+
+/// A table is widened for the file so many elements at a time.
+const BAND: usize = 1 << 24;
 
 /// What macOS leaves in any folder that it has shown.
 const FINDER: &str = ".DS_Store";
@@ -65,6 +70,11 @@ pub(super) struct StagingFolder {
 impl StagingFolder {
     /// Checks the destination, and copies all but the settings and the weights.
     pub fn start<M: Architecture>(source: &Pretrained, folder: &Path) -> Result<Self> {
+        if source.is_gguf() {
+            let reason = "a model from a GGUF file cannot be saved as a folder; save its adapter (`--save adapter`), \
+                which `export` can add into a new GGUF file";
+            return Err(Error::new(ErrorKind::Argument, "cannot save it", reason));
+        }
         let carried = Vec::from_iter(CARRIED.map(String::from).into_iter().chain(M::own_files(source)?));
         Self::start_with(source, folder, &carried, [CONFIG, WEIGHTS])
     }
@@ -192,7 +202,10 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
     drop(expected);
 
     let mut config = source.json.clone();
-    let narrow = mappings.iter().map(|mapping| mapping.param.value().dtype()).find(|dtype| dtype.is_narrow());
+    let (adapters, mut dtypes) = (Adapter::all_of(model), mappings.iter().map(|mapping| mapping.param.value().dtype()));
+    // A sum in fewer bits would round most of a young adapter away.
+    let widens = !adapters.is_empty() || dtypes.clone().any(DType::is_quantized);
+    let narrow = dtypes.find(|dtype| dtype.is_narrow() && !widens);
     for option in ["dtype", "torch_dtype"] {
         config.insert(option.into(), json!(narrow.unwrap_or(DType::F32).numpy_name()));
     }
@@ -208,7 +221,7 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
     }
     let draft = StagingFolder::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
-    write_weights(&mappings, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
+    write_weights(&mappings, &adapters, widens, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
     draft.finish()
 }
 
@@ -218,6 +231,8 @@ struct Stored<'a> {
     shape: Vec<usize>,
     /// A weight and which of its parts this is. Without one it is zeros.
     part: Option<(&'a WeightMapping, usize)>,
+    /// What is added to that weight.
+    adapter: Option<&'a Adapter>,
     /// The library takes no error from a tensor, so the first one waits here.
     failure: &'a OnceCell<Error>,
 }
@@ -235,9 +250,20 @@ impl View for Stored<'_> {
         let Some((mapping, at)) = self.part else { return vec![0; self.data_len()].into() };
         let read = || {
             let value = mapping.param.value();
+            let dtype = if self.dtype == Dtype::F32 { DType::F32 } else { value.dtype() };
             let value = if mapping.offset == 0.0 { value } else { (value - mapping.offset)? };
+            let value = self.adapter.iter().try_fold(value, |value, adapter| value.cast(dtype)? + adapter.term()?)?;
             let parts = value.split_sizes(Vec::from_iter(mapping.parts.iter().map(|part| part.1)), -1)?;
-            parts[at].permute(&mapping.axes()[..])?.to_bytes()
+            let part = parts[at].permute(&mapping.axes()[..])?;
+            if part.dtype() == dtype {
+                return part.to_bytes();
+            }
+            let (rows, mut bytes) = (part.dim(0)?, Vec::with_capacity(self.data_len()));
+            let step = BAND.div_ceil(part.size() / rows);
+            for first in (0..rows).step_by(step) {
+                bytes.extend_from_slice(&part.slice(0, first..rows.min(first + step))?.cast(dtype)?.to_bytes()?);
+            }
+            Ok(bytes)
         };
         read().map_err(|error: Error| self.failure.set(error)).unwrap_or_default().into()
     }
@@ -247,18 +273,24 @@ impl View for Stored<'_> {
     }
 }
 
-/// Adds the weights to a folder that has its `config.json`.
-fn write_weights(mappings: &[WeightMapping], folder: &Path) -> Result<()> {
+/// Adds the weights to a folder that has its `config.json`, as they are or widened to `f32`.
+fn write_weights(
+    mappings: &[WeightMapping],
+    adapters: &BTreeMap<String, Adapter>,
+    widens: bool,
+    folder: &Path,
+) -> Result<()> {
     let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
     for mapping in mappings {
-        let dtype = file_type(mapping.param.value().dtype())?;
+        let dtype = file_type(if widens { DType::F32 } else { mapping.param.value().dtype() })?;
+        let adapter = adapters.get(&mapping.layer).filter(|_| mapping.is_kernel);
         for (at, (name, outputs)) in mapping.parts.iter().enumerate() {
             let shape = mapping.stored_shape(*outputs);
-            tensors.push((name.clone(), Stored { dtype, shape, part: Some((mapping, at)), failure }));
+            tensors.push((name.clone(), Stored { dtype, shape, part: Some((mapping, at)), adapter, failure }));
         }
         // PyTorch's batch norms count their steps, and expect to find the count.
         if let Some(norm) = mapping.parts[0].0.strip_suffix(".running_var") {
-            let count = Stored { dtype: Dtype::I64, shape: Vec::new(), part: None, failure };
+            let count = Stored { dtype: Dtype::I64, shape: Vec::new(), part: None, adapter: None, failure };
             tensors.push((format!("{norm}.num_batches_tracked"), count));
         }
     }

@@ -4,6 +4,7 @@ mod answers;
 mod batches;
 mod chat;
 mod entities;
+mod gguf;
 mod jinja;
 mod passages;
 mod read;
@@ -22,6 +23,7 @@ pub use chat::{Chat, Reply};
 pub use template::{ChatTemplate, Message};
 
 pub use entities::Entity;
+pub(crate) use gguf::describe_tokenizer;
 pub use passages::Span;
 
 /// A checkpoint's tokenizer, from [`Pretrained::tokenizer`](crate::Pretrained::tokenizer).

@@ -1,7 +1,8 @@
 //! A checkpoint's tokenizer files.
 
-use std::fs;
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::{fs, thread};
 
 use tinsmith_formats::{Map, Value, json};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
@@ -10,8 +11,8 @@ use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, TruncationDirection};
 
 use super::{Tokenizer, failure};
-use crate::Pretrained;
 use crate::pretrained::files::unreadable;
+use crate::{Pretrained, TransformerConfig};
 
 const TOKENIZER: &str = "tokenizer.json";
 const VOCABULARY: &str = "vocab.txt";
@@ -20,15 +21,34 @@ const SETTINGS: &str = "tokenizer_config.json";
 const LIKE_BERT: [&str; 4] = ["Bert", "DistilBert", "Electra", "MobileBert"];
 
 impl Pretrained {
-    /// The tokenizer, from `tokenizer.json`, or else from BERT's older `vocab.txt`.
+    /// The tokenizer, from `tokenizer.json`, or else from BERT's older `vocab.txt`. A GGUF file holds its own.
     #[track_caller]
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        self.blame(read(self))
+        self.blame(read(self).and_then(|parse| parse()))
+    }
+
+    /// Internal: the tokenizer, which another thread parses while this one does other work, such as loading the model.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn tokenizer_beside<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<(Tokenizer, T)> {
+        let parse = self.blame(read(self))?;
+        let (tokenizer, result) = thread::scope(|scope| {
+            let parsing = thread::Builder::new().spawn_scoped(scope, parse)?;
+            let result = work();
+            Result::<_>::Ok((parsing.join().unwrap_or_else(|panic| resume_unwind(panic)), result))
+        })?;
+        Ok((self.blame(tokenizer)?, result?))
     }
 }
 
-fn read(source: &Pretrained) -> Result<Tokenizer> {
+/// The slow part of making a tokenizer, which needs no file.
+type Parse<'a> = Box<dyn FnOnce() -> Result<Tokenizer> + Send + 'a>;
+
+fn read(source: &Pretrained) -> Result<Parse<'_>> {
     let (config, files) = (source.text_config()?, &source.files);
+    if let Some(file) = source.gguf() {
+        return Ok(Box::new(move || with_settings(super::gguf::read(file.metadata())?, &config, &Map::new(), None)));
+    }
     let settings = files.json(SETTINGS)?.unwrap_or_default();
     let class = settings.get("tokenizer_class").and_then(Value::as_str).or(source.tokenizer_class());
     let other_class = class.filter(|class| !LIKE_BERT.contains(&class.split("Tokenizer").next().unwrap_or(class)));
@@ -43,13 +63,27 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
             (VOCABULARY, word_pieces(&path, &settings, &added).map(|json| json.to_string().into_bytes()))
         }
     };
-    let parse = |json| tokenizers::Tokenizer::from_bytes(json).map_err(failure);
-    let mut inner = json.and_then(parse).map_err(|error| error.within(name))?;
+    let (json, sentences) = (json.map_err(|error| error.within(name))?, source.sentence_text_settings()?);
+    let (class, is_like_bert) = (class.unwrap_or_default().to_owned(), other_class.is_none());
+    Ok(Box::new(move || {
+        let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(|error| failure(error).within(name))?;
+        follow_transformers(&mut inner, &settings, &class, is_like_bert)?;
+        with_settings(inner, &config, &settings, sentences)
+    }))
+}
+
+/// Makes the changes that `transformers` does to what the file says.
+fn follow_transformers(
+    inner: &mut tokenizers::Tokenizer,
+    settings: &Map<String, Value>,
+    class: &str,
+    is_like_bert: bool,
+) -> Result<()> {
     inner.with_padding(None).with_truncation(None).map_err(failure)?;
 
     let setting = |name: &str| settings.get(name).unwrap_or(&Value::Null);
     // Where the two files differ, `transformers` follows the settings.
-    let follows_settings = other_class.is_none_or(|class| class.starts_with("MPNet"));
+    let follows_settings = is_like_bert || class.starts_with("MPNet");
     if let (Some(&NormalizerWrapper::BertNormalizer(mut bert)), true) = (inner.get_normalizer(), follows_settings) {
         bert.lowercase = setting("do_lower_case").as_bool().unwrap_or(bert.lowercase);
         bert.handle_chinese_chars = setting("tokenize_chinese_chars").as_bool().unwrap_or(bert.handle_chinese_chars);
@@ -58,10 +92,21 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
     }
     // Flan-T5's file would make a token of a space at the end, which neither SentencePiece nor `transformers` does.
     if let (Some(PreTokenizerWrapper::Metaspace(metaspace)), true) =
-        (inner.get_pre_tokenizer().cloned(), class.is_some_and(|class| class.starts_with("T5Tokenizer")))
+        (inner.get_pre_tokenizer().cloned(), class.starts_with("T5Tokenizer"))
     {
         inner.with_pre_tokenizer(Some(Sequence::new(vec![WhitespaceSplit.into(), metaspace.into()])));
     }
+    Ok(())
+}
+
+/// `sentences` is the maximum length that `sentence-transformers` sets, and whether it lowercases.
+fn with_settings(
+    inner: tokenizers::Tokenizer,
+    config: &TransformerConfig,
+    settings: &Map<String, Value>,
+    sentences: Option<(Option<usize>, bool)>,
+) -> Result<Tokenizer> {
+    let setting = |name: &str| settings.get(name).unwrap_or(&Value::Null);
     let is_left = setting("truncation_side") == "left";
     let mut tokenizer = Tokenizer {
         inner: inner.into(),
@@ -73,7 +118,7 @@ fn read(source: &Pretrained) -> Result<Tokenizer> {
         trims: false,
         lowercases: false,
     };
-    if let Some((max_length, lowercases)) = source.sentence_text_settings()? {
+    if let Some((max_length, lowercases)) = sentences {
         (tokenizer.trims, tokenizer.lowercases) = (true, lowercases);
         tokenizer.max_length = max_length.unwrap_or(tokenizer.max_length);
     }

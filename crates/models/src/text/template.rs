@@ -7,9 +7,10 @@ use tinsmith_formats::{Map, Value};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 
 use super::jinja::Jinja;
-use super::{Tokenizer, failure};
+use super::{Tokenizer, failure, gguf};
 use crate::Pretrained;
 use crate::pretrained::files::unreadable;
+use crate::pretrained::gguf::{GgufFile, TOKENS, optional, required, token};
 
 const TEMPLATE: &str = "chat_template.jinja";
 const SETTINGS: &str = "tokenizer_config.json";
@@ -53,29 +54,56 @@ pub struct ChatTemplate {
 }
 
 impl Pretrained {
-    /// The template in `chat_template.jinja`, or else in `tokenizer_config.json`, if either has one. `tokenizer` is
-    /// this checkpoint's.
+    /// The template in `chat_template.jinja`, or else in `tokenizer_config.json`, if either has one; or a GGUF file's.
+    /// `tokenizer` is this checkpoint's.
     #[track_caller]
     pub fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
         self.blame(read(self, tokenizer))
     }
+
+    /// Internal: whether there is one, which takes no tokenizer to tell.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn has_chat_template(&self) -> Result<bool> {
+        Ok(self.blame(text(self))?.is_some())
+    }
 }
 
 fn read(source: &Pretrained, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
-    let settings = source.files.json(SETTINGS)?.unwrap_or_default();
-    let (file, text) = match source.files.find(TEMPLATE)? {
-        Some(path) => (TEMPLATE, Some(fs::read_to_string(path).map_err(|error| unreadable(error).within(TEMPLATE))?)),
-        None => (SETTINGS, in_settings(&settings)?),
+    let Some((place, text)) = text(source)? else { return Ok(None) };
+    let jinja = Jinja::parse(&text).map_err(|error| refusal(error).within(place))?;
+    Ok(Some(ChatTemplate { jinja, special_tokens: special_tokens(source)?, tokenizer: tokenizer.clone() }))
+}
+
+/// Where the template is, and its source.
+pub(super) fn text(source: &Pretrained) -> Result<Option<(&'static str, String)>> {
+    let (place, text) = match (source.gguf(), source.files.find(TEMPLATE)?) {
+        (Some(file), _) => {
+            let text = optional(file.metadata(), gguf::TEMPLATE, "a string", |value| value.as_text())?;
+            (gguf::TEMPLATE, text.map(str::to_owned))
+        }
+        (_, Some(path)) => (TEMPLATE, Some(fs::read_to_string(path).map_err(|it| unreadable(it).within(TEMPLATE))?)),
+        (_, None) => (SETTINGS, in_settings(&source.files.json(SETTINGS)?.unwrap_or_default())?),
     };
-    let Some(text) = text.filter(|text| !text.trim().is_empty()) else { return Ok(None) };
-    let jinja = Jinja::parse(&text).map_err(|error| refusal(error).within(file))?;
+    Ok(text.filter(|text| !text.trim().is_empty()).map(|text| (place, text)))
+}
+
+/// The text of each that the checkpoint names.
+pub(super) fn special_tokens(source: &Pretrained) -> Result<Vec<(&'static str, String)>> {
+    if let Some(metadata) = source.gguf().map(GgufFile::metadata) {
+        let (texts, mut named) = (required(metadata, TOKENS, "an array of strings", |it| it.as_texts())?, Vec::new());
+        for (name, key) in gguf::SPECIAL_TOKENS {
+            named.extend(token(metadata, key)?.map(|id| (name, texts[id as usize].clone())));
+        }
+        return Ok(named);
+    }
+    let settings = source.files.json(SETTINGS)?.unwrap_or_default();
     let older = source.files.json("special_tokens_map.json")?.unwrap_or_default();
     let special = |name| {
         let token = settings.get(name).or(older.get(name))?;
         Some((name, token.get("content").unwrap_or(token).as_str()?.to_owned()))
     };
-    let special_tokens = SPECIAL_TOKENS.into_iter().filter_map(special).collect();
-    Ok(Some(ChatTemplate { jinja, special_tokens, tokenizer: tokenizer.clone() }))
+    Ok(SPECIAL_TOKENS.into_iter().filter_map(special).collect())
 }
 
 /// It is a string, or a list of templates with names.

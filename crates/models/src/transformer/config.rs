@@ -1,6 +1,6 @@
 //! A transformer's settings.
 
-use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 use tinsmith_layers::{Activation, Dense, Dropout, Embedding, Initializer, Layer};
 
 use super::DecoderConfig;
@@ -74,6 +74,8 @@ pub struct TransformerConfig {
     pub(crate) start_token: Option<u32>,
     /// Of new weights.
     pub(crate) stddev: f32,
+    /// What a language model from a checkpoint generates in: `f32`, unless the user asked for `f16`.
+    pub(crate) compute_dtype: Option<DType>,
 }
 
 impl TransformerConfig {
@@ -103,6 +105,7 @@ impl TransformerConfig {
             pad_token: 0,
             start_token: None,
             stddev: 0.02,
+            compute_dtype: None,
         }
     }
 
@@ -118,6 +121,14 @@ impl TransformerConfig {
             start_token: Some(50_256),
             ..Self::bert_base()
         }
+    }
+
+    /// Internal: Llama 2 with 7 billion parameters, but for the keys' heads and whether the head is the table of tokens.
+    #[doc(hidden)]
+    pub fn llama(kv_heads: usize, tied: bool) -> Self {
+        let (attention_bias, feed_forward_bias) = (false, false);
+        let usual = crate::pretrained::options::defaults(Family::Llama);
+        Self { kv_heads: Some(kv_heads), tied, attention_bias, feed_forward_bias, ..usual }
     }
 
     pub(crate) fn check(&self, as_encoder: bool) -> Result<()> {

@@ -41,7 +41,7 @@ impl Rotary {
     }
 
     /// Each pair's angle for one position, in a sequence of this length.
-    fn frequencies(&self, depth: usize, length: usize) -> Vec<f32> {
+    pub fn frequencies(&self, depth: usize, length: usize) -> Vec<f32> {
         let pairs = self.rotated.unwrap_or(depth) / 2;
         let frequency = |pair: usize| {
             let plain = 1.0 / self.base.powf(pair as f32 / pairs as f32);

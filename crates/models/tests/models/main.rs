@@ -5,6 +5,7 @@ mod chat;
 mod checkpoints;
 mod decoders;
 mod generation;
+mod gguf;
 mod parity;
 mod sentences;
 mod t5;

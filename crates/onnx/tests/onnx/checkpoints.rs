@@ -43,6 +43,19 @@ fn tiny_checkpoints() -> Result<()> {
 }
 
 #[test]
+fn weights_in_16_bits_are_widened_and_quantized_ones_are_refused() -> Result<()> {
+    let source = Pretrained::open(fixture("gguf/chat"))?.with_stored_dtype();
+    let model = source.load::<LanguageModel>()?.model;
+    let export = Export::new(&model).input("input_ids", [12], DType::I32);
+    hand_over("llama_bf16", export, &model, |batch, _| Ok(vec![tokens(&[batch, 12], 54)?]))?;
+    let (model, folder) = (source.with_quantization(DType::Q8_0)?.load::<LanguageModel>()?.model, tempfile::tempdir()?);
+    let error =
+        Export::new(&model).input("input_ids", [12], DType::I32).write(folder.path().join("a.onnx")).unwrap_err();
+    assert!(error.message().contains("it is quantized"), "{error}");
+    Ok(())
+}
+
+#[test]
 #[ignore = "it downloads 540 MB"]
 fn real_checkpoints() -> Result<()> {
     image("real_resnet", "microsoft/resnet-50", 11)?;

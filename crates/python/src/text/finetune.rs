@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
 use tinsmith::data::Dataset;
-use tinsmith::finetune::{Example, Examples, FineTuner, labelled_texts};
+use tinsmith::finetune::{Example, Examples, FineTuner, held_for_training, labelled_texts};
 use tinsmith::layers::{Precision, set_seed};
 use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ProblemType, Tokenizer};
 use tinsmith::tensor::{self as engine, Error, ErrorKind};
 use tinsmith::train::callbacks::{Callback, Run};
 use tinsmith::train::{Fit, save_or_rescue};
 
-use super::{check_signals, choose_device, refusal, warn};
+use super::{check_signals, choose_device, refusal, warn, with_changes};
 use crate::error::Result;
 
 /// A language model's samples are long.
@@ -31,7 +31,10 @@ pub struct Settings {
     /// The labels' names, in the order that a new head gets.
     labels: Option<Vec<String>>,
     lora: Option<usize>,
-    saves_adapter: bool,
+    quantize: Option<i64>,
+    adapter: Option<PathBuf>,
+    /// By default, only for a GGUF file.
+    saves_adapter: Option<bool>,
     epochs: usize,
     batch_size: Option<usize>,
     learning_rate: Option<f64>,
@@ -54,7 +57,7 @@ pub fn finetune(
     let data = [("data", Some(&training)), ("validation_data", validation.as_ref())];
     let data = Vec::from_iter(data.into_iter().filter_map(|(name, data)| Some((name, data?))));
     Ok(py.detach(|| {
-        let source = Pretrained::open(model)?;
+        let source = with_changes(Pretrained::open(model)?, settings.quantize, settings.adapter.as_deref())?;
         match (source.kind(), &settings.labels) {
             (ModelKind::LanguageModel, None) => settings.language_model(source, &data),
             (ModelKind::TextEncoder, Some(labels)) => settings.classifier(source, labels, &data),
@@ -107,17 +110,15 @@ impl Settings {
     /// On the first data set, with any other for validation.
     fn train<M: Architecture>(
         &self,
-        mut source: Pretrained,
+        source: Pretrained,
         datasets: &[Dataset],
         usual_batch_size: Option<usize>,
     ) -> engine::Result<Scores> {
         let precision: Precision = self.precision.parse()?;
-        if self.saves_adapter {
-            source.check_save_adapter(&self.out)?;
-            source = source.with_dtype(precision.compute_dtype())?;
-        } else {
-            source.check_save::<M>(&self.out)?;
-        }
+        let (is_lora, saves_adapter) =
+            (self.lora.is_some() || self.adapter.is_some(), self.saves_adapter.unwrap_or(source.is_gguf()));
+        let source = held_for_training(source, is_lora, saves_adapter, precision)?;
+        if saves_adapter { source.check_save_adapter(&self.out) } else { source.check_save::<M>(&self.out) }?;
         self.seed.into_iter().for_each(set_seed);
         // The loader's notes would only say that a new head needs training.
         let model = choose_device(self.device.as_deref())?.scope(|| source.load::<M>())?.model;
@@ -128,14 +129,14 @@ impl Settings {
         let fit = datasets[1..].iter().fold(tuner.fit(&datasets[0])?, Fit::validation_data);
         let history = fit.epochs(self.epochs).verbose(self.verbose).interruptible(false).callback(Signals).run()?;
 
-        let model = if self.saves_adapter { tuner.finish_unmerged() } else { tuner.finish()? };
-        for (path, weight) in model.named_params() {
+        let model = tuner.finish_unmerged();
+        for (path, weight) in model.named_params().into_iter().filter(|(_, weight)| weight.is_trainable()) {
             if !weight.value().is_finite()?.all(..)?.item::<bool>()? {
                 let reason = "training made it NaN or infinite, so nothing was saved. Lower the learning rate";
                 return Err(Error::new(ErrorKind::NotFinite, path, reason));
             }
         }
-        let save = |folder: &Path| match self.saves_adapter {
+        let save = |folder: &Path| match saves_adapter {
             true => source.save_adapter(&model, folder),
             false => source.save(&model, folder),
         };

@@ -8,7 +8,7 @@ use tinsmith::models::{
 };
 use tinsmith::tensor as engine;
 
-use super::{check_signals, choose_device, load, refusal, warn, with_precision};
+use super::{check_signals, choose_device, load, refusal, warn, with_changes, with_precision};
 use crate::error::Result;
 
 #[pyclass(module = "tinsmith", frozen)]
@@ -42,18 +42,24 @@ impl Generator {
         py: Python<'_>,
         model: PathBuf,
         adapter: Option<PathBuf>,
+        quantize: Option<i64>,
         raw: bool,
         precision: Option<&str>,
         device: Option<&str>,
     ) -> Result<Self> {
         Ok(py.detach(|| -> engine::Result<Self> {
             let (device, source) = (choose_device(device)?, Pretrained::open(model)?);
-            let source = with_precision(adapter.iter().try_fold(source, Pretrained::with_adapter)?, precision)?;
-            let tokenizer = source.tokenizer()?;
+            let source = with_precision(with_changes(source, quantize, adapter.as_deref())?, precision)?;
+            if source.kind() == ModelKind::EncoderDecoder {
+                return Ok(Self {
+                    tokenizer: source.tokenizer()?,
+                    model: Model::T5(Box::new(load(&source, &device)?)),
+                });
+            }
+            let (tokenizer, model) = source.tokenizer_beside(|| load(&source, &device).map(Box::new))?;
             let model = match if raw { None } else { source.chat_template(&tokenizer)? } {
-                _ if source.kind() == ModelKind::EncoderDecoder => Model::T5(Box::new(load(&source, &device)?)),
-                Some(template) => Model::Chat(Box::new(load(&source, &device)?), template.into()),
-                None => Model::Plain(Box::new(load(&source, &device)?)),
+                Some(template) => Model::Chat(model, template.into()),
+                None => Model::Plain(model),
             };
             Ok(Self { tokenizer, model })
         })?)

@@ -4,6 +4,8 @@ mod embed;
 mod finetune;
 mod generate;
 
+use std::path::Path;
+
 use pyo3::prelude::*;
 use tinsmith::models::{Architecture, ModelKind, Pretrained};
 use tinsmith::tensor::{self as engine, DType, Device, Error, ErrorKind};
@@ -22,13 +24,24 @@ fn choose_device(name: Option<&str>) -> engine::Result<Device> {
 /// As the command's `--precision` takes it.
 fn with_precision(source: Pretrained, precision: Option<&str>) -> engine::Result<Pretrained> {
     match precision {
-        Some("f32") => Ok(source),
+        Some("f32") => source.with_dtype(DType::F32),
         Some("f16") => source.with_dtype(DType::F16),
         Some("bf16") => source.with_dtype(DType::BF16),
         Some(other) => Err(refusal("precision", format!("it must be 'f32', 'f16' or 'bf16', not '{other}'"))),
-        None if source.kind() == ModelKind::LanguageModel => source.with_auto_dtype(),
+        None if source.kind() == ModelKind::LanguageModel => Ok(source.with_stored_dtype()),
         None => Ok(source),
     }
+}
+
+/// As the command's `--quantize` and `--adapter` take them.
+fn with_changes(source: Pretrained, bits: Option<i64>, adapter: Option<&Path>) -> engine::Result<Pretrained> {
+    let source = match bits {
+        None => source,
+        Some(4) => source.with_quantization(DType::Q4_0)?,
+        Some(8) => source.with_quantization(DType::Q8_0)?,
+        Some(other) => return Err(refusal("quantize", format!("it must be 4 or 8, not {other}"))),
+    };
+    adapter.into_iter().try_fold(source, Pretrained::with_adapter)
 }
 
 fn load<M: Architecture>(source: &Pretrained, device: &Device) -> engine::Result<M> {

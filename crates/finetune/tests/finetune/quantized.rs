@@ -1,0 +1,139 @@
+//! LoRA on a quantized base, and going on from an adapter. Neither saving nor exporting may lose what was learned.
+
+use std::fs;
+
+use tempfile::TempDir;
+use tinsmith_finetune::FineTuner;
+use tinsmith_finetune::models::{LanguageModel, Pretrained};
+use tinsmith_finetune::train::data::Dataset;
+use tinsmith_finetune::train::layers::{Context, Layer, Precision};
+use tinsmith_finetune::train::tensor::{DType, Module, Result};
+use tinsmith_tests::Processor;
+
+use crate::{checkpoint, greatest_difference, load, tokens, weights};
+
+fn data() -> Result<Dataset> {
+    let tokens = tokens(4, 12);
+    Dataset::new(tokens.x(), tokens.x())
+}
+
+fn loss(source: &Pretrained) -> Result<f64> {
+    let tokens = data()?.x().rows(0..4)?;
+    let logits = load::<LanguageModel>(source).forward(&tokens, &mut Context::inference())?;
+    logits.sparse_cross_entropy(&tokens)?.mean(..)?.item()
+}
+
+/// The model after so many steps, and its last `val_loss`.
+fn tuned(source: &Pretrained, steps: usize, rate: f64) -> Result<(LanguageModel, f64)> {
+    let (mut tuner, data) = (FineTuner::new(load::<LanguageModel>(source)).lora(8).learning_rate(rate), data()?);
+    let losses = tuner.fit(&data)?.epochs(steps).validation_data(&data).verbose(false).run()?.get("val_loss")?;
+    Ok((tuner.finish_unmerged(), losses[steps - 1]))
+}
+
+#[test]
+fn a_young_adapter_survives_saving_and_exporting() -> Result<()> {
+    let (plain, folder) = (checkpoint("gguf/chat").with_stored_dtype(), TempDir::new()?);
+    let [base, adapter, merged, file] = ["base.gguf", "adapter", "merged", "a.gguf"].map(|it| folder.path().join(it));
+    let quantized = plain.clone().with_quantization(DType::Q4_0)?;
+    quantized.export_gguf(&base)?;
+    // What is trained, and what the user then names with the adapter.
+    let in_file = Pretrained::open(&base)?;
+    for (source, named) in [(&plain, &plain), (&quantized, &plain), (&in_file, &in_file)] {
+        let (model, last) = tuned(source, 3, 2e-5)?;
+        let gain = loss(source)? - last;
+        assert!(gain > 1e-3 && model.params()[0].value().dtype() != DType::F32, "{gain}");
+        source.save_adapter(&model, &adapter)?;
+        let adapted = named.clone().with_adapter(&adapter)?;
+        adapted.export_gguf(&file)?;
+        let mut kept = vec![adapted, Pretrained::open(&file)?];
+        match source.save(&model, &merged) {
+            Err(error) => assert!(source.is_gguf() && error.message().contains("--save adapter"), "{error}"),
+            Ok(()) => kept.push(Pretrained::open(&merged)?),
+        }
+        for source in kept {
+            assert!((loss(&source)? - last).abs() < gain / 50.0);
+        }
+    }
+    let before = fs::read(&file)?;
+    let error = in_file.with_quantization(DType::Q4_0)?.with_adapter(&adapter)?.export_gguf(&file).unwrap_err();
+    assert!(error.message().contains("would lose much of the adapter") && fs::read(&file)? == before, "{error}");
+    Ok(())
+}
+
+#[test]
+fn an_adapter_that_is_added_before_quantizing_keeps_most_of_its_effect() -> Result<()> {
+    let (source, folder) = (checkpoint("gguf/chat").with_quantization(DType::Q4_0)?, TempDir::new()?);
+    let ((model, last), file) = (tuned(&source, 10, 5e-3)?, folder.path().join("a.gguf"));
+    source.save_adapter(&model, folder.path().join("adapter"))?;
+    source.clone().with_adapter(folder.path().join("adapter"))?.export_gguf(&file)?;
+    let (before, exported) = (loss(&source)?, Pretrained::open(&file)?);
+    assert!(before - loss(&exported)? > 0.8 * (before - last) && last < 0.7 * before);
+    assert_eq!(load::<LanguageModel>(&exported).params()[1].value().dtype(), DType::Q4_0);
+    Ok(())
+}
+
+#[test]
+fn the_gradient_passes_through_quantized_weights_as_through_their_values() {
+    for processor in [Processor::Cpu, Processor::Gpu] {
+        processor.test(|_| {
+            let (source, data) = (checkpoint("gguf/chat").with_quantization(DType::Q4_0)?, data()?);
+            let losses = |is_widened: bool, precision| {
+                let model: LanguageModel = load(&source);
+                for weight in model.params().iter().filter(|_| is_widened) {
+                    weight.replace(&weight.value().cast(DType::F32)?)?;
+                }
+                let tuner = FineTuner::new(model).lora(4).learning_rate(0.01).precision(precision);
+                tuner.recompute(!is_widened).fit(&data)?.epochs(8).verbose(false).run()?.get("loss")
+            };
+            let (wide, mixed) = (losses(true, Precision::F32)?, losses(false, Precision::Mixed)?);
+            assert!(losses(false, Precision::F32)?.iter().zip(&wide).all(|(ours, wide)| (ours - wide).abs() < 1e-2));
+            assert!(wide[7] < 0.8 * wide[0], "{wide:?}");
+            assert!((mixed[0] - wide[0]).abs() < 0.05 && mixed[7] < 0.9 * mixed[0], "{mixed:?}");
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_checkpoint_leaves_the_quantized_base_out_and_knows_it_again() -> Result<()> {
+    let (folder, data) = (TempDir::new()?, data()?);
+    let run = |dtype, resumes| {
+        let mut tuner =
+            FineTuner::new(load::<LanguageModel>(&checkpoint("gguf/chat").with_quantization(dtype)?)).lora(1);
+        tuner.fit(&data)?.epochs(2).checkpoint(folder.path()).resume(resumes).verbose(false).run()?;
+        Result::<_>::Ok(tuner.finish_unmerged())
+    };
+    let model = run(DType::Q4_0, false)?;
+    let all: usize = model.params().iter().map(|weight| 4 * weight.value().size()).sum();
+    assert!(fs::metadata(folder.path().join("checkpoint.tinsmith"))?.len() < all as u64 / 2);
+    assert_eq!(weights(&run(DType::Q4_0, true)?), weights(&model));
+    assert!(run(DType::Q8_0, true).unwrap_err().message().contains("quantized weights was q4_0"));
+    Ok(())
+}
+
+#[test]
+fn training_goes_on_from_an_adapter_of_ours_or_of_pefts() -> Result<()> {
+    let (folder, data) = (TempDir::new()?, data()?);
+    let [first, second] = ["first", "second"].map(|name| folder.path().join(name));
+    let fixtures = concat!(env!("CARGO_MANIFEST_DIR"), "/../models/tests/models/fixtures/adapters");
+    let base = checkpoint("decoders/qwen2");
+    base.save_adapter(&tuned(&base, 2, 0.01)?.0, &first)?;
+    for (base, adapter) in [(&base, first.clone()), (&base, format!("{fixtures}/qwen2").into())] {
+        let source = base.clone().with_adapter(&adapter)?;
+        let model: LanguageModel = load(&source);
+        let frozen = |model: &LanguageModel| -> Result<Vec<Vec<f32>>> {
+            let base = model.named_params().into_iter().filter(|(path, _)| !path.contains("lora"));
+            base.map(|(_, weight)| weight.value().to_vec()).collect()
+        };
+        let (before, mut tuner) = (frozen(&model)?.concat(), FineTuner::new(model).learning_rate(0.01));
+        let history = tuner.fit(&data)?.epochs(3).validation_data(&data).verbose(false).run()?;
+        let (start, last, model) = (history.get("loss")?[0], history.get("val_loss")?[2], tuner.finish_unmerged());
+        assert!((start - loss(&source)?).abs() < 1e-4 && last < start);
+        assert_eq!(greatest_difference(&frozen(&model)?.concat(), &before), 0.0);
+        source.save_adapter(&model, &second)?;
+        assert!((loss(&base.clone().with_adapter(&second)?)? - last).abs() < 1e-4);
+        let size = |folder: &std::path::Path| fs::metadata(folder.join("adapter_model.safetensors")).map(|it| it.len());
+        assert!(adapter != first || size(&second)? == size(&first)?);
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! Writing a GGUF file. Rows go from file to file a band at a time, so no model is loaded.
+
+use std::io::{self, Write};
+use std::panic::Location;
+use std::path::Path;
+
+use tinsmith_formats::gguf::{Header, TensorInfo};
+use tinsmith_formats::write_atomically;
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result};
+
+use super::describe::Description;
+use super::{LONG_ROPE_FACTORS, ROPE_FACTORS, element_type, interleaved};
+use crate::lora::Adapter;
+use crate::pretrained::architectures::Loadable;
+use crate::pretrained::holding::Holding;
+use crate::pretrained::load::{Located, locate};
+use crate::pretrained::stored::{Scratch, Stored, aligned, decode, encode, file_bytes, transpose_rows};
+use crate::{LanguageModel, Pretrained};
+
+/// What `general.file_type` calls a file whose weights are mostly of a type.
+const FILE_TYPES: [(DType, u32); 5] =
+    [(DType::F32, 0), (DType::F16, 1), (DType::Q4_0, 2), (DType::Q8_0, 7), (DType::BF16, 32)];
+
+impl Pretrained {
+    /// Writes a language model as a GGUF file that llama.cpp runs, with its tokenizer and its chat template. The file appears
+    /// whole or not at all. The result is what the user should be told.
+    ///
+    /// Each matrix keeps its stored type, unless the model is [quantized](Self::with_quantization). One that an
+    /// [adapter](Self::with_adapter) is added to is written in `f32`, since rounding the sum back would erase the adapter.
+    #[track_caller]
+    pub fn export_gguf(&self, file: impl AsRef<Path>) -> Result<Vec<String>> {
+        let (path, here) = (file.as_ref(), Location::caller());
+        Device::cpu().scope(|| export(self, path)).map_err(|error| error.at(here))
+    }
+}
+
+/// A tensor of the new file, and how it is made.
+struct Output<'a> {
+    name: String,
+    stored: &'a Stored,
+    /// What the stored numbers are rounded to before anything is added to them.
+    base: DType,
+    offset: f32,
+    /// With the first of its outputs that are this tensor's.
+    adapter: Option<(&'a Adapter, usize)>,
+    dtype: DType,
+    interleaved: Option<usize>,
+}
+
+/// Sums of squares, over the matrices that were quantized both before and after an adapter was added.
+#[derive(Default)]
+struct Rounding {
+    adapter: f64,
+    error: f64,
+}
+
+fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
+    let mut description = source.blame(describe(source))?;
+    let located = source.blame(locate::<LanguageModel>(source))?;
+    let adapters = match &source.adapter {
+        Some(adapter) => adapter.read(&located.mappings)?,
+        None => Vec::new(),
+    };
+    let outputs = source.blame(outputs(source, &located, &adapters))?;
+    let in_type = |dtype| outputs.iter().filter(|it| it.dtype == dtype && it.stored.shape.len() == 2).count();
+    let is_changed = outputs.iter().any(|it| it.stored.shape.len() == 2 && it.stored.dtype != Ok(it.dtype));
+    let usual = FILE_TYPES.into_iter().max_by_key(|(dtype, _)| in_type(*dtype));
+    if let Some((_, code)) = usual.filter(|_| is_changed || source.gguf().is_none()) {
+        description.metadata.insert("general.file_type".into(), code.into());
+    }
+    let factors = description.factors.iter().map(|(name, factors)| info(name, &[factors.len()], DType::F32));
+    let tensors = outputs.iter().map(|it| info(&it.name, &it.stored.shape, it.dtype)).chain(factors);
+    let header = Header { metadata: description.metadata, tensors: tensors.collect::<Result<_>>()? };
+
+    let (mut rounding, mut failure) = (Rounding::default(), None);
+    let written = write_atomically(path, |file| {
+        let outcome = header.write(file, |index, file| match outputs.get(index) {
+            Some(output) => output.write(file, &mut rounding),
+            None => Ok(file.write_all(bytemuck::cast_slice(&description.factors[index - outputs.len()].1))?),
+        });
+        // The writer takes only errors of its own kind, so ours waits here.
+        failure = outcome.and_then(|()| rounding.check()).err();
+        if failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
+    });
+    failure.map_or(Ok(()), |error| Err(error.within(path.display())))?;
+    written?;
+    source.files.adopt();
+    let merged = Vec::from_iter(outputs.iter().filter(|output| output.adapter.is_some()).map(|output| output.dtype));
+    description.notes.extend(merged.first().map(|dtype| match dtype.is_quantized() {
+        true => {
+            format!("the adapter was added before the weights were rounded to {dtype}, so answers may differ a little")
+        }
+        false => {
+            format!("the {} matrices that the adapter changes are in f32, which rounds none of it away", merged.len())
+        }
+    }));
+    Ok(description.notes)
+}
+
+fn describe(source: &Pretrained) -> Result<Description> {
+    let Some(file) = source.gguf() else {
+        let mut description = Description::of(&source.language()?)?;
+        let name = source.name.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default();
+        description.metadata.insert("general.name".into(), name.into());
+        description.metadata.insert("general.quantization_version".into(), 2.into());
+        description.metadata.extend(crate::text::describe_tokenizer(source, &mut description.notes)?);
+        return Ok(description);
+    };
+    let mut description = Description::default();
+    description.metadata.clone_from(file.metadata());
+    description.metadata.remove("general.alignment");
+    for name in LONG_ROPE_FACTORS.into_iter().chain([ROPE_FACTORS]) {
+        description.factors.extend(file.tensor(name).map(|it| it.to_floats()).transpose()?.map(|it| (name, it)));
+    }
+    Ok(description)
+}
+
+fn outputs<'a>(
+    source: &Pretrained,
+    located: &'a Located<LanguageModel>,
+    adapters: &'a [(String, Adapter)],
+) -> Result<Vec<Output<'a>>> {
+    let (model, mut outputs) = (&located.model, Vec::new());
+    let (asked, holding) = (source.holding.quantization, Holding { floats: None, ..source.holding() });
+    for (weight, theirs) in located.weights.iter().zip(model.names().in_gguf().mappings(model)?) {
+        let (mapping, mut before) = (&weight.mapping, 0);
+        let adapter = adapters.iter().find(|(layer, _)| mapping.is_kernel && *layer == mapping.layer);
+        for (stored, (name, _)) in weight.parts.iter().zip(theirs.parts) {
+            let (own, held) = (stored.dtype()?, holding.dtype(mapping, stored.dtype()?));
+            let (base, dtype) = match (adapter, asked) {
+                (None, _) => (held, held),
+                // Floats lie anywhere between two codes, so rounding the sum keeps the adapter's term on average.
+                (Some(_), Some(asked)) if held.is_quantized() => (own, asked),
+                (Some(_), _) => (held, DType::F32),
+            };
+            let (adapter, interleaved) = (adapter.map(|it| (&it.1, before)), interleaved(model.config(), &name));
+            outputs.push(Output { name, stored, base, offset: mapping.offset, adapter, dtype, interleaved });
+            before += stored.shape[0];
+        }
+    }
+    Ok(outputs)
+}
+
+fn info(name: &str, shape: &[usize], dtype: DType) -> Result<TensorInfo> {
+    let unknown = || Error::new(ErrorKind::DType, name, format!("GGUF has no type {dtype}"));
+    Ok(TensorInfo {
+        name: name.into(),
+        shape: shape.into(),
+        element_type: element_type(dtype).ok_or_else(unknown)?,
+        start: 0,
+    })
+}
+
+impl Output<'_> {
+    fn write(&self, file: &mut impl Write, rounding: &mut Rounding) -> Result<()> {
+        let (width, mut scratch, mut words) = (self.stored.width(), Scratch::default(), Vec::new());
+        for band in self.stored.bands(self.interleaved.unwrap_or(1)) {
+            let size = band.len() * width;
+            let mut bytes = aligned(&mut words, file_bytes(self.base, size));
+            self.stored.read_band(band.clone(), self.base, bytes, &mut scratch)?;
+            if self.adapter.is_some() || self.offset != 0.0 {
+                let term = match self.adapter {
+                    Some((adapter, first)) => {
+                        adapter.term_by_outputs(first + band.start..first + band.end)?.to_vec()?
+                    }
+                    None => vec![self.offset; size],
+                };
+                let mut sums = vec![0.0; size];
+                decode(bytes, self.base, &mut sums);
+                sums.iter_mut().zip(&term).for_each(|(sum, term)| *sum += term);
+                bytes = aligned(&mut words, file_bytes(self.dtype, size));
+                encode(&sums, width, self.dtype, bytes).map_err(|error| self.stored.blame(error))?;
+                if self.base.is_quantized() && self.dtype.is_quantized() {
+                    let mut rounded = vec![0.0; size];
+                    decode(bytes, self.dtype, &mut rounded);
+                    rounding.add(&term, &sums, &rounded);
+                }
+            }
+            if let Some(depth) = self.interleaved {
+                transpose_rows(bytes, file_bytes(self.dtype, width), [2, depth / 2]);
+            }
+            file.write_all(bytes)?;
+        }
+        Ok(())
+    }
+}
+
+impl Rounding {
+    fn add(&mut self, term: &[f32], sums: &[f32], rounded: &[f32]) {
+        self.adapter += term.iter().map(|&term| f64::from(term).powi(2)).sum::<f64>();
+        self.error += sums.iter().zip(rounded).map(|(sum, rounded)| f64::from(sum - rounded).powi(2)).sum::<f64>();
+    }
+
+    /// A quantized weight lies on a code, and falls back to it unless the adapter moves it by half a step.
+    fn check(&self) -> Result<()> {
+        if self.error <= self.adapter / 4.0 {
+            return Ok(());
+        }
+        let reason = "the model is quantized already, and rounding it again would lose much of the adapter; \
+            leave out `--quantize`, or name the model that it was quantized from";
+        Err(Error::new(ErrorKind::Argument, "cannot export it", reason))
+    }
+}
