@@ -51,8 +51,9 @@ pub fn value_and_grad_of<const N: usize>(
     inputs: [&Tensor; N],
     function: impl FnOnce([&Tensor; N]) -> Result<Tensor>,
 ) -> Result<(Tensor, [Tensor; N])> {
-    if let Some(input) = inputs.iter().find(|input| !input.dtype().is_float()) {
-        let reason = format!("only floats have gradients, but the input {:?} holds {}", input.shape(), input.dtype());
+    if let Some(input) = inputs.iter().find(|input| !input.dtype().is_float() || input.dtype().is_quantized()) {
+        let reason =
+            format!("only plain floats have gradients, but the input {:?} holds {}", input.shape(), input.dtype());
         return Err(Error::new(ErrorKind::Gradient, "grad", reason));
     }
     // Under new ids, so that the same tensor captured by the closure, or given twice, is not taken for the input.

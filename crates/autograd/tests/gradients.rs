@@ -142,7 +142,7 @@ fn misuse_is_an_error_on_the_callers_line() -> Result<()> {
     let attempts = [
         (grad(&x, Tensor::exp), "grad: the closure must give one float, such as a mean, not [2] f32"),
         (grad(&x, |x| x.argmax(0)), "grad: the closure must give one float, such as a mean, not [] i32"),
-        (grad(&Tensor::scalar(1)?, Tensor::exp), "grad: only floats have gradients, but the input [] holds i32"),
+        (grad(&Tensor::scalar(1)?, Tensor::exp), "grad: only plain floats have gradients, but the input [] holds i32"),
         (grad(&x, misshapen), "custom_gradient: input 0 is [2] f32, but its gradient is [] f32"),
     ];
     for (attempt, message) in attempts {

@@ -138,7 +138,9 @@ struct Feed {
     resident: Vec<Option<Tensor>>,
     /// The order on the device. Batches differ only in the offset of their slice of it, and so share a plan.
     order: Option<Tensor>,
-    /// The batches of each other array.
+    /// The other arrays.
+    hosted: Vec<Array>,
+    /// Their batches, if another thread reads them.
     prefetched: Option<Prefetch<Vec<Values>>>,
 }
 
@@ -163,15 +165,16 @@ impl Picker {
         let hosted: Vec<_> = hosted.map(|(array, _)| array.clone()).collect();
         let order = self.order.as_ref().filter(|_| hosted.len() < resident.len());
         let order = order.map(|order| Tensor::from_vec(order.to_vec(), [order.len()])).transpose()?;
-        let prefetched = (!hosted.is_empty()).then(|| {
-            let (order, batch_size, end, part) = (self.order.clone(), self.batch_size, self.left.end, self.part);
-            Prefetch::start(self.left.clone().step_by(batch_size).map(move |start| {
-                let places = part.of(start..start + batch_size.min(end - start));
-                let samples = places.map(|place| order.as_ref().map_or(place, |order| order[place]));
-                hosted.iter().map(|array| array.read_for_upload(samples.clone())).collect()
-            }))
-        });
-        Ok(Feed { resident, order, prefetched: prefetched.transpose()? })
+        // The CPU's kernels keep every core busy, so there a thread that only copied memory would get in their way.
+        let prefetched =
+            hosted.iter().any(|array| array.is_streamed() || self.device.is_gpu()).then(|| {
+                let (order, batch_size, end, part) = (self.order.clone(), self.batch_size, self.left.end, self.part);
+                let hosted = hosted.clone();
+                Prefetch::start(self.left.clone().step_by(batch_size).map(move |start| {
+                    read(&hosted, order.as_deref(), part.of(start..start + batch_size.min(end - start)))
+                }))
+            });
+        Ok(Feed { resident, order, hosted, prefetched: prefetched.transpose()? })
     }
 
     fn batch(&mut self, places: Range<usize>) -> Result<Vec<Tensor>> {
@@ -179,7 +182,10 @@ impl Picker {
             Some(feed) => feed,
             None => self.feed.insert(self.start()?),
         };
-        let mut hosted = feed.prefetched.as_mut().map(Prefetch::next).transpose()?.unwrap_or_default();
+        let mut hosted = match &mut feed.prefetched {
+            Some(prefetched) => prefetched.next()?,
+            None => read(&feed.hosted, self.order.as_deref(), places.clone())?,
+        };
         let mut pick = |(array, copy): (&Array, &Option<Tensor>)| match (copy, &feed.order) {
             (Some(all), Some(order)) => all.gather(&order.slice(0, places.clone())?, 0),
             (Some(all), None) => all.slice(0, places.clone()),
@@ -191,6 +197,12 @@ impl Picker {
         };
         self.arrays.iter().zip(&feed.resident).map(|pair| pair.0.widen(pick(pair)?)).collect()
     }
+}
+
+/// Each array's samples at these places in the order.
+fn read(arrays: &[Array], order: Option<&[usize]>, places: Range<usize>) -> Result<Vec<Values>> {
+    let samples = places.map(|place| order.map_or(place, |order| order[place]));
+    arrays.iter().map(|array| array.read_for_upload(samples.clone())).collect()
 }
 
 impl Iterator for Picker {

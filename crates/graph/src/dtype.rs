@@ -195,8 +195,8 @@ impl DType {
         TABLE.iter().map(|row| row.dtype).filter(|dtype| dtype.is_quantized())
     }
 
-    /// Whether it holds floats in blocks that share a scale. Such a tensor is for reading: it can be viewed, cast,
-    /// gathered from and multiplied by, but no operation gives one.
+    /// Whether it holds floats in blocks that share a scale. Such a tensor is for reading: its views keep
+    /// the type, and any other operation gives plain floats.
     #[inline(always)]
     pub fn is_quantized(self) -> bool {
         self as u8 >= Self::Q4_0 as u8

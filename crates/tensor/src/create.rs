@@ -2,6 +2,7 @@
 
 use tinsmith_graph::layout::{Layout, MAX_ELEMENTS, checked_elements};
 
+use crate::ops::plain_type;
 use crate::runtime::ArgumentId;
 use crate::tensor::Data;
 use crate::{DType, Device, Element, Error, ErrorKind, Result, Tensor, element};
@@ -46,14 +47,14 @@ impl Tensor {
         Self::full(shape, 1f32)
     }
 
-    /// Zeros of this tensor's shape and type, on its device.
+    /// Zeros of this tensor's shape and type, on its device. For a quantized type they are `f32`.
     pub fn zeros_like(&self) -> Self {
-        self.constant(0, self.dtype, self.shape())
+        self.constant(0, plain_type(self.dtype), self.shape())
     }
 
-    /// Ones of this tensor's shape and type, on its device.
+    /// As [`zeros_like`](Self::zeros_like), with ones.
     pub fn ones_like(&self) -> Self {
-        self.constant(if self.dtype.is_float() { 1f32.to_bits() } else { 1 }, self.dtype, self.shape())
+        self.constant(if self.dtype.is_float() { 1f32.to_bits() } else { 1 }, plain_type(self.dtype), self.shape())
     }
 
     /// The `i32`s from 0 to `end - 1`.

@@ -108,6 +108,9 @@ impl Tensor {
     #[track_caller]
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         crate::watch::read()?;
+        if let Some(blocks) = self.dtype.blocks() {
+            require_whole_blocks(self.shape(), self.dtype, blocks)?;
+        }
         let data = self.download()?;
         Ok(match self.dtype.blocks() {
             Some(blocks) => blocks.to_file(data.bytes(), self.size()),
@@ -165,7 +168,7 @@ impl Tensor {
     #[track_caller]
     fn download(&self) -> Result<HostData> {
         if self.dtype.is_quantized() && self.size() > 0 && !self.is_whole() {
-            return Err(runtime::only_for_reading("copying a part", self.dtype));
+            return Err(runtime::only_for_reading("copying a view", self.dtype));
         }
         let packed = paused(|| self.packed())?;
         let part = match &packed.data {

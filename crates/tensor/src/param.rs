@@ -123,6 +123,8 @@ impl Param {
         check_fit(new, &old)?;
         *old = match &new.data {
             Data::Stored(value) if new.is_whole() && !runtime::is_in_doubt(&new.device, value) => own(new)?,
+            // Only the host makes quantized elements, so no work on the device can have spoiled them.
+            _ if new.dtype.is_quantized() => own(new)?,
             // There is no old value to fall back on.
             _ if matches!(&old.data, Data::Stored(value) if value.is_spoiled()) => own(new)?,
             _ => same(new, Tensor::apply("assign", Func::Commit, [new, &old], old.dtype)?),
@@ -245,7 +247,9 @@ fn check_fit(new: &Tensor, old: &Tensor) -> Result<()> {
 /// The same elements in a whole buffer, with no history.
 #[track_caller]
 fn own(value: &Tensor) -> Result<Tensor> {
-    Ok(same(value, if value.is_whole() { value.view(value.layout.clone()) } else { value.copied()? }))
+    // No kernel could put quantized elements in another order.
+    let stays = value.is_whole() || (value.dtype.is_quantized() && value.is_whole_transposed());
+    Ok(same(value, if stays { value.view(value.layout.clone()) } else { value.copied()? }))
 }
 
 /// As [`own`], but a narrow matrix may stay column by column, which is how a product of one row reads it best.

@@ -2,6 +2,9 @@
 //!
 //! Threads share out the depth. Each then reads one stretch of the weights: the one that it makes the gradient for
 //! and updates, which so never leaves its cache for another core's.
+//!
+//! The gradient of a small matrix for a large batch is halved in the same way. Its depth is the batch, so each half of
+//! the threads reads the samples that it has made itself.
 
 use super::factor::Matrices;
 use super::gemm::{Gemm, Sink};
@@ -15,6 +18,7 @@ const MIN_DEPTH: usize = 192;
 const DEPTH_TO_ROWS: usize = 4;
 const MAX_SHARES: usize = 8;
 const MAX_RESULTS: usize = 1 << 15;
+const MAX_GRADIENT_RESULTS: usize = 1 << 16;
 /// The multiply-adds that are worth a share.
 const MIN_WORK: usize = 1 << 20;
 
@@ -29,9 +33,12 @@ pub(super) struct Deep {
 
 impl Deep {
     /// The number of shares, if there should be several. A power of two divides evenly among the usual threads.
-    pub fn shares(b: &Matrices, [batches, m, n]: [usize; 3]) -> Option<usize> {
-        let most = (b.depth / MIN_DEPTH.max(DEPTH_TO_ROWS * m)).min((m * n).saturating_mul(b.depth) / MIN_WORK);
-        (batches == 1 && b.by_line == 1 && m * n <= MAX_RESULTS && most > 1).then(|| 1 << most.min(MAX_SHARES).ilog2())
+    pub fn shares(a: &Matrices, b: &Matrices, [batches, m, n]: [usize; 3]) -> Option<usize> {
+        let most = (b.depth / MIN_DEPTH).min((m * n).saturating_mul(b.depth) / MIN_WORK);
+        let for_few_rows = if m * n <= MAX_RESULTS { b.depth / (DEPTH_TO_ROWS * m) } else { 1 };
+        let for_gradient = if a.by_line == 1 && m * n <= MAX_GRADIENT_RESULTS { 2 } else { 1 };
+        let most = most.min(for_few_rows.max(for_gradient));
+        (batches == 1 && b.by_line == 1 && most > 1).then(|| 1 << most.min(MAX_SHARES).ilog2())
     }
 
     pub fn new(a: &Matrices, b: &Matrices, shares: usize, epilogue: Epilogue, engine: &Engine) -> Self {

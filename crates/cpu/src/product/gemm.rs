@@ -14,8 +14,11 @@ use crate::simd::lanes::LANES;
 /// The largest rectangle.
 const MAX_ROWS: usize = 86 * ROWS;
 const MAX_COLUMNS: usize = 128;
+/// Rows may be twice as long if they are then whole, which an epilogue reads and writes with no copy, and if a packed
+/// block of the right factor has at most so many floats.
+const MAX_PACKED: usize = 1 << 16;
 /// Each band of rows packs the right factor again, which this many rows repay.
-const MIN_BAND_ROWS: usize = 20 * ROWS;
+const MIN_BAND_ROWS: usize = 40 * ROWS;
 const BANDS_PER_THREAD: usize = 4;
 /// The rows of the left factor that are packed at a time: whole cache lines, if it is transposed.
 const PACKED_ROWS: usize = 8 * ROWS;
@@ -80,15 +83,17 @@ impl Gemm {
         let wanted = worth.min(threads);
         // Whole rows stay in one core's cache from layer to layer, and with several bands each, a slow thread is helped.
         let bands = if wanted > 1 { (m / MIN_BAND_ROWS / wanted).min(BANDS_PER_THREAD) * wanted } else { 1 };
-        let (mut down, mut across) = (m.div_ceil(MAX_ROWS).max(bands), n.div_ceil(MAX_COLUMNS));
+        let block = depth.div_ceil(depth.div_ceil(MAX_DEPTH));
+        let rows_are_whole = (bands > 1 || wanted == 1) && n <= 2 * MAX_COLUMNS && n * block <= MAX_PACKED;
+        let mut across = if rows_are_whole { 1 } else { n.div_ceil(MAX_COLUMNS) };
+        let mut down = m.div_ceil(MAX_ROWS).max(bands);
         loop {
             let (rows, columns) = (m.div_ceil(down).next_multiple_of(ROWS), n.div_ceil(across).next_multiple_of(panel));
             let rectangles = batches * m.div_ceil(rows) * n.div_ceil(columns);
             // Threads should finish together: at most an eighth of their time may go to waiting.
             let is_even = 8 * rectangles >= 7 * rectangles.next_multiple_of(wanted);
             if is_even || (rows == ROWS && columns == panel) {
-                let (block, tasks) =
-                    (depth.div_ceil(depth.div_ceil(MAX_DEPTH)), rectangles.min(worth).min(64 * threads));
+                let tasks = rectangles.min(worth).min(64 * threads);
                 return Self { simd, grid, depth, rows, columns, block, rectangles, tasks };
             }
             if columns == panel || rows > columns { down += 1 } else { across += 1 }

@@ -53,6 +53,12 @@ unsafe fn panels<T: Target, const R: usize>(strip: &Strip) {
     }
     // SAFETY: the caller passes a strip of `R` rows, and these are its panels.
     unsafe {
+        // Where there are registers for two panels, each element of the left factor is loaded half as often.
+        while T::WIDTH == MAX_WIDTH && left >= 4 * T::WIDTH {
+            tile::<T, R, 4>(strip, b, out, left);
+            (b, out, left) =
+                (b.wrapping_add(2 * strip.b_by_panel), out.wrapping_add(4 * T::WIDTH), left - 4 * T::WIDTH);
+        }
         while left > T::WIDTH {
             tile::<T, R, 2>(strip, b, out, left);
             (b, out) = (b.wrapping_add(strip.b_by_panel), out.wrapping_add(2 * T::WIDTH));
@@ -64,7 +70,7 @@ unsafe fn panels<T: Target, const R: usize>(strip: &Strip) {
     }
 }
 
-/// `room` is the columns from `out` on that may be written.
+/// `room` is the columns from `out` on that may be written, which is all of them for more than one panel.
 #[inline(always)]
 unsafe fn tile<T: Target, const R: usize, const V: usize>(
     strip: &Strip,
@@ -79,7 +85,7 @@ unsafe fn tile<T: Target, const R: usize, const V: usize>(
         for _ in 0..strip.depth {
             let mut right = [T::splat(0.0); V];
             for (vector, right) in right.iter_mut().enumerate() {
-                *right = T::load(b.add(vector * T::WIDTH));
+                *right = T::load(b.add(vector / 2 * strip.b_by_panel + vector % 2 * T::WIDTH));
             }
             for (row, sums) in sums.iter_mut().enumerate() {
                 let left = T::splat(*a.offset(row as isize * by_line));
@@ -89,7 +95,7 @@ unsafe fn tile<T: Target, const R: usize, const V: usize>(
             }
             (a, b) = (a.wrapping_offset(by_depth), b.wrapping_offset(strip.b_by_depth));
         }
-        if room < V * T::WIDTH {
+        if V <= 2 && room < V * T::WIDTH {
             let mut spill = [[0.0; 2 * MAX_WIDTH]; R];
             for (spill, sums) in spill.iter_mut().zip(sums) {
                 for (vector, sum) in sums.into_iter().enumerate() {

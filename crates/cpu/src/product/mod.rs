@@ -41,7 +41,7 @@ pub(crate) fn prepare(op: &Product, a: &View, b: &View, program: &Program, engin
             if let Some(forms) = blas::Blas::forms(&a, &b, engine) {
                 return Box::new(blas::Blas::new(a, b, forms, grid[0], epilogue));
             }
-            if let Some(shares) = Deep::shares(&b, grid) {
+            if let Some(shares) = Deep::shares(&a, &b, grid) {
                 return Box::new(Deep::new(&a, &b, shares, epilogue, engine));
             }
             let gemm = Gemm::new(grid, a.depth, epilogue.cost(), engine.simd, engine.threads.count());

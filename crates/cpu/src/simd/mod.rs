@@ -129,6 +129,10 @@ pub(crate) trait Target {
     unsafe fn shift_left(words: Self::Words, counts: Self::Words) -> Self::Words;
     unsafe fn to_floats(words: Self::Words) -> Self::Vector;
 
+    /// Asks for a cache line, at any address. Arm's processors are left to foresee that by themselves.
+    #[inline(always)]
+    unsafe fn prefetch(_address: *const u8) {}
+
     /// The lanes of `table` that the low bits of the words name. Only a target with [`MAX_WIDTH`] lanes has it.
     unsafe fn look_up(_table: Self::Vector, _words: Self::Words) -> Self::Vector {
         unreachable!("{} has no room for a table in a vector", Self::NAME)

@@ -89,11 +89,17 @@ impl GroupScales {
     }
 
     /// The vector of elements from `at` on, in the group's `block`. `at` should be a constant.
+    /// A zero gets its right sign only if `SIGNS` asks for that, which takes one more instruction.
     ///
     /// # Safety
     /// As for [`Self::read`], which has read this group. `at` is a multiple of the target's width, below [`BLOCK`].
     #[inline(always)]
-    pub unsafe fn decode<T: Target, F: Format>(&self, group: *const u8, block: usize, at: usize) -> T::Vector {
+    pub unsafe fn decode<T: Target, F: Format, const SIGNS: bool>(
+        &self,
+        group: *const u8,
+        block: usize,
+        at: usize,
+    ) -> T::Vector {
         let (blocks, high_bits, list) = (F::BLOCKS, F::BLOCKS.high_bits(), self.0.as_ptr());
         // SAFETY: the block lies in the group, and its scales in the list.
         unsafe {
@@ -125,7 +131,10 @@ impl GroupScales {
                 let mask = T::splat_word(((1 << high_bits) - 1) << 4);
                 codes = T::or(codes, T::and(T::shift_left(high, T::splat_word(4)), mask));
             }
-            T::mul_add(T::to_floats(codes), scale, least)
+            match SIGNS && blocks.zero() != 0 {
+                true => T::mul(T::add(T::to_floats(codes), T::splat(-blocks.zero() as f32)), scale),
+                false => T::mul_add(T::to_floats(codes), scale, least),
+            }
         }
     }
 }
@@ -179,7 +188,7 @@ impl<F: Format> Routine for Decode<F> {
                     let to = if is_whole { out.add(start - first) } else { spare.as_mut_ptr() };
                     let mut vectors = [T::splat(0.0); BLOCK / 4];
                     for (index, vector) in vectors[..BLOCK / T::WIDTH].iter_mut().enumerate() {
-                        *vector = scales.decode::<T, F>(group, block % (GROUP / BLOCK), index * T::WIDTH);
+                        *vector = scales.decode::<T, F, true>(group, block % (GROUP / BLOCK), index * T::WIDTH);
                     }
                     for (index, &vector) in vectors[..BLOCK / T::WIDTH].iter().enumerate() {
                         T::store(to.add(index * T::WIDTH), vector);

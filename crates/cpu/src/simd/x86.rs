@@ -1,5 +1,6 @@
 //! AVX2 and AVX-512.
 
+use std::arch::asm;
 use std::arch::x86_64::*;
 
 use super::{Routine, Simd, Target, intrinsics};
@@ -12,6 +13,23 @@ pub(super) fn available() -> impl Iterator<Item = Simd> {
     let avx2 = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") && is_x86_feature_detected!("f16c");
     let avx512 = avx2 && is_x86_feature_detected!("avx512f");
     [avx2.then_some(Simd::Avx2), avx512.then_some(Simd::Avx512)].into_iter().flatten()
+}
+
+/// Hides where words came from. The compiler would otherwise shift bytes before it widens them, and so widen twice.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn opaque_256(mut words: __m256i) -> __m256i {
+    // SAFETY: it has no instruction.
+    unsafe { asm!("/* {} */", inout(ymm_reg) words, options(pure, nomem, nostack, preserves_flags)) };
+    words
+}
+
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn opaque_512(mut words: __m512i) -> __m512i {
+    // SAFETY: it has no instruction.
+    unsafe { asm!("/* {} */", inout(zmm_reg) words, options(pure, nomem, nostack, preserves_flags)) };
+    words
 }
 
 impl Target for Avx2 {
@@ -43,9 +61,10 @@ impl Target for Avx2 {
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         }
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn splat_word(word: i32) -> __m256i { _mm256_set1_epi32(word) }
         fn load_words(from: *const i32) -> __m256i { _mm256_loadu_si256(from.cast()) }
-        fn load_bytes(from: *const u8) -> __m256i { _mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast())) }
+        fn load_bytes(from: *const u8) -> __m256i { opaque_256(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from.cast()))) }
         fn and(a: __m256i, b: __m256i) -> __m256i { _mm256_and_si256(a, b) }
         fn or(a: __m256i, b: __m256i) -> __m256i { _mm256_or_si256(a, b) }
         fn shift_right(words: __m256i, counts: __m256i) -> __m256i { _mm256_srlv_epi32(words, counts) }
@@ -96,9 +115,10 @@ impl Target for Avx512 {
             _mm256_storeu_si256(to.cast(), _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(vector))
         }
         fn sum(vector: __m512) -> f32 { _mm512_reduce_add_ps(vector) }
+        fn prefetch(address: *const u8) { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
         fn splat_word(word: i32) -> __m512i { _mm512_set1_epi32(word) }
         fn load_words(from: *const i32) -> __m512i { _mm512_loadu_si512(from.cast()) }
-        fn load_bytes(from: *const u8) -> __m512i { _mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast())) }
+        fn load_bytes(from: *const u8) -> __m512i { opaque_512(_mm512_cvtepi8_epi32(_mm_loadu_si128(from.cast()))) }
         fn and(a: __m512i, b: __m512i) -> __m512i { _mm512_and_si512(a, b) }
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
         fn shift_right(words: __m512i, counts: __m512i) -> __m512i { _mm512_srlv_epi32(words, counts) }

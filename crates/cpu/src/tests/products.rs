@@ -26,6 +26,7 @@ fn random_matmuls() {
         [2, 9, 3],
         [51, 400, 17],
         [9, 1701, 283],
+        [70, 390, 131],
     ];
     for seed in 0..10 * sizes.len() {
         let [m, k, n] = sizes[seed % sizes.len()];

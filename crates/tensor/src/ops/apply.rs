@@ -112,7 +112,7 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn copied(&self) -> Result<Self> {
         if self.size() == 0 {
-            return Ok(self.zeros_like());
+            return Ok(self.constant(0, self.dtype, self.shape()));
         }
         runtime::push_map(Func::Copy, [self], self.dtype, self.shape())
     }

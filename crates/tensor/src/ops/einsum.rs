@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
+use super::operand::float_type;
 use crate::{Axes, Error, ErrorKind, Result, Tensor};
 
 /// A letter's code, or for an axis that `...` stands for, its negative place from the end of those.
@@ -174,8 +175,8 @@ impl Labelled {
         let product = match (left.dtype.is_float(), right.dtype.is_float()) {
             // Integers stay exact, and the planner sums their products without storing them.
             (false, false) => (left.expand_dims(3)? * right.expand_dims(1))?.sum(2)?,
-            (true, false) => left.matmul(&right.cast(left.dtype)?)?,
-            (false, true) => left.cast(right.dtype)?.matmul(&right)?,
+            (true, false) => left.matmul(&right.cast(float_type(left.dtype))?)?,
+            (false, true) => left.cast(float_type(right.dtype))?.matmul(&right)?,
             (true, true) => left.matmul(&right)?,
         };
         let x = product.reshape([a.sizes(&batch), a.sizes(&rows), b.sizes(&columns)].concat())?;

@@ -167,13 +167,13 @@ impl Tensor {
         }
         let (wide, scale) = (self.cast(DType::F32)?, 10f32.powi(decimals.saturating_abs()).min(f32::MAX));
         if decimals < 0 {
-            return ((wide / scale)?.round()? * scale)?.cast(self.dtype);
+            return ((wide / scale)?.round()? * scale)?.cast(float_type(self.dtype));
         }
         // From 2²³ on, a scaled number has no fraction left to round, and may have overflowed.
         let scaled = (&wide * scale)?;
         let has_fraction = scaled.abs()?.less(8_388_608.0)?;
         let rounded = (has_fraction.select(scaled, 0.0)?.round()? / scale)?;
-        has_fraction.select(rounded, wide.stop_gradient())?.cast(self.dtype)
+        has_fraction.select(rounded, wide.stop_gradient())?.cast(float_type(self.dtype))
     }
 
     /// Integers, rounded to multiples of a power of ten. Floats would lose their last digits.

@@ -7,7 +7,7 @@ use tinsmith_graph::func::Func;
 use tinsmith_graph::layout::{Dims, copied};
 use tinsmith_graph::op::{Fixed, Op, Split};
 
-use super::operand::{common_type, number_type};
+use super::operand::{common_type, number_type, plain_type};
 use crate::create::count;
 use crate::record::{Call, noted, paused, same, summarized};
 use crate::{DType, Error, ErrorKind, Index, Result, Tensor, if_branch_is_taken, runtime};
@@ -159,7 +159,7 @@ impl Tensor {
         self.same_device(name, indices)?;
         let (rows, shape) = (self.shape()[1], spliced(self.shape(), 1, &indices.shape()[1..2]));
         indices.usable_as_indices(name, rows)?;
-        let dtype = if self.dtype.is_quantized() { DType::F32 } else { self.dtype };
+        let dtype = plain_type(self.dtype);
         let taken = if count(name, &shape)? == 0 {
             self.constant(0, dtype, &shape)
         } else {

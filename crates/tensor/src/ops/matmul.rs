@@ -30,7 +30,7 @@ impl Tensor {
             let reason = format!("{:?} × {:?}: {rule}", self.shape(), other.shape());
             return Err(Error::new(ErrorKind::Shape, "matmul", reason));
         }
-        let dtype = Some(common_type(self.dtype, other.dtype)).filter(|it| !it.is_quantized()).unwrap_or(DType::F32);
+        let dtype = common_type(self.dtype, other.dtype);
         let stays = other.rank() == 2
             && matches!(other.data, Data::Stored(_))
             && (other.dtype.is_quantized() || dtype == DType::F32);

@@ -34,6 +34,7 @@ mod view;
 pub use attention::AttentionOptions;
 pub use einsum::einsum_labels;
 pub use operand::Operand;
+pub(crate) use operand::plain_type;
 pub use recurrence::RecurrentPass;
 pub use resize::Interpolation;
 pub use sliding::{Padding, PerAxis, Sliding};

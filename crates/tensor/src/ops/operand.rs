@@ -91,16 +91,22 @@ impl Sealed for bool {
     }
 }
 
+/// The type of a result that keeps its operand's. No operation gives quantized elements.
+#[inline]
+pub(crate) fn plain_type(dtype: DType) -> DType {
+    if dtype.is_quantized() { DType::F32 } else { dtype }
+}
+
 /// The more general of two types.
 #[inline]
 pub(super) fn common_type(a: DType, b: DType) -> DType {
-    a.promote(b)
+    plain_type(a.promote(b))
 }
 
 /// The type in which arithmetic is done: bools count as integers.
 #[inline]
 pub(super) fn number_type(dtype: DType) -> DType {
-    if dtype == DType::Bool { DType::I32 } else { dtype }
+    if dtype == DType::Bool { DType::I32 } else { plain_type(dtype) }
 }
 
 /// The type of a reduction's result. Narrow integers are summed and multiplied in 32 bits, as NumPy widens them too.
@@ -116,7 +122,7 @@ pub(super) fn reduced_type(reducer: Reducer, dtype: DType) -> DType {
 /// The type in which a function of real numbers is done.
 #[inline]
 pub(super) fn float_type(dtype: DType) -> DType {
-    if dtype.is_float() { dtype } else { DType::F32 }
+    if dtype.is_float() { plain_type(dtype) } else { DType::F32 }
 }
 
 impl Tensor {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tinsmith_graph::layout::{Dims, Layout, copied, same_shape};
 use tinsmith_graph::op::{Fixed, Op, Reducer, Split};
 
-use super::operand::{float_type, reduced_type};
+use super::operand::{float_type, plain_type, reduced_type};
 use crate::record::{Call, noted, summarized};
 use crate::{Axes, DType, Index, Keep, Result, Tensor, runtime};
 
@@ -26,13 +26,13 @@ impl Tensor {
     /// The greatest element along some axes, or NaN if any is. Ties share the gradient.
     #[track_caller]
     pub fn max(&self, axes: impl Axes) -> Result<Self> {
-        self.reduce("max", Reducer::Max, axes)?.into_type(self.dtype)
+        self.reduce("max", Reducer::Max, axes)?.into_type(plain_type(self.dtype))
     }
 
     /// The least element along some axes, or NaN if any is. Ties share the gradient.
     #[track_caller]
     pub fn min(&self, axes: impl Axes) -> Result<Self> {
-        self.reduce("min", Reducer::Min, axes)?.into_type(self.dtype)
+        self.reduce("min", Reducer::Min, axes)?.into_type(plain_type(self.dtype))
     }
 
     /// The mean along some axes.

@@ -1,7 +1,7 @@
 //! Running products and extremes. Each takes `log₂ n` passes, in which every element absorbs the one that lies 1, 2,
 //! 4, … places before it.
 
-use super::operand::number_type;
+use super::operand::{number_type, plain_type};
 use crate::{DType, Index, Result, Tensor, watch};
 
 /// Joins each element with an earlier one.
@@ -21,13 +21,13 @@ impl Tensor {
     /// The greatest element so far along an axis, or NaN from the first NaN on. Ties share the gradient.
     #[track_caller]
     pub fn cummax(&self, axis: impl Index) -> Result<Self> {
-        self.scan(self.axis("cummax", axis)?, None, |a, b| a.maximum(b))?.cast(self.dtype)
+        self.scan(self.axis("cummax", axis)?, None, |a, b| a.maximum(b))?.cast(plain_type(self.dtype))
     }
 
     /// The least element so far along an axis, or NaN from the first NaN on. Ties share the gradient.
     #[track_caller]
     pub fn cummin(&self, axis: impl Index) -> Result<Self> {
-        self.scan(self.axis("cummin", axis)?, None, |a, b| a.minimum(b))?.cast(self.dtype)
+        self.scan(self.axis("cummin", axis)?, None, |a, b| a.minimum(b))?.cast(plain_type(self.dtype))
     }
 
     /// With `segments`, sorted labels that broadcast to this shape, it starts afresh wherever the label changes.

@@ -155,8 +155,7 @@ fn record(op: Op, inputs: &[Input<'_>], results: &[(DType, &[usize])], take: &mu
 
 #[cold]
 pub(crate) fn only_for_reading(operation: &str, dtype: DType) -> Error {
-    let reason =
-        format!("a tensor of {dtype} can only be viewed, gathered from or multiplied by: cast it to f32 first");
+    let reason = format!("it cannot make a new tensor of {dtype}: cast to f32 first");
     Error::new(ErrorKind::DType, operation, reason)
 }
 

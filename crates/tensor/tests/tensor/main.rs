@@ -9,6 +9,7 @@ mod host;
 mod mathematics;
 mod numpy;
 mod params;
+mod quantized;
 mod runtime;
 mod types;
 

@@ -13,6 +13,7 @@ use std::ops::Range;
 use tinsmith_graph::attention::{FEW_QUERIES, HIDING_BIAS, Scalars, Sizes, mask_and_keys};
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::View;
+use tinsmith_graph::layout::Layout;
 
 use self::weights::Dropout;
 use super::scratch::{Carver, Matrix, blocks, multiply};
@@ -80,10 +81,14 @@ impl Problem {
         Scalars { random_keys: stored.unwrap_or(given.random_keys), ..given }
     }
 
+    /// The most multiplications.
+    fn work(&self) -> usize {
+        self.sizes.scores().into_iter().fold(self.sizes.depth + self.sizes.value_depth, usize::saturating_mul)
+    }
+
     /// Calls `work` for each of `count` parts of the whole, with scratch memory.
     fn each_part(&self, frame: &Frame<'_>, count: usize, work: &(dyn Fn(usize, *mut u32) + Sync)) {
-        let depths = self.sizes.depth + self.sizes.value_depth;
-        let tasks = (self.sizes.scores().into_iter().fold(depths, usize::saturating_mul) / TASK_WORK).clamp(1, count);
+        let tasks = (self.work() / TASK_WORK).clamp(1, count);
         frame.each_task(tasks, &|task, scratch| (task..count).step_by(tasks).for_each(|part| work(part, scratch)));
     }
 
@@ -104,12 +109,31 @@ impl Problem {
     /// # Safety
     /// The frame is the kernel's, the input has these tokens, and `to` has room for them.
     unsafe fn read(&self, frame: &Frame<'_>, input: usize, tokens: &Tokens, to: Matrix) {
-        let view = &self.inputs[input];
-        for (row, token) in tokens.range.clone().enumerate() {
-            let from = element(frame, view, [tokens.batch, token, tokens.head]);
+        let Layout { shape, strides, .. } = &self.inputs[input].layout;
+        let first = element(frame, &self.inputs[input], [tokens.batch, tokens.range.start, tokens.head]);
+        for row in 0..tokens.range.len() {
+            let from = first.offset(row as isize * strides[1]);
             // SAFETY: as the caller promises.
-            unsafe { transfer::read(self.simd, from, 1, to.at(row, 0).cast(), view.layout.shape[3]) };
+            unsafe { transfer::read(self.simd, from, 1, to.at(row, 0).cast(), shape[3]) };
         }
+    }
+
+    /// An input's rows where they lie, if they are whole vectors of `f32`, and otherwise as read to `spare`.
+    ///
+    /// # Safety
+    /// As for [`read`](Self::read). The result is only read.
+    unsafe fn rows(&self, frame: &Frame<'_>, input: usize, tokens: &Tokens, spare: Matrix) -> Matrix {
+        let view @ View { dtype, layout, .. } = &self.inputs[input];
+        if let Ok(stride) = usize::try_from(layout.strides[1])
+            && !dtype.is_narrow()
+            && layout.shape[3].is_multiple_of(self.simd.width())
+        {
+            let first = element(frame, view, [tokens.batch, tokens.range.start, tokens.head]);
+            return Matrix { start: first.start.cast(), stride };
+        }
+        // SAFETY: as the caller promises.
+        unsafe { self.read(frame, input, tokens, spare) };
+        spare
     }
 
     /// Reads an input's rows to `rows`, and their transpose to `columns`, with zeros in the lanes that are left.

@@ -7,8 +7,10 @@ use tinsmith_graph::attention::{Sizes, draw};
 use super::weights::power;
 use super::{Carver, KEYS, Matrix, Problem, Tokens, multiply};
 use crate::frame::{Frame, Runnable, Scratch};
-use crate::simd::lanes::LANES;
 use crate::simd::{Routine, Target};
+
+/// The multiplications that are worth a task. Each takes a number from memory, which a block of queries would share.
+const TASK_WORK: usize = 1 << 15;
 
 pub(super) struct Single(pub Problem);
 
@@ -27,11 +29,16 @@ impl Runnable for Single {
 
     unsafe fn run(&self, frame: &Frame<'_>) {
         let Sizes { batch, queries, heads, .. } = self.0.sizes;
-        self.0.each_part(frame, batch * heads * queries, &|row, scratch| {
-            let (line, query) = (row / queries, row % queries);
-            let token = Tokens { batch: line / heads, head: line % heads, range: query..query + 1 };
-            // SAFETY: the frame is the kernel's, and the scratch memory and this query's results are this task's.
-            unsafe { self.attend(frame, row, &token, carve(&self.0.sizes, &mut Carver::new(scratch))) };
+        let rows = batch * heads * queries;
+        let tasks = (self.0.work() / TASK_WORK).clamp(1, rows).min(8 * frame.threads.count());
+        // Neighbouring heads may have the same keys, so they go to the same thread.
+        frame.each_task(tasks, &|task, scratch| {
+            for row in task * rows / tasks..(task + 1) * rows / tasks {
+                let (line, query) = (row / queries, row % queries);
+                let token = Tokens { batch: line / heads, head: line % heads, range: query..query + 1 };
+                // SAFETY: the frame is the kernel's, and the scratch memory and this query's results are this task's.
+                unsafe { self.attend(frame, row, &token, carve(&self.0.sizes, &mut Carver::new(scratch))) };
+            }
         });
     }
 }
@@ -47,9 +54,12 @@ impl Single {
             problem.read(frame, 0, token, query);
             let mut seen = 0;
             for keys in problem.keys_for(token, &scalars) {
-                problem.read(frame, 1, &keys, rows);
+                let rows = problem.rows(frame, 1, &keys, rows);
                 problem.simd.pick::<Dots>()(&(rows, query, column_for(&keys), [keys.range.len(), sizes.depth]));
-                problem.hide(frame, token, &keys, scalars.offset, column_for(&keys));
+                // One query's keys end where it can see no further.
+                if problem.mask.is_some() {
+                    problem.hide(frame, token, &keys, scalars.offset, column_for(&keys));
+                }
                 seen = keys.range.end;
             }
             let most = from_raw_parts(scores.start, seen).iter().copied().fold(f32::MIN, f32::max);
@@ -64,7 +74,7 @@ impl Single {
 
             sums.clear(1);
             for keys in problem.keys_for(token, &scalars) {
-                problem.read(frame, 2, &keys, rows);
+                let rows = problem.rows(frame, 2, &keys, rows);
                 let sizes = [1, keys.range.len(), sizes.value_depth];
                 multiply(problem.simd, column_for(&keys).transposed(), rows, sums, sizes, true);
             }
@@ -85,15 +95,14 @@ impl Routine for Dots {
     unsafe fn run<T: Target>(&(keys, query, scores, [count, depth]): &Self::Args) {
         let whole = depth / T::WIDTH * T::WIDTH;
         for key in 0..count {
-            // SAFETY: the matrices have these sizes, and a vector is no wider than a group of lanes.
+            // SAFETY: the matrices have these sizes.
             unsafe {
-                let (mut sums, mut lanes) = (T::splat(0.0), [0.0; LANES]);
+                let mut sums = T::splat(0.0);
                 for at in (0..whole).step_by(T::WIDTH) {
                     sums = T::mul_add(T::load(keys.at(key, at)), T::load(query.at(0, at)), sums);
                 }
-                T::store(lanes.as_mut_ptr(), sums);
                 let rest = (whole..depth).map(|at| *keys.at(key, at) * *query.at(0, at));
-                *scores.at(key, 0) = lanes[..T::WIDTH].iter().sum::<f32>() + rest.sum::<f32>();
+                *scores.at(key, 0) = T::sum(sums) + rest.sum::<f32>();
             }
         }
     }

@@ -4,7 +4,8 @@ use std::marker::PhantomData;
 
 use tinsmith_graph::Encoding;
 
-use super::Piece;
+use super::{AHEAD, Piece};
+use crate::memory::LINE;
 use crate::simd::{Routine, Simd, Target, transfer};
 
 /// Runs of memory that are read side by side.
@@ -83,6 +84,11 @@ unsafe fn dots<T: Target, E: Element, const N: usize>(piece: &Piece, first: usiz
     unsafe {
         let mut sums = [T::splat(0.0); N];
         for step in (0..whole).step_by(T::WIDTH) {
+            if (step * size_of::<E>()).is_multiple_of(LINE) {
+                for line in 0..N {
+                    T::prefetch(run(line).add(step).cast::<u8>().wrapping_add(AHEAD));
+                }
+            }
             let factor = T::load(piece.vector.add(step));
             for (line, sum) in sums.iter_mut().enumerate() {
                 *sum = T::mul_add(E::load::<T>(run(line).add(step)), factor, *sum);

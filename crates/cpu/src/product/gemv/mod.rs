@@ -19,6 +19,8 @@ const MAX_DOT_DEPTH: usize = 8192;
 /// A piece has a multiple of this many lines: whole vectors, so that the same lines fall in a loop's tail however they
 /// are cut, and a whole number for each stream of quantized lines.
 const LINE_UNIT: usize = 32;
+/// How far ahead of each line its memory is asked for, in bytes. A model's matrices never stay in the cache.
+const AHEAD: usize = 2048;
 /// The elements of the matrix that are worth a task.
 const TASK_ELEMENTS: usize = 1 << 16;
 

@@ -4,8 +4,9 @@ use std::marker::PhantomData;
 
 use tinsmith_graph::blocks::{BLOCK, Blocks, GROUP, Scales};
 
-use super::{Matrices, Piece};
+use super::{AHEAD, Matrices, Piece};
 use crate::frame::Frame;
+use crate::memory::LINE;
 use crate::simd::quantized::{Format, GroupScales, with_format};
 use crate::simd::{Routine, Simd, Target, transfer};
 
@@ -62,13 +63,21 @@ unsafe fn dots<T: Target, F: Format, const N: usize>(
         while left > 0 {
             let count = left.min(BLOCKS_IN_GROUP - skipped);
             for (line, scales) in scales.iter_mut().enumerate() {
-                scales.read::<T, F>(group.offset(line as isize * by_stream));
+                let group = group.offset(line as isize * by_stream);
+                scales.read::<T, F>(group);
+                // Otherwise the line before this one has asked.
+                if skipped == 0 {
+                    for at in (0..bytes).step_by(LINE) {
+                        T::prefetch(group.wrapping_add(AHEAD + at));
+                    }
+                }
             }
             for block in skipped..skipped + count {
                 for (line, (sum, scales)) in sums.iter_mut().zip(&*scales).enumerate() {
                     let group = group.offset(line as isize * by_stream);
                     for at in (0..BLOCK / T::WIDTH).map(|index| index * T::WIDTH) {
-                        *sum = T::mul_add(scales.decode::<T, F>(group, block, at), T::load(vector.add(at)), *sum);
+                        *sum =
+                            T::mul_add(scales.decode::<T, F, false>(group, block, at), T::load(vector.add(at)), *sum);
                     }
                 }
                 vector = vector.add(BLOCK);

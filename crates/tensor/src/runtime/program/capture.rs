@@ -167,7 +167,7 @@ impl Capture {
     fn stand_in(&mut self, like: &Tensor) -> (Slot, Tensor) {
         let slot = self.new_slot();
         if like.size() == 0 {
-            return (slot, like.zeros_like());
+            return (slot, like.constant(0, like.dtype, like.shape()));
         }
         let value = Value::ready(Arc::new(Placeholder(slot)), like.size());
         self.placeholders.push(Arc::downgrade(&value));
