@@ -5,7 +5,7 @@ import os
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tinsmith import Tensor, __version__
+from tinsmith import Tensor, __version__, tune
 
 if TYPE_CHECKING:
     from keras_tinsmith.src.devices import memory_usage, set_device, set_memory_limit
@@ -28,6 +28,7 @@ __all__ = [
     "profile",
     "set_device",
     "set_memory_limit",
+    "tune",
 ]
 
 # These need Keras, which may itself be the one that is importing this package.

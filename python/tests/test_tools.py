@@ -39,6 +39,15 @@ def test_a_model_follows_the_named_device_and_operands_follow_the_model(gpu):
         keras.device("tpu:0")
 
 
+def test_tune_needs_a_gpu_and_some_time(gpu):
+    with pytest.raises(RuntimeError, match="only a GPU has tiles to tune"):
+        keras_tinsmith.tune("cpu")
+    with pytest.raises(ValueError, match="the time limit must be a positive number"):
+        keras_tinsmith.tune("gpu", time_limit=float("nan"))
+    with pytest.raises(RuntimeError, match="no time to measure any tile"):
+        keras_tinsmith.tune("gpu", time_limit=1e-6, verbose=False)
+
+
 def test_the_device_is_reported_once(run_script):
     source = """
         import keras_tinsmith, keras, numpy as np

@@ -12,8 +12,9 @@ from tinsmith._embed import TextEmbedder, embed
 from tinsmith._finetune import finetune
 from tinsmith._generate import TextGenerator, generate
 from tinsmith._native import Device, Tensor, __version__
+from tinsmith._tune import tune
 
-__all__ = ["Device", "Tensor", "TextEmbedder", "TextGenerator", "__version__", "embed", "finetune", "generate"]
+__all__ = ["Device", "Tensor", "TextEmbedder", "TextGenerator", "__version__", "embed", "finetune", "generate", "tune"]
 
 atexit.register(_native.close_gpus_at_exit)
 

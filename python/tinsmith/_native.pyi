@@ -6,6 +6,7 @@ Operands on different devices are brought together.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypedDict
 
 __version__: str
@@ -20,6 +21,10 @@ class Device:
     def wait(self) -> None: ...
     def memory(self) -> list[int]:
         """Bytes: active, cached, the peak, and the limit."""
+    def keep_tuning(self) -> TuningKept: ...
+
+class TuningKept:
+    """While this lasts, `tune` does not change the device's tiles."""
 
 class Tensor:
     """An immutable array on a device. `keras_tinsmith` gives it NumPy's operators, indexing and common methods."""
@@ -101,6 +106,9 @@ def named_device() -> Device | None:
 def swap_scoped_device(device: Device | None) -> Device | None: ...
 def set_default_device(device: Device | None) -> None: ...
 def set_memory_limit(limit: str | None) -> None: ...
+def tune(device: str, seconds: float, verbose: bool) -> tuple[Path | None, str]:
+    """The file of the result, or else why there is none."""
+
 def share_machine(process: int, threads: int) -> None:
     """Says, before any device is opened, which of a machine's processes this is, and how many threads it may use."""
 

@@ -87,6 +87,7 @@ templates! {
     MATVEC = "matvec.wgsl";
     MATVEC_FLOATS = "matvec_floats.wgsl";
     MATVEC_QUANTIZED = "matvec_quantized.wgsl";
+    OCCUPANCY = "occupancy.wgsl";
     PAD = "pad.wgsl";
     POISON_CHECK = "poison_check.wgsl";
     POISON_FILL = "poison_fill.wgsl";

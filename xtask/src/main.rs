@@ -20,6 +20,8 @@ enum Task {
     Shaders(verify::m1::Arguments),
     /// Times the benchmark workloads.
     Bench(bench::Arguments),
+    /// Compares what the probe and `tune` make of a GPU with the row that was tuned by hand.
+    Tuning(bench::tunings::Arguments),
     /// Times a fine-tuning step of BERT, or of LoRA on a quantized Llama, under a memory limit.
     Finetune(finetune::Arguments),
     /// Times a language model as it generates, and as it reads a prompt.
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         Task::Verify(arguments) => verify::run(&arguments),
         Task::Shaders(arguments) => verify::m1::write(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
+        Task::Tuning(arguments) => bench::tunings::run(&arguments),
         Task::Finetune(arguments) => finetune::run(&arguments),
         Task::Generate(arguments) => generate::run(&arguments),
         Task::Perplexity(arguments) => perplexity::run(&arguments),

@@ -21,6 +21,8 @@ mod predict;
 mod pretrained;
 mod progress;
 mod summary;
+#[doc(hidden)]
+pub mod tune;
 
 use std::ffi::OsString;
 use std::io::{Write, stderr};
@@ -63,6 +65,8 @@ enum Command {
     Finetune(Box<finetune::Arguments>),
     /// Lists the devices, checks their results and measures their speed.
     Doctor(doctor::Arguments),
+    /// Measures which kernels are quickest on this GPU, and stores that for later runs.
+    Tune(tune::Arguments),
 }
 
 impl Command {
@@ -73,6 +77,7 @@ impl Command {
             _ if ranks > 1 => Err(Error::new(ErrorKind::Argument, "mpirun", "only training runs as several ranks")),
             Self::Summary(arguments) => summary::run(arguments),
             Self::Doctor(arguments) => doctor::run(arguments),
+            Self::Tune(arguments) => tune::run(arguments),
             Self::Export(arguments) => export::run(arguments),
             Self::Demo(arguments) => arguments.options.run(|| demo::run(arguments)),
             Self::Evaluate(arguments) => arguments.options.run(|| evaluate::run(arguments)),

@@ -9,6 +9,7 @@ use crate::fallback::CpuFallback;
 use crate::graph::Graph;
 pub use crate::host_data::HostData;
 use crate::timing::Timer;
+use crate::tuning::Tunable;
 use crate::{DType, Result, plan};
 
 /// A back end's own handle to device memory, which returns to its pool when the last clone is dropped.
@@ -91,6 +92,11 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Its tuning, if it has one.
+    fn tunable(&self) -> Option<&dyn Tunable> {
+        None
+    }
+
     /// Who lets the CPU run the graphs that this device cannot, if there can be such graphs.
     fn cpu_fallback(&self) -> Option<&Arc<CpuFallback>> {
         None
@@ -167,6 +173,10 @@ impl<B: Backend + ?Sized> Backend for Arc<B> {
 
     fn planner(&self) -> Option<plan::Options> {
         (**self).planner()
+    }
+
+    fn tunable(&self) -> Option<&dyn Tunable> {
+        (**self).tunable()
     }
 
     fn cpu_fallback(&self) -> Option<&Arc<CpuFallback>> {

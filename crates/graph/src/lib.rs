@@ -45,6 +45,8 @@ pub mod recurrence;
 #[doc(hidden)]
 pub mod timing;
 #[doc(hidden)]
+pub mod tuning;
+#[doc(hidden)]
 pub mod window;
 
 pub use bytes::Bytes;

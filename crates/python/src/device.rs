@@ -1,6 +1,7 @@
 //! Devices. Unlike the Rust API, Python moves operands by itself, as TensorFlow does.
 
 use std::cell::RefCell;
+use std::path::PathBuf;
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -9,10 +10,16 @@ use tinsmith::tensor::{self as engine, Bytes, Device, DeviceChoice, Tensor};
 
 use crate::add_functions;
 use crate::error::{Result, invalid};
+use crate::text::check_signals;
 
 #[pyclass(name = "Device", module = "tinsmith", frozen, eq, from_py_object)]
 #[derive(Clone, PartialEq)]
 pub struct PyDevice(pub Device);
+
+#[pyclass(module = "tinsmith._native", frozen)]
+pub struct TuningKept {
+    _kept: engine::TuningKept,
+}
 
 // The device of the innermost `keras.device` block or job.
 thread_local!(static SCOPED: RefCell<Option<Device>> = const { RefCell::new(None) });
@@ -77,6 +84,10 @@ impl PyDevice {
         [usage.active_bytes, usage.cached_bytes, usage.peak_bytes, self.0.memory_limit().0]
     }
 
+    fn keep_tuning(&self) -> TuningKept {
+        TuningKept { _kept: self.0.keep_tuning() }
+    }
+
     fn __hash__(&self) -> isize {
         self.0.is_gpu().into()
     }
@@ -109,6 +120,24 @@ fn set_memory_limit(limit: Option<&str>) -> Result<()> {
     Ok(())
 }
 
+/// The file, or else why there is none.
+#[pyfunction]
+fn tune(py: Python<'_>, device: &str, seconds: f64, verbose: bool) -> Result<(Option<PathBuf>, String)> {
+    let limit = Duration::try_from_secs_f64(seconds).ok().filter(|limit| !limit.is_zero());
+    let limit = limit.ok_or_else(|| invalid(format!("the time limit must be a positive number, not {seconds}")))?;
+    let work = || {
+        let gpu = match (device.parse()?, named()?) {
+            (DeviceChoice::Auto, Some(named)) if named.is_gpu() => named,
+            (choice, _) => tinsmith_cli::tune::gpu(choice)?,
+        };
+        tinsmith_cli::tune::tune(&gpu, limit, verbose, &check_signals)
+    };
+    Ok(match py.detach(work)? {
+        Ok(path) => (Some(path), String::new()),
+        Err(error) => (None, error.message().to_owned()),
+    })
+}
+
 #[pyfunction]
 fn share_machine(process: usize, threads: usize) {
     engine::share_machine(process, threads);
@@ -128,6 +157,7 @@ fn close_gpus_at_exit() {
 pub fn register(module: &Bound<'_, PyModule>) -> PyResult<()> {
     engine::leave_exit_to_host();
     add_functions!(module: named_device swap_scoped_device set_default_device set_memory_limit share_machine);
-    add_functions!(module: close_gpus_at_exit);
+    add_functions!(module: close_gpus_at_exit tune);
+    module.add_class::<TuningKept>()?;
     module.add_class::<PyDevice>()
 }

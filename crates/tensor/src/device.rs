@@ -22,6 +22,7 @@ pub(crate) struct Shared {
     pub backend: Box<dyn Backend>,
     pub plans: Plans,
     pub kept: crate::limit::Shelf,
+    pub runs: crate::tuning::Runs,
     process: Process,
 }
 
@@ -93,8 +94,9 @@ impl Device {
     /// A new device, distinct from every other.
     #[doc(hidden)]
     pub fn from_backend(backend: impl Backend + 'static) -> Self {
-        let (plans, kept) = Default::default();
-        let device = Self(Arc::new(Shared { backend: Box::new(backend), plans, kept, process: Process::current() }));
+        let (plans, kept, runs) = Default::default();
+        let device =
+            Self(Arc::new(Shared { backend: Box::new(backend), plans, kept, runs, process: Process::current() }));
         crate::limit::register(&device);
         device
     }

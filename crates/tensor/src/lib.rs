@@ -39,6 +39,7 @@ mod runtime;
 mod scopes;
 mod setting;
 mod tensor;
+mod tuning;
 
 #[doc(hidden)]
 pub mod record;
@@ -80,4 +81,6 @@ pub use tinsmith_graph::Detail;
 pub use tinsmith_graph::fallback::FallbackPermit;
 pub use tinsmith_graph::{Bytes, DType, Error, ErrorKind, Result};
 #[doc(inline)]
+#[doc(hidden)]
+pub use tuning::TuningKept;
 pub use watch::debug_nan;

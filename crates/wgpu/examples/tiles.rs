@@ -1,5 +1,5 @@
-//! Times products with each tile and several numbers of splits, to fill in the tuning table for a GPU. It prints
-//! one line of CSV for each, with the result's distance from that of a plain tile.
+//! Times products with each tile and several numbers of splits, to study a tile on more shapes than `tune` tries.
+//! It prints one line of CSV for each, with the result's distance from that of a plain tile.
 //!
 //! `cargo run --release -p tinsmith-wgpu --example tiles -- [parts of products' names, with commas between]`
 
@@ -17,7 +17,6 @@ use tinsmith_wgpu::build::{Build, square_conv, transposed};
 use tinsmith_wgpu::{Gpu, GpuOptions, Tile, all_tiles};
 
 const PLAIN: Tile = Tile::new([32, 32, 64], [4, 4], 4);
-const CORES: usize = 132;
 
 /// `[batches, rows, depth, columns]`, and whether each operand is stored as it is or transposed.
 /// With a `+`, a matrix is added to the result.
@@ -118,7 +117,7 @@ impl Case {
     }
 
     /// The numbers of splits that are worth timing.
-    fn splits(&self, tile: Tile) -> Vec<usize> {
+    fn splits(&self, tile: Tile, cores: usize) -> Vec<usize> {
         let [batches, rows, depth, columns] = self.sizes;
         let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
         let (area, rounds) = (tile.rows * tile.columns, depth.div_ceil(tile.depth));
@@ -128,7 +127,7 @@ impl Case {
         if mostly_padding || too_small || (!narrow && tile.rows.min(tile.columns) <= 4) {
             return Vec::new();
         }
-        let splits = [0, 1, 2, 4, 6].map(|each| (each * CORES / tiles).clamp(1, rounds.div_ceil(2)));
+        let splits = [0, 1, 2, 4, 6].map(|each| (each * cores / tiles).clamp(1, rounds.div_ceil(2)));
         let mut splits: Vec<_> = splits.into_iter().filter(|&splits| splits > 1 || tiles >= 8).collect();
         splits.dedup();
         splits
@@ -254,7 +253,9 @@ fn main() -> Result<()> {
     for tile in all_tiles() {
         for (index, case) in cases.iter().enumerate() {
             if !tile.uses_matrices() || gpu.matrix_size(case.dtype).is_some() {
-                trials.extend(case.splits(tile).into_iter().map(|splits| (index, Some((tile, splits)))));
+                trials.extend(
+                    case.splits(tile, gpu.setup().cores).into_iter().map(|splits| (index, Some((tile, splits)))),
+                );
             }
         }
     }

@@ -8,7 +8,7 @@ use tinsmith_graph::backend::Description;
 use tinsmith_graph::budget::Home;
 use tinsmith_graph::plan::Options;
 use tinsmith_graph::{Error, ErrorKind, Result};
-use wgpu::{DeviceType, Features, Limits};
+use wgpu::{Features, Limits};
 
 use crate::health::Health;
 use crate::lower::{Form, Target};
@@ -34,7 +34,9 @@ pub(crate) struct Opened {
     pub queue: wgpu::Queue,
     pub health: Health,
     pub description: Description,
+    /// With the tuning that it was opened with.
     pub target: Target,
+    pub tunings: tuning::Source,
     pub tester: Tester,
     pub home: Home,
     /// Whether the host reads and writes large buffers where they lie, with no staging copy.
@@ -66,14 +68,6 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         Profile::Baseline => (Features::empty(), Limits::default()),
     };
     limits.max_storage_buffer_binding_size = limits.max_storage_buffer_binding_size.min(options.binding_bytes);
-    let tuning = match info.device_type {
-        _ if options.profile == Profile::M1 => &tuning::APPLE,
-        DeviceType::Cpu => &tuning::SOFTWARE,
-        DeviceType::IntegratedGpu => &tuning::APPLE,
-        // The cards in Intel Macs are small, and the watchdog is the same.
-        _ if info.backend == wgpu::Backend::Metal => &tuning::APPLE,
-        _ => &tuning::DISCRETE,
-    };
     let home = home::of(adapter);
     metal::compile_concurrently(adapter);
     let descriptor = wgpu::DeviceDescriptor {
@@ -102,6 +96,9 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         .max_storage_buffers_per_shader_stage
         .min(limits.max_buffers_and_acceleration_structures_per_shader_stage.saturating_sub(1));
     let tester = Tester::new(&device, &queue, health.patience());
+    let identity = identity(info);
+    let tunings = tuning::Source::new(chosen, &identity, &tester, options);
+    let tuning = tunings.best();
     let target = Target {
         tuning,
         planner: Options {
@@ -132,7 +129,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
     };
     let description = Description { is_gpu: true, is_software, name: info.name.clone(), api: chosen.api() };
     let maps_buffers = features.contains(Features::MAPPABLE_PRIMARY_BUFFERS) && tester.can_map_storage();
-    Ok(Opened { device, queue, health, description, target, tester, home, maps_buffers, identity: identity(info) })
+    Ok(Opened { device, queue, health, description, target, tester, home, maps_buffers, identity, tunings })
 }
 
 /// Metal's driver comes with the system and gives no version of its own.

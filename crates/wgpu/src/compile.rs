@@ -90,7 +90,7 @@ fn attempt(gpu: &Gpu, plan: &Plan, lowered: Lowered<'_>) -> Result<Result<Compil
         let each = cases.iter().enumerate().flat_map(|(step, cases)| cases.iter().map(move |case| (step, case)));
         each.filter_map(|(step, case)| Some((step, self_tests?.failure(case)?))).collect()
     };
-    let untried = self_tests.map(|tests| (tests, tests.untried(&gpu.opened, cases.iter().flatten())));
+    let untried = self_tests.map(|tests| (tests, tests.untried(&gpu.target(), cases.iter().flatten())));
     if let known @ [_, ..] = &failed()[..] {
         return Ok(Err(known.to_vec()));
     }

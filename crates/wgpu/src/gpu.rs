@@ -9,6 +9,7 @@ use tinsmith_graph::backend::{Backend, Buffer, Counters, Description, Download, 
 use tinsmith_graph::budget::Budget;
 use tinsmith_graph::fallback::CpuFallback;
 use tinsmith_graph::graph::Graph;
+use tinsmith_graph::tuning::Tunable;
 use tinsmith_graph::{DType, Result, plan};
 
 use crate::adapter::{self, Opened};
@@ -17,12 +18,14 @@ use crate::engine::Engine;
 use crate::health::Fault;
 use crate::lower::Target;
 use crate::patience::Patience;
+use crate::tuning::Tuning;
 use crate::{GpuOptions, Tile};
 
 /// An open GPU.
 pub struct Gpu {
     pub(crate) opened: Opened,
     forced_tile: Mutex<Option<(Tile, usize)>>,
+    pub(crate) tuning: Mutex<&'static Tuning>,
     pub(crate) safeguards: Option<Safeguards>,
     /// Last, so that it is the device's thread that drops the queue.
     pub(crate) engine: Engine,
@@ -45,7 +48,8 @@ impl Gpu {
 
     /// With memory, shaders and a thread of its own, and no safeguards.
     pub(crate) fn on(opened: Opened, options: &GpuOptions) -> Result<Self> {
-        Ok(Self { engine: Engine::start(&opened, options)?, opened, forced_tile: Mutex::default(), safeguards: None })
+        let (engine, tuning) = (Engine::start(&opened, options)?, Mutex::new(opened.target.tuning));
+        Ok(Self { engine, opened, tuning, forced_tile: Mutex::default(), safeguards: None })
     }
 
     /// Internal: the warnings that it has printed about kernels that do not work here.
@@ -115,7 +119,7 @@ impl Gpu {
     }
 
     pub(crate) fn target(&self) -> Target {
-        self.opened.target.clone()
+        Target { tuning: *self.tuning.lock(), ..self.opened.target.clone() }
     }
 }
 
@@ -165,6 +169,10 @@ impl Backend for Gpu {
 
     fn planner(&self) -> Option<plan::Options> {
         Some(self.opened.target.planner)
+    }
+
+    fn tunable(&self) -> Option<&dyn Tunable> {
+        Some(self)
     }
 
     fn cpu_fallback(&self) -> Option<&Arc<CpuFallback>> {

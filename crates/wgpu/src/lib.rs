@@ -57,4 +57,4 @@ pub use health::Fault;
 pub use listing::{Adapter, WHAT_TO_INSTALL, adapters, no_such_adapter};
 pub use options::{GpuOptions, Profile};
 #[doc(hidden)]
-pub use {lower::Form, sabotage::Sabotage, self_test::Family, tile::Tile, tuning::all_tiles};
+pub use {lower::Form, sabotage::Sabotage, self_test::Family, tile::Tile, tuning::Start, tuning::all_tiles};

@@ -53,7 +53,8 @@ pub fn other_shaders() -> Vec<(String, String)> {
     let mut all: Vec<_> = named(service::kernels(&m1)).collect();
     all.extend(matrices::INPUTS.map(|dtype| ("probe.matrices".to_owned(), matrices::test_shader(dtype, 8))));
     all.push(("probe.rounding".to_owned(), rounding::test_shader()));
-    // No Mac gets these barriers today, nor the tiles of other GPUs, but tuning could give it them.
+    all.push(("probe.occupancy".to_owned(), crate::tuning::probe::shader()));
+    // No Mac gets these barriers today, but `tune` tries the tiles of other GPUs on it.
     let devices = [Target { subgroup_barriers: false, ..m1.clone() }, m1];
     for (device, subject) in
         Subject::assortment(&all_tiles()).into_iter().flat_map(|it| devices.each_ref().map(|on| (on, it)))

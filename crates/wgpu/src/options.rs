@@ -3,7 +3,7 @@
 use std::env::{home_dir, var_os};
 use std::path::PathBuf;
 
-use crate::Sabotage;
+use crate::{Sabotage, Start};
 
 /// Which limits and features to use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub struct GpuOptions {
     pub(crate) safeguards: bool,
     pub(crate) cache_folder: Option<PathBuf>,
     pub(crate) sabotage: Option<Sabotage>,
+    pub(crate) start: Option<Start>,
 }
 
 impl Default for GpuOptions {
@@ -52,6 +53,7 @@ impl Default for GpuOptions {
             safeguards: true,
             cache_folder: cache_folder(),
             sabotage: None,
+            start: None,
         }
     }
 }
@@ -88,10 +90,17 @@ impl GpuOptions {
         Self { safeguards, ..self }
     }
 
-    /// Where the verdicts of self-tests are kept between runs, in place of the user's cache.
+    /// Where the verdicts of self-tests and the tuning are kept between runs, in place of the user's cache.
     #[must_use]
     pub fn cache_folder(self, cache_folder: Option<PathBuf>) -> Self {
         Self { cache_folder, ..self }
+    }
+
+    /// Internal: treats the GPU as one whose driver does not say its cores, and has `tune` start from another row.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn start_from(self, start: Start) -> Self {
+        Self { start: Some(start), ..self }
     }
 
     /// Internal: spoils the shaders of one family, as a faulty driver might.

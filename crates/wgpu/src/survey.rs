@@ -1,5 +1,6 @@
 //! Internal: what `tinsmith doctor` says of an adapter, and the experiments behind it.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tinsmith_shaders::{MATH_TEST, fill};
 use wgpu::CooperativeScalarType::{F16, F32};
 
 use crate::rounding::Halving;
+use crate::tuning::MEASURED;
 use crate::{Adapter, Gpu};
 
 /// What an adapter says of itself.
@@ -32,8 +34,14 @@ pub struct Offer {
 
 /// What an open device makes of that.
 pub struct Setup {
-    /// The row of the tuning table.
+    /// The row of the tuning table, and its file if `tune` measured it.
     pub tuning: &'static str,
+    pub tuning_file: Option<PathBuf>,
+    pub cores: usize,
+    /// `reported`, `counted` or `assumed`.
+    pub cores_are: &'static str,
+    /// How long the probe took.
+    pub probing: Duration,
     pub features: Vec<&'static str>,
     pub bindings: usize,
     /// Whether kernels leave rounding to halves to the hardware.
@@ -148,6 +156,10 @@ impl Gpu {
         let target = self.target();
         Setup {
             tuning: target.tuning.name,
+            tuning_file: self.opened.tunings.table_path().filter(|_| target.tuning.name == MEASURED),
+            cores: target.tuning.cores,
+            cores_are: self.opened.tunings.cores_are,
+            probing: self.opened.tunings.probing,
             features: names(self.opened.device.features()),
             bindings: target.planner.max_bindings + 1,
             hardware_rounding: target.halving() != Halving::Bits,

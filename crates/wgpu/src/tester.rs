@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::mpsc;
 
+use bytemuck::Pod;
 use tinsmith_graph::Result;
 use wgpu::{BufferUsages, MapMode};
 
@@ -29,8 +30,19 @@ impl Tester {
     /// Runs one workgroup on a buffer that starts with `operands`, and returns the `count` numbers after them.
     /// A failure does the device no harm.
     pub fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Result<Vec<f32>> {
+        self.dispatch(wgsl, operands, count, vec![1])
+    }
+
+    /// As [`Self::run`], with a dispatch for each number of workgroups.
+    pub fn dispatch<T: Pod + Send>(
+        &self,
+        wgsl: &str,
+        operands: &[T],
+        count: usize,
+        groups: Vec<u32>,
+    ) -> Result<Vec<T>> {
         let (wgsl, operands) = (wgsl.to_owned(), operands.to_vec());
-        self.apart(move |bench| bench.run(&wgsl, &operands, count))
+        self.apart(move |bench| bench.run(&wgsl, &operands, count, &groups))
     }
 
     /// Whether what the host writes into a mapped storage buffer reaches the GPU, and comes back through another.
@@ -62,7 +74,7 @@ impl Tester {
 }
 
 impl Bench {
-    fn run(&self, wgsl: &str, operands: &[f32], count: usize) -> Result<Vec<f32>> {
+    fn run<T: Pod>(&self, wgsl: &str, operands: &[T], count: usize, groups: &[u32]) -> Result<Vec<T>> {
         let (Self { device, queue, .. }, label) = (self, Some("self-test"));
         let module = device.create_shader_module(wgpu::ShaderModuleDescriptor {
             label,
@@ -76,7 +88,7 @@ impl Bench {
             compilation_options: Default::default(),
             cache: None,
         });
-        let (start, bytes) = (size_of_val(operands), 4 * count);
+        let (start, bytes) = (size_of_val(operands), size_of::<T>() * count);
         let data = create_buffer(device, start + bytes, storage_usage(None))?;
         let group = device.create_bind_group(&wgpu::BindGroupDescriptor {
             label,
@@ -87,14 +99,14 @@ impl Bench {
         let mut pass = encoder.begin_compute_pass(&Default::default());
         pass.set_pipeline(&pipeline);
         pass.set_bind_group(0, &group, &[]);
-        pass.dispatch_workgroups(1, 1, 1);
+        groups.iter().for_each(|&groups| pass.dispatch_workgroups(groups, 1, 1));
         drop(pass);
         queue.write_buffer(&data, 0, bytemuck::cast_slice(operands));
         self.finish(encoder, &data, start..start + bytes, BufferUsages::MAP_READ | BufferUsages::COPY_DST)
     }
 
     /// Submits the commands, and reads some of a buffer after them, through a new one with this `usage`.
-    fn finish<T: bytemuck::Pod>(
+    fn finish<T: Pod>(
         &self,
         mut encoder: wgpu::CommandEncoder,
         buffer: &wgpu::Buffer,

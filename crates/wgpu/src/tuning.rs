@@ -1,11 +1,34 @@
-//! Every choice that depends on the kind of GPU, in one table.
+//! Every choice that depends on the GPU, in one table. A GPU starts with the row of its class and its own cores, which
+//! the probe finds, and `tune` measures a row for it alone.
+
+mod bench;
+mod fit;
+mod measure;
+pub(crate) mod probe;
+mod products;
+mod source;
+mod store;
+#[cfg(test)]
+mod stored_tests;
+mod text;
+mod tunable;
 
 use std::fmt;
+use std::ops::RangeInclusive;
 
 use crate::tile::{Inner, Tile};
+pub(crate) use source::Source;
+pub use source::Start;
+
+/// The name of a row that `tune` has made.
+pub(crate) const MEASURED: &str = "measured";
+/// Attention's passes, as the names of their shaders have them.
+const PASSES: [&str; 3] = ["forward", "queries", "keys"];
+/// The cores that a GPU can have.
+const CORES: RangeInclusive<usize> = 1..=1024;
 
 /// How attention is cut up: see `attention_tile.wgsl`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct AttentionTile {
     /// The tokens that a workgroup owns.
     pub rows: usize,
@@ -31,7 +54,7 @@ impl fmt::Display for AttentionTile {
 }
 
 /// How attention on cooperative matrices is cut up: see `attention_matrices.wgsl`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct AttentionShare {
     /// The tokens that a workgroup owns, and that each of its subgroups does.
     pub rows: usize,
@@ -50,10 +73,10 @@ impl fmt::Display for AttentionShare {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Tuning {
     pub name: &'static str,
-    /// The processors that run workgroups. wgpu does not tell, so this is typical of the kind.
+    /// The processors that run workgroups. A row has those that it was made for, until the probe finds the GPU's.
     pub cores: usize,
     /// The floating-point operations in one submission: some tens of milliseconds on the slowest of the kind.
     pub submission_work: usize,
@@ -65,8 +88,25 @@ pub(crate) struct Tuning {
     pub attention_shares: [&'static [AttentionShare]; 3],
     /// The most workgroups on cooperative matrices that a core runs at once. The rest of its memory is the epilogue's.
     pub matrix_groups: usize,
-    /// The tiles of products. Some fit in 16 KiB of workgroup memory, which every adapter has.
+    /// The tiles of products. Where none fits, [`SMALLEST_TILE`] does.
     pub tiles: &'static [(Tile, Cost)],
+    /// Those of halves, if they were measured apart.
+    half_tiles: Option<&'static [(Tile, Cost)]>,
+    combine: Combine,
+}
+
+/// What it costs to add up the splits of a product, in cycles.
+#[derive(Clone, Copy, Debug)]
+struct Combine {
+    /// A second dispatch.
+    start: usize,
+    /// For a core to write so many and read them back.
+    per_1024_sums: usize,
+}
+
+impl Combine {
+    const TYPICAL: Self = Self { start: 7000, per_1024_sums: 512 };
+    const POSSIBLE: RangeInclusive<usize> = 16..=1 << 22;
 }
 
 /// What a tile costs a core, in cycles.
@@ -86,7 +126,19 @@ const fn cost(round: usize, alone: usize, ends: usize, resident: usize) -> Cost 
     Cost { round, alone, ends, resident }
 }
 
-/// Cards with memory of their own. Measured on an H100 and an H200, which have the same processor.
+impl Cost {
+    const TYPICAL: Self = cost(1000, 2000, 2000, 2);
+    const RESIDENT: RangeInclusive<usize> = 1..=8;
+
+    /// The cycles that some GPU might take. No core makes 2¹⁴ multiplications in one, and only software needs over 32
+    /// for each.
+    fn possible(tile: Tile, is_software: bool) -> RangeInclusive<usize> {
+        let multiplications = tile.rows * tile.columns * tile.depth;
+        multiplications.div_ceil(1 << 14).max(16)..=multiplications * if is_software { 4096 } else { 32 }
+    }
+}
+
+/// GPUs with registers and workgroup memory for large tiles. Measured on an H100 and an H200, which have the same processor.
 /// Through Vulkan a core's workgroups share about 96 KiB, so no tile takes more than half of that.
 pub(crate) const DISCRETE: Tuning = Tuning {
     name: "discrete",
@@ -99,6 +151,8 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     ],
     attention_shares: [&[share(64, 16, 32), share(32, 16, 32)]; 3],
     matrix_groups: usize::MAX,
+    half_tiles: None,
+    combine: Combine::TYPICAL,
     tiles: &[
         (Tile::new([96, 128, 16], [12, 8], 1).ahead(), cost(2040, 4080, 14_500, 2)),
         (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1430, 2400, 5500, 3)),
@@ -122,7 +176,7 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     ],
 };
 
-/// Apple's GPUs, and other integrated ones: few cores, and 32 sums a thread so that registers do not limit how many
+/// Apple's GPUs, and others that are not known to suit large tiles: 32 sums a thread so that registers do not limit how many
 /// threads run. Reasoned from their specifications, not measured.
 pub(crate) const APPLE: Tuning = Tuning {
     name: "apple",
@@ -132,6 +186,8 @@ pub(crate) const APPLE: Tuning = Tuning {
     attention: &[AttentionTile { rows: 32, threads: 128, chunk: 32 }],
     attention_shares: [&[share(64, 16, 32), share(32, 8, 32)], &[share(32, 8, 32)], &[share(32, 8, 32)]],
     matrix_groups: 2,
+    half_tiles: None,
+    combine: Combine::TYPICAL,
     tiles: &[
         (Tile::new([64, 64, 16], [8, 4], 1), cost(850, 1350, 850, 4)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1400, 1900, 1400, 2)),
@@ -164,15 +220,13 @@ pub(crate) const SOFTWARE: Tuning = Tuning {
 /// The last resort of a product: few threads, few registers, and 4 KiB of workgroup memory.
 pub(crate) const SMALLEST_TILE: Tile = Tile::new([32, 32, 16], [4, 4], 1);
 
-/// The cycles that a second dispatch costs, and the sums that a core writes and reads back in a cycle.
-const COMBINE_CYCLES: usize = 7000;
-const SUMS_PER_CYCLE: usize = 2;
 /// The most sums that the splits of a product may store.
 const MOST_SPLIT_SUMS: usize = 16 << 20;
 /// A product of `f32` with fewer multiplications is not worth the test of the matrix units.
 const F32_MATRICES_FROM: usize = 1 << 26;
 
 /// A product, as far as it matters for choosing its tile.
+#[derive(Clone, Copy)]
 pub(crate) struct Job {
     /// `[batches, rows, columns]`.
     pub sizes: [usize; 3],
@@ -185,7 +239,40 @@ pub(crate) struct Job {
     pub along_depth: bool,
 }
 
+impl Job {
+    /// Whether the tile is worth considering.
+    fn suits(&self, tile: Tile, try_matrices: bool) -> bool {
+        match tile.inner {
+            // Rows in strips make for short loads, unless those follow the depth.
+            Inner::Registers(_) => tile.rows.is_power_of_two() || self.along_depth,
+            // Single elements wait for their round in a register each.
+            Inner::Matrices => {
+                try_matrices
+                    && (self.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
+                    && (self.element_bytes == 2 || tile.rows * tile.columns <= 32 * tile.threads)
+            }
+            // Each of its workgroups reads the large operand for itself.
+            Inner::Direct(_) if tile.rows < tile.columns => self.sizes[1] <= 2 * tile.rows,
+            Inner::Direct(_) => self.sizes[2] <= 2 * tile.columns,
+        }
+    }
+}
+
 impl Tuning {
+    /// The same row for another number of cores, whose submissions take as long.
+    fn with_cores(&self, cores: usize) -> Self {
+        Self { cores, submission_work: self.submission_work * cores / self.cores, ..*self }
+    }
+
+    /// A row is small, and is made only when a GPU is opened, tuned or given a checkpoint's, so none is ever freed.
+    fn keep(self) -> &'static Self {
+        Box::leak(Box::new(self))
+    }
+
+    fn tiles_for(&self, element_bytes: usize) -> &'static [(Tile, Cost)] {
+        self.half_tiles.filter(|_| element_bytes == 2).unwrap_or(self.tiles)
+    }
+
     /// Enough threads to hide the latency of memory.
     pub fn busy_threads(&self) -> usize {
         self.cores * 1024
@@ -201,23 +288,11 @@ impl Tuning {
     pub fn choose(&self, job: &Job, fits: impl Fn(Tile) -> bool) -> (Tile, usize) {
         let multiplications = job.sizes.iter().product::<usize>().saturating_mul(job.depth);
         let try_matrices = job.element_bytes == 2 || multiplications >= F32_MATRICES_FROM;
-        let tiles = self.tiles.iter().filter(|(tile, _)| match tile.inner {
-            // Rows in strips make for short loads, unless those follow the depth.
-            Inner::Registers(_) => tile.rows.is_power_of_two() || job.along_depth,
-            // Single elements wait for their round in a register each.
-            Inner::Matrices => {
-                try_matrices
-                    && (job.in_vectors || (tile.rows + tile.columns) * tile.depth <= 64 * tile.threads)
-                    && (job.element_bytes == 2 || tile.rows * tile.columns <= 32 * tile.threads)
-            }
-            // Each of its workgroups reads the large operand for itself.
-            Inner::Direct(_) if tile.rows < tile.columns => job.sizes[1] <= 2 * tile.rows,
-            Inner::Direct(_) => job.sizes[2] <= 2 * tile.columns,
-        });
+        let tiles = self.tiles_for(job.element_bytes).iter().filter(|&&(tile, _)| job.suits(tile, try_matrices));
         let mut ranked: Vec<_> = tiles.map(|&(tile, cost)| (self.best_split(job, tile, cost), tile)).collect();
         ranked.sort_by_key(|&((cycles, _), _)| cycles);
         let best = ranked.into_iter().find(|&(_, tile)| fits(tile));
-        best.map(|((_, splits), tile)| (tile, splits)).expect("some tile fits on every adapter")
+        best.map_or_else(|| (SMALLEST_TILE, self.splits_of_smallest(job)), |((_, splits), tile)| (tile, splits))
     }
 
     /// The number of splits that should be quickest with [`SMALLEST_TILE`].
@@ -225,19 +300,26 @@ impl Tuning {
         self.best_split(job, SMALLEST_TILE, cost(420, 1100, 450, 6)).1
     }
 
+    /// How long a product should take.
+    fn cycles(&self, job: &Job, tile: Tile, cost: Cost, splits: usize) -> usize {
+        let [batches, rows, columns] = job.sizes;
+        let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
+        let (sums, rounds) =
+            (batches * rows * columns.next_multiple_of(4), job.depth.div_ceil(tile.depth).div_ceil(splits));
+        let Combine { start, per_1024_sums } = self.combine;
+        let combine = if splits > 1 { start + splits * sums * per_1024_sums / (1024 * self.cores) } else { 0 };
+        let each = (tiles * splits).div_ceil(self.cores);
+        let wave = |groups: usize| if groups == 0 { 0 } else { cost.alone.max(groups * cost.round) };
+        let round = each / cost.resident * wave(cost.resident) + wave(each % cost.resident);
+        rounds.saturating_mul(round).saturating_add(each * cost.ends + combine)
+    }
+
     /// The fewest cycles that a tile can take, and with how many splits.
     fn best_split(&self, job: &Job, tile: Tile, cost: Cost) -> (usize, usize) {
         let [batches, rows, columns] = job.sizes;
         let tiles = batches * rows.div_ceil(tile.rows) * columns.div_ceil(tile.columns);
         let (sums, all_rounds) = (batches * rows * columns.next_multiple_of(4), job.depth.div_ceil(tile.depth));
-        let cycles = |splits: usize| {
-            let rounds = all_rounds.div_ceil(splits);
-            let combine = if splits > 1 { COMBINE_CYCLES + splits * sums / (SUMS_PER_CYCLE * self.cores) } else { 0 };
-            let each = (tiles * splits).div_ceil(self.cores);
-            let wave = |groups: usize| if groups == 0 { 0 } else { cost.alone.max(groups * cost.round) };
-            let round = each / cost.resident * wave(cost.resident) + wave(each % cost.resident);
-            rounds * round + each * cost.ends + combine
-        };
+        let cycles = |splits| self.cycles(job, tile, cost, splits);
         // The best numbers of splits are those that just give every core one more workgroup.
         let splits = (1..=16).map(|each| (each * self.cores / tiles).min(all_rounds).min(MOST_SPLIT_SUMS / sums));
         // A workgroup cannot be interrupted, so one for each core must fit in a submission.
@@ -250,13 +332,26 @@ impl Tuning {
 
 /// Internal: the tiles in every row of the table.
 pub fn all_tiles() -> Vec<Tile> {
-    let mut tiles = vec![SMALLEST_TILE];
-    for &(tile, _) in DISCRETE.tiles.iter().chain(APPLE.tiles) {
-        if !tiles.contains(&tile) {
-            tiles.push(tile);
+    distinct([SMALLEST_TILE].into_iter().chain(DISCRETE.tiles.iter().chain(APPLE.tiles).map(|&(tile, _)| tile)))
+}
+
+fn all_attention_tiles() -> Vec<AttentionTile> {
+    distinct([DISCRETE.attention, APPLE.attention, &[AttentionTile::SMALLEST]].concat())
+}
+
+fn all_attention_shares() -> Vec<AttentionShare> {
+    distinct([DISCRETE.attention_shares, APPLE.attention_shares].concat().concat())
+}
+
+/// The first of each that are equal.
+fn distinct<T: PartialEq>(all: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut firsts = Vec::new();
+    for one in all {
+        if !firsts.contains(&one) {
+            firsts.push(one);
         }
     }
-    tiles
+    firsts
 }
 
 #[cfg(test)]

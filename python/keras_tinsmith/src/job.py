@@ -75,6 +75,7 @@ class Job:
         self._may_time = may_time and not is_seeded and world.communicator is None
         self._steps, self._untimed = steps, 0
         self._outer: list[Device | None] = []
+        self._tuning: native.TuningKept | None = None
         self._placement: native.Placement | None = None
         self._unbuilt: list[Any] = []
         self.cost: list[float] = []
@@ -91,12 +92,15 @@ class Job:
 
     def __enter__(self) -> "Job":
         self._outer.append(native.swap_scoped_device(self.device))
+        self._tuning = self.device.keep_tuning()
         if not self._unbuilt:
             self.report()
         return self
 
     def __exit__(self, *exception: object) -> None:
         native.swap_scoped_device(self._outer.pop())
+        if not self._outer:
+            self._tuning = None
 
     @property
     def is_timing(self) -> bool:
@@ -132,7 +136,7 @@ class Job:
         return result
 
     def _move(self, device: Device) -> None:
-        self.device, self._untimed = device, 0
+        self.device, self._untimed, self._tuning = device, 0, device.keep_tuning()
         native.swap_scoped_device(device)
 
     def report(self, is_over: bool = False) -> None:

@@ -4,6 +4,7 @@ mod decode;
 mod kernels;
 mod timing;
 mod training;
+pub mod tunings;
 mod workloads;
 
 use std::error::Error;

@@ -60,7 +60,7 @@ pub fn measure(
     })
 }
 
-fn fit(workload: &Workload, precision: Precision) -> Epoch<'_> {
+pub fn fit(workload: &Workload, precision: Precision) -> Epoch<'_> {
     let trainer = match workload.classes {
         Some(_) => Trainer::new(workload.optimizer(), SparseCategoricalCrossentropy::from_logits()),
         None => Trainer::new(workload.optimizer(), MeanSquaredError::default()),

@@ -46,10 +46,16 @@ pub fn setup(gpu: &Gpu, opening: Duration) -> Part {
     let [of_halves, of_floats] = [DType::F16, DType::F32].map(|dtype| gpu.matrix_size(dtype));
     let subgroups = setup.subgroups;
     let value = json!({
-        "tuning": setup.tuning, "features": setup.features, "bindings": setup.bindings, "f16": f16,
+        "tuning": setup.tuning, "tuning_file": setup.tuning_file.as_ref().map(|path| path.to_string_lossy()),
+        "cores": setup.cores, "cores_are": setup.cores_are,
+        "features": setup.features, "bindings": setup.bindings, "f16": f16,
         "subgroups": subgroups, "matrix_units": { "f16": of_halves, "f32": of_floats },
         "hardware_rounding": setup.hardware_rounding, "seconds_to_open": opening.as_secs_f64(),
     });
+    let tuning = match &setup.tuning_file {
+        Some(path) => format!("measured, in {}", path.display()),
+        None => format!("the built-in row `{}`; `tinsmith tune` measures one for this GPU", setup.tuning),
+    };
     let yes = |answer: bool| if answer { "yes" } else { "no" };
     let [of_halves, of_floats] = [of_halves, of_floats].map(|size| size.map_or("no".into(), |n| format!("{n}×{n}")));
     let lines = [
@@ -58,7 +64,8 @@ pub fn setup(gpu: &Gpu, opening: Duration) -> Part {
             yes(f16),
             yes(subgroups)
         ),
-        format!("tuning: {}; {} bindings; opened in {:.2} s", setup.tuning, setup.bindings, opening.as_secs_f64()),
+        format!("{} cores, as {}; tuning: {tuning}", setup.cores, setup.cores_are),
+        format!("{} bindings; opened in {:.2} s", setup.bindings, opening.as_secs_f64()),
     ];
     let advice = setup.lacks_dxc.then(|| NO_DXC.to_owned());
     Part::new("in_use", value, "in use", lines.into_iter().chain(advice).chain(in_lines(&setup.features)))

@@ -21,6 +21,7 @@ mod t5;
 mod tables;
 mod tasks;
 mod text_ends;
+mod tune;
 
 use std::fs;
 use std::process::{Command, Output};

@@ -64,7 +64,7 @@ fn warn(message: &str) -> engine::Result<()> {
 }
 
 /// Lets Ctrl-C end the work.
-fn check_signals() -> engine::Result<()> {
+pub fn check_signals() -> engine::Result<()> {
     Python::attach(|py| py.check_signals()).map_err(carried)
 }
 

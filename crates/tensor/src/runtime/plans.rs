@@ -57,6 +57,10 @@ impl Plans {
         self.cache.lock().made
     }
 
+    pub fn clear(&self) {
+        self.cache.lock().plans.clear();
+    }
+
     pub(super) fn get(&self, sketch: &Sketch, backend: &dyn Backend) -> Result<Arc<Plan>> {
         let mut cache = self.cache.lock();
         cache.clock += 1;

@@ -32,6 +32,9 @@ struct State {
     kept_epoch: Option<usize>,
     /// `None` while the devices are being timed.
     is_on_gpu: Option<bool>,
+    /// That of each rank's GPU, which decides the order of its sums. It is empty for a CPU.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    tunings: Vec<String>,
     epoch: usize,
     batch: usize,
     /// Whether the run did all its epochs, and whether a callback stopped it.
@@ -79,6 +82,8 @@ pub(super) struct Checkpoints {
     fingerprint: Fingerprint,
     began_with_version_1: bool,
     given_rates: Vec<f64>,
+    /// What this rank's GPU had when the run was saved.
+    pub tuning: Option<String>,
 }
 
 impl Checkpoints {
@@ -99,6 +104,7 @@ impl Checkpoints {
             saved: Instant::now(),
             is_stale: false,
             began_with_version_1: false,
+            tuning: None,
             given_rates: run.optimizers().iter().map(|optimizer| optimizer.learning_rate()).collect(),
         }))
     }
@@ -121,10 +127,14 @@ impl Checkpoints {
         let (tally, _saving) = (distributed::total(&run.tally)?, Saving::start());
         let gather = |(at, state): (usize, Param)| Ok((format!("ranks/{at}"), distributed::gather(&state.value())?));
         let of_ranks = distributed::own_states(run.model()).into_iter().map(gather).collect::<Result<Vec<_>>>()?;
+        let mut tunings = distributed::gather_texts(&run.device().tuning().unwrap_or_default())?;
+        if tunings.iter().all(String::is_empty) {
+            tunings.clear();
+        }
         if !ranks::is_first() {
             return Ok(None);
         }
-        let (weights, state) = (run.step.params(), State::of(self, run, &tally, is_on_gpu)?);
+        let (weights, state) = (run.step.params(), State { tunings, ..State::of(self, run, &tally, is_on_gpu)? });
         let mut is_spoiled = false;
         let of_weights = weights.iter().enumerate().map(|(at, weight)| {
             let array = to_array(&weight.value())?;
@@ -186,6 +196,8 @@ impl Checkpoints {
         match run.settings.resume {
             true => {
                 self.began_with_version_1 = stored.version == 1 || state.began_with_version_1;
+                let rank = ranks::member().map_or(0, |member| member.rank);
+                self.tuning = state.tunings.get(rank).filter(|tuning| !tuning.is_empty()).cloned();
                 run.device().scope(|| state.restore(self, &mut stored, run)).map(|()| state.is_on_gpu)
             }
             false if state.has_ended || state.is_stopped => {
@@ -223,6 +235,7 @@ impl State {
             began_with_version_1: folder.began_with_version_1,
             kept_epoch: run.kept_epoch,
             is_on_gpu,
+            tunings: Vec::new(),
             epoch: run.epoch,
             batch: run.batch,
             has_ended: run.epoch >= run.settings.epochs,

@@ -104,6 +104,25 @@ pub(super) fn gather(own: &Tensor) -> Result<Array> {
     Ok(Array { shape: [&[ranks], own.shape()].concat(), values: Values::F32(all) })
 }
 
+/// Every rank's text.
+pub(super) fn gather_texts(own: &str) -> Result<Vec<String>> {
+    let Some(member) = member() else { return Ok(vec![own.to_owned()]) };
+    let mut lengths = vec![0.0; member.ranks];
+    lengths[member.rank] = own.len() as f32;
+    member.group.sum(&mut lengths)?;
+    let place = |rank: usize| {
+        let start: usize = lengths[..rank].iter().map(|&length| length as usize).sum();
+        start..start + lengths[rank] as usize
+    };
+    let mut all = vec![0.0; place(member.ranks - 1).end];
+    all[place(member.rank)].iter_mut().zip(own.bytes()).for_each(|(number, byte)| *number = byte.into());
+    if !all.is_empty() {
+        member.group.sum(&mut all)?;
+    }
+    let bytes = Vec::from_iter(all.into_iter().map(|number| number as u8));
+    Ok((0..member.ranks).map(|rank| String::from_utf8_lossy(&bytes[place(rank)]).into_owned()).collect())
+}
+
 /// Sends the first rank's file to the others, whose machines need not share its disk. They get a temporary copy.
 pub(super) fn distribute(path: &Path) -> Result<Option<NamedTempFile>> {
     let Some(member) = member() else { return Ok(None) };

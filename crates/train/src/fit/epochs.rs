@@ -4,7 +4,7 @@ use tinsmith_data::Batch;
 use tinsmith_formats::Saving;
 use tinsmith_layers::Context;
 use tinsmith_ranks as ranks;
-use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor};
+use tinsmith_tensor::{Device, Error, ErrorKind, Param, Random, Result, Tensor, TuningKept};
 
 use super::checkpoint::Checkpoints;
 use super::counted::Counts;
@@ -31,6 +31,7 @@ struct Training<'a, 'c> {
     steps_taken: usize,
     /// Until a step has succeeded on the new device, which might be lost with all that is on it.
     before_move: Option<StateBeforeMove>,
+    tuning: TuningKept,
 }
 
 struct StateBeforeMove {
@@ -69,6 +70,8 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
         cost: &cost,
     };
     let mut placement = Placement::resume(&job, was_on_gpu).map_err(ours)?;
+    let tuning = checkpoints.as_mut().and_then(|folder| folder.tuning.take());
+    let tuning = keep_tuning(placement.device(), tuning, &mut run);
 
     let (is_interrupted, saving, steps_taken, before_move) = Default::default();
     let mut training = Training {
@@ -82,6 +85,7 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
         steps,
         steps_taken,
         before_move,
+        tuning,
     };
     let outcome = training.run_on(&mut placement);
     if outcome.as_ref().is_err_and(|error| error.kind() != ErrorKind::Interrupted) {
@@ -91,6 +95,15 @@ pub(super) fn train(mut run: Run<'_>, callbacks: Vec<Box<dyn Callback + '_>>) ->
     // The program goes on with the model where it had it.
     let returned = training.run.move_to(&home).map_err(ours);
     outcome.and(returned).map(|()| training.run.history)
+}
+
+/// A resumed run goes on with the tuning that it began with, if that was for this GPU.
+fn keep_tuning(device: &Device, before: Option<String>, run: &mut Run<'_>) -> TuningKept {
+    let Some(before) = before.filter(|_| device.is_gpu()) else { return device.keep_tuning() };
+    device.keep_tuning_as(&before).unwrap_or_else(|error| {
+        run.note(format!("The run goes on with this GPU's own tiles, and not the checkpoint's {}.", error.message()));
+        device.keep_tuning()
+    })
 }
 
 impl Training<'_, '_> {
@@ -276,6 +289,7 @@ impl<'a, 'c> Pass for Training<'a, 'c> {
             random: self.run.streams.context.random().clone(),
             values,
         });
+        drop(std::mem::replace(&mut self.tuning, device.keep_tuning()));
         self.run.move_to(device)
     }
 

@@ -9,3 +9,4 @@ mod lost_work;
 mod metrics;
 mod mixed;
 mod right_scores;
+mod tuning;

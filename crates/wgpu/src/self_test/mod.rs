@@ -24,7 +24,7 @@ use crate::tuning::SMALLEST_TILE;
 use crate::warnings::Refusal;
 use crate::{Gpu, GpuOptions};
 pub use case::Family;
-pub(crate) use case::{Case, Subject, Tiling};
+pub(crate) use case::{Case, Stage, Subject, Tiling};
 use store::{Store, Verdict, fingerprint};
 
 /// The tests take a few megabytes, apart from the user's limit, which may have no room left.
@@ -78,20 +78,25 @@ impl SelfTests {
         self.run.load(Ordering::Relaxed)
     }
 
+    /// For a new tuning, which may give a case other shaders.
+    pub fn forget_cases(&self) {
+        self.known.lock().by_case.clear();
+    }
+
     /// Why the case failed, if it is known to have.
     pub fn failure(&self, case: &Case) -> Option<Refusal> {
         self.known.lock().by_case.get(case)?.clone()
     }
 
     /// The tests of those cases that have no verdict, in this process or in the store.
-    pub fn untried<'c>(&self, opened: &Opened, cases: impl Iterator<Item = &'c Case>) -> Vec<Test> {
+    pub fn untried<'c>(&self, device: &Target, cases: impl Iterator<Item = &'c Case>) -> Vec<Test> {
         let Known { by_case, by_shaders } = &mut *self.known.lock();
         let mut tests: Vec<Test> = Vec::new();
         for case in cases {
             if by_case.contains_key(case) || tests.iter().any(|test| test.case == *case) {
                 continue;
             }
-            let test = Test::new(*case, &opened.target);
+            let test = Test::new(*case, device);
             match by_shaders.get_or_insert_with(|| self.store.read()).get(&test.shaders) {
                 Some(verdict) => _ = by_case.insert(*case, verdict.clone()),
                 None => tests.push(test),
@@ -157,7 +162,7 @@ pub(crate) fn run_all(opened: &Opened) -> Result<Vec<(String, Option<String>)>> 
         let subjects = Subject::assortment(if form == Form::Fastest { &tiles } else { &[SMALLEST_TILE] });
         let of = |subject: Subject| subject.types().map(move |dtype| Case { subject, dtype, form });
         let cases: Vec<_> = subjects.into_iter().flat_map(of).collect();
-        self_tests.run(opened, &self_tests.untried(opened, cases.iter()))?;
+        self_tests.run(opened, &self_tests.untried(&opened.target, cases.iter()))?;
         outcomes.extend(cases.iter().map(|case| (format!("{case:?}"), self_tests.failure(case).map(|it| it.reason))));
     }
     Ok(outcomes)
