@@ -82,6 +82,16 @@ def test_a_tuned_model_answers_and_stops(tmp_path: Path) -> None:
     assert tinsmith.generate(tmp_path / "whole", ["Is it far?"], raw=True) == [" No."]
 
 
+def test_a_model_is_tuned_in_4_bits_and_then_further(tmp_path: Path) -> None:
+    base, first, second = FIXTURES / "gguf/chat", tmp_path / "first", tmp_path / "second"
+    settings: dict[str, Any] = {"quantize": 4, "epochs": 40, "learning_rate": 0.03, "seed": 1, "verbose": False}
+    tinsmith.finetune(base, FAR, out=first, lora=8, save="adapter", **settings)
+    with pytest.warns(UserWarning, match="not quantized"):
+        assert tinsmith.generate(base, ["far?"], adapter=first, quantize=4) == ["No."]
+    tinsmith.finetune(base, [{"prompt": "far?", "completion": "it"}], out=second, adapter=first, **settings)
+    assert tinsmith.generate(second, ["far?"]) == ["it"]
+
+
 def test_a_classifier_learns_its_labels(tmp_path: Path) -> None:
     texts, labels = ["the cat sat", "a dog ran", "a cat", "the dog sat on"], np.array([10, 2, 10, 2])
     settings: dict[str, Any] = {"validation_data": texts, "validation_labels": labels, "seed": 1, "verbose": False}
@@ -109,6 +119,8 @@ def test_ctrl_c_ends_a_run_and_other_threads_run_meanwhile(tmp_path: Path) -> No
         ("generate", "llama", ["a"], {"max_new_tokens": -1}, ValueError, "max_new_tokens"),
         ("generate", "llama", ["a"], {"top_p": 2}, ValueError, "top-p"),
         ("generate", "llama", ["a"], {"precision": "int4"}, ValueError, "precision"),
+        ("generate", "llama", ["a"], {"quantize": 5}, ValueError, "4 or 8"),
+        ("generate", "gguf/llama.gguf", ["a"], {}, ValueError, "tokenizer.ggml.model"),
         ("generate", "bert", ["a"], {}, ValueError, "needs a language model"),
         ("embed", "absent", ["a"], {}, OSError, "no such folder"),
         ("embed", "bert-base", ["a", float("nan")], {}, TypeError, r"texts\[1\]"),

@@ -87,14 +87,9 @@ pub trait Architecture: Layer + pretrained::architectures::Loadable + lora::Adap
     }
 }
 
-/// Where a model's weights are, and a context that computes in the type that it was loaded for.
-fn inference_for(model: &impl Architecture) -> (Device, Context) {
-    let (device, context) = inference_by_weights(model);
-    (device, model.compute_dtype().map(Precision::computing_in).into_iter().fold(context, Context::precision))
-}
-
-/// The same for any model. Weights in `f16` mean computing in it, and products read all others as they are, in `f32`.
-fn inference_by_weights(model: &dyn Layer) -> (Device, Context) {
+/// Where a model's weights are, and a context for them. Weights in `f16` mean computing in it, and products read all
+/// others as they are, in `f32`.
+fn inference_for(model: &dyn Layer) -> (Device, Context) {
     let weight = model.params().first().map(|param| param.value());
     let is_half = weight.as_ref().is_some_and(|weight| weight.dtype() == DType::F16);
     let context = Context::inference().precision(if is_half { Precision::Mixed } else { Precision::F32 });

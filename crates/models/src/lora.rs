@@ -1,7 +1,5 @@
 //! LoRA (Hu and others, 2021): a frozen kernel gets a trainable term of low rank.
 
-use std::collections::BTreeMap;
-
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Module, Param, Random, Result, Tensor, impl_module};
 use tinsmith_layers::{Context, next_seed};
 
@@ -54,14 +52,21 @@ impl Adapter {
         y + (apply(&context.weight(&self.down)?)? * SCALE)?.matmul(&context.weight(&self.up)?)
     }
 
-    /// Those of a model, each with the path to its layer.
-    pub(crate) fn all_of(model: &dyn Module) -> BTreeMap<String, Self> {
-        let params = BTreeMap::from_iter(model.named_params());
-        let adapter = |(path, down): (&String, &Param)| {
-            let layer = path.strip_suffix("/lora/down")?;
-            Some((layer.into(), Self { down: down.clone(), up: params.get(&format!("{layer}/lora/up"))?.clone() }))
-        };
-        params.iter().filter_map(adapter).collect()
+    /// Those of a model, each with its kernel, which is the last that the model lists before it.
+    pub(crate) fn all_of(model: &dyn Module) -> Vec<(Param, Self)> {
+        let (params, mut kernel, mut all) = (model.named_params(), None, Vec::new());
+        for ((path, param), (_, next)) in params.iter().zip(params.iter().skip(1)) {
+            if path.ends_with("/kernel") {
+                kernel = Some(param.clone());
+            } else if path.ends_with("/lora/down") {
+                all.extend(kernel.take().map(|kernel| (kernel, Self { down: param.clone(), up: next.clone() })));
+            }
+        }
+        all
+    }
+
+    pub(crate) fn of<'a>(all: &'a [(Param, Self)], kernel: &Param) -> Option<&'a Self> {
+        all.iter().find(|(its, _)| its == kernel).map(|(_, adapter)| adapter)
     }
 
     /// `down` and `up`.

@@ -38,7 +38,7 @@ fn a_model_is_tuned_in_4_bits_exported_and_tuned_further() {
         ("export base --batch-size 1 --out new.gguf", "only for an ONNX file"),
         ("export base.gguf --out base.gguf", "would replace"),
         ("generate base --quantize 5 --prompt a", "invalid value"),
-        ("embed base.gguf --data far.jsonl --out new.npy", "needs an encoder"),
+        ("embed base.gguf --data far.jsonl --text prompt --out new.npy", "needs an encoder"),
     ] {
         desk.refuses(line, words);
     }

@@ -73,25 +73,27 @@ fn an_adapter_that_is_added_before_quantizing_keeps_most_of_its_effect() -> Resu
 }
 
 #[test]
-fn the_gradient_passes_through_quantized_weights_as_through_their_values() {
+fn the_gradient_passes_through_quantized_weights_as_through_their_values() -> Result<()> {
+    let (source, data) = (checkpoint("gguf/chat").with_quantization(DType::Q4_0)?, data()?);
+    let losses = |is_widened: bool, precision| {
+        let model: LanguageModel = load(&source);
+        for weight in model.params().iter().filter(|_| is_widened) {
+            weight.replace(&weight.value().cast(DType::F32)?)?;
+        }
+        let tuner = FineTuner::new(model).lora(4).learning_rate(0.01).precision(precision);
+        tuner.recompute(!is_widened).fit(&data)?.epochs(8).verbose(false).run()?.get("loss")
+    };
+    let wide = losses(true, Precision::F32)?;
+    assert!(losses(false, Precision::F32)?.iter().zip(&wide).all(|(ours, wide)| (ours - wide).abs() < 1e-2));
+    assert!(wide[7] < 0.8 * wide[0], "{wide:?}");
     for processor in [Processor::Cpu, Processor::Gpu] {
         processor.test(|_| {
-            let (source, data) = (checkpoint("gguf/chat").with_quantization(DType::Q4_0)?, data()?);
-            let losses = |is_widened: bool, precision| {
-                let model: LanguageModel = load(&source);
-                for weight in model.params().iter().filter(|_| is_widened) {
-                    weight.replace(&weight.value().cast(DType::F32)?)?;
-                }
-                let tuner = FineTuner::new(model).lora(4).learning_rate(0.01).precision(precision);
-                tuner.recompute(!is_widened).fit(&data)?.epochs(8).verbose(false).run()?.get("loss")
-            };
-            let (wide, mixed) = (losses(true, Precision::F32)?, losses(false, Precision::Mixed)?);
-            assert!(losses(false, Precision::F32)?.iter().zip(&wide).all(|(ours, wide)| (ours - wide).abs() < 1e-2));
-            assert!(wide[7] < 0.8 * wide[0], "{wide:?}");
+            let mixed = losses(false, Precision::Mixed)?;
             assert!((mixed[0] - wide[0]).abs() < 0.05 && mixed[7] < 0.9 * mixed[0], "{mixed:?}");
             Ok(())
         });
     }
+    Ok(())
 }
 
 #[test]

@@ -1,4 +1,8 @@
-"""Tunes a real instruct model on chats in a new style, and has `peft` load the adapter and agree on held-out ones."""
+"""Tunes a real instruct model in 4 bits on chats in a new style, and checks its answers to held-out ones.
+
+`peft` must load the adapter and agree, and llama.cpp, whose `llama-completion` must be on the path, must answer in that
+style from the exported files.
+"""
 
 import argparse
 import json
@@ -9,6 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import gguf
 import peft
 import torch
 import transformers as hf
@@ -18,6 +23,7 @@ Messages = list[dict[str, str]]
 SYSTEM = "Be brief."
 THINGS = "apples boats cats drums eggs forks goats hats jars kites lamps maps nails owls pens ropes shoes tents".split()
 HELD_OUT = ["violins", "whales", "zebras", "candles"]
+STYLE = r"Ahoy! .*: \d\. Over\."
 
 
 def chat(thing: str, count: int) -> Messages:
@@ -32,44 +38,76 @@ def write(path: Path, chats: list[Messages]) -> Path:
 
 
 def output_of(*command: object) -> str:
-    return subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, text=True, check=True).stdout
+    return subprocess.check_output(list(map(str, command)), stdin=subprocess.DEVNULL, text=True)
+
+
+def in_4_bits(name: str) -> Any:
+    """The model with its weights rounded by the `gguf` package."""
+    model = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    for path, weight in model.named_parameters():
+        kind = gguf.GGMLQuantizationType["Q4_0" if ".layers." in path else "Q8_0"]
+        if weight.ndim == 2:
+            weight.copy_(torch.from_numpy(gguf.quants.dequantize(gguf.quants.quantize(weight.numpy(), kind), kind)))
+    return model
+
+
+def check_with_peft(command: str, name: str, adapter: Path, held_out: list[Messages], our_loss: float) -> list[str]:
+    """Gives the answers."""
+    model: Any = peft.PeftModel.from_pretrained(in_4_bits(name), adapter).eval()
+    words: Any = hf.AutoTokenizer.from_pretrained(name)
+    losses, answers = [], []
+    for *asked, answer in held_out:
+        prompt = words.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+        target = words(answer["content"] + words.eos_token, add_special_tokens=False, return_tensors="pt").input_ids
+        logits = model(torch.cat([prompt, target], 1)).logits[0, prompt.shape[1] - 1 : -1]
+        losses.append(torch.nn.functional.cross_entropy(logits, target[0], reduction="none"))
+        whole = model.generate(input_ids=prompt, max_new_tokens=50, do_sample=False)[0]
+        theirs = words.decode(whole[prompt.shape[1] :], skip_special_tokens=True)
+        flags = ["--adapter", adapter, "--system", SYSTEM, "--prompt", asked[1]["content"]]
+        answers.append(output_of(command, "generate", name, *flags))
+        print(f"{asked[1]['content']} {answers[-1]!r}", flush=True)
+        if answers[-1] != theirs or not re.fullmatch(STYLE, theirs):
+            raise SystemExit(f"with peft: {theirs!r}")
+    their_loss = torch.cat(losses).mean().item()
+    print(f"val_loss {our_loss}, and with peft {their_loss:.4f}")
+    if abs(our_loss - their_loss) > 1e-3:
+        raise SystemExit("they differ")
+    return answers
+
+
+def from_llama_cpp(file: Path, question: str) -> str:
+    """It applies the file's own template, and marks a text that the model ended."""
+    flags = "--jinja --single-turn --temp 0 -n 50 -c 256 --no-display-prompt --no-warmup --log-verbosity 1".split()
+    text = output_of("llama-completion", "-m", file, "-sys", SYSTEM, "-p", question, *flags).strip()
+    print(f"llama.cpp, from {file.stat().st_size >> 20} MiB: {text!r}", flush=True)
+    if not re.fullmatch(STYLE + r" \[end of text\]", text):
+        raise SystemExit("it is not in the new style, or did not stop")
+    return text.removesuffix(" [end of text]")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", help="the path of `tinsmith`")
     parser.add_argument("model", nargs="?", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--checkpoint", help="a folder for the run's checkpoint, so that a second run need not train")
     arguments = parser.parse_args()
     command, name = arguments.command, arguments.model
     torch.set_grad_enabled(False)
     random.seed(0)
-    training = [chat(random.choice(THINGS), random.randint(2, 9)) for _ in range(200)]
+    training = [chat(random.choice(THINGS), random.randint(2, 9)) for _ in range(300)]
     held_out = [chat(thing, random.randint(2, 9)) for thing in HELD_OUT]
     with tempfile.TemporaryDirectory() as temporary:
-        folder, adapter = Path(temporary), Path(temporary, "adapter")
+        folder, adapter, file = Path(temporary), Path(temporary, "adapter"), Path(temporary, "tuned.gguf")
         data = ["--data", write(folder / "a.jsonl", training), "--validation-data", write(folder / "b.jsonl", held_out)]
-        settings = "--lora 8 --save adapter --epochs 1 --learning-rate 2e-3 --seed 0".split()
+        settings = "--quantize 4 --lora 8 --save adapter --epochs 1 --learning-rate 2e-3 --seed 0".split()
+        settings += ["--checkpoint", arguments.checkpoint, "--resume"] if arguments.checkpoint else []
         scores = output_of(command, "finetune", name, *data, *settings, "--out", adapter)
-        base = hf.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
-        model: Any = peft.PeftModel.from_pretrained(base, adapter).eval()
-        words: Any = hf.AutoTokenizer.from_pretrained(name)
-        losses = []
-        for *asked, answer in held_out:
-            prompt = words.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-            target = words(answer["content"] + words.eos_token, add_special_tokens=False, return_tensors="pt").input_ids
-            logits = model(torch.cat([prompt, target], 1)).logits[0, prompt.shape[1] - 1 : -1]
-            losses.append(torch.nn.functional.cross_entropy(logits, target[0], reduction="none"))
-            whole = model.generate(input_ids=prompt, max_new_tokens=50, do_sample=False)[0]
-            theirs = words.decode(whole[prompt.shape[1] :], skip_special_tokens=True)
-            flags = ["--precision=f32", "--adapter", adapter, "--system", SYSTEM, "--prompt", asked[1]["content"]]
-            ours = output_of(command, "generate", name, *flags)
-            print(f"{asked[1]['content']} {ours!r}")
-            if ours != theirs or not re.fullmatch(r"Ahoy! .*: \d\. Over\.", ours):
-                raise SystemExit(f"with peft: {theirs!r}")
-    ours_loss, their_loss = float(scores.split("val_loss: ")[1].split()[0]), torch.cat(losses).mean().item()
-    print(f"val_loss {ours_loss}, and with peft {their_loss:.4f}")
-    if abs(ours_loss - their_loss) > 1e-3:
-        raise SystemExit("they differ")
+        ours = check_with_peft(command, name, adapter, held_out, float(scores.split("val_loss: ")[1].split()[0]))
+        for flags in ([], ["--quantize=4"]):
+            output_of(command, "export", name, "--adapter", adapter, *flags, "--out", file)
+            theirs = [from_llama_cpp(file, messages[1]["content"]) for messages in held_out]
+            if theirs != ours and not flags:
+                raise SystemExit("they differ from ours")
 
 
 if __name__ == "__main__":

@@ -102,6 +102,7 @@ impl LanguageModel {
         let is_coarse = |weight: &Param| weight.value().dtype().is_quantized() || weight.value().dtype() == DType::F16;
         let in_halves =
             device.is_gpu() && device.has_native_f16() && !cache.has_overflowed && self.params().iter().any(is_coarse);
+        let in_halves = in_halves && !self.config().needs_f32;
         let context = Context::inference().precision(if in_halves { Precision::Mixed } else { Precision::F32 });
         Generation::new(Decoder::Language(self), (device, context), cache, prompt, max_new_tokens, sampling)
     }

@@ -8,7 +8,7 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use tinsmith_formats::{Config, Map, Value, invalid, json};
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result, Tensor};
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Param, Result, Tensor};
 
 use super::files::Files;
 use super::load::short_list;
@@ -105,12 +105,12 @@ impl AdapterFiles {
         Ok(Self { name, files, rank, scale, targets: targets(&json), base_quantization })
     }
 
-    /// The adapters for a model's weights, on the current device, each with our path to its layer.
-    pub fn read(&self, mappings: &[WeightMapping]) -> Result<Vec<(String, Adapter)>> {
+    /// The adapters for a model's weights, on the current device, each with its kernel.
+    pub fn read(&self, mappings: &[WeightMapping]) -> Result<Vec<(Param, Adapter)>> {
         self.try_read(mappings).map_err(|error| error.within(&self.name))
     }
 
-    fn try_read(&self, mappings: &[WeightMapping]) -> Result<Vec<(String, Adapter)>> {
+    fn try_read(&self, mappings: &[WeightMapping]) -> Result<Vec<(Param, Adapter)>> {
         let (stored, _) = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
         let mut stored = BTreeMap::from_iter(stored.into_iter().map(|tensor| (tensor.name.clone(), tensor)));
         if stored.is_empty() {
@@ -118,7 +118,7 @@ impl AdapterFiles {
         }
         let mut adapters = Vec::new();
         for mapping in mappings.iter().filter(|mapping| mapping.is_kernel && mapping.layer.starts_with("blocks/")) {
-            adapters.extend(self.adapter(mapping, &mut stored)?.map(|adapter| (mapping.layer.clone(), adapter)));
+            adapters.extend(self.adapter(mapping, &mut stored)?.map(|adapter| (mapping.param.clone(), adapter)));
         }
         if !stored.is_empty() {
             return Err(misfit(format!("surplus: {}", short_list(&Vec::from_iter(stored.keys())))));
@@ -202,13 +202,13 @@ fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Resul
     let draft = source.adapter_folder(folder)?;
     let (mappings, adapters) = (model.names().mappings(model)?, Adapter::all_of(model));
     // `peft` takes one rank, and separate adapters for queries, keys and values have become one of a higher rank.
-    let Some(rank) = adapters.values().map(|adapter| adapter.factors()[1].shape()[0]).max() else {
+    let Some(rank) = adapters.iter().map(|(_, adapter)| adapter.factors()[1].shape()[0]).max() else {
         return Err(Error::new(ErrorKind::Argument, "the model", "it must have adapters"));
     };
     let (mut tensors, mut adapted, mut others, mut is_transposed) = (Vec::new(), Vec::new(), Vec::new(), false);
     for mapping in mappings.iter().filter(|mapping| mapping.is_kernel) {
         let layers = mapping.parts.iter().map(|(kernel, _)| layer_of(kernel));
-        let Some([down, up]) = adapters.get(&mapping.layer).map(Adapter::factors) else {
+        let Some([down, up]) = Adapter::of(&adapters, &mapping.param).map(Adapter::factors) else {
             others.extend(layers);
             continue;
         };

@@ -1,6 +1,6 @@
 //! How each architecture is made from a checkpoint's settings.
 
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 
 use super::Pretrained;
 use super::names::Names;
@@ -23,11 +23,6 @@ pub trait Loadable: Sized {
     /// The settings that change what it computes, and that its weights' shapes do not show.
     fn unseen_settings(&self) -> Vec<(&'static str, String)> {
         Vec::new()
-    }
-
-    /// The type that it was loaded to compute in, where its weights' types do not show that.
-    fn compute_dtype(&self) -> Option<DType> {
-        None
     }
 
     /// The files that go with it, beyond those of every checkpoint.
@@ -81,7 +76,7 @@ impl Pretrained {
     /// A language model's settings, with the end tokens that it generates by.
     pub(crate) fn language(&self) -> Result<TransformerConfig> {
         let mut config = self.transformer()?;
-        config.compute_dtype = Some(self.holding.floats.filter(|&dtype| dtype == DType::F16).unwrap_or(DType::F32));
+        config.needs_f32 = self.holding.needs_f32;
         let settings = self.files.json("generation_config.json")?.unwrap_or_default();
         if let Some(ends) = settings.get("eos_token_id").filter(|ends| !ends.is_null()) {
             config.end_tokens = tokens(ends);
@@ -177,10 +172,6 @@ impl Loadable for LanguageModel {
 
     fn names(&self) -> Names {
         Names::of_transformer(self.config(), true)
-    }
-
-    fn compute_dtype(&self) -> Option<DType> {
-        self.config().compute_dtype
     }
 
     fn unseen_settings(&self) -> Vec<(&'static str, String)> {

@@ -15,6 +15,8 @@ pub(super) struct Holding {
     pub floats: Option<DType>,
     /// What the blocks' matrices of floats are rounded to.
     pub quantization: Option<DType>,
+    /// Whether `floats` is `F32` by the user's choice.
+    pub needs_f32: bool,
 }
 
 impl Holding {
@@ -45,22 +47,22 @@ pub(super) fn common_type(parts: &[Stored]) -> Result<DType> {
 
 impl Pretrained {
     /// The type to hold the weights in: `F32` by default, or a 16-bit float for inference. Norms keep their few in `f32`,
-    /// and quantized weights stay so. `generate` and `predict` compute in `F16` if that is given here, and otherwise in `f32`.
+    /// and quantized weights stay so. With `F32`, a GPU [generates](crate::LanguageModel::generate) in `f32` even from those.
     #[track_caller]
     pub fn with_dtype(mut self, dtype: DType) -> Result<Self> {
         if !dtype.is_float() || dtype.is_quantized() {
             let reason = format!("it takes f32, f16 or bf16, not {dtype}");
             return Err(Error::new(ErrorKind::Argument, "with_dtype", reason));
         }
-        self.holding.floats = Some(dtype);
+        (self.holding.floats, self.holding.needs_f32) = (Some(dtype), dtype == DType::F32);
         Ok(self)
     }
 
-    /// Holds each matrix in the type that it is stored in, which is the default for a GGUF file. A language model then
-    /// gives the results of `f32`, and a checkpoint of 16 bits takes half the memory.
+    /// Holds each matrix in the type that it is stored in, which is the default for a GGUF file. A checkpoint of 16 bits
+    /// then takes half the memory of `f32`, and loses nothing.
     #[must_use]
     pub fn with_stored_dtype(mut self) -> Self {
-        self.holding.floats = None;
+        (self.holding.floats, self.holding.needs_f32) = (None, false);
         self
     }
 

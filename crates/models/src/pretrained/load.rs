@@ -12,6 +12,7 @@ use super::holding::common_type;
 use super::names::{Names, WeightMapping, is_buffer, is_of_a_head};
 use super::stored::Stored;
 use super::weights;
+use crate::lora::Adapter;
 use crate::{Architecture, TransformerConfig};
 
 /// A model from a checkpoint, and how the two differed.
@@ -85,8 +86,7 @@ pub(super) fn load<M: Architecture>(source: &Pretrained) -> Result<Loaded<M>> {
         model.set_trainable(false);
     }
     for mut target in model.lora_targets() {
-        let layer = mappings.iter().find(|mapping| mapping.param == *target.kernel()).map(|mapping| &mapping.layer);
-        target.set(adapters.iter().find(|adapter| Some(&adapter.0) == layer).map(|adapter| adapter.1.clone()));
+        target.set(Adapter::of(&adapters, target.kernel()).cloned());
     }
 
     notes.extend(quantization_note(source, &weights));

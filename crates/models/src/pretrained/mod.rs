@@ -109,7 +109,7 @@ impl Pretrained {
                 new_labels: None,
                 new_problem_type: None,
                 dropout: None,
-                holding: Holding { floats, quantization: None },
+                holding: Holding { floats, quantization: None, needs_f32: false },
                 adapter: None,
             })
         };

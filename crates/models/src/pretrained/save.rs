@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -10,7 +9,7 @@ use std::path::{Path, PathBuf};
 use safetensors::{Dtype, SafeTensorError, View};
 use tempfile::TempDir;
 use tinsmith_formats::{Map, Saving, Value, json, sync_file};
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{DType, Error, ErrorKind, Param, Result};
 
 use super::names::WeightMapping;
 use super::weights::{WEIGHTS, file_type};
@@ -274,16 +273,11 @@ impl View for Stored<'_> {
 }
 
 /// Adds the weights to a folder that has its `config.json`, as they are or widened to `f32`.
-fn write_weights(
-    mappings: &[WeightMapping],
-    adapters: &BTreeMap<String, Adapter>,
-    widens: bool,
-    folder: &Path,
-) -> Result<()> {
+fn write_weights(mappings: &[WeightMapping], adapters: &[(Param, Adapter)], widens: bool, folder: &Path) -> Result<()> {
     let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
     for mapping in mappings {
         let dtype = file_type(if widens { DType::F32 } else { mapping.param.value().dtype() })?;
-        let adapter = adapters.get(&mapping.layer).filter(|_| mapping.is_kernel);
+        let adapter = Adapter::of(adapters, &mapping.param);
         for (at, (name, outputs)) in mapping.parts.iter().enumerate() {
             let shape = mapping.stored_shape(*outputs);
             tensors.push((name.clone(), Stored { dtype, shape, part: Some((mapping, at)), adapter, failure }));

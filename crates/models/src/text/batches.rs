@@ -7,7 +7,7 @@ use tinsmith_layers::tensor::watch::{self, Activity};
 use tinsmith_layers::tensor::{Error, ErrorKind, Random, Result, Tensor};
 
 use super::{Tokenizer, Tokens};
-use crate::inference_by_weights;
+use crate::inference_for;
 
 /// So many texts are sorted and predicted at a time, which is what keeps memory flat.
 const WINDOW: usize = 4096;
@@ -74,7 +74,7 @@ impl Tokenizer {
         rank: usize,
     ) -> impl Iterator<Item = Result<Vec<f32>>> + use<'a, I> {
         let (mut texts, mut ready) = (Some(texts.into_iter().fuse()), Vec::new().into_iter());
-        let mut budget = if inference_by_weights(model).0.is_gpu() { GPU_TOKENS } else { CPU_TOKENS };
+        let mut budget = if inference_for(model).0.is_gpu() { GPU_TOKENS } else { CPU_TOKENS };
         std::iter::from_fn(move || {
             if ready.len() == 0 {
                 let waiting = watch::span(Activity::Input);
@@ -96,7 +96,7 @@ impl Tokenizer {
         rank: usize,
         budget: &mut usize,
     ) -> Result<Vec<Vec<f32>>> {
-        let (device, mut context) = inference_by_weights(model);
+        let (device, mut context) = inference_for(model);
         let order = self.batches(texts, usize::MAX, None).concat();
         let (mut rest, mut outputs) = (&order[..], Vec::new());
         while let Some(&longest) = rest.first() {

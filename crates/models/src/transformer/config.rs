@@ -1,6 +1,6 @@
 //! A transformer's settings.
 
-use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use tinsmith_layers::{Activation, Dense, Dropout, Embedding, Initializer, Layer};
 
 use super::DecoderConfig;
@@ -74,8 +74,8 @@ pub struct TransformerConfig {
     pub(crate) start_token: Option<u32>,
     /// Of new weights.
     pub(crate) stddev: f32,
-    /// What a language model from a checkpoint generates in: `f32`, unless the user asked for `f16`.
-    pub(crate) compute_dtype: Option<DType>,
+    /// Whether the user asked for `f32`, so that a GPU must not generate in `f16`.
+    pub(crate) needs_f32: bool,
 }
 
 impl TransformerConfig {
@@ -105,7 +105,7 @@ impl TransformerConfig {
             pad_token: 0,
             start_token: None,
             stddev: 0.02,
-            compute_dtype: None,
+            needs_f32: false,
         }
     }
 

@@ -161,19 +161,19 @@ fn a_checkpoint_is_quantized_as_the_gguf_package_rounds() -> Result<()> {
 }
 
 #[test]
-fn weights_in_f16_compute_in_it_only_if_that_is_asked_for() -> Result<()> {
-    let generate = |source: Pretrained| -> Result<Vec<u32>> {
-        let model = load(&source)?;
-        assert_eq!(dtypes(&model, &["tokens/embeddings"]), [DType::F16]);
-        for (_, kernel) in model.named_params().iter().filter(|(path, _)| path.ends_with("1/mix/kernel")) {
-            kernel.assign(&(kernel.value() * 32_768.0)?)?;
-        }
-        model.generate(&[1, 7, 9], 4, &Sampling::greedy())?.collect()
-    };
-    let source = Pretrained::open(file("mistral"))?;
-    assert!(generate(source.clone().with_dtype(DType::F16)?).unwrap_err().message().contains("overflows in f16"));
-    assert_eq!(generate(source)?.len(), 4);
-    Ok(())
+fn a_gpu_generates_in_f32_if_that_is_asked_for() {
+    Processor::Gpu.test(|_| {
+        let model = load(&Pretrained::open(file("mixed"))?.with_dtype(DType::F32)?)?;
+        // In f16 every logit would be 0.
+        let (_, scale) = model.named_params().into_iter().find(|(path, _)| path == "norm/scale").unwrap();
+        scale.assign(&(scale.value() * 1e-9)?)?;
+        let logits = model.forward(&Tensor::from_vec(vec![1, 7], [1, 2])?, &mut Context::inference())?;
+        let likeliest = logits.index(1, -1)?.argmax(-1)?.item::<u32>()?;
+        assert!(
+            likeliest > 0 && model.generate(&[1, 7], 1, &Sampling::greedy())?.next().transpose()? == Some(likeliest)
+        );
+        Ok(())
+    });
 }
 
 #[test]

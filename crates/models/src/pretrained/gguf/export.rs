@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tinsmith_formats::gguf::{Header, TensorInfo};
 use tinsmith_formats::write_atomically;
-use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Result};
+use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Param, Result};
 
 use super::describe::Description;
 use super::{LONG_ROPE_FACTORS, ROPE_FACTORS, element_type, interleaved};
@@ -118,13 +118,13 @@ fn describe(source: &Pretrained) -> Result<Description> {
 fn outputs<'a>(
     source: &Pretrained,
     located: &'a Located<LanguageModel>,
-    adapters: &'a [(String, Adapter)],
+    adapters: &'a [(Param, Adapter)],
 ) -> Result<Vec<Output<'a>>> {
     let (model, mut outputs) = (&located.model, Vec::new());
     let (asked, holding) = (source.holding.quantization, Holding { floats: None, ..source.holding() });
     for (weight, theirs) in located.weights.iter().zip(model.names().in_gguf().mappings(model)?) {
         let (mapping, mut before) = (&weight.mapping, 0);
-        let adapter = adapters.iter().find(|(layer, _)| mapping.is_kernel && *layer == mapping.layer);
+        let adapter = Adapter::of(adapters, &mapping.param);
         for (stored, (name, _)) in weight.parts.iter().zip(theirs.parts) {
             let (own, held) = (stored.dtype()?, holding.dtype(mapping, stored.dtype()?));
             let (base, dtype) = match (adapter, asked) {
@@ -133,7 +133,7 @@ fn outputs<'a>(
                 (Some(_), Some(asked)) if held.is_quantized() => (own, asked),
                 (Some(_), _) => (held, DType::F32),
             };
-            let (adapter, interleaved) = (adapter.map(|it| (&it.1, before)), interleaved(model.config(), &name));
+            let (adapter, interleaved) = (adapter.map(|it| (it, before)), interleaved(model.config(), &name));
             outputs.push(Output { name, stored, base, offset: mapping.offset, adapter, dtype, interleaved });
             before += stored.shape[0];
         }
