@@ -1,21 +1,22 @@
 // The forward pass for a few queries, as in generation. A workgroup takes one query through one span of the keys.
 //
-// Four threads side by side multiply the query with each of a round's keys. Then each *way* of 16 threads sums the
-// values of its share of them, four columns to a thread, against a maximum of its own. The ways are merged at the end.
+// A *way* of 16 threads takes eight keys in a round, four columns to a thread, and sums their values against a maximum of its
+// own. The ways are merged at the end. The kernel is fetched anew for every token, so a short one is a quick one.
 const WAYS = THREADS / 16u;
-const ROUND = {{round}}u;
+const ROUND = 8u * WAYS;
 
-// The four threads' parts of each product, and their sums.
-var<workgroup> parts: array<f32, 4u * ROUND>;
-var<workgroup> products: array<f32, ROUND>;
 var<workgroup> way_sums: array<vec4<f32>, THREADS>;
 // Each way's largest product, and the sum of its powers.
 var<workgroup> way_totals: array<vec2<f32>, WAYS>;
+var<workgroup> way_shares: array<f32, WAYS>;
 
 fn power(product: f32, most: f32) -> f32 { return powers(vec4(product), vec4(most)).x; }
 
-// A key past the end becomes one that does not exist, which loads as zeros and is hidden.
-fn unless_past(end: u32, key: u32) -> u32 { return select(key_count(), key, key < end); }
+fn sum_over_way(thread: u32, terms: vec4<f32>) -> vec4<f32> {
+    var sums = terms;
+    {{sum_over_way}}
+    return sums;
+}
 
 fn {{name}}(group: u32, thread: u32) {
     let row = group / ({{spans}} * {{panels}});
@@ -26,53 +27,53 @@ fn {{name}}(group: u32, thread: u32) {
     let query = row / head_count() % query_count();
     let way = thread / 16u;
     let end = min(min(key_count(), query + causal_offset() + 1u), (span + 1u) * {{span}});
+    {{prologue}}
 
     var most = HIDDEN;
-    var total = 0.0;
+    var totals = vec4<f32>();
     var sums = vec4<f32>();
     for (var first = span * {{span}}; first < end; first += ROUND) {
-        let taken$e = first + WAYS * $eu + way;
-        let value$e = value_load(key_head, unless_past(end, taken$e), column);
-        let key$k = unless_past(end, first + (THREADS * $ku + thread) / 4u);
-        var terms$k = vec4<f32>();
-        for (var at = thread % 4u * 4u; at < query_depth(); at += 64u) {
-            terms$k = fma(query_load(head, query, at + 16u * $nu), key_load(key_head, key$k, at + 16u * $nu), terms$k);
+        let taken$h = first + way + WAYS * (4u * $hu + vec4(0u, 1u, 2u, 3u));
+        // A key past the end becomes one that does not exist, which loads as zeros and is hidden.
+        let keys$h = select(vec4(key_count()), taken$h, taken$h < vec4(end));
+        let value$h_$n = value_load(key_head, keys$h[$n], column);
+        var terms$h = vec4<f32>();
+        for (var at = thread % 16u * 4u; at < query_depth(); at += PANEL) {
+            let key$h_$n = key_load(key_head, keys$h[$n], at);
+            let asking = vec4<f32>(query_load(head, query, at));
+            terms$h[$n] += dot(asking, vec4<f32>(key$h_$n));
         }
-        parts[THREADS * $ku + thread] = (terms$k.x + terms$k.y) + (terms$k.z + terms$k.w);
-        workgroupBarrier();
-        if (thread < ROUND) {
-            var product = 0.0;
-            product += parts[4u * thread + $nu];
-            products[thread] = hide(head, vec4(query), vec4(unless_past(end, first + thread)), vec4(product)).x;
-        }
-        workgroupBarrier();
+        let products$h = hide(head, vec4(query), keys$h, sum_over_way(thread, terms$h));
 
         let before = most;
-        let product$e = products[WAYS * $eu + way];
-        most = max(most, product$e);
-        total *= power(before, most);
+        let largest = max(products0, products1);
+        most = max(max(most, largest.x), max(max(largest.y, largest.z), largest.w));
+        let powers$h = powers(products$h, vec4(most));
+        totals = totals * power(before, most) + (powers0 + powers1);
         sums *= power(before, most);
-        let power$e = power(product$e, most);
-        total += power$e;
-        sums += drop_out(head, vec4(query), vec4(key_word(taken$e)), vec4(power$e)) * value$e;
+        let words$h = vec4(key_word(keys$h.x), key_word(keys$h.y), key_word(keys$h.z), key_word(keys$h.w));
+        let weights$h = drop_out(head, vec4(query), words$h, powers$h);
+        sums += weights$h[$n] * vec4<f32>(value$h_$n);
     }
 
     // Each way scales its own sums to the largest product of all, so that the last threads need only add.
-    if (thread % 16u == 0u) { way_totals[way] = vec2(most, total); }
+    if (thread % 16u == 0u) { way_totals[way] = vec2(most, dot(totals, vec4(1.0))); }
     workgroupBarrier();
     let own_most = most;
-    most = max(most, way_totals[$w].x);
+    for (var other = 0u; other < WAYS; other++) { most = max(most, way_totals[other].x); }
     way_sums[thread] = sums * power(own_most, most);
-    if (thread < WAYS) { products[thread] = way_totals[thread].y * power(way_totals[thread].x, most); }
+    if (thread % 16u == 0u) { way_shares[way] = way_totals[way].y * power(own_most, most); }
     workgroupBarrier();
     if (way > 0u) { return; }
-    var merged_total = 0.0;
+    var total = 0.0;
     var merged = vec4<f32>();
-    merged_total += products[$w];
-    merged += way_sums[16u * $wu + thread];
+    for (var other = 0u; other < WAYS; other++) {
+        total += way_shares[other];
+        merged += way_sums[16u * other + thread];
+    }
 
     // Where there are several spans, each one's result is kept as if it were another query's.
-    let inverse = inverse_of(merged_total);
+    let inverse = inverse_of(total);
     result_store(head, query * {{spans}} + span, column, merged * (inverse * gain()));
     statistics_store(head, query * {{spans}} + span, column, vec4(most, inverse, 0.0, 0.0));
 }

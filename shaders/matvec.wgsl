@@ -1,15 +1,14 @@
 // One row times a matrix whose columns are packed, as a language model's are: this is most of a generated token.
 //
 // A *way* of neighbouring threads reads four columns from end to end, a piece to a thread at a time, and so uses each piece
-// of the row four times. It may take four more columns: the next ones, or the same ones of a second matrix.
+// of the row four times. With two matrices, it reads the same two columns of each.
 // A line with a dollar sign and a letter is written once for each value of that counter.
-const QUADS = {{quads}}u;
 // The columns of the result that a way makes.
 const WAY_COLUMNS = {{way_columns}}u;
 // The threads whose sums are added by shuffles.
 const SHUFFLED = {{shuffled}}u;
 
-var<workgroup> lane_sums: array<f32, 4u * QUADS * THREADS>;
+var<workgroup> lane_sums: array<f32, 4u * THREADS>;
 
 {{matrices}}
 
@@ -30,25 +29,30 @@ fn {{name}}(group: u32, thread: u32) {
     let pieces = {{pieces}};
 
     // Past the edge a way reads the last column again.
-    let start$q_$n = matrix$q_start(min(first + (4u * $qu + $nu) % WAY_COLUMNS, {{columns}} - 1u));
-    var next$q_$n = matrix$q_piece(start$q_$n + min(lane, pieces - 1u));
+    let start$n = matrix$n_start(min(first + $nu % WAY_COLUMNS, {{columns}} - 1u));
+    {{warm}}
+    var next$n = matrix$n_piece(start$n + min(lane, pieces - 1u));
     // Here, so that it runs while the first pieces are on their way.
     {{prologue}}
-    var sums$q = vec4<f32>();
+    // The mask is zero, but the compiler cannot know that, and so keeps the loads.
+    var sums = vec4(bitcast<f32>(bitcast<u32>(warm) & params.infinity_bits & 1u), 0.0, 0.0, 0.0);
     for (var piece = lane; piece < pieces; piece += lanes) {
-        let now$q_$n = next$q_$n;
-        if (piece + lanes < pieces) {
-            next$q_$n = matrix$q_piece(start$q_$n + piece + lanes);
+        if (!{{ahead}} && piece != lane) {
+            next$n = matrix$n_piece(start$n + piece);
+        }
+        let now$n = next$n;
+        if ({{ahead}} && piece + lanes < pieces) {
+            next$n = matrix$n_piece(start$n + piece + lanes);
         }
         let row = matrix0_row(piece);
-        sums$q[$n] += matrix$q_dot(now$q_$n, start$q_$n + piece, row);
+        sums[$n] += matrix$n_dot(now$n, start$n + piece, row);
     }
 
     for (var gap = 1u; gap < min(lanes, SHUFFLED); gap <<= 1u) {
-        sums$q += {{shuffle}};
+        sums += {{shuffle}};
     }
     if (lane % SHUFFLED == 0u) {
-        lane_sums[(4u * $qu + $nu) * THREADS + thread] = sums$q[$n];
+        lane_sums[$nu * THREADS + thread] = sums[$n];
     }
     workgroupBarrier();
 

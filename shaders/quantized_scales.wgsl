@@ -5,7 +5,7 @@ fn word_of(words: vec2<u32>, number: u32) -> u32 { return select(words.x, words.
 
 // Each byte of a word, less `zero`.
 fn byte_values(bytes: u32, zero: f32) -> vec4<f32> {
-    {{byte_values}}
+    return vec4<f32>((vec4(bytes) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u)) - zero;
 }
 
 // The half in the low bits. It is made from bits, since scales are often subnormal and a conversion may flush those.

@@ -51,6 +51,7 @@ templates! {
     ATTENTION_SHALLOW_QUERIES = "attention_shallow_queries.wgsl";
     ATTENTION_SHALLOW_ROUND = "attention_shallow_round.wgsl";
     ATTENTION_SINGLE = "attention_single.wgsl";
+    ATTENTION_SINGLE_SUM = "attention_single_sum.wgsl";
     ATTENTION_SLOPES = "attention_slopes.wgsl";
     ATTENTION_SUMS = "attention_sums.wgsl";
     ATTENTION_TILE = "attention_tile.wgsl";

@@ -91,7 +91,7 @@ fn fake(model: LanguageModel) -> Result<LanguageModel> {
     let mut config = model.config().clone();
     let small = std::env::var("TS_SMALL").is_ok();
     (config.layers, config.width, config.inner_width, config.heads, config.vocabulary) =
-        (if small { 2 } else { 24 }, 2048, 8192, 32, if small { 512 } else { 49152 });
+        (if small { 4 } else { 24 }, 2048, 8192, 32, if small { 512 } else { 49152 });
     config.end_tokens.clear();
     let model = tinsmith::layers::with_blank_weights(usize::MAX, || LanguageModel::new(&config))?;
     let params = Vec::from_iter(

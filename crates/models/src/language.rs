@@ -57,9 +57,11 @@ impl Cache {
 
     /// Gives each of so many blocks the room of `zeros`, and keeps what they hold.
     pub fn grow(&mut self, blocks: usize, zeros: &Tensor) -> Result<()> {
-        self.blocks.resize_with(blocks, || KvCache { heads: zeros.clone(), length: 0 });
+        self.blocks.resize_with(blocks, || KvCache { parts: [zeros.clone(), zeros.clone()], length: 0 });
         for block in &mut self.blocks {
-            block.heads = if block.length == 0 { zeros.clone() } else { zeros.slice_update(1, 0, &block.heads)? };
+            for part in &mut block.parts {
+                *part = if block.length == 0 { zeros.clone() } else { zeros.slice_update(1, 0, part)? };
+            }
         }
         self.capacity = zeros.dim(1)?;
         Ok(())
@@ -104,7 +106,7 @@ impl LanguageModel {
             cache.truncate(0);
         }
         if must_grow {
-            let heads = self.config.head_counts()[usize::from(self.positions.is_none())..].iter().sum();
+            let heads = self.config.head_counts()[1];
             let zeros = Tensor::zeros([1, capacity, heads, self.config.head_size()])?.cast(dtype)?;
             cache.grow(self.blocks.len(), &zeros)?;
         }

@@ -125,7 +125,7 @@ impl Prompted<'_> {
     pub fn prepare(&self, cache: &mut Cache, length: usize, capacity: usize) -> Result<usize> {
         if length > cache.capacity {
             let config = self.model.config();
-            let shape = [1, capacity, 2 * config.heads, config.head_size()];
+            let shape = [1, capacity, config.heads, config.head_size()];
             cache.grow(self.memory.len(), &Tensor::zeros(shape)?.cast(self.memory[0].dtype())?)?;
         }
         Ok(cache.capacity)

@@ -7,6 +7,7 @@ use super::{Options, Plan, Step};
 use crate::func::Func;
 use crate::graph::{Graph, ValueId};
 use crate::kernel::{Expr, Kernel, Program, Reg, Store};
+use crate::op::Fixed;
 
 /// Redirects stores to values that the same kernel reads for the last time.
 /// Returns, for each value, the value whose buffer it lives in.
@@ -117,11 +118,17 @@ pub(super) fn assign_slots(graph: &Graph, homes: &[ValueId], mut steps: Vec<Step
     waiting.sort_by_key(|&(value, (first, _))| (Reverse(bytes(value)), first));
     // For each slot past the inputs: the first and last step of each of its tenants.
     let mut tenancies: Vec<BTreeMap<usize, usize>> = Vec::new();
+    // A back end may run such a step together with the one before it, whose inputs must then outlast both.
+    let has_one_query = |step: usize| {
+        matches!(steps.get(step).map(|step| &step.kernels[..]),
+            Some([Kernel::Fixed { op: Fixed::Attention { .. }, inputs, .. }]) if inputs[0].layout.shape[1] == 1)
+    };
     for (value, (first, last)) in waiting {
         // An output keeps its whole slot after the run, so it must nearly fill it.
         let fits = |slot: usize| last != FOR_EVER || slots[inputs + slot] <= bytes(value) + bytes(value) / 8;
         // A shader binds the whole of a slot, and the value's kernels have room only for its own bindings.
         let fits = |slot: usize| fits(slot) && options.bindings(slots[inputs + slot]) == options.bindings(bytes(value));
+        let last = if has_one_query(last.saturating_add(1)) { last + 1 } else { last };
         let is_free = |slot: usize| tenancies[slot].range(..=last).next_back().is_none_or(|(_, &end)| end < first);
         let slot = (0..tenancies.len()).rev().find(|&slot| fits(slot) && is_free(slot)).unwrap_or(tenancies.len());
         if slot == tenancies.len() {

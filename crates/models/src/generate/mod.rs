@@ -27,7 +27,7 @@ const PART_ON_GPU: usize = 1024;
 /// never comes near costs no memory.
 const ROOM: usize = 1024;
 /// Tokens are read from the device in runs of about this long, since the device idles after each read.
-const UNNOTICED: Duration = Duration::from_millis(30);
+const UNNOTICED: Duration = Duration::from_millis(80);
 const LONGEST_RUN: usize = 64;
 /// A chosen token fills a row of this many, so that every row has the same alignment, and so the same plan.
 const ROW: usize = 4;

@@ -71,10 +71,9 @@ fn normalized(x: Tensor, norm: Option<&Norm>, context: &mut Context) -> Result<T
     norm.iter().try_fold(x, |x, norm| norm.forward(&x, context))
 }
 
-/// A block's key-value cache: `[1, capacity, heads, depth]`, filled up to `length`. The keys' and the values' heads
-/// come last. GPT-2 keeps the queries' too, since its projection can then write straight into it.
+/// A block's key-value cache: its keys and its values, each `[1, capacity, heads, depth]` and filled up to `length`.
 pub(crate) struct KvCache {
-    pub heads: Tensor,
+    pub parts: [Tensor; 2],
     pub length: usize,
 }
 
@@ -243,12 +242,11 @@ impl Block {
             (parts[0], parts[1]) = (rotation.apply(&parts[0])?, rotation.apply(&parts[1])?);
         }
         if let Some(past) = past {
-            let kept = if past.heads.dim(2)? < heads.dim(2)? { Tensor::concat(&parts[1..], 2)? } else { heads };
-            past.heads = past.heads.slice_update(1, past.length, &kept)?;
+            for (kept, part) in past.parts.iter_mut().zip(&mut parts[1..]) {
+                *kept = kept.slice_update(1, past.length, part)?;
+                part.clone_from(kept);
+            }
             past.length += length;
-            let [_, kv_heads, _] = self.head_counts;
-            let all = past.heads.split_sizes([past.heads.dim(2)? - 2 * kv_heads, kv_heads, kv_heads], 2)?;
-            parts[1..].clone_from_slice(&all[1..]);
         }
         let rate = if context.is_training() { self.attention_dropout } else { 0.0 };
         let attended = parts[0].attention(&parts[1], &parts[2], &attention.clone().dropout(rate, context.random()))?;

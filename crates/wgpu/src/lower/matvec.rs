@@ -62,8 +62,8 @@ impl<'p> Matvec<'p> {
     }
 
     /// Defines the functions of `matvec_floats.wgsl` or `matvec_quantized.wgsl`.
-    fn define(&self, shader: &mut Shader<'_>, quad: usize) -> String {
-        let (&View { slot, dtype, ref layout, .. }, name) = (self.matrix, format!("matrix{quad}"));
+    fn define(&self, shader: &mut Shader<'_>, sum: usize) -> String {
+        let (&View { slot, dtype, ref layout, .. }, name) = (self.matrix, format!("matrix{sum}"));
         let [origin, stride] = [layout.offset, layout.strides[1] as usize].map(|size| shader.param(size));
         let template = match dtype.blocks() {
             Some(blocks) => {
@@ -91,7 +91,7 @@ impl<'p> Matvec<'p> {
     /// Runs the program on a column's sum. It is the `part`th product of the shader.
     fn finish(&self, shader: &mut Shader<'_>, part: usize) -> String {
         let body = Writer::new(self.program, Indices::Grouped(["batch", "row", "column"]), None).whole(shader);
-        let total = format!("total_of({}u + thread % WAY_COLUMNS, thread / WAY_COLUMNS, lanes)", 4 * part);
+        let total = format!("total_of({part}u * WAY_COLUMNS + thread % WAY_COLUMNS, thread / WAY_COLUMNS, lanes)");
         let fault = if shader.target.plant_fault { " * 1.01" } else { "" };
         fill("{\n    {{body}}\n}\n", &[("body", &format!("let product = {total}{fault};\n{body}"))])
     }
@@ -136,12 +136,11 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, last: Matvec<'_>, earlier: Earlie
         lowered.relies_on(subject, row.dtype);
     }
 
-    let quads = parts.len().max(variant("QUADS", 1));
-    let way_columns = 4 * quads / parts.len();
+    let way_columns = 4 / parts.len();
     let threads = variant("THREADS", THREADS);
     // A sum is shared more widely until the GPU is full, so long as no more than an eighth of the threads would idle.
-    let to_fill_gpu = (target.tuning.busy_threads() * variant("FILL", 4) / 8).div_ceil(columns.div_ceil(way_columns));
-    let mut lanes = to_fill_gpu.next_power_of_two().clamp(variant("LANES", 2 * FEWEST_LANES), threads);
+    let to_fill_gpu = (target.tuning.busy_threads() * variant("FILL", 2) / 8).div_ceil(columns.div_ceil(way_columns));
+    let mut lanes = to_fill_gpu.next_power_of_two().clamp(variant("LANES", FEWEST_LANES), threads);
     while lanes > FEWEST_LANES && 8 * last.pieces().next_multiple_of(lanes) > 9 * last.pieces() {
         lanes /= 2;
     }
@@ -149,11 +148,12 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, last: Matvec<'_>, earlier: Earlie
     let mut shader = lowered.shader();
     shader.threads = threads;
     let prologue = earlier.row.map(|kernel| prologue::add(&mut shader, kernel, row.slot)).unwrap_or_default();
-    let matrices: Vec<_> = (0..quads).map(|quad| parts[quad % parts.len()].define(&mut shader, quad)).collect();
+    let warm = prologue::warm(&mut shader, earlier.row.filter(|_| variant("WARM", 1) == 1));
+    let matrices: Vec<_> = (0..4).map(|sum| parts[sum / way_columns].define(&mut shader, sum)).collect();
     let origin = address(&mut shader, row.layout.offset, row.shift, &[]);
     let row_quad = shader.load4(row.slot, row.dtype, &format!("{origin} + at"));
     let finish: String = parts.iter().enumerate().map(|(at, part)| part.finish(&mut shader, at)).collect();
-    let shuffle = if target.shuffle_width().is_some() { "subgroupShuffleXor(sums$q, gap)" } else { "0.0" };
+    let shuffle = if target.shuffle_width().is_some() { "subgroupShuffleXor(sums, gap)" } else { "0.0" };
     let params = [lanes.ilog2() as usize, last.pieces(), columns].map(|size| shader.param(size));
     let template = fill(MATVEC, &[("matrices", &matrices.join("\n")), ("shuffle", &shuffle)]);
     let names = Vec::from_iter(parts.iter().map(|part| part.matrix.dtype.to_string()));
@@ -162,9 +162,10 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, last: Matvec<'_>, earlier: Earlie
         &format!("matvec.{}", names.join(".")),
         columns.div_ceil(threads / lanes * way_columns),
         parts.iter().fold(0, |sum: usize, part| sum.saturating_add(reading(part)).saturating_add(work(part.program))),
-        &unroll(&template, &[('q', quads), ('n', 4)]),
+        &unroll(&template, &[('n', 4)]),
         &[
-            ("quads", &quads),
+            ("ahead", &(variant("AHEAD", 1) == 1)),
+            ("warm", &warm),
             ("way_columns", &way_columns),
             ("shuffled", &target.shuffle_width().unwrap_or(1)),
             ("row", &row_quad),

@@ -82,13 +82,15 @@ pub(crate) fn variant(name: &str, default: usize) -> usize {
     std::env::var(format!("TS_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
 }
 
-/// The kernels of earlier steps that a product of one row runs in its own dispatch.
+/// The kernels of earlier steps that a step for one token runs in its own dispatch.
 #[derive(Clone, Copy, Default)]
 struct Earlier<'p> {
     /// See [`product::prologue::find`].
     row: Option<&'p Kernel>,
     /// See [`matvec::find_twin`].
     twin: Option<&'p Kernel>,
+    /// See [`attention::prologue::find`].
+    maps: &'p [Kernel],
 }
 
 /// A plan in the course of being lowered. Its slots are followed by the fault record and then by scratch buffers.
@@ -122,6 +124,8 @@ impl<'a> Lowered<'a> {
                 earlier.row = Some(row);
             } else if let Some(twin) = next.and_then(|next| matvec::find_twin(&lowered, earlier.row, step, next)) {
                 earlier.twin = Some(twin);
+            } else if let Some(maps) = next.and_then(|next| attention::prologue::find(&lowered, step, next)) {
+                earlier.maps = maps;
             } else {
                 lowered.step(step, std::mem::take(&mut earlier));
             }
@@ -179,7 +183,7 @@ impl<'a> Lowered<'a> {
                 // They are lowered together, below.
                 Kernel::Fixed { op: Fixed::Recurrence(_), .. } => {}
                 Kernel::Fixed { op: Fixed::Attention { dropout }, inputs, args, outputs } => {
-                    attention::forward(self, inputs, args, outputs, *dropout);
+                    attention::forward(self, inputs, args, outputs, *dropout, earlier.maps);
                 }
                 Kernel::Fixed { op: Fixed::AttentionGradients { dropout }, inputs, args, outputs } => {
                     attention::backward(self, inputs, args, outputs, *dropout);

@@ -1,7 +1,7 @@
 //! Fills in `quantized.wgsl`: the loads of a quantized buffer.
 
 use tinsmith_graph::blocks::{Blocks, Scales};
-use tinsmith_shaders::{QUANTIZED, QUANTIZED_SCALES, fill};
+use tinsmith_shaders::{QUANTIZED, fill};
 
 /// A buffer's entries are pairs of words.
 pub(super) const ENTRY: &str = "vec2<u32>";
@@ -30,14 +30,4 @@ pub(super) fn functions(blocks: Blocks, index: usize, entry: &str) -> String {
             ("scales", &scales),
         ],
     )
-}
-
-pub(super) fn shared() -> String {
-    let body = match super::variant("MAGIC", 1) {
-        0 => "return vec4<f32>((vec4(bytes) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u)) - zero;",
-        _ => {
-            "let pairs = vec4(bytes, bytes, bytes >> 16u, bytes >> 16u) & vec4(0xffu, 0xff00u, 0xffu, 0xff00u);\nlet big = vec4(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);\nreturn bitcast<vec4<f32>>(pairs | bitcast<vec4<u32>>(big)) - (big + zero);"
-        }
-    };
-    fill(QUANTIZED_SCALES, &[("byte_values", &body)])
 }

@@ -12,7 +12,7 @@ use tinsmith_graph::recurrence::{Cell, Recurrence, SUMS};
 use tinsmith_graph::window::{Conv, Direction, Pool};
 use tinsmith_graph::{Class, Encoding};
 
-use super::quantized;
+use super::language;
 use crate::Tile;
 use crate::build::{Build, broadcast, square_conv, transposed};
 use crate::lower::{Form, Target};
@@ -78,6 +78,8 @@ pub(crate) enum Subject {
     Pool {
         in_vectors: bool,
     },
+    /// One query's attention, which also rotates it and adds to the cache.
+    CacheUpdate,
     Scatter {
         sorts: bool,
     },
@@ -178,7 +180,9 @@ impl Subject {
             Self::Recurrence { .. } => dtype == F32,
             Self::Scatter { .. } | Self::Sort => dtype != DType::Bool,
             Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
-            Self::Map | Self::Reduce | Self::Prologue(_) => dtype.is_float() && !Self::tests_type(dtype),
+            Self::Map | Self::Reduce | Self::Prologue(_) | Self::CacheUpdate => {
+                dtype.is_float() && !Self::tests_type(dtype)
+            }
             _ => dtype.is_float(),
         })
     }
@@ -197,14 +201,14 @@ impl Subject {
             Self::Recurrence { .. } => Family::Recurrence,
             Self::Sort => Family::Sort,
             Self::CumSum => Family::CumSum,
-            Self::Attention { .. } => Family::Attention,
+            Self::Attention { .. } | Self::CacheUpdate => Family::Attention,
         }
     }
 
     /// One of each kind, with these tiles.
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
-        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Sort, Self::CumSum];
+        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Sort, Self::CumSum, Self::CacheUpdate];
         for (mask, dropout) in [(None, false), (Some(DType::Bool), true), (Some(F32), false)] {
             let stages = [Stage::FewQueries, Stage::Forward, Stage::Backward];
             all.extend(stages.map(|stage| Self::Attention { stage, depth: 32, mask, dropout }));
@@ -265,10 +269,11 @@ impl Case {
         let results = match self.subject {
             Subject::Map => maps(b, dtype),
             Subject::Reduce => reductions(b, dtype),
-            Subject::Type if dtype.is_quantized() => quantized::casts(b, dtype),
+            Subject::Type if dtype.is_quantized() => language::casts(b, dtype),
+            Subject::CacheUpdate => language::cache_update(b, dtype),
             Subject::Type => one_type(b, dtype),
-            Subject::MixedProduct(matrix) => quantized::products(b, dtype, matrix),
-            Subject::Matvec { matrix, is_fused } => vec![quantized::matvec(b, dtype, matrix, is_fused)],
+            Subject::MixedProduct(matrix) => language::products(b, dtype, matrix),
+            Subject::Matvec { matrix, is_fused } => vec![language::matvec(b, dtype, matrix, is_fused)],
             Subject::Matmul { tiling: Tiling { tile, in_vectors, .. }, transposed } => {
                 // A second tile on each side, and a third round, both cut short.
                 let extra = if in_vectors == [false; 2] { 9 } else { 8 };

@@ -2,7 +2,7 @@
 //! the CPU, and the verdict is stored.
 
 mod case;
-mod quantized;
+mod language;
 mod store;
 
 use std::sync::atomic::{AtomicUsize, Ordering};

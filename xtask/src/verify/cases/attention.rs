@@ -132,6 +132,19 @@ fn few_queries(cases: &mut Cases) {
             .native_only();
     }
     add(cases, "one query", Shape([2, 1, 300], [2, 2], [8, 8]).operands(F32), tiled()).native_only();
+    // One token of a language model. Its projection is a result here, so that its buffer is free for another.
+    for (dtype, keys, depth) in [(F32, 40, 24), (F16, 700, 128), (F32, 2000, 8)] {
+        let token = move |[x, keys, values]: [&Tensor; 3]| {
+            let parts = x.cumsum(2)?.split_sizes([4, 2, 2], 2)?;
+            let turned = |part: &Tensor| (part - part.flip(3)?)? * 0.25;
+            let (keys, values) =
+                (keys.slice_update(1, 37, &turned(&parts[1])?)?, values.slice_update(1, 37, &parts[2])?);
+            Ok([turned(&parts[0])?.attention(&keys, &values, &tiled().causal(true).offset(37))?, keys, values])
+        };
+        let cache = normal([1, keys, 2, depth]).of(dtype).dropped();
+        let inputs = [coarse([1, 1, 8, depth]).of(dtype), cache.clone(), cache];
+        cases.add("attention: one query, and its place in a cache", inputs, token).measured(TERMS).values_only();
+    }
     let inputs = Shape([1, 3, 1100], [2, 1], [67, 70]).operands(F32);
     let everything = dropping(tiled().causal(true).offset(1090));
     add_masked(cases, "a few queries, every option", inputs, bools([3, 1100]), everything).values_only();

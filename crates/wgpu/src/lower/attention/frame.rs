@@ -25,12 +25,17 @@ pub(super) fn operand(shader: &mut Shader<'_>, name: &str, view: &View) -> Strin
     operand_as(shader, name, view, "f32")
 }
 
+/// As [`operand`], for vectors as they are stored: converting them at once would wait for each load in turn.
+pub(super) fn as_stored(shader: &mut Shader<'_>, name: &str, view: &View) -> String {
+    let scalar = shader.stored_type(view.dtype);
+    operand_as(shader, name, view, scalar)
+}
+
 /// Defines `NAME_piece`, for native halves.
 pub(super) fn in_pieces(shader: &mut Shader<'_>, name: &str, view: &View) -> String {
     let aligned = load_width(view) == 8;
     let words = if aligned { shader.load_stored(view.slot, view.dtype, 8, "address") } else { "words".into() };
-    let scalar = shader.stored_type(view.dtype);
-    operand_as(shader, name, view, scalar)
+    as_stored(shader, name, view)
         + &fill(ATTENTION_MATRICES_PIECE, &[("operand", &name), ("aligned", &aligned), ("words", &words)])
 }
 

@@ -2,6 +2,7 @@
 
 mod frame;
 mod matrices;
+pub(super) mod prologue;
 mod registers;
 mod shallow;
 mod single;
@@ -10,7 +11,7 @@ use std::fmt;
 
 use tinsmith_graph::attention::{FEW_QUERIES, Sizes, mask_and_keys};
 use tinsmith_graph::graph::Arg;
-use tinsmith_graph::kernel::View;
+use tinsmith_graph::kernel::{Kernel, View};
 
 use super::Lowered;
 use super::shader::Shader;
@@ -93,10 +94,18 @@ fn tiled(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass, outputs: &
     }
 }
 
-pub(super) fn forward(lowered: &mut Lowered<'_>, inputs: &[View], args: &[Arg], outputs: &[View], dropout: bool) {
+/// `maps` are from [`prologue::find`].
+pub(super) fn forward(
+    lowered: &mut Lowered<'_>,
+    inputs: &[View],
+    args: &[Arg],
+    outputs: &[View],
+    dropout: bool,
+    maps: &[Kernel],
+) {
     let problem = Problem::new(inputs, &inputs[3..], args, dropout);
     if problem.sizes.queries <= FEW_QUERIES {
-        single::lower(lowered, problem, outputs);
+        single::lower(lowered, problem, outputs, maps);
     } else {
         tiled(lowered, problem, Pass::Forward, outputs);
     }

@@ -1,24 +1,26 @@
 //! The forward pass for a few queries. A long cache is cut into spans, so that it fills the GPU.
 
 use tinsmith_graph::DType;
-use tinsmith_graph::kernel::View;
+use tinsmith_graph::kernel::{Kernel, View};
 use tinsmith_graph::layout::Layout;
-use tinsmith_shaders::{ATTENTION_MERGE, ATTENTION_SINGLE};
+use tinsmith_shaders::{ATTENTION_MERGE, ATTENTION_SINGLE, ATTENTION_SINGLE_SUM, fill};
 
-use super::frame::{forward_results, frame, operand, unroll};
-use super::{PANEL, Problem};
+use crate::self_test::Subject;
+
+use super::frame::{as_stored, forward_results, frame, operand, unroll};
+use super::{PANEL, Problem, prologue};
 use crate::lower::shader::ACCESS_WORK;
 use crate::lower::{Form, Lowered, THREADS};
 
 /// Up to this many rounds, a second dispatch would cost more than spans save.
-const FEW_ROUNDS: usize = 4;
-/// Each key has two threads. More keys in a round make the shader longer, and it is fetched anew for every token.
+const FEW_ROUNDS: usize = 6;
+/// As in `attention_single.wgsl`.
 const THREADS_A_KEY: usize = 2;
-const MOST_THREADS: usize = 1024;
+const MOST_THREADS: usize = 512;
 /// Bounds the loop that merges the spans.
 const MAX_SPANS: usize = 32;
 
-pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[View]) {
+pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[View], maps: &[Kernel]) {
     let sizes = problem.sizes;
     let (rows, panels) = (sizes.batch * sizes.queries * sizes.heads, sizes.value_depth.div_ceil(PANEL));
     let to_fill = (2 * lowered.target.tuning.cores / (rows * panels)).clamp(1, MAX_SPANS);
@@ -31,7 +33,6 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
         && target.max_threads >= large
         && target.workgroup_bytes >= 32 << 10;
     let threads = if may_be_large && to_fill > 1 && !is_few(THREADS) && is_few(large) { large } else { THREADS };
-    let round = threads / THREADS_A_KEY;
     let span = sizes.keys.div_ceil(if is_few(threads) { 1 } else { to_fill }).next_multiple_of(THREADS);
     let spans = sizes.keys.div_ceil(span);
     let parts = (spans > 1).then(|| {
@@ -44,18 +45,34 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     let mut shader = lowered.shader();
     shader.threads = threads;
     let names = ["query", "key", "value"].into_iter().zip(problem.inputs);
-    let mut operands: String = names.map(|(name, view)| operand(&mut shader, name, view)).collect();
+    let mut operands: String = names.map(|(name, view)| as_stored(&mut shader, name, view)).collect();
     let results = parts.as_ref().map_or(outputs, |parts| parts);
     operands += &forward_results(&mut shader, &sizes, sizes.queries * spans, results);
-    let template = unroll(
-        &(frame(&mut shader, problem, &operands) + ATTENTION_SINGLE),
-        &[('e', 16 / THREADS_A_KEY), ('k', 4 / THREADS_A_KEY), ('w', threads / 16)],
-    );
+    let sum_over_way = match target.shuffle_width() {
+        Some(16..) => "sums += subgroupShuffleXor(sums, 1u << $nu);",
+        _ => ATTENTION_SINGLE_SUM,
+    };
+    let kernel = fill(ATTENTION_SINGLE, &[("sum_over_way", &sum_over_way)]);
+    let template = unroll(&(frame(&mut shader, problem, &operands) + &kernel), &[('h', 2)]);
+    let prologue = prologue::write(&mut shader, maps, problem.inputs);
+    if !maps.is_empty() {
+        lowered.relies_on(Subject::CacheUpdate, problem.inputs[0].dtype);
+    }
     let params = [spans, span, panels].map(|size| shader.param(size));
     let work = (rows * panels).saturating_mul(sizes.keys).saturating_mul(ACCESS_WORK * (sizes.depth + PANEL));
-    let holes =
-        [("spans", &params[0] as _), ("span", &params[1] as _), ("panels", &params[2] as _), ("round", &round as _)];
-    shader.kernel("attention.single", rows * spans * panels, work, &template, &holes);
+    let holes = [
+        ("spans", &params[0] as _),
+        ("span", &params[1] as _),
+        ("panels", &params[2] as _),
+        ("prologue", &prologue as _),
+    ];
+    shader.kernel(
+        if maps.is_empty() { "attention.single" } else { "map into attention.single" },
+        rows * spans * panels,
+        work,
+        &template,
+        &holes,
+    );
     lowered.push(shader);
 
     let Some([part, known]) = &parts else { return };

@@ -1,9 +1,11 @@
-//! The small graphs that speak for a language model's weights: their loads, and the products that read them as they lie.
+//! The small graphs that speak for a language model's own kernels: quantized loads, and what one token takes.
 
-use tinsmith_graph::DType::{self, F32};
+use tinsmith_graph::DType::{self, F32, I32};
+use tinsmith_graph::attention::Scalars;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::Operand;
 use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::{Fixed, Op};
 
 use super::case::softmax;
 use crate::build::{Build, transposed};
@@ -32,4 +34,20 @@ pub(super) fn matvec(b: &mut Build, dtype: DType, matrix: DType, is_fused: bool)
     let row = b.map(Func::Mul, &[&shares, &count]);
     let [gate, up] = [gate, up].map(|weight| b.matmul(&row, &weight));
     b.map(Func::Mul, &[&gate, &up])
+}
+
+pub(super) fn cache_update(b: &mut Build, dtype: DType) -> Vec<Operand> {
+    let (asking, token, cache, place) = ([1, 1, 4, 24], [1, 1, 2, 24], [1, 40, 2, 24], 30);
+    let [query, key, value] =
+        [asking, token, token].map(|shape| b.random(dtype, &shape)).map(|x| b.map(Func::Neg, &[&x]));
+    let [keys, values] = [key, value].map(|part| {
+        let (old, shift) = (b.random(dtype, &cache), b.scalar(I32, place * 48, &[]));
+        b.node(Op::Update { offset: 0 }, &[&old, &part, &shift], dtype, &cache)
+    });
+    let words = Scalars { scale: 0.2, offset: place as usize, rate: 0.0, random_keys: [0; 2] }.to_words();
+    let scalars = Vec::from_iter(Scalars::TYPES.into_iter().zip(words).map(|(dtype, word)| b.scalar(dtype, word, &[])));
+    let operands = Vec::from_iter([&query, &keys, &values].into_iter().chain(&scalars));
+    let results = b.fixed(Fixed::Attention { dropout: false }, &operands, &[(dtype, &asking), (F32, &[1, 1, 4, 2])]);
+    b.hold(&results[1], false);
+    vec![results[0].clone(), keys, values]
 }
