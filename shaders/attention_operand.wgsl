@@ -13,3 +13,12 @@ fn {{operand}}_load(head: Head, token: u32, column: u32) -> vec4<{{scalar}}> {
     }
     return values;
 }
+
+// The same for a token that exists, but past the last column it may repeat some. With no branch, many can be in flight.
+fn {{operand}}_fetch(head: Head, token: u32, column: u32) -> vec4<{{scalar}}> {
+    if (!{{in_vectors}}) { return {{operand}}_load(head, token, column); }
+    let address = {{operand}}_address(head, token, min(column, {{depth}} - 4u));
+    var values = vec4<{{scalar}}>();
+    {{load}}
+    return values;
+}

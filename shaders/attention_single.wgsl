@@ -34,13 +34,14 @@ fn {{name}}(group: u32, thread: u32) {
     var sums = vec4<f32>();
     for (var first = span * {{span}}; first < end; first += ROUND) {
         let taken$h = first + way + WAYS * (4u * $hu + vec4(0u, 1u, 2u, 3u));
-        // A key past the end becomes one that does not exist, which loads as zeros and is hidden.
+        // A key past the end loads as the last one, and is hidden as one that does not exist.
+        let loaded$h = min(taken$h, vec4(end - 1u));
         let keys$h = select(vec4(key_count()), taken$h, taken$h < vec4(end));
-        let value$h_$n = value_load(key_head, keys$h[$n], column);
+        let value$h_$n = value_fetch(key_head, loaded$h[$n], column);
         var terms$h = vec4<f32>();
         for (var at = thread % 16u * 4u; at < query_depth(); at += PANEL) {
-            let key$h_$n = key_load(key_head, keys$h[$n], at);
-            let asking = vec4<f32>(query_load(head, query, at));
+            let key$h_$n = key_fetch(key_head, loaded$h[$n], at);
+            let asking = vec4<f32>(query_fetch(head, query, at));
             terms$h[$n] += dot(asking, vec4<f32>(key$h_$n));
         }
         let products$h = hide(head, vec4(query), keys$h, sum_over_way(thread, terms$h));

@@ -29,23 +29,18 @@ fn {{name}}(group: u32, thread: u32) {
     let pieces = {{pieces}};
 
     // Past the edge a way reads the last column again.
-    let start$n = matrix$n_start(min(first + $nu % WAY_COLUMNS, {{columns}} - 1u));
-    {{warm}}
-    var next$n = matrix$n_piece(start$n + min(lane, pieces - 1u));
+    let start$n = matrix$n_start(min(first + $nu % WAY_COLUMNS, {{columns}} - 1u)) + min(lane, pieces - 1u);
+    var next$n = matrix$n_piece(start$n, 0u);
     // Here, so that it runs while the first pieces are on their way.
     {{prologue}}
-    // The mask is zero, but the compiler cannot know that, and so keeps the loads.
-    var sums = vec4(bitcast<f32>(bitcast<u32>(warm) & params.infinity_bits & 1u), 0.0, 0.0, 0.0);
-    for (var piece = lane; piece < pieces; piece += lanes) {
-        if (!{{ahead}} && piece != lane) {
-            next$n = matrix$n_piece(start$n + piece);
-        }
+    var sums = vec4<f32>();
+    for (var done = 0u; done + lane < pieces; done += lanes) {
         let now$n = next$n;
-        if ({{ahead}} && piece + lanes < pieces) {
-            next$n = matrix$n_piece(start$n + piece + lanes);
+        if (done + lanes + lane < pieces) {
+            next$n = matrix$n_piece(start$n, done + lanes);
         }
-        let row = matrix0_row(piece);
-        sums[$n] += matrix$n_dot(now$n, start$n + piece, row);
+        let row = matrix0_row(done + lane);
+        sums[$n] += matrix$n_dot(now$n, start$n, row);
     }
 
     for (var gap = 1u; gap < min(lanes, SHUFFLED); gap <<= 1u) {

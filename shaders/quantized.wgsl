@@ -6,10 +6,10 @@ struct Piece{{index}} { low: vec2<u32>, high: vec2<u32>, scales: vec4<u32> }
 
 fn entry{{index}}(at: u32) -> vec2<u32> { return {{entry}}; }
 
-// Only loads, so that several pieces can be in flight together.
-fn piece{{index}}(piece: u32) -> Piece{{index}} {
-    let group = piece / 16u * {{group}}u;
-    let block = piece / 2u % 8u;
+// One of a group's 16 pieces. It only loads, so that several can be in flight together.
+fn piece{{index}}(group_number: u32, piece: u32) -> Piece{{index}} {
+    let group = group_number * {{group}}u;
+    let block = piece / 2u;
     let scales = {{fetch_scales}};
     if ({{bits}} == 8) {
         let at = group + {{low}}u + 4u * block + piece % 2u;
@@ -17,7 +17,7 @@ fn piece{{index}}(piece: u32) -> Piece{{index}} {
     }
     var high = vec2<u32>();
     if ({{bits}} > 4) { high = entry{{index}}(group + {{high}}u + block * ({{bits}}u - 4u) / 2u); }
-    return Piece{{index}}(entry{{index}}(group + {{low}}u + piece % 16u), high, scales);
+    return Piece{{index}}(entry{{index}}(group + {{low}}u + piece), high, scales);
 }
 
 // One of a piece's four quads, as whole numbers that its scale has yet to multiply.
@@ -35,13 +35,13 @@ fn codes{{index}}(loaded: Piece{{index}}, piece: u32, quad: u32) -> vec4<f32> {
 
 // The scale and the least value of a quad.
 fn scales{{index}}(loaded: Piece{{index}}, piece: u32, quad: u32) -> vec2<f32> {
-    return {{scales}}(loaded.scales, piece / 2u % 8u, quad / 2u);
+    return {{scales}}(loaded.scales, piece / 2u, quad / 2u);
 }
 
 fn load{{index}}x4(at: u32) -> vec4<f32> {
-    let piece = at / 32u * 2u + at / 8u % 2u;
+    let piece = at / 32u % 8u * 2u + at / 8u % 2u;
     let quad = at / 16u % 2u * 2u + at / 4u % 2u;
-    let loaded = piece{{index}}(piece);
+    let loaded = piece{{index}}(at / 256u, piece);
     let scales = scales{{index}}(loaded, piece, quad);
     return scales.x * codes{{index}}(loaded, piece, quad) + scales.y;
 }

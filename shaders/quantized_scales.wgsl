@@ -3,13 +3,16 @@
 // The first word for an even number, and the second for an odd one.
 fn word_of(words: vec2<u32>, number: u32) -> u32 { return select(words.x, words.y, number % 2u == 1u); }
 
-// Each byte of a word, less `zero`.
+// Each byte of a word, less `zero`. A byte becomes the last digits of a float, which takes fewer steps than a conversion.
 fn byte_values(bytes: u32, zero: f32) -> vec4<f32> {
-    return vec4<f32>((vec4(bytes) >> vec4(0u, 8u, 16u, 24u)) & vec4(255u)) - zero;
+    let digits = vec4(bytes, bytes, bytes >> 16u, bytes >> 16u) & vec4(0xffu, 0xff00u, 0xffu, 0xff00u);
+    let large = vec4(0x1p23f, 0x1p15f, 0x1p23f, 0x1p15f);
+    return bitcast<vec4<f32>>(digits | bitcast<vec4<u32>>(large)) - (large + zero);
 }
 
-// The half in the low bits. It is made from bits, since scales are often subnormal and a conversion may flush those.
+// The half in the low bits. Scales are often subnormal, so where the conversion flushes those, it is made from bits.
 fn half_value(bits: u32) -> f32 {
+    {{converted}}
     let magnitude = bits & 0x7fffu;
     let value = select(bitcast<f32>((magnitude << 13u) + 0x38000000u), f32(magnitude) * 0x1p-24f, magnitude < 0x400u);
     return bitcast<f32>(bitcast<u32>(value) | ((bits & 0x8000u) << 16u));

@@ -15,6 +15,9 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, a: &View, b: &View, program: &Pro
     let sizes @ [_, rows, columns] = program.sizes();
     if b.dtype != a.dtype {
         lowered.relies_on(Subject::MixedProduct(b.dtype), a.dtype);
+        if b.dtype.is_quantized() {
+            lowered.relies_on(Subject::Type, b.dtype);
+        }
     }
     let dequantized = dequantize::copy(lowered, b, a.dtype, rows);
     let b = dequantized.as_ref().unwrap_or(b);

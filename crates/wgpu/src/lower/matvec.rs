@@ -13,13 +13,13 @@ use super::expr::{Indices, Writer, work};
 use super::product::prologue;
 use super::shader::{ACCESS_WORK, Shader};
 use super::unroll::unroll;
-use super::{Earlier, Form, Lowered, THREADS, Target, variant};
+use super::{Earlier, Form, Lowered, THREADS, Target};
 use crate::self_test::Subject;
 
 /// A smaller result, or a longer sum, is better split among workgroups, as a tile's can be.
 const FEWEST_COLUMNS: usize = 64;
 const MOST_DEPTH: usize = 1 << 16;
-/// The fewest threads that share a sum. They read whole cache lines.
+/// The fewest threads that share a sum. They read a whole group of quantized elements.
 const FEWEST_LANES: usize = 16;
 
 /// A product that this kernel can run.
@@ -123,7 +123,7 @@ pub(super) fn find_twin<'p>(
         && (row.is_none() || second.reads().filter(|&slot| slot == one.row.slot).count() == 1);
     let slots = earlier().chain(second.reads()).chain(second.writes());
     let bindings: usize = slots.map(|slot| target.planner.bindings(lowered.slots[slot])).sum();
-    let may_fuse = target.planner.fuse && target.form == Form::Fastest && variant("PAIR", 1) == 1;
+    let may_fuse = target.planner.fuse && target.form == Form::Fastest;
     (may_fuse && is_alike && reads_its_own && is_apart && bindings <= target.max_bindings).then_some(first)
 }
 
@@ -134,21 +134,21 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, last: Matvec<'_>, earlier: Earlie
     for part in &parts {
         let subject = Subject::Matvec { matrix: part.matrix.dtype, is_fused: earlier.row.is_some() || parts.len() > 1 };
         lowered.relies_on(subject, row.dtype);
+        if part.matrix.dtype.is_quantized() {
+            lowered.relies_on(Subject::Type, part.matrix.dtype);
+        }
     }
 
     let way_columns = 4 / parts.len();
-    let threads = variant("THREADS", THREADS);
     // A sum is shared more widely until the GPU is full, so long as no more than an eighth of the threads would idle.
-    let to_fill_gpu = (target.tuning.busy_threads() * variant("FILL", 2) / 8).div_ceil(columns.div_ceil(way_columns));
-    let mut lanes = to_fill_gpu.next_power_of_two().clamp(variant("LANES", FEWEST_LANES), threads);
+    let to_fill_gpu = (target.tuning.busy_threads() * 3 / 8).div_ceil(columns.div_ceil(way_columns));
+    let mut lanes = to_fill_gpu.next_power_of_two().clamp(FEWEST_LANES, THREADS);
     while lanes > FEWEST_LANES && 8 * last.pieces().next_multiple_of(lanes) > 9 * last.pieces() {
         lanes /= 2;
     }
 
     let mut shader = lowered.shader();
-    shader.threads = threads;
     let prologue = earlier.row.map(|kernel| prologue::add(&mut shader, kernel, row.slot)).unwrap_or_default();
-    let warm = prologue::warm(&mut shader, earlier.row.filter(|_| variant("WARM", 1) == 1));
     let matrices: Vec<_> = (0..4).map(|sum| parts[sum / way_columns].define(&mut shader, sum)).collect();
     let origin = address(&mut shader, row.layout.offset, row.shift, &[]);
     let row_quad = shader.load4(row.slot, row.dtype, &format!("{origin} + at"));
@@ -160,12 +160,10 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, last: Matvec<'_>, earlier: Earlie
     let reading = |part: &Matvec<'_>| part.matrix.dtype.bytes(depth * columns).saturating_mul(ACCESS_WORK / 4);
     shader.kernel(
         &format!("matvec.{}", names.join(".")),
-        columns.div_ceil(threads / lanes * way_columns),
+        columns.div_ceil(THREADS / lanes * way_columns),
         parts.iter().fold(0, |sum: usize, part| sum.saturating_add(reading(part)).saturating_add(work(part.program))),
         &unroll(&template, &[('n', 4)]),
         &[
-            ("ahead", &(variant("AHEAD", 1) == 1)),
-            ("warm", &warm),
             ("way_columns", &way_columns),
             ("shuffled", &target.shuffle_width().unwrap_or(1)),
             ("row", &row_quad),

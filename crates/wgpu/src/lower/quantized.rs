@@ -1,7 +1,9 @@
 //! Fills in `quantized.wgsl`: the loads of a quantized buffer.
 
 use tinsmith_graph::blocks::{Blocks, Scales};
-use tinsmith_shaders::{QUANTIZED, fill};
+use tinsmith_shaders::{QUANTIZED, QUANTIZED_SCALES, fill};
+
+use super::{Form, Target};
 
 /// A buffer's entries are pairs of words.
 pub(super) const ENTRY: &str = "vec2<u32>";
@@ -29,5 +31,14 @@ pub(super) fn functions(blocks: Blocks, index: usize, entry: &str) -> String {
             ("fetch_scales", &format!("vec4({}, {})", fetch(first), second.map_or("0u, 0u".to_owned(), fetch))),
             ("scales", &scales),
         ],
+    )
+}
+
+/// What all such buffers in a shader share. The self-test of a type has a subnormal scale.
+pub(super) fn shared(target: &Target) -> String {
+    let converts = target.form == Form::Fastest && target.has_halves();
+    fill(
+        QUANTIZED_SCALES,
+        &[("converted", &if converts { "if (true) { return unpack2x16float(bits).x; }" } else { "" })],
     )
 }

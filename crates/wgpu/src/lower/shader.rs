@@ -7,11 +7,11 @@ use rustc_hash::FxHashMap;
 use tinsmith_graph::graph::Arg;
 use tinsmith_graph::kernel::SlotId;
 use tinsmith_graph::{Class, DType, Encoding};
-use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, QUANTIZED_SCALES, fill};
+use tinsmith_shaders::{CHECK, FRAME, FUNCTIONS, fill};
 
 use super::address::Memo;
 use super::binding::{Binding, ENABLE_HALVES, stored_type};
-use super::{Launch, Source, THREADS, Target};
+use super::{Launch, Source, THREADS, Target, quantized};
 use crate::rounding::Halving;
 
 /// The parameters that `frame.wgsl` declares itself.
@@ -278,7 +278,7 @@ impl<'a> Shader<'a> {
     /// The bindings and the functions that reach them.
     fn declare(&self, windows: &[Range<usize>]) -> String {
         let has_blocks = self.bindings.iter().any(|binding| binding.dtype.is_quantized());
-        let (mut out, mut first) = (if has_blocks { QUANTIZED_SCALES.to_owned() } else { String::new() }, 0);
+        let (mut out, mut first) = (if has_blocks { quantized::shared(self.target) } else { String::new() }, 0);
         for (index, (binding, windows)) in self.bindings.iter().zip(windows).enumerate() {
             out += &binding.declare(self.target, index, first, windows.len());
             first += windows.len();

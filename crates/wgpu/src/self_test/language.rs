@@ -2,6 +2,8 @@
 
 use tinsmith_graph::DType::{self, F32, I32};
 use tinsmith_graph::attention::Scalars;
+use tinsmith_graph::backend::HostData;
+use tinsmith_graph::blocks::Scales;
 use tinsmith_graph::func::Func;
 use tinsmith_graph::graph::Operand;
 use tinsmith_graph::layout::Layout;
@@ -10,11 +12,16 @@ use tinsmith_graph::op::{Fixed, Op};
 use super::case::softmax;
 use crate::build::{Build, transposed};
 
-/// In vectors, and an element at a time.
+/// In vectors, an element at a time, and with a subnormal scale.
 pub(super) fn casts(b: &mut Build, dtype: DType) -> Vec<Operand> {
     let all = b.random(dtype, &[4608]);
     let some = Operand { layout: Layout { offset: 3, ..Layout::packed(&[301]) }, ..all.clone() };
-    [all, some].map(|x| b.map(Func::Cast(F32), &[&x])).into()
+    if let Some((HostData::Blocks(_, _, bytes), blocks)) = b.inputs.last_mut().zip(dtype.blocks()) {
+        let halves = if blocks.scales == Scales::Bytes { 16..18 } else { 0..4 };
+        bytes.get_mut(halves).into_iter().flatten().skip(1).step_by(2).for_each(|high| *high &= 0x83);
+    }
+    let tiny = Operand { layout: Layout::packed(&[32]), ..all.clone() };
+    [all, some, tiny].map(|x| b.map(Func::Cast(F32), &[&x])).into()
 }
 
 /// With few rows, and with enough for a copy.

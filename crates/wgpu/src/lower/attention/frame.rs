@@ -58,6 +58,7 @@ fn operand_as(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) ->
             ("tokens", &tokens),
             ("depth", &depth),
             ("load", &load),
+            ("in_vectors", &vectors),
         ],
     )
 }

@@ -45,7 +45,7 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
     let suits = (sizes.batch, sizes.queries) == (1, 1)
         && maps.len() <= 3
         && maps.iter().all(|kernel| operand_of(kernel, inputs).is_some());
-    if !(may_fuse && suits && crate::lower::variant("APPEND", 1) == 1) {
+    if !(may_fuse && suits) {
         return None;
     }
     // Workgroups run in any order, so none may overwrite what another has yet to read.

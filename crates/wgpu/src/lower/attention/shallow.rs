@@ -6,7 +6,7 @@ use tinsmith_shaders::fill;
 
 use super::frame::{frame, operand, unroll};
 use super::{Pass, Problem};
-use crate::lower::{Form, Lowered, Target, variant};
+use crate::lower::{Form, Lowered, Target};
 
 const THREADS: usize = 64;
 const OTHERS: usize = 32;
@@ -22,9 +22,8 @@ fn depth(problem: Problem<'_>) -> usize {
 
 pub(super) fn suits(target: &Target, problem: Problem<'_>, pass: Pass) -> bool {
     // Neighbouring threads would read a mask's rows far apart.
-    let is_mask_by_key = problem.mask.is_none_or(|mask| mask.layout.strides[2] == 0 || variant("MASKS", 0) == 1);
+    let is_mask_by_key = problem.mask.is_none_or(|mask| mask.layout.strides[2] == 0);
     target.form == Form::Fastest
-        && variant("SHALLOW", 1) == 1
         && 4 * depth(problem) <= room(target)
         && (is_mask_by_key || pass == Pass::Keys)
         && target.unrolling(2 * pass.walk(&problem.sizes)[2]) == 1
@@ -42,7 +41,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, pass: Pass,
         }
     };
     let (depth, [owned, heads, walked]) = (depth(problem), pass.walk(&problem.sizes));
-    let own = (room(lowered.target) / (lines * depth)).min(owned.div_ceil(2 * THREADS)).min(variant("OWN", 2));
+    let own = (room(lowered.target) / (lines * depth)).min(owned.div_ceil(2 * THREADS)).min(2);
 
     let mut shader = lowered.shader();
     shader.threads = THREADS;

@@ -8,7 +8,7 @@ use tinsmith_shaders::DEQUANTIZE;
 use super::pad::MOST_BYTES;
 use crate::lower::address::address;
 use crate::lower::shader::ACCESS_WORK;
-use crate::lower::{Form, Lowered, THREADS, variant};
+use crate::lower::{Form, Lowered, THREADS};
 
 const FROM_ROWS: usize = 192;
 
@@ -18,7 +18,7 @@ pub(in crate::lower) fn copy(lowered: &mut Lowered<'_>, matrix: &View, dtype: DT
     let count = matrix.layout.elements();
     let bytes = target.planner.bytes(dtype, count);
     let pays = matrix.dtype.is_quantized()
-        && (rows >= variant("COPY", FROM_ROWS) || target.always_pads)
+        && rows >= FROM_ROWS
         && target.form == Form::Fastest
         && bytes <= MOST_BYTES.min(target.planner.binding_bytes);
     let is_dense = || strides[..] == [shape[1] as isize, 1] || strides[..] == [1, shape[0] as isize];

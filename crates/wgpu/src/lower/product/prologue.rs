@@ -2,11 +2,10 @@
 //!
 //! Every workgroup runs the row's kernel into workgroup memory, and the first also stores it, for later readers.
 
-use tinsmith_graph::kernel::{Access, Expr, Kernel, SlotId};
+use tinsmith_graph::kernel::{Kernel, SlotId};
 use tinsmith_graph::op::Product;
 use tinsmith_graph::plan::Step;
 
-use crate::lower::address::address;
 use crate::lower::binding::is_packed;
 use crate::lower::matvec::Matvec;
 use crate::lower::shader::Shader;
@@ -46,8 +45,7 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
         let (tile, splits) = matmul::tiling(lowered, a, b, program);
         (tile.rows, splits) == (1, 1) && columns.div_ceil(tile.columns) <= MOST_GROUPS_A_CORE * target.tuning.cores
     };
-    (fits && crate::lower::variant("PROLOGUE", 1) == 1 && (Matvec::of(target, second).is_some() || tile_suits()))
-        .then_some(first)
+    (fits && (Matvec::of(target, second).is_some() || tile_suits())).then_some(first)
 }
 
 /// Adds the row's kernel to the product's shader, and gives the statements that run it.
@@ -58,25 +56,4 @@ pub(in crate::lower) fn add(shader: &mut Shader<'_>, row: &Kernel, slot: SlotId)
     shader.mirror(slot, row.sizes()[1].next_multiple_of(MOST_ELEMENTS / 2));
     shader.make_prologue();
     "prologue(0u, thread);\nworkgroupBarrier();\n".to_owned()
-}
-
-/// Defines `warm`, some number that depends on each row that the kernel reads. A norm's weights would otherwise be fetched
-/// only after its sum.
-pub(in crate::lower) fn warm(shader: &mut Shader<'_>, row: Option<&Kernel>) -> String {
-    let mut terms = vec!["0.0".to_owned()];
-    if let Some(program) = row.and_then(Kernel::program) {
-        for instr in &program.instrs {
-            if let Expr::Load(Access { slot, dtype, walk }) = &instr.expr
-                && walk.strides[1][..] == [1]
-            {
-                let (first, last) =
-                    (address(shader, walk.offset, walk.shift, &[]), shader.param(program.sizes()[1] - 1));
-                terms.push(format!(
-                    "f32({})",
-                    shader.load(*slot, *dtype, &format!("{first} + min(8u * thread, {last})"))
-                ));
-            }
-        }
-    }
-    format!("let warm = {};", terms.join(" + "))
 }
