@@ -15,8 +15,10 @@ use parking_lot::{Condvar, Mutex};
 
 use crate::denormals::FlushDenormals;
 
-/// How long an idle helper stays awake: enough to bridge the gap between two training steps.
-const SPIN: Duration = Duration::from_micros(300);
+/// How long an idle helper stays awake: enough for the caller to record a training step, or a language model's token.
+const SPIN: Duration = Duration::from_millis(2);
+/// How long the caller spins for a helper to finish.
+const WAIT: Duration = Duration::from_micros(300);
 /// How long a spinning thread keeps its core before it offers it to others, who may hold it for milliseconds.
 const PATIENCE: Duration = Duration::from_micros(40);
 const SPINS_PER_CLOCK_READ: usize = 32;
@@ -95,7 +97,7 @@ impl Threads {
         }
         shared.work(0, work, tasks);
         shared.state.0.fetch_and(!OPEN, SeqCst);
-        while !spin_until(|| shared.state.0.load(Acquire) & JOINED == 0) {
+        while !spin_until(WAIT, || shared.state.0.load(Acquire) & JOINED == 0) {
             // A helper has a long task or has lost its core. Leave it ours.
             thread::sleep(Duration::from_micros(20));
         }
@@ -143,7 +145,7 @@ impl Shared {
         let mut seen = 0;
         while !self.closing.load(SeqCst) {
             let is_new = || self.state.0.load(SeqCst) / NEXT_JOB != seen;
-            if !spin_until(is_new) {
+            if !spin_until(SPIN, is_new) {
                 let mut bed = self.bed.lock();
                 self.sleepers.fetch_add(1, SeqCst);
                 if !is_new() && !self.closing.load(SeqCst) {
@@ -165,8 +167,8 @@ impl Shared {
     }
 }
 
-/// Whether the condition came true within [`SPIN`].
-fn spin_until(condition: impl Fn() -> bool) -> bool {
+/// Whether the condition came true in time.
+fn spin_until(limit: Duration, condition: impl Fn() -> bool) -> bool {
     let mut since = None;
     loop {
         for _ in 0..SPINS_PER_CLOCK_READ {
@@ -176,7 +178,7 @@ fn spin_until(condition: impl Fn() -> bool) -> bool {
             hint::spin_loop();
         }
         match since.get_or_insert_with(Instant::now).elapsed() {
-            waited if waited > SPIN => return false,
+            waited if waited > limit => return false,
             waited if waited > PATIENCE => thread::yield_now(),
             _ => {}
         }

@@ -136,6 +136,9 @@ impl Factor for Matrices {
             let first = first.offset(line as isize * self.by_line + step as isize * self.by_depth);
             for run in 0..runs {
                 let (from, to) = (first.offset(run as isize * by_run), start.wrapping_add(run * MAX_DEPTH));
+                if along == 1 {
+                    transfer::prefetch(self.simd, from.offset(RUNS as isize * by_run), len);
+                }
                 // SAFETY: the runs lie in the part, and fit.
                 unsafe { transfer::read(self.simd, from, along, to.cast(), len) };
             }

@@ -3,9 +3,11 @@
 use std::ops::Range;
 
 use tinsmith_graph::Encoding::{self, *};
+use tinsmith_graph::blocks::GROUP;
 
 use super::{MAX_WIDTH, Routine, Simd, Target, quantized};
 use crate::frame::Elements;
+use crate::memory::LINE;
 
 /// Reads `len` elements that lie `stride` apart.
 ///
@@ -22,6 +24,33 @@ pub(crate) unsafe fn read(simd: Simd, from: Elements, stride: isize, out: *mut u
             _ if let Blocks(blocks) = from.encoding => quantized::read(simd, blocks, from, stride, out.cast(), len),
             (true, 1) => simd.pick::<Widen>()(&(from, out, len)),
             (true, _) => (0..len).for_each(|i| *out.add(i) = get(from.encoding, from.start, i as isize * stride)),
+        }
+    }
+}
+
+/// Asks for the memory of `len` neighbouring elements, which need not exist.
+pub(crate) fn prefetch(simd: Simd, from: Elements, len: usize) {
+    let bytes = match from.encoding {
+        Blocks(blocks) => {
+            let first = from.index.max(0) as usize;
+            first / GROUP * blocks.group_bytes()..(first + len).div_ceil(GROUP) * blocks.group_bytes()
+        }
+        encoding => 0..len * encoding.size(),
+    };
+    // SAFETY: any address may be asked for.
+    unsafe { simd.pick::<Prefetch>()(&(from.start.wrapping_add(bytes.start), bytes.len())) }
+}
+
+struct Prefetch;
+
+impl Routine for Prefetch {
+    type Args = (*const u8, usize);
+
+    #[inline(always)]
+    unsafe fn run<T: Target>(&(start, bytes): &Self::Args) {
+        for at in (0..bytes + start.addr() % LINE).step_by(LINE) {
+            // SAFETY: the processor has the target.
+            unsafe { T::prefetch(start.wrapping_add(at)) };
         }
     }
 }
