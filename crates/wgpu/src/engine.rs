@@ -159,6 +159,8 @@ pub(crate) struct Compiled {
     dispatches: u64,
     /// What the slots past the inputs take from the pool.
     needs: usize,
+    /// Whether a timer hears of one lap for a whole run, which must then be short.
+    pub is_one_lap: bool,
 }
 
 impl Executable for Compiled {
@@ -192,6 +194,7 @@ impl Compiled {
             slots: [&plan.slots[..], &[0], scratch].concat(),
             inputs: plan.inputs,
             outputs: plan.outputs.clone(),
+            is_one_lap: false,
         }
     }
 
@@ -236,7 +239,15 @@ impl Compiled {
         let outputs = self.outputs.iter().map(output).collect();
         let temporaries: Vec<_> = self.temporaries.iter().map(|&slot| regions[slot].block.clone()).collect();
         let (launches, args) = (self.launches.clone(), args[..self.args].to_vec());
-        shared.worker.send(Job::Run { launches, regions, inputs: self.inputs, fault: self.fault, args, timer });
+        shared.worker.send(Job::Run {
+            launches,
+            regions,
+            inputs: self.inputs,
+            fault: self.fault,
+            args,
+            timer,
+            is_one_lap: self.is_one_lap,
+        });
         shared.pool.give_back(temporaries);
         shared.dispatches.fetch_add(self.dispatches, Ordering::Relaxed);
         Ok(outputs)

@@ -38,6 +38,8 @@ pub(crate) enum Job {
         fault: usize,
         args: Vec<u32>,
         timer: Option<Arc<dyn Timer>>,
+        /// Whether the timer hears of one lap for all the launches.
+        is_one_lap: bool,
     },
     Upload(Region, HostData),
     /// Waits for earlier jobs, and sends back the parts.
@@ -153,7 +155,10 @@ fn serve(channel: &Channel, stream: &mut Stream, health: &Health) {
         autorelease(|| {
             for job in jobs.drain(..) {
                 match job {
-                    Job::Run { launches, regions, inputs, fault, args, timer } => {
+                    Job::Run { launches, regions, args, timer: Some(timer), is_one_lap: true, .. } => {
+                        _ = guarded(health, || stream.run_as_one_lap(&launches, &regions, &args, timer));
+                    }
+                    Job::Run { launches, regions, inputs, fault, args, timer, .. } => {
                         _ = guarded(health, || stream.run(&launches, &regions, inputs, fault, &args, timer.as_ref()));
                     }
                     Job::Upload(region, data) => _ = guarded(health, || stream.upload(&region, &data)),

@@ -1,10 +1,11 @@
 //! Dispatches that are timed, by the best clock that the adapter has.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tinsmith_graph::Result;
-use tinsmith_graph::timing::Clock;
+use tinsmith_graph::timing::{Clock, Timer};
 
 use super::{Open, Stream};
 use crate::pipelines::Ready;
@@ -28,6 +29,26 @@ impl Stream {
             self.try_clock()?;
         }
         self.time(Some(ticket), |stream| stream.dispatch(ready, regions, args, groups))
+    }
+
+    /// Times a few short launches together, since a timestamp takes longer than a small kernel does.
+    pub fn run_as_one_lap(
+        &mut self,
+        launches: &[Ready],
+        regions: &[Region],
+        args: &[u32],
+        timer: Arc<dyn Timer>,
+    ) -> Result<()> {
+        while self.stopwatch.latency.is_none() {
+            self.try_clock()?;
+        }
+        let ticket = launches.first().map(|first| Ticket { timer, step: 0, pipeline: first.pipeline.clone() });
+        self.time(ticket, |stream| {
+            for ready in launches {
+                ready.launch.dispatches().for_each(|groups| stream.dispatch(ready, regions, args, groups));
+            }
+        })?;
+        self.submit(|_| {}).map(drop)
     }
 
     /// Times a few ticks. That ties the device's clock to the host's, or shows that it does not work.

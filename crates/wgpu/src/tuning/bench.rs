@@ -20,8 +20,10 @@ use crate::pipelines::Ready;
 use crate::self_test::{Case, SelfTests};
 use crate::{Gpu, GpuOptions};
 
-/// The buffers of each type. Runs take them in turn, so that weights do not stay in the cache.
-const BUFFERS: usize = 4;
+/// The buffers of each type: as many as attention's gradients read.
+const BUFFERS: usize = 5;
+/// How many times a run repeats its kernels, to hide the cost of starting and of timing it.
+const COPIES: usize = 4;
 /// The host's clock times runs for about this long at once, which hides the wait for their end.
 const BLOCK: Duration = Duration::from_millis(3);
 const MOST_RUNS: u32 = 64;
@@ -30,7 +32,7 @@ pub(super) struct Bench {
     gpu: Gpu,
     operands: Vec<(DType, Vec<Buffer>)>,
     fault: Buffer,
-    /// Whether the GPU has timestamps that cost no time themselves.
+    /// Whether the GPU has timestamps that need no pass of their own.
     has_timestamps: bool,
 }
 
@@ -40,23 +42,20 @@ pub(super) struct Draft {
     plan: Plan,
     scratch: Vec<usize>,
     pub launches: Vec<(Source, Launch)>,
-    /// How many times a run repeats it, to hide the cost of a run.
-    pub copies: usize,
 }
 
 impl Draft {
     pub fn new(build: Build, target: &Target) -> Self {
         let plan = Plan::new(&build.graph, &target.planner);
         let Lowered { scratch, launches, .. } = Lowered::new(&plan, |_| target);
-        Self { build, plan, scratch, launches, copies: 1 }
+        Self { build, plan, scratch, launches }
     }
 }
 
 pub(super) struct Trial {
     compiled: Compiled,
-    types: Vec<DType>,
+    inputs: Vec<Buffer>,
     args: Vec<u32>,
-    copies: usize,
     /// The least time so far.
     pub seconds: Option<f64>,
 }
@@ -107,13 +106,18 @@ impl Bench {
             Err(error) if error.kind() == ErrorKind::Memory => return Err(error),
             Err(error) => return Ok(Err(format!("did not compile: {}", error.message()))),
         };
-        let trial = |Draft { build, plan, scratch, launches, copies }| {
+        let trial = |Draft { build, plan, scratch, launches }| {
             let ready =
                 launches.into_iter().zip(&mut pipelines).map(|((_, launch), pipeline)| Ready { pipeline, launch });
-            let ready = vec![Vec::from_iter(ready); copies].concat();
-            let types = build.inputs.iter().map(HostData::dtype).collect();
-            let compiled = Compiled::new(&engine.shared, &plan, &scratch, ready);
-            Trial { compiled, types, args: build.args, copies, seconds: None }
+            let ready = vec![Vec::from_iter(ready); COPIES].concat();
+            let input = |(at, data): (usize, &HostData)| {
+                let (_, buffers) = self.operands.iter().find(|(dtype, _)| *dtype == data.dtype())?;
+                buffers.get(at).cloned()
+            };
+            let inputs = build.inputs.iter().enumerate().filter_map(input).collect();
+            let mut compiled = Compiled::new(&engine.shared, &plan, &scratch, ready);
+            compiled.is_one_lap = true;
+            Trial { compiled, inputs, args: build.args, seconds: None }
         };
         Ok(Ok(drafts.into_iter().map(trial).collect()))
     }
@@ -125,45 +129,34 @@ impl Bench {
             false => trials.iter().map(|trial| self.by_waiting(trial)).collect::<Result<_>>()?,
         };
         for (trial, length) in trials.iter_mut().zip(lengths) {
-            let seconds = length.as_secs_f64().max(1e-9) / trial.copies as f64;
+            let seconds = length.as_secs_f64().max(1e-9) / COPIES as f64;
             trial.seconds = Some(trial.seconds.map_or(seconds, |least| least.min(seconds)));
         }
         Ok(())
     }
 
-    /// The first run of each is not counted, as it may overlap the work before it.
     fn by_timestamps(&self, trials: &[Trial]) -> Result<Vec<Duration>> {
-        let totals = Vec::from_iter(trials.iter().map(|_| [(); 3].map(|()| Arc::new(Total::default()))));
-        for (trial, totals) in trials.iter().zip(&totals) {
-            for (turn, total) in totals.iter().enumerate() {
-                trial.compiled.run_timed(&self.inputs(trial, turn), &trial.args, &self.fault, total.clone())?;
-            }
-        }
+        let start = |trial: &Trial| {
+            let total = Arc::new(Total::default());
+            trial.compiled.run_timed(&trial.inputs, &trial.args, &self.fault, total.clone()).map(|_| total)
+        };
+        let totals = trials.iter().map(start).collect::<Result<Vec<_>>>()?;
         self.gpu.wait()?;
-        let length = |total: &Total| *total.0.lock();
-        Ok(totals.iter().map(|[_, second, third]| length(second).min(length(third))).collect())
+        Ok(totals.iter().map(|total| *total.0.lock()).collect())
     }
 
     fn by_waiting(&self, trial: &Trial) -> Result<Duration> {
         let block = |runs: u32| {
             let start = Instant::now();
-            for turn in 0..runs as usize {
-                trial.compiled.run(&self.inputs(trial, turn), &trial.args, &self.fault)?;
+            for _ in 0..runs {
+                trial.compiled.run(&trial.inputs, &trial.args, &self.fault)?;
             }
             self.gpu.wait().map(|()| start.elapsed() / runs)
         };
         let runs = |seconds: f64| ((BLOCK.as_secs_f64() / seconds).ceil() as u32).clamp(1, MOST_RUNS);
         match trial.seconds {
-            Some(seconds) => block(runs(seconds * trial.copies as f64)),
+            Some(seconds) => block(runs(seconds * COPIES as f64)),
             None => block(runs(block(1)?.as_secs_f64())),
         }
-    }
-
-    fn inputs(&self, trial: &Trial, turn: usize) -> Vec<Buffer> {
-        let input = |(at, dtype): (usize, &DType)| {
-            let (_, buffers) = self.operands.iter().find(|(held, _)| held == dtype)?;
-            Some(buffers[(at + turn) % BUFFERS].clone())
-        };
-        trial.types.iter().enumerate().filter_map(input).collect()
     }
 }

@@ -26,7 +26,7 @@ impl Sample {
     }
 }
 
-/// The samples of one tile in one type, each with its weight.
+/// The samples of one tile in one type, each with the least cycles that any tile took for its product.
 struct Group {
     tile: Tile,
     element_bytes: usize,
@@ -37,9 +37,11 @@ struct Group {
 impl Group {
     /// `launch` is what any product costs, whatever its tile.
     fn error(&self, tuning: &Tuning, launch: usize, cost: Cost) -> f64 {
-        let error = |(sample, weight): &(Sample, f64)| {
-            let cycles = launch + tuning.cycles(&sample.job, self.tile, cost, sample.splits);
-            weight * (cycles as f64 / sample.cycles()).ln().powi(2)
+        let error = |(sample, least): &(Sample, f64)| {
+            let predicted = (launch + tuning.cycles(&sample.job, self.tile, cost, sample.splits)) as f64;
+            // A prediction needs to be right only where the tile is nearly the quickest, or would be taken for that.
+            let weight = (least / predicted.min(sample.cycles())).min(1.0).powi(3);
+            weight * (predicted / sample.cycles()).ln().powi(2)
         };
         self.samples.iter().map(error).sum()
     }
@@ -47,8 +49,13 @@ impl Group {
     fn fit(&mut self, tuning: &Tuning, launch: usize, possible: &RangeInclusive<usize>) {
         let with = |resident| {
             let cost = |[round, alone, ends]: [usize; 3]| Cost { round, alone, ends, resident };
-            let start = [self.cost.round, self.cost.alone.max(self.cost.round), self.cost.ends];
-            let (error, best) = minimize(start, possible, |cycles| self.error(tuning, launch, cost(cycles)));
+            // A smaller `round` or `alone` would predict the same, and the search would be lost there.
+            let bound = |cycles: [usize; 3]| {
+                let [round, alone, ends] = cycles.map(|it| it.clamp(*possible.start(), *possible.end()));
+                [round.max(alone / resident), alone.max(round), ends]
+            };
+            let start = [self.cost.round, self.cost.alone, self.cost.ends];
+            let (error, best) = minimize(start, bound, |cycles| self.error(tuning, launch, cost(cycles)));
             (error, cost(best))
         };
         self.cost = Cost::RESIDENT.map(with).min_by(|a, b| a.0.total_cmp(&b.0)).map_or(self.cost, |(_, cost)| cost);
@@ -60,12 +67,11 @@ pub(super) fn fit(samples: &[Sample], tuning: &Tuning, is_software: bool) -> (Ve
     let mut groups: Vec<Group> = Vec::new();
     for &sample in samples {
         let rivals = samples.iter().filter(|other| other.product == sample.product);
-        // A time needs to be right only where it might be the least.
-        let weight = (rivals.map(|other| other.seconds).fold(sample.seconds, f64::min) / sample.seconds).powi(3);
+        let least = rivals.map(Sample::cycles).fold(sample.cycles(), f64::min);
         let (tile, element_bytes) = (sample.tile, sample.job.element_bytes);
         match groups.iter_mut().find(|group| (group.tile, group.element_bytes) == (tile, element_bytes)) {
-            Some(group) => group.samples.push((sample, weight)),
-            None => groups.push(Group { tile, element_bytes, samples: vec![(sample, weight)], cost: Cost::TYPICAL }),
+            Some(group) => group.samples.push((sample, least)),
+            None => groups.push(Group { tile, element_bytes, samples: vec![(sample, least)], cost: Cost::TYPICAL }),
         }
     }
     let (mut tuning, mut launch) = (*tuning, tuning.combine.start / 2);
@@ -73,24 +79,28 @@ pub(super) fn fit(samples: &[Sample], tuning: &Tuning, is_software: bool) -> (Ve
         groups.iter_mut().for_each(|group| group.fit(&tuning, launch, &Cost::possible(group.tile, is_software)));
         let with =
             |[_, start, per_1024_sums]: [usize; 3]| Tuning { combine: Combine { start, per_1024_sums }, ..tuning };
+        let bound =
+            |shared: [usize; 3]| shared.map(|it| it.clamp(*Combine::POSSIBLE.start(), *Combine::POSSIBLE.end()));
         let error = |shared: [usize; 3]| groups.iter().map(|it| it.error(&with(shared), shared[0], it.cost)).sum();
-        let (_, shared) =
-            minimize([launch, tuning.combine.start, tuning.combine.per_1024_sums], &Combine::POSSIBLE, error);
+        let (_, shared) = minimize([launch, tuning.combine.start, tuning.combine.per_1024_sums], bound, error);
         (tuning, launch) = (with(shared), shared[0]);
     }
     (groups.iter().map(|group| (group.element_bytes, group.tile, group.cost)).collect(), tuning.combine)
 }
 
 /// A pattern search: each number is multiplied or divided by a factor while that helps, and then by a smaller one.
-fn minimize(start: [usize; 3], range: &RangeInclusive<usize>, error: impl Fn([usize; 3]) -> f64) -> (f64, [usize; 3]) {
-    let bound = |number: usize| number.clamp(*range.start(), *range.end());
-    let mut best = (error(start.map(bound)), start.map(bound));
+fn minimize(
+    start: [usize; 3],
+    bound: impl Fn([usize; 3]) -> [usize; 3],
+    error: impl Fn([usize; 3]) -> f64,
+) -> (f64, [usize; 3]) {
+    let mut best = (error(bound(start)), bound(start));
     for factor in [2.0f64, 1.4, 1.15, 1.05, 1.02, 1.005] {
         loop {
             let (least, from) = best;
             for pattern in 0..27 {
                 let power = |at: usize| pattern / 3i32.pow(at as u32) % 3 - 1;
-                let next = [0, 1, 2].map(|at| bound((from[at] as f64 * factor.powi(power(at))).round() as usize));
+                let next = bound([0, 1, 2].map(|at| (from[at] as f64 * factor.powi(power(at))).round() as usize));
                 let error = error(next);
                 if error < best.0 {
                     best = (error, next);

@@ -138,9 +138,9 @@ impl Session {
         has_time: &(dyn Fn() -> bool + Sync),
         progress: Progress<'_>,
     ) -> Result<(Vec<Entry>, usize)> {
-        let (next, (sender, receiver)) = (&AtomicUsize::new(0), channel());
-        let mut entries = Vec::new();
+        let (next, mut entries) = (&AtomicUsize::new(0), Vec::new());
         std::thread::scope(|scope| {
+            let (sender, receiver) = channel();
             // Each compiles several shaders at once.
             for _ in 0..std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2) {
                 let sender = sender.clone();
@@ -153,7 +153,6 @@ impl Session {
                 std::thread::Builder::new().name("tinsmith-tune".into()).spawn_scoped(scope, work)?;
             }
             drop(sender);
-            let receiver = receiver;
             loop {
                 match receiver.recv_timeout(Duration::from_millis(100)) {
                     Ok((at, entry)) => entries.push((at, entry?)),
@@ -185,9 +184,7 @@ impl Session {
             for (number, product) in self.products.iter().enumerate() {
                 for splits in product.splits(tile, dtype.bytes(1), self.scale) {
                     let forced = Target { forced_tile: Some((tile, splits)), ..target.clone() };
-                    let mut draft = Draft::new(product.build(dtype), &forced);
-                    draft.copies = if product.is_small(self.scale) && !product.is_thin() { 4 } else { 1 };
-                    drafts.push(draft);
+                    drafts.push(Draft::new(product.build(dtype), &forced));
                     products.push((number, splits));
                 }
             }

@@ -22,10 +22,11 @@ pub(super) fn most_elements(cores: usize) -> usize {
 
 #[derive(Clone, Copy, Debug)]
 enum Kind {
-    /// A dense layer, with its bias.
+    /// A dense layer with its bias and a residual connection. Large tiles pay more for those than small ones.
     Forward,
-    /// Its input's gradient, whose second operand is transposed, and its weight's, whose first is.
+    /// Its input's gradient, whose second operand is transposed, times a slope that costs about as much as GELU's.
     Backward,
+    /// Its weight's gradient, whose first operand is transposed.
     Weights,
     /// With a window of 3 × 3, on `[batch, side, channels]`.
     Conv(Direction, [usize; 3]),
@@ -56,6 +57,7 @@ pub(super) fn products(cores: usize) -> Vec<Product> {
         (Backward, [pixels, 256, 64]),
         (Backward, [12 * cores, 2048, 512]),
         (Weights, [768, tokens, 768]),
+        (Weights, [768, tokens, 2304]),
         (Weights, [64, pixels, 256]),
         (Weights, [256, 4 * cores, 256]),
         (Weights, [32, pixels, 32]),
@@ -86,11 +88,11 @@ impl Product {
     }
 
     /// Whether it reads each weight only a few times, and so waits for memory.
-    pub fn is_thin(&self) -> bool {
+    fn is_thin(&self) -> bool {
         self.sizes[0].min(self.sizes[2]) <= 4
     }
 
-    pub fn is_small(&self, cores: usize) -> bool {
+    fn is_small(&self, cores: usize) -> bool {
         self.sizes.iter().product::<usize>() < LARGE_FROM * cores
     }
 
@@ -126,11 +128,17 @@ impl Product {
             Kind::Forward => {
                 let [x, weight, bias] = [[rows, depth], [depth, columns], [1, columns]].map(|it| b.random(dtype, &it));
                 let product = b.matmul(&x, &weight);
-                b.map(Func::Add, &[&product, &broadcast(&bias, &[rows, columns])])
+                let biased = b.map(Func::Add, &[&product, &broadcast(&bias, &[rows, columns])]);
+                let residual = b.random(dtype, &[rows, columns]);
+                b.map(Func::Add, &[&biased, &residual])
             }
             Kind::Backward => {
-                let [slope, weight] = [[rows, depth], [columns, depth]].map(|shape| b.random(dtype, &shape));
-                b.matmul(&slope, &transposed(&weight))
+                let [gradient, weight, before] =
+                    [[rows, depth], [columns, depth], [rows, columns]].map(|shape| b.random(dtype, &shape));
+                let product = b.matmul(&gradient, &transposed(&weight));
+                let [ramp, bell] = [Func::Erf, Func::Exp].map(|func| b.map(func, &[&before]));
+                let slope = b.map(Func::Add, &[&ramp, &bell]);
+                b.map(Func::Mul, &[&product, &slope])
             }
             Kind::Weights => {
                 let [x, slope] = [[depth, rows], [depth, columns]].map(|shape| b.random(dtype, &shape));
