@@ -16,17 +16,12 @@ fn {{name}}_multiply(thread: u32, job: vec3<u32>, own_place: vec2<u32>, own: vec
     var sum2 = vec4<f32>();
     var sum3 = vec4<f32>();
     let end = select(0u, min(job.z * {{span}} + {{span}}, width), job.z < {{slices}});
-    for (var depth = job.z * {{span}}; depth < end; depth += 4u) {
-        let at = (job.y * width + depth) * width + 4u * job.x;
-        let weights = mat4x4<f32>({{weights}});
-        let row = job.y * THREADS + depth;
-        sum0 += weights * four_factors(row);
-        if (SAMPLES > 1u) { sum1 += weights * four_factors(row + width); }
-        if (SAMPLES > 2u) {
-            sum2 += weights * four_factors(row + 2u * width);
-            sum3 += weights * four_factors(row + 3u * width);
-        }
+    var depth = job.z * {{span}};
+    // Several rounds at a time, so that their loads wait for memory together.
+    while (depth + 12u < end) {
+        {{four_rounds}}
     }
+    while (depth < end) {{round}}
     products[thread] = sum0;
     if (SAMPLES > 1u) { products[THREADS + thread] = sum1; }
     if (SAMPLES > 2u) {

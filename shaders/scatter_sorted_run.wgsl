@@ -14,7 +14,13 @@ var place = first;
 while (place < end) {
     let fits = min(countTrailingZeros(place), firstLeadingBit(end - place)) / LEVEL_BITS;
     let largest = min(fits, {{levels}});
-    sum += block_sum(outer, largest, place, column);
-    place += 1u << (largest * LEVEL_BITS);
+    let span = 1u << (largest * LEVEL_BITS);
+    if ((place % (4u * span) == 0u) & (end - place >= 4u * span)) {
+        sum += four_blocks_sum(outer, largest, place, column);
+        place += 4u * span;
+    } else {
+        sum += block_sum(outer, largest, place, column);
+        place += span;
+    }
 }
 let to = (outer * {{rows}} + row) * {{inner}} + column;

@@ -30,6 +30,7 @@ CASES: dict[str, Case] = {
     "softmax of all": (lambda b, x: b.nn.softmax(x, None) + b.nn.log_softmax(x, 0), [(3, 4)]),
     "conv": (lambda b, x, k: b.nn.conv(x, k, (2, 1), "same"), [(2, 6, 5, 3), (3, 2, 3, 4)]),
     "grouped conv": (lambda b, x, k: b.nn.conv(x, k, 1, "valid", FIRST, 2), [(2, 4, 9), (3, 2, 6)]),
+    "dot products": (lambda b, x, y: b.numpy.matmul(x, y), [(3, 2, 1, 5), (3, 2, 5, 1)]),
     "3-d conv": (lambda b, x, k: b.nn.conv(x, k), [(1, 3, 4, 3, 2), (2, 2, 2, 2, 3)]),
     "depthwise": (lambda b, x, k: b.nn.depthwise_conv(x, k, 2, "same", FIRST), [(2, 3, 6, 5), (3, 3, 3, 2)]),
     "separable": (lambda b, *x: b.nn.separable_conv(*x), [(2, 6, 3), (3, 3, 2), (1, 6, 4)]),
@@ -70,6 +71,42 @@ def test_an_activation_agrees_with_jax(name: str) -> None:
 @pytest.mark.parametrize("name", CASES)
 def test_an_operation_agrees_with_jax(name: str) -> None:
     check(*CASES[name])
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", FIRST])
+@pytest.mark.parametrize("convolve", [ops.conv, ops.depthwise_conv])
+def test_a_convolution_reads_through_zero_padding(convolve, data_format: str) -> None:
+    random = np.random.default_rng(0)
+    image, kernel = (np.float32(random.normal(size=shape)) for shape in [(2, 4, 4, 4), (3, 5, 4, 2)])
+    widths = [(0, 0), (1, 0), (2, 1)]
+    widths.insert(1 if data_format == FIRST else 3, (0, 0))
+    for value in (0.0, 1.0):
+        found, expected = (
+            convolve(pad(image, widths, constant_values=value), kernel, 2, "valid", data_format)
+            for pad in (ops.pad, np.pad)
+        )
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_values_that_fused_kernels_skip_still_get_their_gradients() -> None:
+    x = ops.array(np.float32(np.random.default_rng(0).normal(size=(4, 5, 3))))
+    with keras_tinsmith.GradientTape() as tape:
+        tape.watch(x)
+        normed = ops.batch_normalization(x, *ops.moments(x, (0, 1)), -1)
+        padded = ops.pad(ops.relu(normed), [(0, 0), (1, 1), (0, 0)])
+        total = ops.sum(ops.conv(padded, ops.ones((1, 3, 1))))
+    of_normed, of_padded = tape.gradient(total, [normed, padded])
+    np.testing.assert_array_equal(of_padded, np.ones((4, 7, 3)))
+    np.testing.assert_array_equal(of_normed, normed.numpy() > 0)
+
+
+@pytest.mark.parametrize("bad", [None, 0, 1, 2])
+def test_loss_scaling_finds_a_gradient_that_is_not_finite(bad: int | None) -> None:
+    gradients = [np.ones(shape, "float32") for shape in [(3,), (2, 4), (513, 512)]]
+    if bad is not None:
+        gradients[bad].flat[-1] = np.inf
+    optimizer = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+    assert bool(optimizer.check_finite([None, *map(ops.array, gradients)])) == (bad is None)
 
 
 def test_a_saturated_activation_keeps_its_loss_and_gradient() -> None:

@@ -63,6 +63,8 @@ templates! {
     DEPTHWISE_FILTER = "depthwise_filter.wgsl";
     DEPTHWISE_LANES = "depthwise_lanes.wgsl";
     DEPTHWISE_SLICES = "depthwise_slices.wgsl";
+    DEPTHWISE_STRIPS = "depthwise_strips.wgsl";
+    DEPTHWISE_STRIPS_FILTER = "depthwise_strips_filter.wgsl";
     DEPTHWISE_TOTAL = "depthwise_total.wgsl";
     DEQUANTIZE = "dequantize.wgsl";
     FOLD = "fold.wgsl";
@@ -70,6 +72,7 @@ templates! {
     FRAME = "frame.wgsl";
     FUNCTIONS = "functions.wgsl";
     MAP = "map.wgsl";
+    MAP_ROWS = "map_rows.wgsl";
     MATH_TEST = "math_test.wgsl";
     MATMUL = "matmul.wgsl";
     MATMUL_BATCHES = "matmul_batches.wgsl";
@@ -98,6 +101,11 @@ templates! {
     RECURRENCE_BACKWARD = "recurrence_backward.wgsl";
     RECURRENCE_CELLS = "recurrence_cells.wgsl";
     RECURRENCE_FORWARD = "recurrence_forward.wgsl";
+    RECURRENCE_LARGE = "recurrence_large.wgsl";
+    RECURRENCE_LARGE_BACKWARD = "recurrence_large_backward.wgsl";
+    RECURRENCE_LARGE_FORWARD = "recurrence_large_forward.wgsl";
+    RECURRENCE_MEMORY = "recurrence_memory.wgsl";
+    RECURRENCE_ROUND = "recurrence_round.wgsl";
     REDUCE = "reduce.wgsl";
     ROUNDING_TEST = "rounding_test.wgsl";
     SCATTER_ELEMENTS = "scatter_elements.wgsl";

@@ -1,6 +1,31 @@
 //! The gradient of a normalization, in closed form: two sums over the input, and one pass that uses them.
 
+use tinsmith_tensor::record::{Call, Pure};
 use tinsmith_tensor::{DType, Keep, Result, Tensor};
+
+use crate::rules::recompute;
+
+/// One that follows a norm. Its input is not kept, since each pass of the norm's gradient can make that from `x`.
+pub(crate) enum Activation {
+    Relu,
+    Other(Pure),
+}
+
+impl Activation {
+    pub fn of(call: Call<'_>) -> Option<Self> {
+        match call {
+            Call::Relu => Some(Self::Relu),
+            Call::Activation(function) => Some(Self::Other(function.clone())),
+            _ => None,
+        }
+    }
+
+    /// The gradient of its input.
+    pub fn backward(&self, input: Tensor, g: &Tensor) -> Result<Tensor> {
+        let Self::Other(function) = self else { return input.greater(0.0)?.select(g, 0.0) };
+        Ok(recompute(function, &[input], &[Some(g.clone())], &[true])?.swap_remove(0).unwrap_or_else(|| g.zeros_like()))
+    }
+}
 
 /// What the forward pass leaves. The mean and variance are its results too, so higher orders flow through them.
 pub(crate) struct Norm {
@@ -12,27 +37,54 @@ pub(crate) struct Norm {
     pub axes: Vec<usize>,
     pub epsilon: f32,
     pub centered: bool,
+    /// The result's.
+    pub dtype: DType,
 }
 
 impl Norm {
-    /// From the gradients of `[y, mean, variance]` to those of `[x, scale, shift]`.
-    pub fn backward(&self, gradients: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
-        let Self { x, scale, shift, mean, variance, axes, .. } = self;
+    /// Whether scale and shift are the same along the axes, as in a batch norm. Their gradients are then the two sums.
+    pub fn is_level(&self) -> bool {
+        [&self.scale, &self.shift].iter().all(|factor| {
+            let skipped = self.x.rank() - factor.rank();
+            self.axes.iter().all(|&axis| axis < skipped || factor.shape()[axis - skipped] == 1)
+        })
+    }
+
+    /// The result, made again by whichever kernel reads it.
+    pub fn result(&self) -> Result<Tensor> {
+        self.result_from(&(self.variance.broadcast_to(self.x.shape())? + self.epsilon)?.rsqrt()?)
+    }
+
+    fn result_from(&self, rstd: &Tensor) -> Result<Tensor> {
+        ((self.x.cast(DType::F32)? - &self.mean) * rstd * &self.scale + &self.shift)?.cast(self.dtype)
+    }
+
+    /// From the gradients of `[y, mean, variance]` to those of `[x, scale, shift]`. With an `activation`, the norm is
+    /// level, and the first gradient is that of the activation's result.
+    pub fn backward(
+        &self,
+        gradients: [Option<&Tensor>; 3],
+        activation: Option<&Activation>,
+        wanted: &[bool],
+    ) -> Result<Vec<Option<Tensor>>> {
+        let Self { x, scale, mean, variance, axes, .. } = self;
         let count = axes.iter().map(|&axis| x.shape()[axis]).product::<usize>() as f32;
         let rstd = (variance + self.epsilon)?.rsqrt()?;
         // These are written again at each use: a value with two readers would be stored, and they are cheap.
-        let g = || gradients[0].clone().unwrap_or_else(|| x.zeros_like()).cast(DType::F32);
+        let given = gradients[0].cloned().unwrap_or_else(|| x.zeros_like());
+        let through = |result: &dyn Fn() -> Result<Tensor>| match activation {
+            Some(activation) => activation.backward(result()?, &given)?.cast(DType::F32),
+            None => given.cast(DType::F32),
+        };
+        let g = || through(&|| self.result_from(&rstd));
         let normal = || (x.cast(DType::F32)? - mean) * &rstd;
         let along = |values: Result<Tensor>| values?.sum(Keep(&axes[..]));
 
-        // Where scale and shift are the same along the axes, as in a batch norm, their gradients are the same two sums.
-        let is_level = |factor: &Tensor| {
-            let skipped = x.rank() - factor.rank();
-            axes.iter().all(|&axis| axis < skipped || factor.shape()[axis - skipped] == 1)
-        };
         let (plain, weighted, for_scale, for_shift);
-        if is_level(scale) && is_level(shift) {
-            let (sum, moment) = (along(g())?, along(g()? * normal())?);
+        if self.is_level() {
+            // `rstd` is made by the kernel of these sums, so their terms must do without it to share that kernel.
+            let g = through(&|| self.result())?;
+            let (sum, moment) = (along(Ok(g.clone()))?, (along(g * (x.cast(DType::F32)? - mean))? * &rstd)?);
             (plain, weighted) = ((&sum * scale)?, (&moment * scale)?);
             (for_scale, for_shift) = (moment, sum);
         } else {
@@ -41,13 +93,13 @@ impl Norm {
         }
 
         let mut slope = ((&weighted * &rstd)? * (-1.0 / count))?;
-        if let Some(for_variance) = &gradients[2] {
+        if let Some(for_variance) = gradients[2] {
             slope = (slope + for_variance * (2.0 / count) / &rstd)?;
         }
         let mut for_x = ((g()? * scale * &rstd)? + normal()? * slope)?;
         if self.centered {
             let mut level = ((-plain)? * &rstd)?;
-            if let Some(for_mean) = &gradients[1] {
+            if let Some(for_mean) = gradients[1] {
                 level = (level + for_mean)?;
             }
             for_x = (for_x + level / count)?;

@@ -3,13 +3,14 @@
 //! In each, `x` is the first input, `y` the result, `g` the result's gradient and `i` the input asked about.
 
 use std::f32::consts::FRAC_2_SQRT_PI;
+use std::rc::Rc;
 
 use tinsmith_tensor::record::{Call, Direction, Func, Pure, Reducer};
 use tinsmith_tensor::{Branches, DType, INFER, Keep, Result, Tensor};
 
 use crate::custom::CustomRule;
-use crate::norm::Norm;
-use crate::tape::Tape;
+use crate::norm::{Activation, Norm};
+use crate::tape::{Inputs, Tape};
 
 type Each = dyn Fn(&Tensor, usize) -> Result<Tensor>;
 type Joint = dyn Fn(&[Option<Tensor>], &[bool]) -> Result<Vec<Option<Tensor>>>;
@@ -21,6 +22,10 @@ pub(crate) enum Rule {
     Joint(Box<Joint>),
     /// `x × weight`, whose gradients for a much-used weight the tape gathers into one product.
     Dense(Box<[Tensor; 2]>),
+    /// A norm, whose gradient an activation of its result may take over.
+    Norm(Rc<Norm>),
+    /// That activation, with the norm and the norm's inputs.
+    AfterNorm(Box<(Activation, Rc<Norm>, Inputs)>),
 }
 
 impl Rule {
@@ -43,6 +48,7 @@ impl Rule {
             };
             let found = branches.scope(|| match &self {
                 Self::Joint(rule) => rule(g, wanted),
+                Self::Norm(norm) => norm.backward([0, 1, 2].map(|i| g[i].as_ref()), None, wanted),
                 _ => (0..wanted.len()).map(one).collect(),
             })?;
             let mask = |gradient: Tensor| branches.select(gradient.clone(), &gradient.zeros_like());
@@ -126,11 +132,14 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
             let flat = |image: &Tensor| image.reshape([image.dim(0)?, INFER, image.dim(-1)?]);
             flat(g)?.take_along_axis(&flat(&places)?, 1)?.reshape(places.shape())
         }),
+        Call::Interpolate(axis) => rule!(old = x.shape()[axis], dtype = x.dtype() => |g, _| {
+            g.linear_transposed(axis, old)?.cast(dtype)
+        }),
         Call::Norm { axes, epsilon, centered } => {
             let [x, scale, shift, mean, variance] =
                 [x, inputs[1], inputs[2], &outputs[1], &outputs[2]].map(Tensor::clone);
-            let norm = Norm { x, scale, shift, mean, variance, axes: axes.to_vec(), epsilon, centered };
-            Rule::Joint(Box::new(move |g, wanted| norm.backward(g, wanted)))
+            let (axes, dtype) = (axes.to_vec(), y.dtype());
+            Rule::Norm(Rc::new(Norm { x, scale, shift, mean, variance, axes, epsilon, centered, dtype }))
         }
         Call::Attention(options) => crate::attention::rule(options, inputs, outputs),
         Call::Recurrence(pass) => crate::recurrence::rule(pass, inputs, outputs),
@@ -150,7 +159,7 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
         Call::Dropout { rate, noise_shape, random } => {
             rule!(shape = noise_shape, random = random => |g, _| g.dropout_shared(rate, &shape, &mut random.clone()))
         }
-        Call::Recomputed(function) => {
+        Call::Recomputed(function) | Call::Activation(function) => {
             let (function, inputs) = (function.clone(), Vec::from_iter(inputs.iter().copied().cloned()));
             Rule::Joint(Box::new(move |g, wanted| recompute(&function, &inputs, g, wanted)))
         }
@@ -251,7 +260,12 @@ fn product_of_others(x: &Tensor, axes: &[usize]) -> Result<Tensor> {
     count.equal(0)?.select(&others, count.equal(1)?.select(&others * &zero, 0.0))
 }
 
-fn recompute(function: &Pure, inputs: &[Tensor], g: &[Option<Tensor>], wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
+pub(crate) fn recompute(
+    function: &Pure,
+    inputs: &[Tensor],
+    g: &[Option<Tensor>],
+    wanted: &[bool],
+) -> Result<Vec<Option<Tensor>>> {
     let sources: Vec<_> = inputs.iter().zip(wanted).filter(|&(_, &wanted)| wanted).map(|(x, _)| x.clone()).collect();
     let (outputs, tape) = Tape::record(&sources, || function(inputs))?;
     let mut by_id = tape.backward(outputs.into_iter().zip(g).filter_map(|(y, g)| Some((y.id(), g.clone()?))))?;

@@ -4,7 +4,7 @@ use std::borrow::Borrow;
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::collections::hash_map::Entry;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -12,6 +12,7 @@ use tinsmith_tensor::record::Call;
 use tinsmith_tensor::watch::{self, Level, Line, Origin, Watcher, watching};
 use tinsmith_tensor::{Branches, Result, Tensor};
 
+use crate::norm::{Activation, Norm};
 use crate::rules::{self, Rule, product_like};
 
 /// Gradients so far, by the ids of their tensors.
@@ -32,9 +33,13 @@ pub(crate) struct OpenTape {
     pub tracked: RefCell<FxHashSet<u64>>,
     pub nodes: RefCell<Vec<Node>>,
     pub is_paused: Cell<bool>,
+    /// The level norms that no activation has followed yet, by the ids of their results.
+    norms: RefCell<FxHashMap<u64, (Weak<Norm>, Inputs)>>,
 }
 
 pub(crate) type Shape = SmallVec<[usize; 4]>;
+/// The id and shape of each input that is tracked.
+pub(crate) type Inputs = SmallVec<[Option<(u64, Shape)>; 2]>;
 
 fn shape_of(x: &Tensor) -> Shape {
     let mut shape = Shape::new();
@@ -44,8 +49,7 @@ fn shape_of(x: &Tensor) -> Shape {
 
 /// One call on the tape.
 pub(crate) struct Node {
-    /// The id and shape of each input that is tracked.
-    pub inputs: SmallVec<[Option<(u64, Shape)>; 2]>,
+    pub inputs: Inputs,
     pub outputs: SmallVec<[u64; 1]>,
     pub rule: Rule,
     /// Only under a profile or the check for NaN.
@@ -61,12 +65,22 @@ impl Watcher for OpenTape {
         let Some(mut rule) = rules::rule(call, inputs, outputs).filter(|_| !self.is_paused.get()) else { return };
         if let Some(branches) = Branches::current() {
             rule = rule.within(branches);
+        } else if let Some(activation) = Activation::of(call)
+            && let Some((norm, inputs)) = self.norms.borrow_mut().remove(&inputs[0].id())
+            && let Some(norm) = norm.upgrade()
+        {
+            rule = Rule::AfterNorm(Box::new((activation, norm, inputs)));
         }
         let mut nodes = self.nodes.borrow_mut();
         let origin = watch::gradient_origin(&call, line);
         let node = nodes.push_mut(Node { inputs: SmallVec::new(), outputs: SmallVec::new(), rule, origin });
         for x in inputs {
             node.inputs.push(tracked.contains(&x.id()).then(|| (x.id(), shape_of(x))));
+        }
+        if let Rule::Norm(norm) = &node.rule
+            && norm.is_level()
+        {
+            self.norms.borrow_mut().insert(outputs[0].id(), (Rc::downgrade(norm), node.inputs.clone()));
         }
         for y in outputs {
             node.outputs.push(y.id());
@@ -87,7 +101,7 @@ impl Tape {
         let mut tracked = FxHashSet::with_capacity_and_hasher(sources.len() + room, Default::default());
         tracked.extend(sources.iter().map(Tensor::id));
         let nodes = Vec::with_capacity(room).into();
-        let tape = Rc::new(OpenTape { tracked: tracked.into(), nodes, is_paused: Cell::new(false) });
+        let tape = Rc::new(OpenTape { tracked: tracked.into(), nodes, ..OpenTape::default() });
         let result = watching(Level::Calls, tape.clone(), work)?;
         Ok((result, Self(tape.nodes.take())))
     }
@@ -147,12 +161,20 @@ pub(crate) fn backward(
                     }
                 }
             }
-            Rule::Joint(rule) => {
-                let mut results = rule(&gradients, &inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
-                for (index, (id, shape)) in wanted {
-                    if let Some(gradient) = results[index].take() {
-                        accumulate(&mut by_id, *id, summed_to(gradient, shape)?)?;
+            Rule::Joint(rule) => accumulate_each(&mut by_id, inputs, |wanted| rule(&gradients, wanted))?,
+            Rule::Norm(norm) => {
+                let gradients = [0, 1, 2].map(|index| gradients[index].as_ref());
+                accumulate_each(&mut by_id, inputs, |wanted| norm.backward(gradients, None, wanted))?;
+            }
+            Rule::AfterNorm(parts) => {
+                let ((activation, norm, of_norm), Some(gradient)) = (&**parts, &gradients[0]) else { continue };
+                match inputs[0] {
+                    Some((id, _)) if kept(id) => {
+                        accumulate(&mut by_id, id, activation.backward(norm.result()?, gradient)?)?;
                     }
+                    _ => accumulate_each(&mut by_id, of_norm, |wanted| {
+                        norm.backward([Some(gradient), None, None], Some(activation), wanted)
+                    })?,
                 }
             }
         }
@@ -196,6 +218,21 @@ impl SharedWeights {
 #[inline]
 fn summed_to(gradient: Tensor, shape: &[usize]) -> Result<Tensor> {
     if gradient.shape().iter().eq(shape) { Ok(gradient) } else { gradient.sum_to(shape) }
+}
+
+/// Adds what `rule` gives for those of `inputs` that are wanted.
+fn accumulate_each(
+    by_id: &mut GradientsById,
+    inputs: &Inputs,
+    rule: impl FnOnce(&[bool]) -> Result<Vec<Option<Tensor>>>,
+) -> Result<()> {
+    let results = rule(&inputs.iter().map(Option::is_some).collect::<Vec<_>>())?;
+    for (input, gradient) in inputs.iter().zip(results) {
+        if let (Some((id, shape)), Some(gradient)) = (input, gradient) {
+            accumulate(by_id, *id, summed_to(gradient, shape)?)?;
+        }
+    }
+    Ok(())
 }
 
 fn accumulate(by_id: &mut GradientsById, id: u64, gradient: Tensor) -> Result<()> {

@@ -10,7 +10,7 @@ use tinsmith_graph::kernel::Kernel;
 use tinsmith_graph::plan::{Options, Plan};
 use tinsmith_reference::Reference;
 use tinsmith_tensor::record::{GatedCell, RecurrentPass};
-use tinsmith_tensor::{Device, Keep, Param, Tensor};
+use tinsmith_tensor::{DType, Device, Keep, Param, Tensor};
 
 const METAL: Options =
     Options { fuse: true, max_bindings: 28, max_side_by_side: 16, half_bytes: 2, binding_bytes: usize::MAX };
@@ -196,4 +196,20 @@ fn two_recurrences_share_a_step_unless_one_needs_the_other() {
         Vec::from_iter(fixed.map(|step| step.kernels.len()))
     };
     assert_eq!([sizes(false), sizes(true)], [vec![2], vec![1, 1]]);
+}
+
+#[test]
+fn the_casts_of_weights_share_a_step() {
+    let plan = plan_of(|| {
+        let first = input(&[4, 8]).cast(DType::F16)?;
+        (0..5).try_fold(first, |x, _| x.matmul(&input(&[8, 8]).cast(DType::F16)?))
+    });
+    assert_eq!(Vec::from_iter(plan.steps.iter().map(|step| step.kernels.len())), [6, 1, 1, 1, 1, 1]);
+}
+
+#[test]
+fn a_batch_norm_reads_its_input_once_for_both_moments() {
+    let plan = plan_of(|| input(&[64, 9, 8]).normalized([0, 1], &input(&[8]), &input(&[8]), 1e-3, true));
+    let kernels = Vec::from_iter(plan.steps.iter().flat_map(|step| &step.kernels));
+    assert!(matches!(kernels[..], [Kernel::Reduce(_), Kernel::Map(_)]), "{kernels:?}");
 }

@@ -106,7 +106,7 @@ impl Activation {
             Self::Gelu => x.gelu(),
             Self::GeluTanh => x.gelu_tanh(),
             Self::Silu => x.silu(),
-            Self::HardSilu => recomputed(&[x], |x| &x[0] * x[0].hard_sigmoid()),
+            Self::HardSilu => x.hard_silu(),
             Self::Mish => recomputed(&[x], |x| &x[0] * x[0].softplus()?.tanh()),
             Self::Sigmoid => OutputActivation::Sigmoid.apply(x),
             Self::HardSigmoid => x.hard_sigmoid(),

@@ -286,6 +286,8 @@ fn describe(call: Call<'_>, inputs: &[&Tensor]) -> Option<(Op, usize)> {
         | Call::LogSumExp(_)
         | Call::SparseCrossEntropy
         | Call::Dropout { .. }
+        | Call::Interpolate(_)
+        | Call::Activation(_)
         | Call::Recomputed(_) => return None,
     };
     Some((op, 0))

@@ -65,6 +65,8 @@ pub enum Call<'a> {
     MaxPool(&'a Pool),
     /// See [`Tensor::unpool`].
     Unpool,
+    /// Linear resizing along one axis.
+    Interpolate(usize),
     /// See [`Tensor::normalized`].
     Norm {
         axes: &'a [usize],
@@ -90,6 +92,8 @@ pub enum Call<'a> {
     },
     /// A function that is cheaper to run again than its intermediate values are to keep.
     Recomputed(&'a Pure),
+    /// Such a function of one tensor, which takes only a few operations on each element.
+    Activation(&'a Pure),
     /// An operation of another crate, such as a custom gradient or a recurrent layer, which a watcher may downcast.
     Custom(&'a dyn Any),
 
@@ -235,6 +239,13 @@ pub fn recomputed(inputs: &[&Tensor], function: impl Fn(&[Tensor]) -> Result<Ten
     let owned: Vec<Tensor> = inputs.iter().copied().cloned().collect();
     let pure: Pure = Rc::new(move |inputs| Ok(vec![function(inputs)?]));
     composite(Call::Recomputed(&pure), inputs, || Ok(pure(&owned)?.swap_remove(0)))
+}
+
+/// As [`recomputed`], for a function of each element that is cheap enough to run again more than once.
+#[track_caller]
+pub(crate) fn activation(x: &Tensor, function: impl Fn(&Tensor) -> Result<Tensor> + 'static) -> Result<Tensor> {
+    let pure: Pure = Rc::new(move |inputs| Ok(vec![function(&inputs[0])?]));
+    composite(Call::Activation(&pure), &[x], || Ok(pure(std::slice::from_ref(x))?.swap_remove(0)))
 }
 
 /// Tells an exporter that `outputs`, whose parts have been reported, are the results of `call`.

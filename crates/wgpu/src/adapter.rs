@@ -124,6 +124,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         forced_tile: None,
         forced_samples: None,
         always_pads: false,
+        always_in_rows: false,
         sabotage: options.sabotage,
         plant_fault: options.plant_fault,
     };

@@ -183,6 +183,18 @@ class GradientTape:
         return [_checked(source, "gradient")._id]
 
 
+class TapeOfWeights(GradientTape):
+    """One that will be asked only about weights, so that the values in between need no gradients of their own."""
+
+    def _start(self) -> None:
+        super()._start()
+        watchers.thread.tape_of_weights = self._tape
+
+    def _stop(self) -> None:
+        super()._stop()
+        watchers.thread.tape_of_weights = None
+
+
 def _checked(x: Any, method: str) -> Tensor:
     if type(x) is not Tensor:
         kind = f"{type(x).__module__}.{type(x).__name__}"

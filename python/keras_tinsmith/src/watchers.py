@@ -14,6 +14,8 @@ VariableWatcher = Callable[[Any, Tensor], None]
 class _Thread(threading.local):
     def __init__(self) -> None:
         self.tapes: list[native.Tape] = []
+        # The tape of the stock `train_step`, which is asked only about weights.
+        self.tape_of_weights: native.Tape | None = None
         self.of_variables: list[VariableWatcher] = []
         # For the profiler: the line that made each layer, by its path.
         self.source_lines: dict[str, str] = {}
@@ -27,6 +29,14 @@ thread = _Thread()
 def needs_gradient(x: Tensor) -> bool:
     """Whether a running tape would want a gradient to pass through this tensor."""
     return any(tape.tracks(x._id) for tape in thread.tapes)
+
+
+def may_skip(x: Tensor, source: Tensor) -> bool:
+    """Whether an operation may read `source`, from which `x` was made, and so leave `x` with no gradient of its own."""
+    return all(
+        tape.tracks(x._id) == tape.tracks(source._id) and (tape is thread.tape_of_weights or not tape.tracks(x._id))
+        for tape in thread.tapes
+    )
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ use super::memory::copies_onto_itself;
 use super::{Options, Step};
 use crate::func::Func;
 use crate::graph::Graph;
-use crate::kernel::{Expr, Kernel, SlotId};
+use crate::kernel::{Expr, Kernel, Program, SlotId};
 use crate::op::Fixed;
 use crate::recurrence::Cell;
 
@@ -18,6 +18,9 @@ const SMALL: usize = 1 << 18;
 const MAX_WAITING: usize = 8;
 /// How many kernels ahead a recurrence looks for one to run beside.
 const TWIN_REACH: usize = 32;
+/// How many kernels ahead a cast of an input looks for others, and the most elements that are cast so early.
+const CAST_REACH: usize = 256;
+const MOST_CAST: usize = 1 << 22;
 
 /// Each step comes with the places that its kernels had in `kernels`.
 pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
@@ -26,8 +29,11 @@ pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Ve
     let kernels = kernels.into_iter().enumerate().filter(|(_, kernel)| !copies_onto_itself(kernel));
     let mut coming: VecDeque<_> = kernels.map(|(place, kernel)| Wave::of(kernel, place)).collect();
     let joins = options.fuse && options.max_side_by_side > 1;
-    while let Some(wave) = coming.pop_front() {
-        let is_small = matches!(&wave.kernels[0], Kernel::Map(program) | Kernel::Reduce(program)
+    while let Some(mut wave) = coming.pop_front() {
+        if joins {
+            gather_casts(&mut wave, &mut coming, graph, options);
+        }
+        let is_small = matches!(&wave.kernels[..], [Kernel::Map(program) | Kernel::Reduce(program)]
             if program.sizes().iter().product::<usize>() <= SMALL);
         if let Some(is_held_up) = joins.then(|| find_twin(&wave, &coming, graph, options)).flatten() {
             join_twin(wave, &mut coming, &is_held_up);
@@ -47,6 +53,26 @@ pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Ve
     }
     steps.extend(waiting.into_iter().map(Wave::into_step));
     steps
+}
+
+/// In mixed precision each layer casts its weights just before it needs them. The first such cast takes later ones along.
+fn gather_casts(wave: &mut Wave, coming: &mut VecDeque<Wave>, graph: &Graph, options: &Options) {
+    let Some(mut elements) = wave.cast_elements(graph) else { return };
+    let (mut at, mut touched) = (0, FxHashSet::default());
+    while at < coming.len().min(CAST_REACH) && wave.kernels.len() < options.max_side_by_side {
+        let other = &coming[at];
+        if let Some(more) = other.cast_elements(graph)
+            && elements + more <= MOST_CAST
+            && other.reads.is_disjoint(&touched)
+            && wave.has_room_for(other, graph, options)
+        {
+            elements += more;
+            wave.absorb(coming.remove(at).expect("it was just seen"));
+        } else {
+            touched.extend(&other.writes);
+            at += 1;
+        }
+    }
 }
 
 /// A recurrence leaves most of a large GPU idle, so two that are alike, such as the directions of one layer, share a step.
@@ -98,6 +124,16 @@ impl Wave {
             kernels: vec![kernel],
             places: vec![place],
         }
+    }
+
+    /// If it only casts an input of the run to a new value of another type, the elements of that value.
+    fn cast_elements(&self, graph: &Graph) -> Option<usize> {
+        let [Kernel::Map(program @ Program { instrs, stores, .. })] = &self.kernels[..] else { return None };
+        let ([load, cast], [store]) = (&instrs[..], &stores[..]) else { return None };
+        let (Expr::Load(from), Expr::Apply(Func::Cast(_), _)) = (&load.expr, &cast.expr) else { return None };
+        let (elements, is_update) = (graph.values[store.to.slot].elements, store.to.walk.shift.is_some());
+        let is_new = from.dtype != store.to.dtype && !is_update && elements == program.sizes().iter().product();
+        (is_new && graph.values[from.slot].is_input).then_some(elements)
     }
 
     /// If it is one recurrence, what another must share to run beside it.

@@ -1,4 +1,4 @@
-//! A small LSTM or GRU with the usual activations goes through its whole sequence in one kernel.
+//! An LSTM or a GRU with the usual activations goes through its whole sequence in one operation, unless it is large.
 
 use tinsmith_tensor::record::{GatedCell, RecurrentPass};
 use tinsmith_tensor::watch::{self, Level};
@@ -16,7 +16,8 @@ impl<C: Cell> Recurrent<C> {
             _ => return None,
         };
         let has_steps = projected.size() > 0 && projected.shape()[1] > 1;
-        (has_steps && cell.fits(self.units) && !watch::is_watching(Level::Parts)).then_some(cell)
+        let pays = RecurrentPass::pays(cell, projected.shape()[0], self.units, projected.device());
+        (has_steps && pays && !watch::is_watching(Level::Parts)).then_some(cell)
     }
 
     /// The layer's output, and its last state. In between, the state stays in `f32`.

@@ -40,7 +40,7 @@ macro_rules! binary {
 unary! {
     abs sign floor ceil round square sqrt rsqrt exp expm1 log log1p log2 log10 sin cos tan asin acos atan sinh cosh tanh
     asinh acosh atanh erf erfc erfinv lgamma i0 is_nan is_finite is_inf signbit bitwise_invert
-    sigmoid relu relu6 gelu gelu_tanh silu hard_sigmoid softplus
+    sigmoid relu relu6 gelu gelu_tanh silu hard_sigmoid hard_silu softplus
 }
 
 binary! {

@@ -3,7 +3,7 @@
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 
 use super::operand::float_type;
-use crate::record::{Call, composite, recomputed, summarized};
+use crate::record::{Call, activation, composite, recomputed, summarized};
 use crate::{DType, Result, Tensor};
 
 impl Tensor {
@@ -37,19 +37,26 @@ impl Tensor {
     /// `x sigmoid(x)`, also called swish.
     #[track_caller]
     pub fn silu(&self) -> Result<Self> {
-        recomputed(&[self], |x| &x[0] * x[0].sigmoid())
+        activation(self, |x| x * x.sigmoid())
     }
 
     /// `x`, limited to `0..=6`. The gradient is 0 at both corners.
     #[track_caller]
     pub fn relu6(&self) -> Result<Self> {
-        self.greater_equal(6.0)?.select(6.0, self.relu())
+        activation(self, |x| x.greater_equal(6.0)?.select(6.0, x.relu()))
     }
 
     /// `x / 6 + 0.5`, limited to `0..=1`.
     #[track_caller]
     pub fn hard_sigmoid(&self) -> Result<Self> {
         (self + 3.0)?.relu6()? / 6.0
+    }
+
+    /// Internal: `x hard_sigmoid(x)`, also called hard swish.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn hard_silu(&self) -> Result<Self> {
+        activation(self, |x| x * ((x + 3.0)?.relu6()? * (1.0 / 6.0)))
     }
 
     /// `x` above zero, and `alpha (exp(x) - 1)` below.

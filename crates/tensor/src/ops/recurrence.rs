@@ -5,14 +5,16 @@ use tinsmith_graph::recurrence::{Cell, Recurrence, SAVED_OUTPUT};
 
 use crate::create::count;
 use crate::record::{Call, composite_many};
-use crate::{DType, Error, ErrorKind, Result, Tensor, runtime};
+use crate::{DType, Device, Error, ErrorKind, Result, Tensor, runtime};
 
 const NAME: &str = "recurrence";
+/// A step with more multiplications than this is quicker as a product and a map.
+const MOST_MULTIPLICATIONS: usize = 1 << 28;
 
 /// Internal: a pass through a sequence. `tinsmith_graph::recurrence` describes the tensors.
 #[derive(Clone)]
 pub struct RecurrentPass {
-    /// It [fits](Cell::fits) the state.
+    /// An LSTM or a GRU.
     pub cell: Cell,
     /// Whether to start from the last step.
     pub reverse: bool,
@@ -23,6 +25,12 @@ pub struct RecurrentPass {
 }
 
 impl RecurrentPass {
+    /// Whether this is quicker than the same loop in plain operations. A GPU shares a large cell among its cores.
+    pub fn pays(cell: Cell, batch: usize, units: usize, device: &Device) -> bool {
+        let multiplications = [units, units, cell.gates()].into_iter().fold(batch.max(16), usize::saturating_mul);
+        cell.fits(units) || (device.is_gpu() && multiplications <= MOST_MULTIPLICATIONS)
+    }
+
     /// The outputs and the last state, from the input's sums, a kernel of `[units, gates × units]` and the first state.
     #[track_caller]
     pub fn run(&self, operands @ [sums, kernel, state]: [&Tensor; 3]) -> Result<[Tensor; 2]> {
@@ -92,9 +100,8 @@ impl RecurrentPass {
         for (tensor, dtype, shape) in wanted {
             let Some(tensor) = tensor else { continue };
             operands[0].same_device(NAME, tensor)?;
-            if (tensor.dtype, tensor.shape()) != (dtype, shape) || tensor.size() == 0 || !self.cell.fits(units) {
-                let reason =
-                    format!("{:?} {} is not the {shape:?} {dtype} of a small cell", tensor.shape(), tensor.dtype);
+            if (tensor.dtype, tensor.shape()) != (dtype, shape) || tensor.size() == 0 {
+                let reason = format!("{:?} {} is not the {shape:?} {dtype} of this cell", tensor.shape(), tensor.dtype);
                 return Err(Error::new(ErrorKind::Shape, NAME, reason));
             }
         }

@@ -3,7 +3,7 @@
 use tinsmith_graph::layout::checked_elements;
 
 use super::operand::float_type;
-use crate::record::{Call, summarized};
+use crate::record::{Call, composite, summarized};
 use crate::watch::{self, Level};
 use crate::{DType, Result, Tensor};
 
@@ -29,7 +29,7 @@ impl Tensor {
         for (axis, &new) in (1..).zip(sizes).filter(|&(axis, &new)| new != self.shape()[axis]) {
             image = match interpolation {
                 Interpolation::Nearest => image.nearest(axis, new)?,
-                Interpolation::Bilinear => image.linear(axis, new)?,
+                Interpolation::Bilinear => composite(Call::Interpolate(axis), &[&image], || image.linear(axis, new))?,
             };
         }
         if interpolation == Interpolation::Nearest {
@@ -49,11 +49,9 @@ impl Tensor {
         Ok(())
     }
 
-    /// Where each new pixel's centre lies among the old, in whole steps so that it is exact, and the even number of
-    /// steps in an old pixel.
+    /// Half the width of a new pixel and of an old one, in whole steps so that positions are exact.
     #[track_caller]
-    fn centres(&self, axis: usize, new: usize) -> Result<(Self, i32)> {
-        let old = self.shape()[axis];
+    fn half_widths(&self, old: usize, new: usize) -> Result<[i32; 2]> {
         let (mut common, mut rest) = (old, new);
         while rest > 0 {
             (common, rest) = (rest, common % rest);
@@ -61,16 +59,16 @@ impl Tensor {
         if checked_elements(&[2, new, old / common]).is_none() {
             return Err(self.misfit("resize", format!("the ratio of {new} to {old} is too fine for 32-bit positions")));
         }
-        let centres = (((Self::positions(&self.device, &[new]) * 2)? + 1)? * (old / common) as i32)?;
-        Ok((centres, 2 * (new / common) as i32))
+        Ok([old, new].map(|size| (size / common) as i32))
     }
 
     #[track_caller]
     fn nearest(&self, axis: usize, new: usize) -> Result<Self> {
         let old = self.shape()[axis];
         if !new.is_multiple_of(old) {
-            let (centres, whole) = self.centres(axis, new)?;
-            return self.gather(&centres.floor_divide(whole)?, axis);
+            let [of_new, of_old] = self.half_widths(old, new)?;
+            let centres = centres(&Self::positions(&self.device, &[new]), of_new)?;
+            return self.gather(&centres.floor_divide(2 * of_old)?, axis);
         }
         // Whole repeats are a view, whose gradient is a plain sum.
         self.repeat(new / old, axis)
@@ -78,14 +76,43 @@ impl Tensor {
 
     #[track_caller]
     fn linear(&self, axis: usize, new: usize) -> Result<Self> {
-        let (centres, whole) = self.centres(axis, new)?;
-        let (position, last) = ((centres - whole / 2)?.maximum(0)?, self.shape()[axis] as i32 - 1);
-        let left = position.floor_divide(whole)?;
-        let right = (&left + 1)?.minimum(last)?;
-        let mut shape = vec![1; self.rank() - axis];
-        shape[0] = new;
-        let weight = ((position % whole)? / whole)?.reshape(shape)?;
+        let (old, pixels) = (self.shape()[axis], Self::positions(&self.device, &[new]));
+        let [left, right, weight] = neighbours(&pixels, self.half_widths(old, new)?, old)?;
+        let weight = weight.reshape([&[new], &vec![1; self.rank() - axis - 1][..]].concat())?;
         let (left, right) = (self.gather(&left, axis)?.cast(DType::F32)?, self.gather(&right, axis)?);
         (right - &left) * weight + &left
     }
+
+    /// Internal: from the gradient of a linear resizing along `axis` to that of its `old` pixels. Each gathers from the
+    /// few new pixels that lie within one of it, which is far quicker than a scatter.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn linear_transposed(&self, axis: usize, old: usize) -> Result<Self> {
+        let new = self.shape()[axis];
+        let halves @ [of_new, of_old] = self.half_widths(old, new)?;
+        let reach = (2 * new).div_ceil(old).min(new);
+        let own = Self::positions(&self.device, &[old, 1]).broadcast_to([old, reach])?;
+        let first = ((((&own * 2)? - 1)? * of_old)? + of_new)?.floor_divide(2 * of_new)?.maximum(0)?;
+        let pixels = (first.minimum((new - reach) as i32)? + Self::positions(&self.device, &[reach]))?;
+        let [left, right, weight] = neighbours(&pixels, halves, old)?;
+        let weight = (left.equal(&own)?.select(1.0 - &weight, 0.0)? + right.equal(&own)?.select(&weight, 0.0))?;
+        let weight = weight.reshape([&[old, reach], &vec![1; self.rank() - axis - 1][..]].concat())?;
+        // An infinite gradient must not reach a pixel that has no share in it.
+        weight.equal(0.0)?.select(0.0, self.gather(&pixels, axis)? * &weight)?.sum(axis + 1)
+    }
+}
+
+/// Where the centres of these new pixels lie, in steps.
+#[track_caller]
+fn centres(pixels: &Tensor, half_width: i32) -> Result<Tensor> {
+    ((pixels * 2)? + 1)? * half_width
+}
+
+/// For each of these new pixels, the old ones on its left and on its right, and the weight of the second.
+#[track_caller]
+fn neighbours(pixels: &Tensor, [of_new, of_old]: [i32; 2], old: usize) -> Result<[Tensor; 3]> {
+    let (position, whole) = ((centres(pixels, of_new)? - of_old)?.maximum(0)?, 2 * of_old);
+    let left = position.floor_divide(whole)?;
+    let right = (&left + 1)?.minimum(old as i32 - 1)?;
+    Ok([left, right, ((position % whole)? / whole)?])
 }

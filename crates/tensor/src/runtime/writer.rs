@@ -14,7 +14,7 @@ use crate::tensor::Data;
 use crate::{DType, Device, Result, Tensor, watch};
 
 /// A queue runs by itself at this length, which a whole training step of a large transformer stays under.
-const MAX_NODES: usize = 1 << 14;
+const MAX_NODES: usize = 1 << 15;
 
 /// A locked queue. A node is written as its beginning, its operands, its results and its end.
 pub(super) struct Writer<'a> {

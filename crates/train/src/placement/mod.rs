@@ -59,7 +59,7 @@ pub struct Placement {
 /// `cpu` is the CPU's seconds a step.
 enum Phase {
     Settled,
-    /// The GPU opens meanwhile if the estimate favours it.
+    /// The GPU opens meanwhile if by the estimate it would be tried.
     Timing(Option<JoinHandle<Option<Device>>>),
     Opening {
         cpu: f64,
@@ -108,7 +108,8 @@ impl Placement {
         // What was opened earlier must not count here: a seeded run takes the same device each time.
         let repays = self.saving(cpu, &MODEST_GPU) > SECONDS_TO_OPEN;
         if job.may_move && !is_seeded() && !(repays && cpu > LONG_STEP) {
-            self.phase = Phase::Timing(repays.then(open_in_background).flatten());
+            let may_repay = self.saving(cpu, &FAST_GPU) > SECONDS_TO_OPEN;
+            self.phase = Phase::Timing(may_repay.then(open_in_background).flatten());
             return;
         }
         let (gpu, work) = (repays.then(real_gpu), duration(cpu * job.steps as f64));

@@ -33,6 +33,8 @@ use tinsmith_graph::plan::{Plan, Step};
 
 use crate::self_test::{Case, Subject};
 pub(crate) use binding::check_bindings;
+pub(crate) use depthwise::goes_in_strips;
+pub(crate) use recurrence::LARGE_SIDE;
 use shader::Shader;
 pub use target::Form;
 pub(crate) use target::Target;
@@ -150,7 +152,7 @@ impl<'a> Lowered<'a> {
             }
             Subject::types_to_test(kernel).for_each(|dtype| self.relies_on(Subject::Type, dtype));
             match kernel {
-                Kernel::Map(program) => map::lower(&mut shader, program),
+                Kernel::Map(program) => map::lower(self, &mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
                 Kernel::Product { op: Product::Matmul, a, b, program } => match matvec::Matvec::of(self.target, kernel)
                 {

@@ -1,4 +1,5 @@
-//! An LSTM or a GRU over a whole sequence: each workgroup takes a few samples through every step.
+//! An LSTM or a GRU over a whole sequence. With a small cell each workgroup takes a few samples through every step.
+//! A large one is shared among workgroups, and takes a dispatch for each step.
 
 use std::fmt::Display;
 use std::ops::Range;
@@ -7,11 +8,14 @@ use tinsmith_graph::DType::F32;
 use tinsmith_graph::kernel::{Kernel, View};
 use tinsmith_graph::op::Fixed;
 use tinsmith_graph::recurrence::{Extras, Recurrence, SUMS};
-use tinsmith_shaders::{RECURRENCE, RECURRENCE_BACKWARD, RECURRENCE_CELLS, RECURRENCE_FORWARD, fill};
+use tinsmith_shaders::{
+    MAP, RECURRENCE, RECURRENCE_BACKWARD, RECURRENCE_CELLS, RECURRENCE_FORWARD, RECURRENCE_LARGE,
+    RECURRENCE_LARGE_BACKWARD, RECURRENCE_LARGE_FORWARD, RECURRENCE_MEMORY, RECURRENCE_ROUND, fill,
+};
 
 use super::address::{Axes, address};
 use super::expr::LANES;
-use super::shader::Shader;
+use super::shader::{ACCESS_WORK, Shader};
 use super::{Form, Lowered, THREADS, Target};
 use crate::self_test::Subject;
 
@@ -20,11 +24,16 @@ const MOST_SLICES: usize = 4;
 /// What a step's barriers and activations cost a core, in floating-point operations.
 const STEP_WORK: usize = 200_000;
 
+/// The samples, and the units, that a workgroup takes through a step of a large cell.
+pub(crate) const LARGE_SIDE: usize = 16;
+
+/// The operation, its inputs and its outputs.
+type Parts<'a> = (&'a Recurrence, &'a [View], &'a [View]);
+type Holes = Vec<(&'static str, String)>;
+
 /// How a workgroup shares out its work.
 struct Shares {
     sizes: [usize; 3],
-    /// The units, padded to a multiple of 4.
-    width: usize,
     samples: usize,
     /// The number of slices of the depth, and the length of one.
     slices: usize,
@@ -46,7 +55,7 @@ impl Shares {
         let samples = [4, 2].into_iter().find(|&samples| has_room(samples) && wanted(samples)).unwrap_or(1);
         let span = 4 * (width / 4).div_ceil((THREADS / (gates * width / 4)).min(MOST_SLICES));
         let step_work = STEP_WORK + 16 * gates * width * width;
-        Self { sizes, width, samples, slices: width.div_ceil(span), span, step_work }
+        Self { sizes, samples, slices: width.div_ceil(span), span, step_work }
     }
 
     /// A workgroup cannot be interrupted, so one for each core must fit in a submission.
@@ -56,7 +65,7 @@ impl Shares {
     }
 }
 
-fn parts(kernel: &Kernel) -> Option<(&Recurrence, &[View], &[View])> {
+fn parts(kernel: &Kernel) -> Option<Parts<'_>> {
     let Kernel::Fixed { op: Fixed::Recurrence(op), inputs, outputs, .. } = kernel else { return None };
     Some((op, inputs, outputs))
 }
@@ -64,12 +73,16 @@ fn parts(kernel: &Kernel) -> Option<(&Recurrence, &[View], &[View])> {
 /// Lowers those of a step's kernels that are recurrences, which are of one kind and shape, side by side.
 pub(super) fn lower(lowered: &mut Lowered<'_>, kernels: &[Kernel]) {
     let Some((op, inputs, _)) = kernels.iter().find_map(parts) else { return };
+    if !op.cell.fits(inputs[2].layout.shape[2]) || lowered.target.forced_samples == Some(LARGE_SIDE) {
+        return kernels.iter().filter_map(parts).for_each(|kernel| large(lowered, kernel));
+    }
     let shares = Shares::new(lowered.target, op, inputs, kernels.len());
     let (steps, at_once) = (shares.sizes[1], shares.steps_at_once(lowered.target));
     lowered.relies_on(Subject::Recurrence { cell: op.cell, is_backward: op.is_backward, samples: shares.samples }, F32);
     for first in (0..steps).step_by(at_once) {
         let mut shader = lowered.shader();
-        let mut shared = fill(RECURRENCE_CELLS, &[("samples", &shares.samples), ("gates", &op.cell.gates())]);
+        let shared = [RECURRENCE_CELLS, RECURRENCE_MEMORY].join("\n");
+        let mut shared = fill(&shared, &[("samples", &shares.samples), ("gates", &op.cell.gates())]);
         for kernel in kernels.iter().filter_map(parts) {
             add(&mut shader, &shares, kernel, first..steps.min(first + at_once), &std::mem::take(&mut shared));
         }
@@ -80,15 +93,80 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, kernels: &[Kernel]) {
 fn add(
     shader: &mut Shader<'_>,
     shares: &Shares,
-    (op, inputs, outputs): (&Recurrence, &[View], &[View]),
+    kernel @ (op, inputs, _): Parts<'_>,
     turns: Range<usize>,
     shared: &str,
 ) {
-    let &Shares { sizes: [batch, steps, units], width, samples, slices, span, step_work } = shares;
+    let &Shares { sizes: [batch, ..], samples, slices, span, step_work, .. } = shares;
+    let mut holes = holes(shader, kernel);
+    let sizes = [slices, span, turns.start, turns.end].map(|size| shader.param(size));
+    holes.extend(["slices", "span", "first", "end"].into_iter().zip(sizes));
+    holes.extend([("first_state", vector(shader, &inputs[2], &state_places(op), 2)), ("shared", shared.to_owned())]);
+    let steps = if op.is_backward { RECURRENCE_BACKWARD } else { RECURRENCE_FORWARD };
+    let rounds = RECURRENCE_ROUND.repeat(4);
+    let whole = fill(RECURRENCE, &[("steps", &steps), ("round", &RECURRENCE_ROUND), ("four_rounds", &rounds)]);
+    let groups = batch.div_ceil(samples);
+    finish(shader, &format!("{}.s{samples}", name(op)), [groups, groups * turns.len() * step_work], &whole, &holes);
+}
+
+fn large(lowered: &mut Lowered<'_>, kernel @ (op, inputs, outputs): Parts<'_>) {
+    lowered.relies_on(Subject::Recurrence { cell: op.cell, is_backward: op.is_backward, samples: LARGE_SIDE }, F32);
+    let [batch, steps, units] = Recurrence::sizes(&inputs[0].layout.shape, &inputs[2].layout.shape);
+    let (padded_batch, width, gates) = (batch.next_multiple_of(LARGE_SIDE), units.next_multiple_of(4), op.cell.gates());
+    let kinds = if op.is_backward || op.has_dropout { gates } else { 1 };
+    let rows = lowered.scratch(2 * kinds * padded_batch * width);
+
+    // The steps carry the state on in the result. Without the first state they fit the fewest bindings that a GPU has.
+    let (mut shader, count) = (lowered.shader(), inputs[2].layout.elements());
+    let first = load(&mut shader, &inputs[2], "at");
+    let body = shader.store(outputs[1].slot, F32, "at", &first);
+    let copy = vec![("body", body), ("width", "1".to_owned()), ("count", shader.param(count))];
+    finish(&mut shader, "recurrence.start", [count.div_ceil(THREADS), 2 * ACCESS_WORK * count], MAP, &copy);
+    lowered.push(shader);
+
+    let mut shader = lowered.shader();
+    let mut holes = holes(&mut shader, kernel);
+    holes.extend([
+        ("shared", fill(RECURRENCE_CELLS, &[("gates", &gates)])),
+        ("kinds", kinds.to_string()),
+        ("padded_batch", shader.param(padded_batch)),
+        ("factors", shader.load4(rows, F32, "at")),
+        ("publish", shader.store4(rows, F32, "at", "values")),
+    ]);
+    let step = if op.is_backward { RECURRENCE_LARGE_BACKWARD } else { RECURRENCE_LARGE_FORWARD };
+    let in_step = padded_batch / LARGE_SIDE * units.div_ceil(LARGE_SIDE);
+    let groups = in_step * (steps + 1);
+    let work = groups.saturating_mul(STEP_WORK + 4 * LARGE_SIDE * LARGE_SIDE * gates * width);
+    shader.groups_in_turn = Some(in_step);
+    finish(
+        &mut shader,
+        &format!("{}.large", name(op)),
+        [groups, work],
+        &fill(RECURRENCE_LARGE, &[("steps", &step)]),
+        &holes,
+    );
+    lowered.push(shader);
+}
+
+fn name(op: &Recurrence) -> String {
+    format!("recurrence.{}{}", op.cell.name(), if op.is_backward { ".gradients" } else { "" })
+}
+
+fn finish(shader: &mut Shader<'_>, variant: &str, [groups, work]: [usize; 2], template: &str, holes: &Holes) {
+    let holes = Vec::from_iter(holes.iter().map(|(name, text)| (*name, text as &dyn Display)));
+    shader.kernel(variant, groups, work, template, &holes);
+}
+
+fn state_places(op: &Recurrence) -> Vec<String> {
+    ["output_at", "carry_at"][..op.cell.states()].iter().map(|&at| at.to_owned()).collect()
+}
+
+/// The sizes, loads and stores that both forms have.
+fn holes(shader: &mut Shader<'_>, (op, inputs, outputs): Parts<'_>) -> Holes {
+    let [batch, steps, units] = Recurrence::sizes(&inputs[0].layout.shape, &inputs[2].layout.shape);
     let (Extras { gradient, mask, dropout }, cell) = (op.extras(inputs), op.cell);
-    let sizes = [batch, steps, units, width, slices, span, turns.start, turns.end].map(|size| shader.param(size));
-    let names = ["batch", "length", "units", "width", "slices", "span", "first", "end"];
-    let mut holes = Vec::from_iter(names.into_iter().zip(sizes));
+    let sizes = [batch, steps, units, units.next_multiple_of(4)].map(|size| shader.param(size));
+    let mut holes = Vec::from_iter(["batch", "length", "units", "width"].into_iter().zip(sizes));
     // Either direction, with one shader.
     let (start, stride) = if op.counts_down() { (steps - 1, usize::MAX) } else { (0, 1) };
     holes.push(("moment", format!("{} + turn * {}", shader.param(start), shader.param(stride))));
@@ -99,8 +177,7 @@ fn add(
         shader.load4(inputs[1].slot, F32, &format!("{start} + at + {row}u * width"))
     });
     holes.push(("weights", rows.join(", ")));
-    let state_at = &["output_at".to_owned(), "carry_at".to_owned()][..cell.states()];
-    holes.push(("first_state", vector(shader, &inputs[2], state_at, 2)));
+    let state_at = &state_places(op);
     holes.push(("last_state", vector(shader, &outputs[1], state_at, 2)));
     holes.push(("store_state", store(shader, &outputs[1], state_at, "state")));
     let at = Vec::from_iter((0..cell.saved()).map(|block| format!("at + {block}u * units")));
@@ -108,28 +185,23 @@ fn add(
     holes.push(("is_live", mask.map_or("true".into(), |mask| load(shader, mask, "line") + " != 0")));
     holes.push(("blocks", vector(shader, &inputs[0], &at[..SUMS], 4)));
 
-    let (template, stores) = if let Some(View { slot, layout, shift, .. }) = gradient {
+    let stores = if let Some(View { slot, layout, shift, .. }) = gradient {
         let axes = [(0, "sample"), (1, "moment"), (2, "unit")]
             .map(|(axis, name)| Axes::new(name, &layout.shape[axis..=axis], &layout.strides[axis..=axis]));
         let place = address(shader, layout.offset, *shift, &axes);
         holes.push(("gradient", shader.load(*slot, F32, &place)));
         holes.push(("old", load(shader, &inputs[0], &at[cell.saved() - 1])));
-        (RECURRENCE_BACKWARD, store(shader, &outputs[0], &at[..SUMS], "slopes"))
+        store(shader, &outputs[0], &at[..SUMS], "slopes")
     } else {
         let stores = [
             store(shader, &outputs[2], &at[..SUMS], "next.blocks"),
             store(shader, &outputs[2], &at[SUMS..], "before"),
             store(shader, &outputs[0], &["line * units + unit".into()], "state"),
         ];
-        (RECURRENCE_FORWARD, stores.concat())
+        stores.concat()
     };
-    holes.extend([("store", stores), ("shared", shared.to_owned())]);
-
-    let holes = Vec::from_iter(holes.iter().map(|(name, text)| (*name, text as &dyn Display)));
-    let whole = fill(RECURRENCE, &[("steps", &template)]);
-    let variant = format!("recurrence.{}{}.s{samples}", cell.name(), if op.is_backward { ".gradients" } else { "" });
-    let groups = batch.div_ceil(samples);
-    shader.kernel(&variant, groups, groups * turns.len() * step_work, &whole, &holes);
+    holes.push(("store", stores));
+    holes
 }
 
 fn load(shader: &mut Shader<'_>, view: &View, at: &str) -> String {

@@ -32,6 +32,8 @@ pub(super) struct Shader<'a> {
     pub memo: Memo,
     /// Words of `partials`, the workgroup memory that the kernels share, for each thread.
     pub partial_words: usize,
+    /// If the kernel is a sequence of dispatches, each of which needs the one before: the workgroups of one.
+    pub groups_in_turn: Option<usize>,
     fault: SlotId,
     bindings: Vec<Binding>,
     words: Vec<u32>,
@@ -54,6 +56,7 @@ impl<'a> Shader<'a> {
             threads: THREADS,
             memo: Memo::default(),
             partial_words: 0,
+            groups_in_turn: None,
             fault,
             bindings: Vec::new(),
             words: FRAME_WORDS.to_vec(),
@@ -262,13 +265,14 @@ impl<'a> Shader<'a> {
             immediate_bytes: if immediate { 4 * self.words.len() } else { 0 },
         };
         let group_work = self.work.div_ceil(groups).max(1);
+        let most_groups = self.target.tuning.groups_at_once(group_work).min(self.target.max_groups);
         let launch = Launch {
             slots: self.bindings.iter().map(|binding| binding.slot).collect(),
             windows,
             words: self.words,
             patches: self.patches,
             groups,
-            groups_at_once: self.target.tuning.groups_at_once(group_work).min(self.target.max_groups),
+            groups_at_once: self.groups_in_turn.unwrap_or(most_groups),
             group_work,
             step: 0,
         };

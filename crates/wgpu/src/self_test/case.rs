@@ -15,7 +15,7 @@ use tinsmith_graph::{Class, Encoding};
 use super::language;
 use crate::Tile;
 use crate::build::{Build, broadcast, square_conv, transposed};
-use crate::lower::{Form, Target};
+use crate::lower::{Form, LARGE_SIDE, Target, goes_in_strips};
 use crate::tuning::SMALLEST_TILE;
 
 /// Internal: kernels that are written from the same templates.
@@ -46,6 +46,8 @@ pub(crate) struct Case {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
     Map,
+    /// A map that takes several rows to a thread.
+    MapInRows,
     Reduce,
     /// The loads, stores and arithmetic of a type that WGSL lacks, or that it holds in another.
     Type,
@@ -74,6 +76,7 @@ pub(crate) enum Subject {
         in_vectors: bool,
         /// The output channels for each input channel: 1, 4 for any multiple of four, or 3 for the rest.
         multiplier: usize,
+        in_strips: bool,
     },
     Pool {
         in_vectors: bool,
@@ -134,7 +137,8 @@ impl Subject {
                     many if many.is_multiple_of(4) => 4,
                     _ => 3,
                 };
-                Some((Self::Depthwise { direction: *direction, in_vectors, multiplier }, a.dtype))
+                let in_strips = goes_in_strips(*direction, conv);
+                Some((Self::Depthwise { direction: *direction, in_vectors, multiplier, in_strips }, a.dtype))
             }
             Kernel::Product { .. } => None,
             Kernel::Fixed { op, inputs, .. } => {
@@ -177,7 +181,7 @@ impl Subject {
             _ if dtype.is_quantized() => false,
             Self::MixedProduct(matrix) => dtype == F32 || dtype == F16 && matrix.is_quantized(),
             Self::Matvec { matrix, .. } => [F32, matrix].contains(&dtype) || dtype == F16 && matrix.is_quantized(),
-            Self::Recurrence { .. } => dtype == F32,
+            Self::MapInRows | Self::Recurrence { .. } => dtype == F32,
             Self::Scatter { .. } | Self::Sort => dtype != DType::Bool,
             Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
             Self::Map | Self::Reduce | Self::Prologue(_) | Self::CacheUpdate => {
@@ -189,7 +193,7 @@ impl Subject {
 
     pub fn family(&self) -> Family {
         match self {
-            Self::Map | Self::Type => Family::Map,
+            Self::Map | Self::MapInRows | Self::Type => Family::Map,
             Self::Reduce => Family::Reduce,
             Self::Matmul { .. } | Self::Pad | Self::Prologue(_) | Self::MixedProduct(_) | Self::Matvec { .. } => {
                 Family::Matmul
@@ -208,13 +212,17 @@ impl Subject {
     /// One of each kind, with these tiles.
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
-        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad, Self::Sort, Self::CumSum, Self::CacheUpdate];
+        let mut all = vec![Self::Map, Self::MapInRows, Self::Reduce, Self::Type, Self::Pad];
+        all.extend([Self::Sort, Self::CumSum, Self::CacheUpdate]);
         for (mask, dropout) in [(None, false), (Some(DType::Bool), true), (Some(F32), false)] {
             let stages = [Stage::FewQueries, Stage::Forward, Stage::Backward];
             all.extend(stages.map(|stage| Self::Attention { stage, depth: 32, mask, dropout }));
         }
         for (in_vectors, multiplier) in [(false, 1), (true, 1), (false, 3), (true, 3), (true, 4)] {
-            all.extend(directions.map(|direction| Self::Depthwise { direction, in_vectors, multiplier }));
+            for (direction, in_strips) in directions.into_iter().flat_map(|it| [(it, false), (it, true)]) {
+                let can_be = !in_strips || (in_vectors && (multiplier == 1 || direction != Direction::Image));
+                all.extend(can_be.then_some(Self::Depthwise { direction, in_vectors, multiplier, in_strips }));
+            }
         }
         all.extend(tiles.iter().filter(|tile| tile.rows == 1).map(|&tile| Self::Prologue(tile)));
         for matrix in [F16, DType::BF16].into_iter().chain(DType::quantized()) {
@@ -224,7 +232,7 @@ impl Subject {
         for flag in [false, true] {
             all.extend([Self::Pool { in_vectors: flag }, Self::Scatter { sorts: flag }]);
             for cell in [Cell::Lstm, Cell::Gru] {
-                all.extend([1, 2, 4].map(|samples| Self::Recurrence { cell, is_backward: flag, samples }));
+                all.extend([1, 2, 4, LARGE_SIDE].map(|samples| Self::Recurrence { cell, is_backward: flag, samples }));
             }
             let tiling = Tiling { tile: SMALLEST_TILE, is_split: false, in_vectors: [flag, !flag] };
             all.push(Self::Matmul { tiling, transposed: [false; 2] });
@@ -258,8 +266,8 @@ impl Case {
             _ => None,
         };
         let forced_samples = if let Subject::Recurrence { samples, .. } = self.subject { Some(samples) } else { None };
-        let always_pads = self.subject == Subject::Pad;
-        Target { form: self.form, forced_tile, forced_samples, always_pads, ..device.clone() }
+        let (always_pads, always_in_rows) = (self.subject == Subject::Pad, self.subject == Subject::MapInRows);
+        Target { form: self.form, forced_tile, forced_samples, always_pads, always_in_rows, ..device.clone() }
     }
 
     /// Without `with_data` the graph has no inputs to run on, which is enough to find its shaders.
@@ -268,6 +276,11 @@ impl Case {
         let b = &mut build;
         let results = match self.subject {
             Subject::Map => maps(b, dtype),
+            Subject::MapInRows => {
+                let [x, scale, shift] = [[364, 12], [1, 12], [1, 12]].map(|shape| b.random(dtype, &shape));
+                let scaled = b.map(Func::Mul, &[&x, &broadcast(&scale, &[364, 12])]);
+                vec![b.map(Func::Add, &[&scaled, &broadcast(&shift, &[364, 12])])]
+            }
             Subject::Reduce => reductions(b, dtype),
             Subject::Type if dtype.is_quantized() => language::casts(b, dtype),
             Subject::CacheUpdate => language::cache_update(b, dtype),
@@ -296,16 +309,20 @@ impl Case {
                 let conv = square_conv([2, 9, channels[0], channels[1]], taps, 1 + usize::from(is_phased));
                 vec![b.conv(dtype, direction, &conv)]
             }
-            Subject::Depthwise { direction, in_vectors, multiplier } => {
-                let channels = if in_vectors { 8 } else { 5 };
-                let conv = Conv { groups: channels, ..square_conv([2, 9, channels, channels * multiplier], 3, 2) };
+            Subject::Depthwise { direction, in_vectors, multiplier, in_strips } => {
+                let (channels, stride) = (if in_vectors { 8 } else { 5 }, if in_strips { 2 } else { 3 });
+                let conv = Conv { groups: channels, ..square_conv([2, 9, channels, channels * multiplier], 3, stride) };
                 vec![b.conv(dtype, direction, &conv)]
             }
             Subject::Pool { in_vectors } => pooling(b, dtype, if in_vectors { 8 } else { 5 }),
-            Subject::Scatter { sorts: false } => [5, 70].map(|count| scatter(b, dtype, count, true)).concat(),
-            // More entries than a thread may add up.
-            Subject::Scatter { sorts: true } => scatter(b, dtype, 2100, false),
-            Subject::Recurrence { cell, is_backward, .. } => recurrence(b, cell, is_backward),
+            Subject::Scatter { sorts: false } => [5, 70].map(|count| scatter(b, dtype, [count, 7, 12], true)).concat(),
+            // More entries than a thread may add up, and then more rows than can each look through them.
+            Subject::Scatter { sorts: true } => {
+                [scatter(b, dtype, [2100, 7, 12], false), scatter(b, dtype, [2100, 30_000, 4], true)].concat()
+            }
+            Subject::Recurrence { cell, is_backward, samples } => {
+                recurrence(b, cell, is_backward, samples == LARGE_SIDE)
+            }
             Subject::Sort => {
                 let x = b.random(dtype, &[2, 1100]);
                 b.fixed(Fixed::ArgSort { descending: false }, &[&x], &[(I32, &[2, 1100])])
@@ -425,15 +442,16 @@ fn pooling(b: &mut Build, dtype: DType, channels: usize) -> Vec<Operand> {
     b.fixed(Fixed::Unpool(pool), &[&found[0], &found[1]], &[(dtype, &image)])
 }
 
-fn scatter(b: &mut Build, dtype: DType, count: usize, whole_rows: bool) -> Vec<Operand> {
-    let (updates, indices) =
-        (b.random(dtype, &[1, count, 12]), b.indices(7, &[1, count, if whole_rows { 1 } else { 12 }]));
-    b.fixed(Fixed::ScatterAdd { rows: 7 }, &[&updates, &broadcast(&indices, &[1, count, 12])], &[(dtype, &[1, 7, 12])])
+/// Whatever the number of rows, the indices name only the first few.
+fn scatter(b: &mut Build, dtype: DType, [count, rows, inner]: [usize; 3], whole_rows: bool) -> Vec<Operand> {
+    let shape = [1, count, inner];
+    let (updates, indices) = (b.random(dtype, &shape), b.indices(7, &[1, count, if whole_rows { 1 } else { inner }]));
+    b.fixed(Fixed::ScatterAdd { rows }, &[&updates, &broadcast(&indices, &shape)], &[(dtype, &[1, rows, inner])])
 }
 
 /// With masks of both kinds. Any numbers will do for the gates that the backward pass reads.
-fn recurrence(b: &mut Build, cell: Cell, is_backward: bool) -> Vec<Operand> {
-    let [batch, steps, units] = [5, 3, 12];
+fn recurrence(b: &mut Build, cell: Cell, is_backward: bool, is_large: bool) -> Vec<Operand> {
+    let [batch, steps, units] = if is_large { [19, 3, 20] } else { [5, 3, 12] };
     let op = Recurrence { cell, is_backward, reverse: false, has_mask: true, has_dropout: true };
     let (state, blocks) = ([cell.states(), batch, units], if is_backward { cell.saved() } else { SUMS });
     let mut shapes = vec![[batch, steps, blocks * units], [cell.gates(), units, units], state];

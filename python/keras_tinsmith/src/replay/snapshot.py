@@ -33,23 +33,37 @@ class Snapshot:
 
     def _take(self) -> None:
         """Keeps it in flat lists, so that the usual check, which finds nothing, runs no Python for each value."""
-        self._names = [
-            (namespace, name)
-            for namespace in self.reach.namespaces
-            for name in namespace.names()
-            if not self._ignored or place_of(namespace.values, name) not in self._ignored
-        ]
-        self._getters = [namespace.values.get for namespace, _ in self._names]
-        self._keys = [name for _, name in self._names]
-        self._values = list(self._current_values())
+        groups = [(each, self._watched(each)) for each in self.reach.namespaces]
+        # One call reads all the names of an ordinary dictionary, as an object's attributes are.
+        plain = [(each, names) for each, names in groups if _is_plain(each, names)]
+        others = [(each, name) for each, names in groups if not _is_plain(each, names) for name in names]
+        self._names = [(each, name) for each, names in plain for name in names] + others
+        self._readers = [operator.itemgetter(*names) for _, names in plain]
+        self._dictionaries = [each.values for each, _ in plain]
+        self._getters = [namespace.values.get for namespace, _ in others]
+        self._keys = [name for _, name in others]
+        self._values = [namespace.values.get(name, _ABSENT) for namespace, name in self._names]
         self._sized = [each.values for each in self.reach.namespaces if each.only is None] + self.reach.collections
         self._lengths = list(map(len, self._sized))
         self._short = [collection for collection in self.reach.collections if len(collection) <= MOST_ITEMS]
         self._items = [list(collection) for collection in self._short]
         self._all_items = list(chain.from_iterable(self._items))
 
-    def _current_values(self) -> Iterable[Any]:
-        return map(operator.call, self._getters, self._keys, repeat(_ABSENT))
+    def _watched(self, namespace: Namespace) -> list[Any]:
+        names = namespace.names()
+        return (
+            [name for name in names if place_of(namespace.values, name) not in self._ignored]
+            if self._ignored
+            else names
+        )
+
+    def _values_are_same(self) -> bool:
+        plain = chain.from_iterable(map(operator.call, self._readers, self._dictionaries))
+        others = map(operator.call, self._getters, self._keys, repeat(_ABSENT))
+        try:
+            return all(map(operator.is_, chain(plain, others), self._values))
+        except KeyError:
+            return False
 
     def ignore(self, places: Iterable[tuple[int, Any]]) -> None:
         """Stops watching some names, each given by `place_of`."""
@@ -65,7 +79,7 @@ class Snapshot:
             if array.tobytes() != saved
         ]
         if (
-            all(map(operator.is_, self._current_values(), self._values))
+            self._values_are_same()
             and list(map(len, self._sized)) == self._lengths
             and all(map(operator.is_, chain.from_iterable(self._short), self._all_items))
         ):
@@ -115,6 +129,10 @@ class Snapshot:
             _describe(*name) for name, value in zip(self._names, self._values, strict=True) if value is collection
         )
         return next(holders, f"a {type(collection).__name__}")
+
+
+def _is_plain(namespace: Namespace, names: list[Any]) -> bool:
+    return type(namespace.values) is dict and namespace.only is None and len(names) > 1
 
 
 def _describe(namespace: Namespace, name: Any) -> str:

@@ -16,7 +16,10 @@ _STOP_FLAGS = {"train": "stop_training", "test": "stop_evaluating", "predict": "
 def run_epoch(
     model: Any, mode: str, feed: Feed, job: Job, callbacks: Any, predictions: Predictions | None = None
 ) -> Any:
-    """Gives the last step's logs. Steps run in Rust, many at a time, unless a callback or the job must see each."""
+    """Gives the last step's logs, and leaves the device at work on them.
+
+    Steps run in Rust, many at a time, unless a callback or the job must see each.
+    """
     hooks, group = BatchHooks(callbacks, mode), model.steps_per_execution
     feed.begin_epoch()
     job.begin_pass(feed.steps or 2)
@@ -48,8 +51,6 @@ def run_epoch(
             stops = getattr(model, _STOP_FLAGS[mode])
             if world.any_rank(stops) if mode == "train" else stops:
                 break
-    # A bad index is found here at the latest.
-    job.device.wait()
     return results[-1] if results else {}
 
 

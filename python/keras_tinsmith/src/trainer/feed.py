@@ -92,6 +92,9 @@ class Feed:
         self._batches = self._host_batches()
         self.advance(0)
 
+    def prepare_epoch(self) -> None:
+        """May do some of the next epoch's work, while the device is busy with this one."""
+
     def peek(self) -> Batches | None:
         """The next batches, or `None` at the end of the epoch."""
         return Batches(self._next) if self._has_next else None
@@ -126,6 +129,8 @@ class ArrayFeed(Feed):
         self._fingerprints: list[bytes] = []
         self._order: np.ndarray | None = None
         self._device_order: Tensor | None = None
+        # The order of a later epoch, with its number.
+        self._prepared: tuple[int, np.ndarray | None] | None = None
         # The next batch in this pass over the data, and the steps left in this epoch.
         self._position = self._left = 0
         self._runs_out = False
@@ -141,8 +146,10 @@ class ArrayFeed(Feed):
 
     def begin_epoch(self) -> None:
         iterator, batches = self.iterator, self._adapter.num_batches
-        if not iterator.steps_per_epoch or self._position in (0, batches):
-            self._position, self._order, self._device_order = 0, self._shuffled(), None
+        self.prepare_epoch()
+        if self._prepared is not None:
+            self._position, self._order, self._device_order = 0, self._prepared[1], None
+            self._prepared = None
         self._adapter.on_epoch_end()
         wanted = iterator.steps_per_epoch or batches
         self._runs_out = wanted > batches - self._position
@@ -152,6 +159,12 @@ class ArrayFeed(Feed):
         fingerprints = [_fingerprint(x) for x in self._sources]
         if fingerprints != self._fingerprints:
             self._fingerprints, self._device = fingerprints, None
+
+    def prepare_epoch(self) -> None:
+        if self.iterator.steps_per_epoch and self._position not in (0, self._adapter.num_batches):
+            self._prepared = None
+        elif self._prepared is None or self._prepared[0] != self._adapter._epoch:
+            self._prepared = self._adapter._epoch, self._shuffled()
 
     def _shuffled(self) -> np.ndarray | None:
         epoch, shuffle, size = self._adapter._epoch, self._adapter._shuffle, self.batch_size
@@ -246,5 +259,5 @@ def _fingerprint(source: Any) -> bytes:
     # An odd stride, so that it does not keep to one column.
     stride = source.size // _SAMPLED | 1
     if isinstance(source, np.ndarray):
-        return source.flat[::stride].tobytes()
+        return (source.reshape(-1) if source.flags.c_contiguous else source.flat)[::stride].tobytes()
     return _rows(source, slice(None, None, stride)).tobytes()

@@ -9,12 +9,29 @@ from keras.src.backend.common.variables import Variable as KerasVariable
 
 from keras_tinsmith.src.convert import read
 from keras_tinsmith.src.replay.replayer import SECONDS_IN_RUST
-from tinsmith import Tensor
+from tinsmith import Device, Tensor
+from tinsmith import _native as native
 
 
 def read_logs(logs: Any) -> dict[str, Any]:
     """As Keras's `pythonify_logs`, which would swallow Ctrl-C and the error of a bad label."""
     return {name: _number(value) for name, value in _flat(logs).items()}
+
+
+def wait_for_logs(logs: Any, device: Device) -> dict[str, Any]:
+    """As `read_logs`, in one trip to the device. It waits for all work there, and so finds any bad index."""
+    flat = _flat(logs)
+    names = [name for name, value in flat.items() if _is_score_on(value, device)]
+    if names:
+        flat.update(zip(names, read(native.stack([flat[name] for name in names], 0)).tolist(), strict=True))
+    else:
+        device.wait()
+    return read_logs(flat)
+
+
+def _is_score_on(value: Any, device: Device) -> bool:
+    is_stored = type(value) is Tensor and value._constant is None
+    return is_stored and value.ndim == 0 and value.dtype == "float32" and value.device == device
 
 
 def _flat(logs: Any) -> dict[str, Any]:

@@ -14,17 +14,17 @@ from keras.src.trainers.data_adapters import array_slicing, data_adapter_utils
 from keras.src.trainers.trainer import BaseTrainer
 from keras.src.utils import traceback_utils
 
-from keras_tinsmith.src import watchers
+from keras_tinsmith.src import loss_scaling, watchers
 from keras_tinsmith.src.convert import convert_to_tensor
 from keras_tinsmith.src.distributed import step as distributed
 from keras_tinsmith.src.distributed import world
 from keras_tinsmith.src.job import Job, place_for_calls
 from keras_tinsmith.src.onnx import with_onnx
-from keras_tinsmith.src.tape import GradientTape
+from keras_tinsmith.src.tape import TapeOfWeights
 from keras_tinsmith.src.text import for_layers
 from keras_tinsmith.src.trainer.epoch import run_epoch, step_of
 from keras_tinsmith.src.trainer.feed import Feed, batch_size, make_feed, upload
-from keras_tinsmith.src.trainer.hooks import read_logs
+from keras_tinsmith.src.trainer.hooks import read_logs, wait_for_logs
 from keras_tinsmith.src.trainer.outputs import Predictions, to_numpy
 from keras_tinsmith.src.trainer.step import Step
 from tinsmith import Tensor
@@ -48,6 +48,7 @@ class Trainer(BaseTrainer):
         super().__init_subclass__(**kwargs)
         if (cls.__module__, cls.__name__) == ("keras.src.models.model", "Model"):
             cls.export = with_onnx(cls.export)
+            optimizers.LossScaleOptimizer.check_finite = loss_scaling.check_finite
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Once for calls that are differentiated, and once for others.
@@ -73,7 +74,7 @@ class Trainer(BaseTrainer):
     def _gradients(self, data: Any) -> tuple[list[Any], Callable[[], dict[str, Any]]]:
         """Those of the trainable weights, and a function that updates the metrics and gives the logs."""
         x, y, sample_weight = data_adapter_utils.unpack_x_y_sample_weight(data)
-        with GradientTape() as tape:
+        with TapeOfWeights() as tape:
             y_pred = self._forward(x, training=True)
             loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
             if self.optimizer is not None:
@@ -196,9 +197,12 @@ class Trainer(BaseTrainer):
                     callbacks.on_epoch_begin(epoch)
                     step_of(self, "train").begin_epoch(is_first=epoch == first)
                     logs = run_epoch(self, "train", feed, job, callbacks)
+                    if epoch + 1 < epochs:
+                        feed.prepare_epoch()
                     if world.communicator is not None:
+                        job.device.wait()
                         distributed.sum_metrics(self)
-                    logs = self._final_logs(logs)
+                    logs = self._final_logs(logs, job)
                     if validation is not None and self._should_eval(epoch, validation_freq):
                         logs.update(self._validate(validation, validation_steps, callbacks))
                     callbacks.on_epoch_end(epoch, logs)
@@ -214,10 +218,10 @@ class Trainer(BaseTrainer):
             callbacks.on_train_end(logs=logs)
         return self.history
 
-    def _final_logs(self, logs: Any) -> dict[str, Any]:
+    def _final_logs(self, logs: Any, job: Job) -> dict[str, Any]:
         # A step of the user's own may never update the compiled metrics, which then have no result.
         is_unused = self._compile_metrics is not None and not self._compile_metrics.built
-        return read_logs(logs if is_unused else self._get_metrics_result_or_logs(logs))
+        return wait_for_logs(logs if is_unused else self._get_metrics_result_or_logs(logs), job.device)
 
     def _validate(self, data: dict[str, Any], steps: int | None, callbacks: Any) -> dict[str, Any]:
         if self._eval_epoch_iterator is None:
@@ -252,7 +256,7 @@ class Trainer(BaseTrainer):
             callbacks.on_test_begin()
             self.reset_metrics()
             step_of(self, "test").begin_epoch(is_first=False)
-            logs = self._final_logs(run_epoch(self, "test", feed, job, callbacks))
+            logs = self._final_logs(run_epoch(self, "test", feed, job, callbacks), job)
             callbacks.on_test_end(logs)
             job.report(is_over=True)
         return logs if return_dict else self._flatten_metrics_in_order(logs)
@@ -274,6 +278,8 @@ class Trainer(BaseTrainer):
             callbacks.on_predict_begin()
             step_of(self, "predict").begin_epoch(is_first=False)
             run_epoch(self, "predict", feed, job, callbacks, predictions)
+            # A bad index is found here at the latest.
+            job.device.wait()
             callbacks.on_predict_end()
             job.report(is_over=True)
             return predictions.finish()

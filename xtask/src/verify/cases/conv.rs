@@ -82,7 +82,12 @@ fn dense(cases: &mut Cases) {
 fn depthwise(cases: &mut Cases) {
     let rows: [Row; _] = [
         ("same", &[3, 17, 15, 32], &[3, 3, 32, 1], padded(Same)),
+        ("strided", &[2, 12, 19, 40], &[5, 5, 40, 1], padded(Same).strides(2)),
         ("odd, strided", &[2, 11, 9, 5], &[5, 4, 5, 1], padded(Same).strides([2, 3])),
+        ("strided, padded before", &[2, 9, 14, 8], &[3, 3, 8, 1], padded(Explicit(vec![(1, 0), (3, 1)])).strides(2)),
+        ("strided, one tap", &[2, 6, 9, 4], &[1, 1, 4, 1], padded(Valid).strides(2)),
+        ("seven taps", &[40, 14, 14, 72], &[7, 7, 72, 1], padded(Same)),
+        ("more taps", &[2, 9, 12, 8], &[3, 9, 8, 1], padded(Same)),
         ("multiplier", &[2, 9, 9, 6], &[3, 3, 6, 2], padded(Valid).strides(2)),
         ("odd multiplier", &[2, 7, 7, 3], &[2, 3, 3, 3], padded(Same)),
         ("wide multiplier", &[2, 6, 7, 3], &[3, 3, 3, 100], padded(Same)),
@@ -93,7 +98,7 @@ fn depthwise(cases: &mut Cases) {
         ("1-D, causal", &[3, 50, 8], &[4, 8, 1], padded(Causal).dilation_rate(3)),
         ("3-D", &[2, 5, 6, 7, 4], &[3, 2, 3, 4, 1], padded(Same).strides([2, 1, 2])),
     ];
-    add_rows(cases, DEPTHWISE, 2, &rows);
+    add_rows(cases, DEPTHWISE, 3, &rows);
 }
 
 fn transposed(cases: &mut Cases) {

@@ -68,6 +68,10 @@ fn resizing(cases: &mut Cases) {
             if index >= 2 {
                 case.for_the_planner();
             }
+            if index == 0 {
+                let far = move |[x]: [&Tensor; 1]| x.resize([47, 3], interpolation)?.tanh();
+                cases.add(format!("{kernel}: to [47, 3]"), [normal([1, 5, 17, 2])], far).second_order().native_only();
+            }
             if index == 1 {
                 let input = normal(shape).of(F16).seen(View::Transposed);
                 cases.add(format!("{kernel}: to {sizes:?}"), [input], resize).native_only();

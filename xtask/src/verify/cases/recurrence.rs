@@ -37,6 +37,9 @@ pub fn cases(cases: &mut Cases) {
             for sizes in [[1, 1, 1], [2, 3, widest], [13, 5, 70], [150, 2, 33], [301, 3, 64]] {
                 add(cases, cell, sizes, is_masked).native_only();
             }
+            // A GPU shares these among its workgroups.
+            add(cases, cell, [19, 3, widest + 2], is_masked);
+            add(cases, cell, [1, 2, 320], is_masked).native_only();
         }
         // A software GPU cuts the first into several dispatches, and any GPU the second.
         add(cases, cell, [2, 700, 6], true).native_only();

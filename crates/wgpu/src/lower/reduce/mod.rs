@@ -20,6 +20,11 @@ const MOST_THREADS: usize = 1024;
 const SPLIT_FROM_STEPS: usize = 32;
 /// And one that would take more than this always has, which also bounds the rounding error of a sum.
 const MOST_STEPS: usize = 1024;
+/// The partial results that a thread folds.
+const FINAL_STEPS: usize = 5;
+/// The elements that neighbouring threads read across rows: at best a cache line or two, and at the least a part of one.
+/// Fewer neighbours leave more lanes for each row, which can save splitting it.
+const NEIGHBOURING: [usize; 4] = [64, 32, 16, 8];
 
 /// The rows that one step splits. Their partial results share a scratch buffer, and a second dispatch folds them.
 pub(super) struct Splits<'a> {
@@ -69,15 +74,27 @@ impl Geometry {
         };
         let to_fill_gpu = tuning.busy_threads().div_ceil(thread_rows).next_power_of_two();
         let lanes = if across {
-            // So many neighbouring threads, if there are rows for them, read a cache line or two.
-            let neighbours = if wide { 16 } else { 32 };
-            to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(neighbours))
+            let lanes_beside = |elements: usize| {
+                let neighbours = if wide { elements / 4 } else { elements.min(32) };
+                to_fill_gpu.min(threads / thread_rows.next_power_of_two().min(neighbours))
+            };
+            // The last workgroup's threads should not be mostly idle.
+            let is_filled = |lanes: usize| 8 * thread_rows >= 7 * thread_rows.next_multiple_of(threads / lanes);
+            let choices = NEIGHBOURING.map(lanes_beside);
+            let choices = &choices[usize::from(!is_filled(choices[0]))..];
+            choices.iter().copied().find(|&lanes| steps <= SPLIT_FROM_STEPS * lanes).unwrap_or(choices[0])
         } else {
             // Few steps a thread keep a row in the cache from one pass to the next.
             to_fill_gpu.max(steps.div_ceil(4).next_power_of_two())
         };
         let lanes = lanes.min(steps.next_power_of_two()).min(threads);
         Self { extent, across, wide, lanes, groups: thread_rows.div_ceil(threads / lanes), parts: 1 }
+    }
+
+    /// For folding the results of `parts` parts. They are few, so what counts is that no thread waits for many in turn.
+    fn of_parts(rows: usize, parts: usize) -> Self {
+        let lanes = parts.div_ceil(FINAL_STEPS).next_power_of_two().min(THREADS);
+        Self { extent: parts, across: rows > 1, wide: false, lanes, groups: rows.div_ceil(THREADS / lanes), parts: 1 }
     }
 
     fn element_width(&self) -> usize {
@@ -101,8 +118,8 @@ impl Geometry {
     fn split(&mut self, tuning: &Tuning) {
         let steps = self.steps();
         if steps > SPLIT_FROM_STEPS {
-            let to_fill_gpu = 2 * tuning.busy_threads() / (self.groups * THREADS);
-            self.parts = to_fill_gpu.min(steps / 4).max(steps.div_ceil(MOST_STEPS));
+            let to_fill_gpu = tuning.busy_threads() / (self.groups * THREADS);
+            self.parts = to_fill_gpu.min(steps / 8).max(steps.div_ceil(MOST_STEPS));
             self.parts = self.extent.div_ceil(self.span());
         }
     }
@@ -146,7 +163,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: 
     splits.words += geometry.parts * reductions * rows;
     lowered.grow_scratch(slot, splits.words);
     kernel(shader, program, &geometry, Stage::Partial(partials));
-    let geometry = Geometry::new(tuning, THREADS, rows, geometry.parts, rows > 1, false);
+    let geometry = Geometry::of_parts(rows, geometry.parts);
     kernel(&mut splits.finals, program, &geometry, Stage::Final(partials));
 }
 

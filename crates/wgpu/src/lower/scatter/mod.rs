@@ -9,6 +9,7 @@ use tinsmith_shaders::{SCATTER_ELEMENTS, SCATTER_ROWS};
 
 use super::address::{Axes, address};
 use super::shader::{ACCESS_WORK, Shader, scalar_type};
+use super::window::{element, vector};
 use super::{Lowered, THREADS};
 use crate::self_test::Subject;
 
@@ -47,11 +48,10 @@ impl Scatter<'_> {
         shader.load(*slot, *dtype, &at)
     }
 
-    /// The update at `outer`, `entry` and `column`.
-    fn update(self, shader: &mut Shader<'_>) -> String {
-        let start = address(shader, self.updates.layout.offset, self.updates.shift, &[]);
-        let at = format!("{start} + (outer * {} + entry) * inner + column", shader.param(self.sizes()[1]));
-        shader.load(self.updates.slot, self.updates.dtype, &at)
+    /// The update at `outer`, `entry` and `column`, or if `wide` the four from there.
+    fn update(self, shader: &mut Shader<'_>, wide: bool) -> String {
+        let at = format!("(outer * {} + entry) * inner + column", shader.param(self.sizes()[1]));
+        if wide { vector(shader, self.updates, &at, true) } else { element(shader, self.updates, &at) }
     }
 }
 
@@ -80,7 +80,8 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, updates: &View, indices: &View, o
     }
 
     let mut shader = lowered.shader();
-    let (index, update) = (scatter.index(&mut shader, ["outer", "entry", "column"]), scatter.update(&mut shader));
+    let (index, update) =
+        (scatter.index(&mut shader, ["outer", "entry", "column"]), scatter.update(&mut shader, false));
     let store = shader.store(output.slot, output.dtype, "to", "sum");
     let sizes = [elements, inner, rows, count, lanes, groups_in_row(lanes)].map(|size| shader.param(size));
     shader.kernel(

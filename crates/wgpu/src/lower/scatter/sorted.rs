@@ -29,22 +29,31 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, scatter: Scatter<'_>) {
     let blocks = lowered.scratch(outer * 2 * (count >> LEVEL_BITS) * inner);
     let class = scatter.updates.dtype.class();
     let wide = if class == Class::Float { DType::F32 } else { DType::I32 };
+    let width = if columns == 1 && inner.is_multiple_of(4) { 4 } else { 1 };
     for level in (1..=levels).chain([0]) {
         let mut shader = lowered.shader();
-        let jobs = outer * (count >> (level * LEVEL_BITS)) * inner;
+        let jobs = outer * (count >> (level * LEVEL_BITS)) * inner / width;
         let sizes = [count, inner, scatter.rows, jobs, level, levels].map(|size| shader.param(size));
         let sizes = ["count", "inner", "rows", "jobs", "level", "levels"].into_iter().zip(&sizes);
         let mut holes: Vec<(&str, &dyn std::fmt::Display)> = sizes.map(|(name, size)| (name, size as _)).collect();
-        let (variant, body, store) = match level {
-            0 => ("scatter_add.runs", SCATTER_SORTED_RUN, shader.store(output.slot, output.dtype, "to", "sum")),
-            _ => ("scatter_add.blocks", SCATTER_SORTED_BLOCK, shader.store(blocks, wide, "to", "sum")),
+        let (variant, body, to, dtype) = match level {
+            0 => ("scatter_add.runs", SCATTER_SORTED_RUN, output.slot, output.dtype),
+            _ => ("scatter_add.blocks", SCATTER_SORTED_BLOCK, blocks, wide),
+        };
+        let (store, block, kind) = match width {
+            1 => (shader.store(to, dtype, "to", "sum"), shader.load(blocks, wide, "at"), scalar_type(class).to_owned()),
+            _ => (
+                shader.store4(to, dtype, "to", "sum"),
+                shader.load4(blocks, wide, "at"),
+                format!("vec4<{}>", scalar_type(class)),
+            ),
         };
         let line = if columns == 1 { "outer".into() } else { format!("outer * {} + column", shader.param(columns)) };
         let [row, entry] = [rows, entries].map(|slot| shader.load(slot, DType::I32, "at"));
-        let (block, update) = (shader.load(blocks, wide, "at"), scatter.update(&mut shader));
-        let (body, kind) = (fill(body, &holes), scalar_type(class));
+        let (update, body) = (scatter.update(&mut shader, width == 4), fill(body, &holes));
         holes.extend([
             ("level_bits", &LEVEL_BITS as _),
+            ("width", &width as _),
             ("type", &kind as _),
             ("line", &line as _),
             ("row", &row as _),
@@ -54,7 +63,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, scatter: Scatter<'_>) {
             ("body", &body as _),
             ("store", &store as _),
         ]);
-        let work = ACCESS_WORK * jobs * if level == 0 { 4 } else { 1 << LEVEL_BITS };
+        let work = ACCESS_WORK * jobs * width * if level == 0 { 4 } else { 1 << LEVEL_BITS };
         shader.kernel(variant, jobs.div_ceil(THREADS), work, SCATTER_SORTED, &holes);
         if level == 1 {
             zeros(&mut shader, output, outer * scatter.rows * inner);

@@ -100,8 +100,7 @@ def hard_sigmoid(x: Any) -> Tensor:
 
 
 def hard_silu(x: Any) -> Tensor:
-    x = as_float(x)
-    return native.multiply(x, native.hard_sigmoid(x))
+    return native.hard_silu(as_float(x))
 
 
 def elu(x: Any, alpha: Any = 1.0) -> Tensor:

@@ -5,8 +5,9 @@ from typing import Any
 from keras.src.backend.common import backend_utils
 from keras.src.backend.config import standardize_data_format
 
+from keras_tinsmith.src import watchers
 from keras_tinsmith.src.convert import FLOATS, as_float, common_dtype, convert_to_tensor
-from keras_tinsmith.src.ops.nn.layout import from_channels_last, per_axis, to_channels_last
+from keras_tinsmith.src.ops.nn.layout import from_channels_last, is_channels_first, per_axis, to_channels_last
 from tinsmith import Tensor
 from tinsmith import _native as native
 
@@ -19,13 +20,39 @@ def _operands(inputs: Any, kernel: Any) -> tuple[Tensor, Tensor, str]:
     return convert_to_tensor(inputs, working), convert_to_tensor(kernel, working), dtype
 
 
-def _check_room(x: Tensor, kernel: Tensor, padding: str, dilation: tuple[int, ...]) -> None:
-    axes = zip(x.shape[1:-1], kernel.shape[:-2], dilation, strict=False)
-    if padding == "valid" and any(size <= (taps - 1) * rate for size, taps, rate in axes):
+def _check_room(sizes: tuple[int, ...], kernel: Tensor, dilation: tuple[int, ...]) -> None:
+    axes = zip(sizes, kernel.shape[:-2], dilation, strict=False)
+    if any(size <= (taps - 1) * rate for size, taps, rate in axes):
         raise ValueError(
             f"The convolution operation resulted in an empty output: a kernel of {kernel.shape[:-2]}, dilated by "
-            f"{dilation}, does not fit an input of {x.shape[1:-1]}. Use a larger input or `padding='same'`."
+            f"{dilation}, does not fit an input of {sizes}. Use a larger input or `padding='same'`."
         )
+
+
+def _without_zeros(inputs: Any, padding: str, data_format: str | None) -> tuple[Any, list[list[int]] | None]:
+    """The image inside one that `pad` has surrounded with zeros, and their widths, if a convolution can take those."""
+    note = inputs.__dict__.get("_padded_from") if type(inputs) is Tensor else None
+    if note is None or padding != "valid" or inputs.ndim < 3 or native.is_exporting():
+        return inputs, None
+    image, (of_batch, *widths) = note
+    of_channels = widths.pop(0 if is_channels_first(data_format) else -1)
+    if any(of_batch + of_channels) or not watchers.may_skip(inputs, image):
+        return inputs, None
+    return image, widths
+
+
+def _sliding(
+    inputs: Any, kernel: Any, padding: str, data_format: str | None, dilation_rate: Any
+) -> tuple[Tensor, Tensor, str, Any, tuple[int, ...]]:
+    """The image with its channels last, the kernel, the result's type, the padding and the dilation."""
+    padding = padding.lower()
+    inputs, widths = _without_zeros(inputs, padding, data_format)
+    x, kernel, dtype = _operands(inputs, kernel)
+    x, dilation = to_channels_last(x, data_format), per_axis(dilation_rate, x.ndim - 2)
+    if padding == "valid":
+        sizes = [size + sum(widths[axis] if widths else ()) for axis, size in enumerate(x.shape[1:-1])]
+        _check_room(tuple(sizes), kernel, dilation)
+    return x, kernel, dtype, widths or padding, dilation
 
 
 def conv(
@@ -36,17 +63,14 @@ def conv(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Tensor:
-    x, kernel, dtype = _operands(inputs, kernel)
-    x, rank = to_channels_last(x, data_format), x.ndim - 2
+    x, kernel, dtype, zeros, dilation = _sliding(inputs, kernel, padding, data_format, dilation_rate)
     groups, rest = divmod(x.shape[-1], kernel.shape[-2])
     if rest:
         raise ValueError(
             "The number of input channels must be evenly divisible by kernel's in_channels. "
             f"The input has {x.shape[-1]}, and the kernel {kernel.shape[-2]}."
         )
-    dilation, padding = per_axis(dilation_rate, rank), padding.lower()
-    _check_room(x, kernel, padding, dilation)
-    y = native.conv(x, kernel, per_axis(strides, rank), padding, dilation, groups)
+    y = native.conv(x, kernel, per_axis(strides, x.ndim - 2), zeros, dilation, groups)
     return from_channels_last(convert_to_tensor(y, dtype), data_format)
 
 
@@ -58,12 +82,9 @@ def depthwise_conv(
     data_format: str | None = None,
     dilation_rate: Any = 1,
 ) -> Tensor:
-    x, kernel, dtype = _operands(inputs, kernel)
-    backend_utils.check_conv_input_channels(x, kernel, standardize_data_format(data_format))
-    x, rank = to_channels_last(x, data_format), x.ndim - 2
-    dilation, padding = per_axis(dilation_rate, rank), padding.lower()
-    _check_room(x, kernel, padding, dilation)
-    y = native.depthwise_conv(x, kernel, per_axis(strides, rank), padding, dilation)
+    x, kernel, dtype, zeros, dilation = _sliding(inputs, kernel, padding, data_format, dilation_rate)
+    backend_utils.check_conv_input_channels(x, kernel, "channels_last")
+    y = native.depthwise_conv(x, kernel, per_axis(strides, x.ndim - 2), zeros, dilation)
     return from_channels_last(convert_to_tensor(y, dtype), data_format)
 
 

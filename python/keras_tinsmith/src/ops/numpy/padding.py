@@ -43,7 +43,11 @@ def _widths(pad_width: Any, rank: int) -> list[list[int]]:
 
 def _with_constants(x: Tensor, widths: list[list[int]], values: Tensor) -> Tensor:
     if not values.ndim:
-        return native.pad(x, widths, values)
+        padded = native.pad(x, widths, values)
+        if values._constant == 0 and x.size:
+            # See `ops.nn.convolution`, which can then read `x` itself.
+            padded._padded_from = x, widths
+        return padded
     for axis, row in enumerate(native.unstack(native.broadcast_to(values, (x.ndim, 2)), 0)):
         before, after = widths[axis]
         x = _between(x, axis, before, after, row[0], row[1])

@@ -17,6 +17,10 @@ _EXACT_TERMS = 1024
 def matmul(x1: Any, x2: Any) -> Tensor:
     a, b = convert_to_tensor(x1), convert_to_tensor(x2)
     if a.dtype in FLOATS and b.dtype in FLOATS:
+        if a.dtype == b.dtype and a.ndim > 2 and a.shape[-2] == 1 and b.shape == (*a.shape[:-2], a.shape[-1], 1):
+            # A batch of dot products, as the layer `Dot` makes, would leave a matrix product's tiles nearly empty.
+            terms = native.multiply(cast(a, "float32"), native.reshape(b, a.shape))
+            return cast(native.sum(terms, [a.ndim - 1], True), a.dtype)
         return native.matmul(a, b)
     if a.dtype in FLOATS or b.dtype in FLOATS:
         return native.matmul(*promote(a, b))

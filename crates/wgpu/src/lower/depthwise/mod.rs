@@ -1,5 +1,7 @@
 //! Convolution of each channel apart. Nothing is summed across channels, so there is no matrix product to tile.
 
+mod strips;
+
 use std::fmt::Write;
 
 use tinsmith_graph::DType;
@@ -11,7 +13,8 @@ use tinsmith_shaders::{DEPTHWISE_FILTER, DEPTHWISE_LANES, DEPTHWISE_SLICES, DEPT
 use super::expr::{Indices, Writer, work};
 use super::shader::{ACCESS_WORK, Shader};
 use super::window::{Channels, Pixels, element, geometry, vector};
-use super::{Lowered, THREADS};
+use super::{Form, Lowered, THREADS};
+pub(crate) use strips::goes_in_strips;
 
 /// The most taps whose sums a thread holds, so that they share a load of the response.
 const MAX_HELD: usize = 9;
@@ -27,9 +30,13 @@ pub(super) fn lower(
     [a, b]: [&View; 2],
     program: &Program,
 ) {
+    let in_strips = goes_in_strips(direction, conv) && lowered.target.form != Form::Smallest;
     if direction == Direction::Filter {
-        let (partials, shares) = sum_shares(lowered, conv, a, b);
-        return add_shares(lowered, &partials, shares, program);
+        let partials = if in_strips { strips::sum_shares } else { sum_shares }(lowered, conv, a, b);
+        return add_shares(lowered, &partials, program);
+    }
+    if in_strips {
+        return strips::lower(lowered, direction, conv, [a, b], program);
     }
     let (mut shader, multiplier) = (lowered.shader(), conv.out_channels / conv.groups);
     let (backward, channels) = (direction == Direction::Image, conv.matrix(direction)[1]);
@@ -84,8 +91,15 @@ fn epilogue(shader: &mut Shader<'_>, program: &Program, channels: Channels) -> S
     fill(DEPTHWISE_LANES, &[("body", &body)])
 }
 
-/// Returns the sums as `[shares, taps, channels]`, and the number of shares.
-fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &View) -> (View, usize) {
+/// Room for a filter's sums over each share of the pixels.
+fn partial_sums(lowered: &mut Lowered<'_>, conv: &Conv, shares: usize) -> View {
+    let [taps, channels] = conv.matrix(Direction::Filter);
+    let layout = Layout::packed(&[shares, taps, channels]);
+    View { slot: lowered.scratch(layout.elements()), dtype: DType::F32, layout, shift: None }
+}
+
+/// Returns the sums as `[shares, taps, channels]`.
+fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &View) -> View {
     let ([taps, channels], pixels) = (conv.matrix(Direction::Filter), conv.batch * conv.window.outputs());
     let outputs = Channels::new(channels);
     let lanes = outputs.threads().next_power_of_two().min(MAX_LANES);
@@ -94,8 +108,7 @@ fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &
     let each = (pixels * across * down * lanes).div_ceil(lowered.target.tuning.busy_threads());
     let share = slices * each.clamp(PIXELS_EACH[0], PIXELS_EACH[1]);
     let shares = pixels.div_ceil(share);
-    let layout = Layout::packed(&[shares, taps, channels]);
-    let partials = View { slot: lowered.scratch(layout.elements()), dtype: DType::F32, layout, shift: None };
+    let partials = partial_sums(lowered, conv, shares);
 
     let mut shader = lowered.shader();
     let [mut declare, mut add, mut keep] = [const { String::new() }; 3];
@@ -138,11 +151,11 @@ fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &
         ],
     );
     lowered.push(shader);
-    (partials, shares)
+    partials
 }
 
-fn add_shares(lowered: &mut Lowered<'_>, partials: &View, shares: usize, program: &Program) {
-    let [_, taps, channels] = program.sizes();
+fn add_shares(lowered: &mut Lowered<'_>, partials: &View, program: &Program) {
+    let ([_, taps, channels], shares) = (program.sizes(), partials.layout.shape[0]);
     let (count, wide) = (taps * channels, channels.is_multiple_of(4));
     let (width, lanes) = (if wide { 4 } else { 1 }, THREADS / shares.div_ceil(4).next_power_of_two().min(THREADS));
     let mut shader = lowered.shader();

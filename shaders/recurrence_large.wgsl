@@ -1,0 +1,116 @@
+// A cell whose weights are too many for one core. Each dispatch is a step, and a workgroup takes SIDE units of SIDE
+// samples through it. It ends by leaving the rows that the next step's product needs in one half of a scratch buffer,
+// as [2, gates, samples, width], so there is one dispatch more than there are steps.
+{{shared}}
+
+const SIDE = 16u;
+// The threads that share the depth of one gate's product, for four units of eight samples.
+const SLICES = THREADS / 8u / GATES;
+
+var<workgroup> products: array<vec4<f32>, 4u * THREADS>;
+
+// Without dropout, all the gates of the forward pass multiply the same rows.
+fn row_at(turn: u32, gate: u32, sample: u32) -> u32 {
+    return ((turn % 2u * {{kinds}}u + gate % {{kinds}}u) * {{padded_batch}} + sample) * {{width}};
+}
+
+fn factors(at: u32) -> vec4<f32> { return {{factors}}; }
+
+// Four terms of the sums for four units, which are the rows, of four samples.
+fn terms(weights: mat4x4<f32>, at: u32) -> mat4x4<f32> {
+    let width = {{width}};
+    return weights * mat4x4(factors(at), factors(at + width), factors(at + 2u * width), factors(at + 3u * width));
+}
+
+fn weights_at(at: u32) -> mat4x4<f32> {
+    let width = {{width}};
+    return mat4x4<f32>({{weights}});
+}
+
+// Adds up the slices for half of the samples. A thread whose own sample is among them gets a total for each gate.
+fn add_slices(thread: u32, half: u32, sums: mat4x4<f32>) -> vec4<f32> {
+    products[thread] = sums[0];
+    products[THREADS + thread] = sums[1];
+    products[2u * THREADS + thread] = sums[2];
+    products[3u * THREADS + thread] = sums[3];
+    workgroupBarrier();
+    let sample = thread / SIDE;
+    let lane = thread % 4u;
+    var total = vec4<f32>();
+    if (sample / 4u % 2u == half) {
+        for (var slice = 0u; slice < SLICES; slice++) {
+            let at = sample % 4u * THREADS + slice * 8u + sample / 8u * 4u + thread / 4u % 4u;
+            total += vec4(products[at][lane], products[at + 8u * SLICES][lane], products[at + 16u * SLICES][lane], 0.0);
+            if (IS_LSTM) { total.w += products[at + 8u * (GATES - 1u) * SLICES][lane]; }
+        }
+    }
+    workgroupBarrier();
+    return total;
+}
+
+// Each gate's product with the rows that the dispatch before left, at a thread's own sample and unit.
+fn multiply(thread: u32, corner: vec2<u32>, done: u32) -> vec4<f32> {
+    let width = {{width}};
+    let gate = thread / 8u / SLICES;
+    let column = gate * width * width + min(corner.y + thread % 4u * 4u, width - 4u);
+    let row = row_at(done + 1u, gate, corner.x + thread / 4u % 2u * 8u);
+    let end = select(0u, width, (gate < GATES) & (done > 0u));
+    var low = mat4x4<f32>();
+    var high = mat4x4<f32>();
+    var depth = thread / 8u % SLICES * 4u;
+    // Two rounds at a time, so that their loads wait for memory together.
+    for (; depth + 4u * SLICES < end; depth += 8u * SLICES) {
+        let next = depth + 4u * SLICES;
+        let first = weights_at(column + depth * width);
+        let second = weights_at(column + next * width);
+        low += terms(first, row + depth) + terms(second, row + next);
+        high += terms(first, row + 4u * width + depth) + terms(second, row + 4u * width + next);
+    }
+    if (depth < end) {
+        let last = weights_at(column + depth * width);
+        low += terms(last, row + depth);
+        high += terms(last, row + 4u * width + depth);
+    }
+    let of_low = add_slices(thread, 0u, low);
+    return of_low + add_slices(thread, 1u, high);
+}
+
+// Stores each thread's element of each gate's row. They change hands first, to go in whole vectors.
+fn publish(thread: u32, corner: vec2<u32>, done: u32, own: vec4<f32>) {
+    products[thread] = own;
+    workgroupBarrier();
+    let gate = thread % 4u;
+    let first = thread - gate;
+    let values = vec4(products[first][gate], products[first + 1u][gate], products[first + 2u][gate], products[first + 3u][gate]);
+    let column = corner.y + first % SIDE;
+    if ((gate < {{kinds}}u) & (column < {{width}})) {
+        let at = row_at(done, gate, corner.x + thread / SIDE) + column;
+        {{publish}}
+    }
+}
+
+fn {{name}}(group: u32, thread: u32) {
+    let units = {{units}};
+    let across = (units + SIDE - 1u) / SIDE;
+    let in_step = {{padded_batch}} / SIDE * across;
+    let done = group / in_step;
+    let corner = vec2(group % in_step / across, group % across) * SIDE;
+    let sample = corner.x + thread / SIDE;
+    let unit = corner.y + thread % SIDE;
+    // The other threads only help with the products, and their zeros pad the rows.
+    let is_mine = (unit < units) & (sample < {{batch}});
+    let output_at = sample * units + unit;
+    let carry_at = {{batch}} * units + output_at;
+
+    var state = vec2<f32>();
+    var kept = vec4(1.0);
+    if (is_mine) {
+        state = {{last_state}};
+        let at = sample * GATES * units + unit;
+        kept = {{kept}};
+    }
+    {{steps}}
+    if (is_mine) {
+        {{store_state}}
+    }
+}
