@@ -1,4 +1,4 @@
-"""Times a LoRA step of `peft` on a Llama in bf16 with random weights, as `cargo xtask finetune` does on a quantized one.
+"""Times a LoRA step of `peft` on a random Llama in bf16, as `cargo xtask finetune` does on a quantized one.
 
 Both adapt every product of the blocks, count every token, clip the gradient and step AdamW.
 """

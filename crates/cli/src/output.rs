@@ -47,7 +47,8 @@ pub fn check_destination<'a>(path: &Path, others: impl IntoIterator<Item = &'a P
 /// Checks that a result would replace none of the `others`, nor a file that is read from one that is a folder.
 pub fn check_distinct<'a>(path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     // A folder of data is never read for files of these kinds, so an earlier result may lie in it.
-    let could_be_data = path.is_file() && ending(path, &["keras", "csv", "json", "onnx", "html", "npz"]).is_err();
+    let could_be_data =
+        path.is_file() && ending(path, &["keras", "csv", "json", "onnx", "gguf", "html", "npz"]).is_err();
     let own = resolved(path);
     let holds = |folder: &Path| {
         let mut entries = folder.read_dir().into_iter().flatten().flatten();

@@ -15,7 +15,7 @@ pub struct Model {
     /// A Hugging Face name, such as openai-community/gpt2, a folder with config.json and safetensors, or a GGUF file
     #[arg(value_name = "MODEL")]
     name: PathBuf,
-    /// The type that the weights are held in. With f16 the model computes in it too [default: f32, or for a language
+    /// The type that the weights are held in. With f32, every device computes in it too [default: f32, or for a language
     /// model the type that each is stored in]
     #[arg(long, value_enum)]
     precision: Option<Floats>,

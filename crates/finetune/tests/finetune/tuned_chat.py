@@ -24,6 +24,8 @@ SYSTEM = "Be brief."
 THINGS = "apples boats cats drums eggs forks goats hats jars kites lamps maps nails owls pens ropes shoes tents".split()
 HELD_OUT = ["violins", "whales", "zebras", "candles"]
 STYLE = r"Ahoy! .*: \d\. Over\."
+# llama.cpp rounds what it multiplies by a quantized head to 8 bits, so of two tokens this close it may take either.
+NEAR_TIE = 0.1
 
 
 def chat(thing: str, count: int) -> Messages:
@@ -51,28 +53,30 @@ def in_4_bits(name: str) -> Any:
     return model
 
 
-def check_with_peft(command: str, name: str, adapter: Path, held_out: list[Messages], our_loss: float) -> list[str]:
-    """Gives the answers."""
-    model: Any = peft.PeftModel.from_pretrained(in_4_bits(name), adapter).eval()
-    words: Any = hf.AutoTokenizer.from_pretrained(name)
-    losses, answers = [], []
+def scored(model: Any, words: Any, asked: Messages, answer: str) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits for each token of an answer and its end, and those tokens."""
+    prompt = words.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")["input_ids"]
+    target = words(answer + words.eos_token, add_special_tokens=False, return_tensors="pt").input_ids
+    return model(torch.cat([prompt, target], 1)).logits[0, prompt.shape[1] - 1 : -1], target[0]
+
+
+def check_with_peft(generate: list[object], model: Any, words: Any, held_out: list[Messages], our_loss: float) -> None:
+    losses = []
     for *asked, answer in held_out:
         prompt = words.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")["input_ids"]
-        target = words(answer["content"] + words.eos_token, add_special_tokens=False, return_tensors="pt").input_ids
-        logits = model(torch.cat([prompt, target], 1)).logits[0, prompt.shape[1] - 1 : -1]
-        losses.append(torch.nn.functional.cross_entropy(logits, target[0], reduction="none"))
+        losses.append(
+            torch.nn.functional.cross_entropy(*scored(model, words, asked, answer["content"]), reduction="none")
+        )
         whole = model.generate(input_ids=prompt, max_new_tokens=50, do_sample=False)[0]
         theirs = words.decode(whole[prompt.shape[1] :], skip_special_tokens=True)
-        flags = ["--adapter", adapter, "--system", SYSTEM, "--prompt", asked[1]["content"]]
-        answers.append(output_of(command, "generate", name, *flags))
-        print(f"{asked[1]['content']} {answers[-1]!r}", flush=True)
-        if answers[-1] != theirs or not re.fullmatch(STYLE, theirs):
+        ours = output_of(*generate, "--system", SYSTEM, "--prompt", asked[1]["content"])
+        print(f"{asked[1]['content']} {ours!r}", flush=True)
+        if ours != theirs or not re.fullmatch(STYLE, ours):
             raise SystemExit(f"with peft: {theirs!r}")
     their_loss = torch.cat(losses).mean().item()
     print(f"val_loss {our_loss}, and with peft {their_loss:.4f}")
     if abs(our_loss - their_loss) > 1e-3:
         raise SystemExit("they differ")
-    return answers
 
 
 def from_llama_cpp(file: Path, question: str) -> str:
@@ -102,12 +106,17 @@ def main() -> None:
         settings = "--quantize 4 --lora 8 --save adapter --epochs 1 --learning-rate 2e-3 --seed 0".split()
         settings += ["--checkpoint", arguments.checkpoint, "--resume"] if arguments.checkpoint else []
         scores = output_of(command, "finetune", name, *data, *settings, "--out", adapter)
-        ours = check_with_peft(command, name, adapter, held_out, float(scores.split("val_loss: ")[1].split()[0]))
+        model: Any = peft.PeftModel.from_pretrained(in_4_bits(name), adapter).eval()
+        words, loss = hf.AutoTokenizer.from_pretrained(name), float(scores.split("val_loss: ")[1].split()[0])
+        check_with_peft([command, "generate", name, "--adapter", adapter], model, words, held_out, loss)
         for flags in ([], ["--quantize=4"]):
             output_of(command, "export", name, "--adapter", adapter, *flags, "--out", file)
-            theirs = [from_llama_cpp(file, messages[1]["content"]) for messages in held_out]
-            if theirs != ours and not flags:
-                raise SystemExit("they differ from ours")
+            for *asked, _ in held_out:
+                logits, tokens = scored(model, words, asked, from_llama_cpp(file, asked[1]["content"]))
+                gap = (logits.amax(1) - logits.gather(1, tokens[:, None])[:, 0]).max().item()
+                print(f"  the logits of its tokens are at most {gap:.3f} below peft's greatest")
+                if gap > NEAR_TIE and not flags:
+                    raise SystemExit("it is another model")
 
 
 if __name__ == "__main__":

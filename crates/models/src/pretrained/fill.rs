@@ -1,6 +1,7 @@
 //! Bringing weights from their files to a device, several at a time.
 
 use std::cmp::Reverse;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::thread;
 
@@ -15,7 +16,7 @@ const MOST_THREADS: usize = 16;
 /// Less than this is not worth another thread.
 const BYTES_A_THREAD: usize = 8 << 20;
 /// Besides the largest weight, the host holds at most an eighth of the model at a time, and at most this.
-const MOST_ON_HOST: usize = 512 << 20;
+const MOST_ON_HOST: usize = 256 << 20;
 /// A table of more elements goes to the CPU's memory in bands.
 const LARGE_TABLE: usize = 1 << 23;
 /// The rows that are transposed together, which fill a cache line.
@@ -55,11 +56,12 @@ pub(super) fn fill(weights: &[Weight]) -> Result<()> {
     let work = || {
         let mut scratch = Scratch::default();
         while let Some(weight) = take() {
-            let outcome = device.scope(|| weight.mapping.param.replace(&weight.read(&mut scratch)?));
-            let mut progress = lock();
+            let load = || device.scope(|| weight.mapping.param.replace(&weight.read(&mut scratch)?));
+            // Even a panic must give its room back, or the other threads could wait for ever.
+            let (outcome, mut progress) = (catch_unwind(AssertUnwindSafe(load)), lock());
             progress.bytes_on_host -= weight.bytes();
-            progress.failure = progress.failure.take().or(outcome.err());
             changed.notify_all();
+            progress.failure = progress.failure.take().or(outcome.unwrap_or_else(|panic| resume_unwind(panic)).err());
         }
     };
     let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS);

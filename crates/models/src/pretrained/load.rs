@@ -112,7 +112,7 @@ fn draw(source: &Pretrained, new: &[WeightMapping]) -> Result<()> {
 }
 
 /// Says so where the quantization is not simply the one that was asked for.
-fn quantization_note(source: &Pretrained, weights: &[Weight]) -> Option<String> {
+pub(super) fn quantization_note(source: &Pretrained, weights: &[Weight]) -> Option<String> {
     let dtype = source.holding().quantization?;
     let kernels = || weights.iter().filter(|weight| weight.mapping.is_kernel);
     let is_stored_so = |weight: &Weight| weight.parts[0].dtype().is_ok_and(DType::is_quantized);

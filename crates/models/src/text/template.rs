@@ -93,7 +93,8 @@ pub(super) fn special_tokens(source: &Pretrained) -> Result<Vec<(&'static str, S
     if let Some(metadata) = source.gguf().map(GgufFile::metadata) {
         let (texts, mut named) = (required(metadata, TOKENS, "an array of strings", |it| it.as_texts())?, Vec::new());
         for (name, key) in gguf::SPECIAL_TOKENS {
-            named.extend(token(metadata, key)?.map(|id| (name, texts[id as usize].clone())));
+            // Some files give a padding token that they lack as -1.
+            named.extend(token(metadata, key).ok().flatten().map(|id| (name, texts[id as usize].clone())));
         }
         return Ok(named);
     }

@@ -43,8 +43,12 @@ class Comparison:
         self.agrees &= agrees
 
     def perplexity(self, name: str, file: Path, context: int, tolerance: float, *flags: str) -> None:
-        log = output_of("llama-perplexity", "-m", file, "-f", self.text, "-c", context, "-b", context, *flags)
-        theirs = float(re.findall(r"Final estimate: PPL = (\S+)", log)[0])
+        chunks, longer = len(self.ours(file, "--tokens-only")["tokens"]) // context, self.folder / "longer.txt"
+        # It often exits before it prints its last lines, so it gets one more chunk, and its running figure is read.
+        longer.write_text(" ".join([self.text.read_text()] * 2))
+        sizes = ["-c", context, "-b", context, "--chunks", chunks + 1, "--no-warmup", "--no-escape"]
+        logs = (output_of("llama-perplexity", "-m", file, "-f", longer, *sizes, *flags) for _ in range(5))
+        theirs = float(next(filter(None, (re.search(rf"\[{chunks}\]([\d.]+),", log) for log in logs)))[1])
         ours = self.ours(file, "--context", context)["perplexity"]
         excess = ours / theirs - 1
         self.report(f"{name}: ours {ours:.4f}, llama.cpp's {theirs:.4f}, {excess:+.3%}", abs(excess) < tolerance)
@@ -84,11 +88,11 @@ class Comparison:
         self.report(f"{name}: {len(ours)} tokens, beside transformers", ours == words(text).input_ids)
 
     def quantized(self) -> None:
-        self.text.write_text(PROSE[:4500])
+        self.text.write_text(PROSE[:2600])
         whole, file = self.export(REAL), self.folder / "quantized.gguf"
         for kind in ("Q4_K_M", "Q5_K_M", "Q4_0", "Q8_0"):
             output_of("llama-quantize", whole, file, kind)
-            self.perplexity(kind, file, 256, 0.01)
+            self.perplexity(kind, file, 128, 0.01)
 
 
 def main() -> None:
@@ -100,12 +104,12 @@ def main() -> None:
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         comparison = Comparison(arguments.programs, Path(folder))
+        if "quantized" in arguments.jobs:
+            comparison.quantized()
         if "families" in arguments.jobs:
             comparison.families()
         for name in arguments.tokenizers if "tokens" in arguments.jobs else []:
             comparison.tokens(name)
-        if "quantized" in arguments.jobs:
-            comparison.quantized()
     raise SystemExit(0 if comparison.agrees else 1)
 
 

@@ -215,6 +215,22 @@ fn an_exported_file_has_the_template_and_every_end_token() -> Result<()> {
 }
 
 #[test]
+fn only_a_file_with_phi_3s_tokenizer_is_named_so() -> Result<()> {
+    let name = |folder: &Path| -> Result<_> {
+        Ok(contents(exported(&Pretrained::open(folder)?)?.path()).0.metadata.remove("general.name"))
+    };
+    let (folder, parent) = (checkpoint("phi3", &json!({})), TempDir::new()?);
+    let [misleading, plain] = ["my-Phi3", "tuned"].map(|name| parent.path().join(name));
+    fs::rename(&folder, &misleading)?;
+    assert_eq!(name(&misleading)?, None);
+    fs::rename(&misleading, &plain)?;
+    let tokenizer = fs::read_to_string(plain.join("tokenizer.json"))?;
+    fs::write(plain.join("tokenizer.json"), tokenizer.replace("</s>", "<|endoftext|>"))?;
+    assert_eq!(name(&plain)?, Some("tuned (Phi-3)".into()));
+    Ok(())
+}
+
+#[test]
 fn what_is_not_built_is_refused_by_name() {
     let cases: [(&str, &str, Entry, &str); 9] = [
         ("llama", "general.architecture", "mamba".into(), "\"mamba\" is not supported"),

@@ -1,7 +1,7 @@
 """Writes `fixtures/gguf`: files made with the `gguf` package, by the conventions of llama.cpp's converter.
 
-The logits in expected.json are those of `transformers`, and the tokens are those of `llama-tokenize`, which must be on the
-path. Run `make_decoders.py` and `make_chat.py` first.
+The logits in expected.json are those of `transformers`, and the tokens are those of `llama-tokenize`, which must be on
+the path. Run `make_decoders.py` and `make_chat.py` first.
 """
 
 import json
@@ -216,7 +216,7 @@ def main() -> None:
     chat.update({"hidden_size": 32, "intermediate_size": 48, "head_dim": 16})
     gpt2: Any = hf.GPT2Config(vocab_size=40, n_positions=64, n_embd=32, n_inner=64, n_layer=1, n_head=2)
     gpt2.update({"bos_token_id": 1, "eos_token_id": 2})
-    expected = {
+    expected: Case = {
         "prompt": PROMPT,
         "families": {name: family(name) for name in FAMILIES},
         "mixed": mixed_types(),
@@ -225,7 +225,7 @@ def main() -> None:
         "byte-level": {pre: tokens(pre) for pre in PRE_TOKENIZERS},
         "sentence-piece": tokens(None),
     }
-    assert len({str(each) for each in expected["byte-level"].values()}) == len(PRE_TOKENIZERS)  # type: ignore[attr-defined]
+    assert len({str(each) for each in expected["byte-level"].values()}) == len(PRE_TOKENIZERS)
     for file in (FIXTURES / "chat/model").iterdir():
         if file.name not in ("config.json", "model.safetensors"):
             shutil.copy(file, FOLDER / "chat")

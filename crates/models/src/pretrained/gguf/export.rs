@@ -4,16 +4,16 @@ use std::io::{self, Write};
 use std::panic::Location;
 use std::path::Path;
 
-use tinsmith_formats::gguf::{Header, TensorInfo};
+use tinsmith_formats::gguf::{Header, Metadata, TensorInfo, Value};
 use tinsmith_formats::write_atomically;
 use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Param, Result};
 
 use super::describe::Description;
-use super::{LONG_ROPE_FACTORS, ROPE_FACTORS, element_type, interleaved};
+use super::{LONG_ROPE_FACTORS, ROPE_FACTORS, TOKENS, element_type, interleaved};
 use crate::lora::Adapter;
 use crate::pretrained::architectures::Loadable;
 use crate::pretrained::holding::Holding;
-use crate::pretrained::load::{Located, locate};
+use crate::pretrained::load::{Located, locate, quantization_note};
 use crate::pretrained::stored::{Scratch, Stored, aligned, decode, encode, file_bytes, transpose_rows};
 use crate::{LanguageModel, Pretrained};
 
@@ -85,6 +85,7 @@ fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
     failure.map_or(Ok(()), |error| Err(error.within(path.display())))?;
     written?;
     source.files.adopt();
+    description.notes.extend(quantization_note(source, &located.weights).filter(|_| rounding.adapter == 0.0));
     let merged = Vec::from_iter(outputs.iter().filter(|output| output.adapter.is_some()).map(|output| output.dtype));
     description.notes.extend(merged.first().map(|dtype| match dtype.is_quantized() {
         true => {
@@ -100,10 +101,10 @@ fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
 fn describe(source: &Pretrained) -> Result<Description> {
     let Some(file) = source.gguf() else {
         let mut description = Description::of(&source.language()?)?;
-        let name = source.name.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next().unwrap_or_default();
-        description.metadata.insert("general.name".into(), name.into());
         description.metadata.insert("general.quantization_version".into(), 2.into());
         description.metadata.extend(crate::text::describe_tokenizer(source, &mut description.notes)?);
+        let name = name(source, &description.metadata);
+        description.metadata.extend(name.map(|name| ("general.name".into(), Value::Text(name))));
         return Ok(description);
     };
     let mut description = Description::default();
@@ -113,6 +114,18 @@ fn describe(source: &Pretrained) -> Result<Description> {
         description.factors.extend(file.tensor(name).map(|it| it.to_floats()).transpose()?.map(|it| (name, it)));
     }
     Ok(description)
+}
+
+/// llama.cpp knows Phi-3's tokenizer by the model's name alone, and refuses a model of that name with another tokenizer.
+fn name(source: &Pretrained, metadata: &Metadata) -> Option<String> {
+    let name = source.name.trim_end_matches(['/', '\\']).rsplit(['/', '\\']).next()?;
+    let has_its_end = metadata[TOKENS].as_texts()?.iter().any(|token| token == "<|endoftext|>");
+    let is_phi3 = has_its_end && crate::text::is_phi3_tokenizer(metadata);
+    match (is_phi3, ["phi3", "phi-3"].iter().any(|part| name.to_lowercase().contains(part))) {
+        (true, false) => Some(format!("{name} (Phi-3)")),
+        (false, true) => None,
+        _ => Some(name.into()),
+    }
 }
 
 fn outputs<'a>(

@@ -3,6 +3,7 @@
 mod read;
 mod write;
 
+pub(crate) use read::is_phi3_tokenizer;
 pub(super) use read::read;
 pub(crate) use write::describe_tokenizer;
 

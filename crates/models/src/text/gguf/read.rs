@@ -38,14 +38,18 @@ pub(in crate::text) fn read(metadata: &Metadata) -> Result<Tokenizer> {
         return Err(bad_key(MODEL, reason));
     }
     let vocabulary = Vocabulary::new(metadata)?;
-    let strips = model == "llama" && metadata.get("general.architecture").and_then(Entry::as_text) == Some("phi3");
-    let added = vocabulary.added(strips);
+    let added = vocabulary.added(is_phi3_tokenizer(metadata));
     let (mut json, bpe) = if model == "gpt2" { vocabulary.byte_level() } else { vocabulary.sentence_piece() }?;
     // The large parts do not pass through JSON, which would take several times as long.
     json["model"] = json!({ "type": "BPE", "vocab": {}, "merges": [] });
     let mut tokenizer = Tokenizer::from_bytes(json.to_string()).map_err(failure)?;
     tokenizer.with_model(bpe).add_tokens(added).map_err(failure)?;
     Ok(tokenizer)
+}
+
+pub(crate) fn is_phi3_tokenizer(metadata: &Metadata) -> bool {
+    let text = |key| metadata.get(key).and_then(Entry::as_text);
+    [text("general.architecture"), text(MODEL)] == [Some("phi3"), Some("llama")]
 }
 
 impl<'a> Vocabulary<'a> {
