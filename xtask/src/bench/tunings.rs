@@ -14,7 +14,9 @@ use super::timing::FEW_STEPS;
 use super::workloads::{Name, Shapes};
 use super::{Floats, training, word};
 
-const BLOCKS: usize = 3;
+/// The tunings take turns, and the least time of each counts, so that a slow spell of the host falls on none alone.
+const ROUNDS: usize = 2;
+const BLOCKS: usize = 2;
 const BLOCK_SECONDS: f64 = 0.15;
 
 #[derive(clap::Args)]
@@ -152,13 +154,13 @@ fn compare((name, floats): (Name, Floats), columns: &[Column], turns: &Turns, pr
     };
     seconds(&few)?;
     let data = workload.data(((BLOCK_SECONDS / seconds(&few)?).ceil() as usize).max(FEW_STEPS))?;
-    let mut times = vec![0.0; columns.len()];
-    for (at, column) in distinct() {
+    let mut times = vec![f64::INFINITY; columns.len()];
+    for (at, column) in (0..ROUNDS).flat_map(|_| distinct()) {
         let _kept = device.keep_tuning_as(&column.tuning)?;
-        seconds(&data)?;
-        let mut blocks = (0..BLOCKS).map(|_| seconds(&data)).collect::<Result<Vec<_>>>()?;
-        blocks.sort_by(f64::total_cmp);
-        times[at] = blocks[BLOCKS / 2];
+        // The first block also makes the plans.
+        for _ in 0..=BLOCKS {
+            times[at] = times[at].min(seconds(&data)?);
+        }
         if let Some(folder) = profiles {
             let own = format!("{}-{}-{}", word(name), word(floats), column.name.replace(", ", "-").replace(' ', "-"));
             profile(|| seconds(&few))?.1.write(folder.join(own))?;

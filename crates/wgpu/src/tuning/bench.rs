@@ -156,7 +156,7 @@ impl Bench {
         let runs = |seconds: f64| ((BLOCK.as_secs_f64() / seconds).ceil() as u32).clamp(1, MOST_RUNS);
         match trial.seconds {
             Some(seconds) => block(runs(seconds * COPIES as f64)),
-            None => block(runs(block(1)?.as_secs_f64())),
+            None => block(1).and_then(|first| if first < BLOCK { block(runs(first.as_secs_f64())) } else { Ok(first) }),
         }
     }
 }

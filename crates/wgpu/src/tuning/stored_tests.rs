@@ -12,7 +12,7 @@ use tinsmith_graph::{Error, ErrorKind, Result};
 
 use super::measure::{self, Candidate};
 use super::{APPLE, AttentionTile, DISCRETE, MEASURED, SMALLEST_TILE, Start, probe, text};
-use crate::{Family, Form, Gpu, GpuOptions, Sabotage, Tile};
+use crate::{Family, Form, Gpu, GpuOptions, Profile, Sabotage, Tile};
 
 const LONG: Duration = Duration::from_secs(3600);
 const DIRECT: Tile = Tile::direct([1, 16, 512], 64);
@@ -151,5 +151,18 @@ fn a_tile_that_is_wrong_or_refused_is_left_out() -> Result<()> {
             assert_eq!(tuning.attention[0], AttentionTile::SMALLEST);
         }
     }
+    Ok(())
+}
+
+#[test]
+fn a_gpu_without_timestamps_is_timed_by_the_host() -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    let Some(gpu) = open(folder.path(), GpuOptions::default().profile(Profile::Baseline)) else { return Ok(()) };
+    let (before, tuned) = (gpu.target().tuning, tune(&gpu, &[Candidate::Product(DIRECT, F32)])?);
+    let (tile, cost) = gpu.opened.tunings.read(&tuned.tuning)?.tiles[0];
+    assert_eq!((tuned.measured, tile), (1, DIRECT));
+    assert!(
+        before.tiles.iter().all(|(_, old)| (old.round, old.alone, old.ends) != (cost.round, cost.alone, cost.ends))
+    );
     Ok(())
 }
