@@ -140,6 +140,9 @@ fn run_down<S: Copy>(words: &mut [u32], sums: &mut [S], add: impl Fn(S, u32) -> 
     }
 }
 
+/// The sums that a task sets to zero.
+const CLEARED: usize = 1 << 16;
+
 struct ScatterAdd {
     columns: Columns,
     updates: View,
@@ -157,7 +160,15 @@ impl Runnable for ScatterAdd {
     }
 
     unsafe fn run(&self, frame: &Frame<'_>) {
-        let [_, count, inner] = self.columns.shape;
+        let [outers, count, inner] = self.columns.shape;
+        // All threads clear the sums, which for a table of embeddings is most of the work, and may be one strip.
+        let all = outers * self.rows * inner;
+        // SAFETY: each task has its own part of the sums.
+        frame.each_task(all.div_ceil(CLEARED), &|task, _| unsafe {
+            let output = frame.view(&self.output);
+            let sums = if output.is_narrow() { frame.shared } else { output.start.cast() };
+            sums.add(task * CLEARED).write_bytes(0, CLEARED.min(all - task * CLEARED));
+        });
         let (tall, class) = (self.columns.rows_at_once(), self.updates.dtype.class());
         let [by_outer, by_update, by_column] = [0, 1, 2].map(|axis| self.indices.layout.strides[axis]);
         // SAFETY: the views have the kernel's shapes, the indices are in range, and each strip belongs to one task.
@@ -165,9 +176,6 @@ impl Runnable for ScatterAdd {
             let first = outer * self.rows * inner + column;
             let output = frame.view(&self.output).offset(first as isize);
             let sums = if output.is_narrow() { frame.shared.add(first) } else { output.start.cast() };
-            let (lines, line) = if width == inner { (1, self.rows * inner) } else { (self.rows, width) };
-            (0..lines).for_each(|row| sums.add(row * inner).write_bytes(0, line));
-
             let indices = frame.view(&self.indices).offset(outer as isize * by_outer + column as isize * by_column);
             let mut block = [0u32; BLOCK];
             for start in (0..count).step_by(tall) {
@@ -196,6 +204,7 @@ impl Runnable for ScatterAdd {
                 }
             }
             if output.is_narrow() {
+                let (lines, line) = if width == inner { (1, self.rows * inner) } else { (self.rows, width) };
                 for at in (0..lines).map(|row| row * inner) {
                     transfer::write(self.simd, sums.add(at), output.offset(at as isize), 1, line);
                 }

@@ -131,14 +131,17 @@ impl<'a> Machine<'a> {
                     }
                 }),
                 Action::GatherRows { table, stride } => {
+                    let moved = |row: usize| operand(0).get(row) as i32 as isize * stride;
+                    let line = |row: usize| Tile { row: tile.row + row, rows: 1, ..*tile };
+                    // The rows of a large table are far apart, so their waits for memory had better overlap.
+                    for row in (1..tile.rows).filter(|_| tile.columns >= LANES) {
+                        if let Some(run) = table.address.single_run(&line(row), args).filter(|run| run.stride == 1) {
+                            let first = frame.elements(table.slot, table.dtype).offset(run.address + moved(row));
+                            transfer::prefetch(simd, first, run.len);
+                        }
+                    }
                     for row in 0..tile.rows {
-                        let moved = operand(0).get(row) as i32 as isize * stride;
-                        self.load(
-                            table,
-                            &Tile { row: tile.row + row, rows: 1, ..*tile },
-                            moved,
-                            out.add(row * tile.columns),
-                        );
+                        self.load(table, &line(row), moved(row), out.add(row * tile.columns));
                     }
                 }
                 &Action::Gather { slot, dtype, stride } => {
