@@ -72,7 +72,6 @@ templates! {
     FRAME = "frame.wgsl";
     FUNCTIONS = "functions.wgsl";
     MAP = "map.wgsl";
-    MAP_ROWS = "map_rows.wgsl";
     MATH_TEST = "math_test.wgsl";
     MATMUL = "matmul.wgsl";
     MATMUL_BATCHES = "matmul_batches.wgsl";

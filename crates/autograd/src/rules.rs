@@ -114,17 +114,24 @@ pub(crate) fn rule(call: Call<'_>, inputs: &[&Tensor], outputs: &[Tensor]) -> Op
         Call::TakeRows => rule!(at = inputs[1], rows = x.shape()[1] => |g, _| g.sum_into_rows("gather", &at, rows)),
         Call::SumIntoRows => rule!(at = inputs[1] => |g, _| g.take_rows("scatter_add", &at)),
         // The three arrays of a convolution are bound by one sum, so each gradient is another direction of it.
-        Call::Conv(direction, conv) => rule!(a = x, b = inputs[1], conv = conv => |g, i| {
-            let (first, wanted, second) = match (direction, i) {
-                (Direction::Response, 0) => (g, Direction::Image, &b),
-                (Direction::Response, _) => (&a, Direction::Filter, g),
-                (Direction::Image, 0) => (g, Direction::Response, &b),
-                (Direction::Image, _) => (g, Direction::Filter, &a),
-                (Direction::Filter, 0) => (&b, Direction::Image, g),
-                (Direction::Filter, _) => (&a, Direction::Response, g),
-            };
-            first.convolve(second, wanted, &conv, [&a, &b][i].shape())
-        }),
+        Call::Conv(direction, conv) => {
+            let (a, b, conv) = (x.clone(), inputs[1].clone(), conv.clone());
+            Rule::Joint(Box::new(move |g, wanted| {
+                let Some(g) = &g[0].as_ref().map(Tensor::contiguous).transpose()? else { return Ok(vec![None; 2]) };
+                let of = |i: usize| {
+                    let (first, array, second) = match (direction, i) {
+                        (Direction::Response, 0) => (g, Direction::Image, &b),
+                        (Direction::Response, _) => (&a, Direction::Filter, g),
+                        (Direction::Image, 0) => (g, Direction::Response, &b),
+                        (Direction::Image, _) => (g, Direction::Filter, &a),
+                        (Direction::Filter, 0) => (&b, Direction::Image, g),
+                        (Direction::Filter, _) => (&a, Direction::Response, g),
+                    };
+                    first.convolve(second, array, &conv, [&a, &b][i].shape())
+                };
+                (0..2).map(|i| wanted[i].then(|| of(i)).transpose()).collect()
+            }))
+        }
         Call::MaxPool(pool) => rule!(places = outputs[1], pool = pool, shape = x.shape() => |g, _| {
             g.unpool(&places, &pool, &shape)
         }),

@@ -1,6 +1,6 @@
 //! Differentiation as a user meets it. `cargo xtask verify` checks each rule against finite differences.
 
-use tinsmith_autograd::tensor::{DType, Device, ErrorKind, Param, Result, Tensor};
+use tinsmith_autograd::tensor::{DType, Device, ErrorKind, Param, Result, Sliding, Tensor};
 use tinsmith_autograd::{custom_gradient, grad, value_and_grad, value_and_grad_of, value_and_grad_with};
 
 fn vector(values: &[f32]) -> Result<Tensor> {
@@ -183,5 +183,17 @@ fn a_norm_has_a_gradient_at_zero_and_does_not_overflow_halves() -> Result<()> {
     assert_eq!(values(&grad(&rows, |x| x.norm(-1)?.sum(..))?), [0.0, 0.0, 0.6, -0.8]);
     let length = vector(&[3000.0, 4000.0])?.cast(DType::F16)?.norm(..)?;
     assert_eq!((length.dtype(), values(&length)), (DType::F16, vec![5000.0]));
+    Ok(())
+}
+
+#[test]
+fn second_derivatives_pass_through_a_convolution_whose_gradient_is_a_slice() -> Result<()> {
+    let (x, kernel) = (Tensor::ones([1, 3, 1])?, Tensor::ones([2, 1, 1])?);
+    let loss = |x: &Tensor| {
+        let y = x.conv(&kernel, &Sliding::new())?;
+        Tensor::concat([&y, &y.zeros_like()], 2)?.square()?.sum(..)
+    };
+    // The loss is (a + b)² + (b + c)², and these are the sums of its Hessian's rows.
+    assert_eq!(values(&grad(&x, |x| grad(x, loss)?.sum(..))?), [4.0, 8.0, 4.0]);
     Ok(())
 }

@@ -124,7 +124,6 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
         forced_tile: None,
         forced_samples: None,
         always_pads: false,
-        always_in_rows: false,
         sabotage: options.sabotage,
         plant_fault: options.plant_fault,
     };

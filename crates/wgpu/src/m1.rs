@@ -31,7 +31,6 @@ pub(crate) fn target() -> Target {
         forced_tile: None,
         forced_samples: None,
         always_pads: false,
-        always_in_rows: false,
         sabotage: None,
         plant_fault: false,
     }

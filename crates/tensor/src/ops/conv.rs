@@ -1,5 +1,7 @@
 //! Convolution in one, two and three dimensions, channels last.
 
+use std::borrow::Cow;
+
 use tinsmith_graph::layout::Dims;
 use tinsmith_graph::op::{Op, Product};
 use tinsmith_graph::window::{Conv, Direction};
@@ -69,6 +71,16 @@ impl Tensor {
         let op =
             if direction == Direction::Image { WindowOp::ConvTranspose { groups } } else { WindowOp::Conv { groups } };
         Ok(summarized(Call::Windowed(op, window, &sliding.padding), &[&x, &kernel], y?))
+    }
+
+    /// Internal: the same elements as a convolution reads them, so that several convolutions can share one copy.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn contiguous(&self) -> Result<Self> {
+        Ok(match self.packed()? {
+            Cow::Borrowed(_) => self.clone(),
+            Cow::Owned(copy) => noted(Call::Identity, &[self], copy),
+        })
     }
 
     /// One of a convolution's three arrays, in `shape`, from the other two.

@@ -152,7 +152,7 @@ impl<'a> Lowered<'a> {
             }
             Subject::types_to_test(kernel).for_each(|dtype| self.relies_on(Subject::Type, dtype));
             match kernel {
-                Kernel::Map(program) => map::lower(self, &mut shader, program),
+                Kernel::Map(program) => map::lower(&mut shader, program),
                 Kernel::Reduce(program) => reduce::lower(self, &mut shader, &mut splits, program),
                 Kernel::Product { op: Product::Matmul, a, b, program } => match matvec::Matvec::of(self.target, kernel)
                 {

@@ -58,8 +58,6 @@ pub(crate) struct Target {
     pub forced_samples: Option<usize>,
     /// Whether to pad an odd operand however small it is, as a self-test must.
     pub always_pads: bool,
-    /// The same for a map that takes several rows to a thread.
-    pub always_in_rows: bool,
     pub sabotage: Option<Sabotage>,
     pub plant_fault: bool,
 }

@@ -46,8 +46,6 @@ pub(crate) struct Case {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Subject {
     Map,
-    /// A map that takes several rows to a thread.
-    MapInRows,
     Reduce,
     /// The loads, stores and arithmetic of a type that WGSL lacks, or that it holds in another.
     Type,
@@ -181,7 +179,7 @@ impl Subject {
             _ if dtype.is_quantized() => false,
             Self::MixedProduct(matrix) => dtype == F32 || dtype == F16 && matrix.is_quantized(),
             Self::Matvec { matrix, .. } => [F32, matrix].contains(&dtype) || dtype == F16 && matrix.is_quantized(),
-            Self::MapInRows | Self::Recurrence { .. } => dtype == F32,
+            Self::Recurrence { .. } => dtype == F32,
             Self::Scatter { .. } | Self::Sort => dtype != DType::Bool,
             Self::CumSum => dtype.is_float() || dtype == dtype.widened(),
             Self::Map | Self::Reduce | Self::Prologue(_) | Self::CacheUpdate => {
@@ -193,7 +191,7 @@ impl Subject {
 
     pub fn family(&self) -> Family {
         match self {
-            Self::Map | Self::MapInRows | Self::Type => Family::Map,
+            Self::Map | Self::Type => Family::Map,
             Self::Reduce => Family::Reduce,
             Self::Matmul { .. } | Self::Pad | Self::Prologue(_) | Self::MixedProduct(_) | Self::Matvec { .. } => {
                 Family::Matmul
@@ -212,7 +210,7 @@ impl Subject {
     /// One of each kind, with these tiles.
     pub fn assortment(tiles: &[Tile]) -> Vec<Self> {
         let directions = [Direction::Response, Direction::Image, Direction::Filter];
-        let mut all = vec![Self::Map, Self::MapInRows, Self::Reduce, Self::Type, Self::Pad];
+        let mut all = vec![Self::Map, Self::Reduce, Self::Type, Self::Pad];
         all.extend([Self::Sort, Self::CumSum, Self::CacheUpdate]);
         for (mask, dropout) in [(None, false), (Some(DType::Bool), true), (Some(F32), false)] {
             let stages = [Stage::FewQueries, Stage::Forward, Stage::Backward];
@@ -266,8 +264,8 @@ impl Case {
             _ => None,
         };
         let forced_samples = if let Subject::Recurrence { samples, .. } = self.subject { Some(samples) } else { None };
-        let (always_pads, always_in_rows) = (self.subject == Subject::Pad, self.subject == Subject::MapInRows);
-        Target { form: self.form, forced_tile, forced_samples, always_pads, always_in_rows, ..device.clone() }
+        let always_pads = self.subject == Subject::Pad;
+        Target { form: self.form, forced_tile, forced_samples, always_pads, ..device.clone() }
     }
 
     /// Without `with_data` the graph has no inputs to run on, which is enough to find its shaders.
@@ -276,11 +274,6 @@ impl Case {
         let b = &mut build;
         let results = match self.subject {
             Subject::Map => maps(b, dtype),
-            Subject::MapInRows => {
-                let [x, scale, shift] = [[364, 12], [1, 12], [1, 12]].map(|shape| b.random(dtype, &shape));
-                let scaled = b.map(Func::Mul, &[&x, &broadcast(&scale, &[364, 12])]);
-                vec![b.map(Func::Add, &[&scaled, &broadcast(&shift, &[364, 12])])]
-            }
             Subject::Reduce => reductions(b, dtype),
             Subject::Type if dtype.is_quantized() => language::casts(b, dtype),
             Subject::CacheUpdate => language::cache_update(b, dtype),

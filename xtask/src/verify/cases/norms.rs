@@ -49,7 +49,7 @@ pub fn cases(cases: &mut Cases) {
         let case = cases.add(format!("norm: batch, {name}"), inputs, block).measured(Measure::Typical(0.5));
         case.second_order().also_unfused().native_only();
     }
-    // A card takes several rows to a thread, and splits the sums.
+    // A card splits these sums among workgroups.
     let large = |[x, scale, shift]: [&Tensor; 3]| x.normalized(0, scale, shift, 1e-3, true)?[0].silu();
     let inputs = [normal([30_004, 72]), normal([72]), normal([72])];
     cases.add("norm: batch, large", inputs, large).measured(Measure::Typical(0.5)).native_only();
