@@ -16,6 +16,8 @@ const THREADS = {{threads}}u;
 
 {{functions}}
 
+fn u32_of(literal: u32) -> u32 { return literal; }
+
 fn round_to_half(x: f32) -> f32 {
     let zero = params.infinity_bits & 1u;
     return {{rounded}};

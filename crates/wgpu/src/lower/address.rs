@@ -92,7 +92,7 @@ fn address_of_lane(
         if !shader.memo.offsets.contains_key(&(offset, shift)) {
             let name = match shift {
                 Some(arg) => shader.param_plus_arg(offset, arg),
-                None => shader.param(offset),
+                None => shader.variable(offset),
             };
             shader.memo.offsets.insert((offset, shift), name);
         }

@@ -47,6 +47,7 @@ pub(super) struct Shader<'a> {
     work: usize,
     reads_fault: bool,
     matrices: bool,
+    has_fixed_sizes: bool,
 }
 
 impl<'a> Shader<'a> {
@@ -68,11 +69,31 @@ impl<'a> Shader<'a> {
             work: 0,
             reads_fault: false,
             matrices: false,
+            has_fixed_sizes: false,
         }
     }
 
     /// A `u32` that is passed with the dispatch, and so is no part of the shader.
     pub fn param(&mut self, value: usize) -> String {
+        if self.has_fixed_sizes { Self::fixed(value) } else { self.variable(value) }
+    }
+
+    /// A `u32` that is a part of the shader. As a call it wraps on overflow, where a literal would be an error.
+    pub fn fixed(value: usize) -> String {
+        format!("u32_of({}u)", value as u32)
+    }
+
+    /// Writes `work`'s sizes and strides into the shader, though not its offsets. That is for the kernels of one token, whose
+    /// sizes are the model's, and whose time goes mostly on fetching their code: each division by a parameter makes it longer.
+    pub fn with_fixed_sizes<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.has_fixed_sizes = super::variant("FIXED", 1) == 1;
+        let result = work(self);
+        self.has_fixed_sizes = false;
+        result
+    }
+
+    /// A parameter, even where sizes are fixed.
+    pub fn variable(&mut self, value: usize) -> String {
         self.words.push(value as u32);
         format!("params.w{}", self.words.len() - 1)
     }
@@ -91,7 +112,7 @@ impl<'a> Shader<'a> {
             return name.clone();
         }
         self.patches.push((self.words.len(), arg));
-        let name = self.param(base);
+        let name = self.variable(base);
         if base == 0 {
             self.args.insert(arg, name.clone());
         }

@@ -41,7 +41,7 @@ pub(super) fn in_pieces(shader: &mut Shader<'_>, name: &str, view: &View) -> Str
 
 fn operand_as(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) -> String {
     let (layout, vectors) = (&view.layout, load_width(view) > 1);
-    let [tokens, depth] = [1, 3].map(|axis| shader.param(layout.shape[axis]));
+    let [tokens, depth] = [shader.variable(layout.shape[1]), shader.param(layout.shape[3])];
     let load = if vectors {
         format!("values = vec4<{scalar}>({});", shader.load_stored(view.slot, view.dtype, 4, "address"))
     } else {
@@ -107,13 +107,15 @@ pub(super) fn frame(shader: &mut Shader<'_>, problem: Problem<'_>, operands: &st
         }
     });
     let sizes = problem.sizes;
+    let counts = |shader: &mut Shader<'_>| [sizes.queries, sizes.heads, sizes.group()].map(|size| shader.param(size));
+    let [queries, heads, group] = if sizes.queries == 1 { shader.with_fixed_sizes(counts) } else { counts(shader) };
     fill(
         ATTENTION,
         &[
-            ("queries", &shader.param(sizes.queries)),
+            ("queries", &queries),
             ("keys", &shader.param(sizes.keys)),
-            ("heads", &shader.param(sizes.heads)),
-            ("group", &shader.param(sizes.group())),
+            ("heads", &heads),
+            ("group", &group),
             ("scale", &scale),
             ("offset", &offset),
             ("rate", &rate),

@@ -29,9 +29,9 @@ fn operand_of<'p>(kernel: &'p Kernel, inputs: &[View]) -> Option<(usize, &'p Pro
         (domain.iter().flatten().copied().collect(), walk.strides.iter().flatten().copied().collect());
     let written = Layout { shape, strides, offset: walk.offset };
     let is_a_token = written.is_packed() && (written.offset, written.elements()) == (0, token);
-    let is_whole = view.layout.is_packed() && (view.layout.offset, view.shift) == (0, None);
+    let starts_its_buffer = (view.layout.offset, view.shift) == (0, None);
     let fits = view.layout.shape[3].is_multiple_of(4) && view.layout.shape[3] <= 4 * THREADS;
-    (is_a_token && is_whole && fits && !program.uses_fault()).then_some((operand, program))
+    (is_a_token && starts_its_buffer && fits && !program.uses_fault()).then_some((operand, program))
 }
 
 /// The kernels of `step`, if the attention that is the `next` step can run them first.
@@ -43,6 +43,7 @@ pub(in crate::lower) fn find<'p>(lowered: &Lowered<'_>, step: &'p Step, next: &S
     let sizes = Sizes::of([0, 1, 2].map(|index| &inputs[index].layout.shape[..]));
     let may_fuse = target.planner.fuse && target.form == Form::Fastest && !is_packed(target.encoding(inputs[0].dtype));
     let suits = (sizes.batch, sizes.queries) == (1, 1)
+        && inputs[..3].iter().all(|view| view.layout.is_packed())
         && maps.len() <= 3
         && maps.iter().all(|kernel| operand_of(kernel, inputs).is_some());
     if !(may_fuse && suits) {

@@ -9,7 +9,7 @@ use crate::self_test::Subject;
 
 use super::frame::{as_stored, forward_results, frame, operand, unroll};
 use super::{PANEL, Problem, prologue};
-use crate::lower::shader::ACCESS_WORK;
+use crate::lower::shader::{ACCESS_WORK, Shader};
 use crate::lower::{Form, Lowered, THREADS};
 
 /// Up to this many rounds, a second dispatch would cost more than spans save.
@@ -45,7 +45,9 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     let mut shader = lowered.shader();
     shader.threads = threads;
     let names = ["query", "key", "value"].into_iter().zip(problem.inputs);
-    let mut operands: String = names.map(|(name, view)| as_stored(&mut shader, name, view)).collect();
+    let define = |shader: &mut Shader<'_>| names.map(|(name, view)| as_stored(shader, name, view)).collect();
+    // Only where the cache is added to are its strides known not to follow its length.
+    let mut operands: String = if maps.is_empty() { define(&mut shader) } else { shader.with_fixed_sizes(define) };
     let results = parts.as_ref().map_or(outputs, |parts| parts);
     operands += &forward_results(&mut shader, &sizes, sizes.queries * spans, results);
     let sum_over_way = match target.shuffle_width() {
@@ -54,11 +56,12 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     };
     let kernel = fill(ATTENTION_SINGLE, &[("sum_over_way", &sum_over_way)]);
     let template = unroll(&(frame(&mut shader, problem, &operands) + &kernel), &[('h', 2)]);
-    let prologue = prologue::write(&mut shader, maps, problem.inputs);
+    let prologue = shader.with_fixed_sizes(|shader| prologue::write(shader, maps, problem.inputs));
     if !maps.is_empty() {
         lowered.relies_on(Subject::CacheUpdate, problem.inputs[0].dtype);
     }
-    let params = [spans, span, panels].map(|size| shader.param(size));
+    let params =
+        [if spans == 1 { Shader::fixed(1) } else { shader.param(spans) }, shader.param(span), Shader::fixed(panels)];
     let work = (rows * panels).saturating_mul(sizes.keys).saturating_mul(ACCESS_WORK * (sizes.depth + PANEL));
     let holes = [
         ("spans", &params[0] as _),
