@@ -127,3 +127,16 @@ def test_remat_gives_the_same_gradients_and_state_in_less_memory():
     assert fewer_bytes < plain_bytes
     for got, wanted in zip(recomputed, plain, strict=True):
         assert_allclose(got, wanted, rtol=1e-4, atol=1e-6)
+
+
+def test_remat_passes_a_gradient_through_padding_before_a_convolution():
+    pad, convolve = layers.ZeroPadding2D(), layers.Conv2D(2, 3)
+    image = ops.array(np.random.default_rng(0).random((2, 5, 5, 3), "float32"))
+
+    def gradient(wrap):
+        with GradientTape() as tape:
+            tape.watch(image)
+            total = ops.sum(wrap(convolve)(pad(image * 2)) ** 2)
+        return tape.gradient(total, image).numpy()
+
+    assert_allclose(gradient(lambda f: f), gradient(keras.remat), atol=1e-5)

@@ -103,7 +103,7 @@ class Gated(layers.Layer):
 def test_onnx_runtime_runs_an_exported_model_with_a_layer_of_ones_own(tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     tokens, image = keras.Input((None,), dtype="int32", name="tokens"), keras.Input((8, 8, 1), name="image")
-    words = Gated()(layers.Embedding(9, 4)(tokens))
+    words = Gated()(layers.Embedding(9, 64)(tokens))
     words = layers.LSTM(3)(layers.LayerNormalization()(words + layers.MultiHeadAttention(2, 2)(words, words)))
     seen = layers.Flatten()(
         layers.MaxPooling2D()(layers.BatchNormalization()(layers.Conv2D(2, 3, padding="same")(image)))

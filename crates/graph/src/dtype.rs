@@ -42,6 +42,8 @@ pub enum DType {
     U32,
     /// Floats in 4 bits, with a scale for each 32.
     Q4_0,
+    /// Floats in 4 bits, with a scale and a least value for each 32.
+    Q4_1,
     /// Floats in 5 bits, with a scale for each 32.
     Q5_0,
     /// Floats in 5 bits, with a scale and a least value for each 32.
@@ -113,7 +115,7 @@ const fn quantized(dtype: DType, name: &'static str, bits: u8, scales: Scales) -
 }
 
 /// In the order of [`DType`]'s variants.
-const TABLE: [Row; 17] = [
+const TABLE: [Row; 18] = [
     float(DType::F32, ["f32", "float32"], Encoding::Word, f32::MAX as f64, 23),
     float(DType::F16, ["f16", "float16"], Encoding::Half, 65_504.0, 10),
     whole(DType::I32, ["i32", "int32"], Encoding::Word, Class::Int, [-2_147_483_648.0, 2_147_483_647.0]),
@@ -125,6 +127,7 @@ const TABLE: [Row; 17] = [
     whole(DType::U16, ["u16", "uint16"], Encoding::Unsigned16, Class::Int, [0.0, 65_535.0]),
     whole(DType::U32, ["u32", "uint32"], Encoding::Word, Class::Uint, [0.0, 4_294_967_295.0]),
     quantized(DType::Q4_0, "q4_0", 4, Scales::Halves),
+    quantized(DType::Q4_1, "q4_1", 4, Scales::Pairs),
     quantized(DType::Q5_0, "q5_0", 5, Scales::Halves),
     quantized(DType::Q5_1, "q5_1", 5, Scales::Pairs),
     quantized(DType::Q8_0, "q8_0", 8, Scales::Halves),

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from keras_tinsmith.src.tensor import Tensor
+from tinsmith import _native as native
 
 
 def fuse(plain: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,8 +44,11 @@ def _is_stock(layer: Any, names: list[str], x: Tensor) -> bool:
         )
 
     # With fewer tokens, joining the kernels would move more bytes than the product does.
-    has_many_tokens = x.ndim == 3 and x.shape[0] * x.shape[1] >= 4 * x.shape[2]
-    return type(layer) is layers.MultiHeadAttention and has_many_tokens and all(is_plain(getattr(layer, n)) for n in names)
+    # An export must have the same operations at every size.
+    has_many_tokens = not native.is_exporting() and x.ndim == 3 and x.shape[0] * x.shape[1] >= 4 * x.shape[2]
+    return (
+        type(layer) is layers.MultiHeadAttention and has_many_tokens and all(is_plain(getattr(layer, n)) for n in names)
+    )
 
 
 def _projected(sublayers: list[Any], x: Tensor) -> list[Tensor]:

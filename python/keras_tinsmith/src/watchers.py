@@ -16,6 +16,8 @@ class _Thread(threading.local):
         self.tapes: list[native.Tape] = []
         # The tape of the stock `train_step`, which is asked only about weights.
         self.tape_of_weights: native.Tape | None = None
+        # In either pass of `remat`, which must do the same operations though the second has none of these tapes.
+        self.is_in_remat = False
         self.of_variables: list[VariableWatcher] = []
         # For the profiler: the line that made each layer, by its path.
         self.source_lines: dict[str, str] = {}
@@ -33,7 +35,7 @@ def needs_gradient(x: Tensor) -> bool:
 
 def may_skip(x: Tensor, source: Tensor) -> bool:
     """Whether an operation may read `source`, from which `x` was made, and so leave `x` with no gradient of its own."""
-    return all(
+    return not thread.is_in_remat and all(
         tape.tracks(x._id) == tape.tracks(source._id) and (tape is thread.tape_of_weights or not tape.tracks(x._id))
         for tape in thread.tapes
     )
@@ -47,3 +49,12 @@ def variable_reads(watcher: VariableWatcher) -> Iterator[None]:
         yield
     finally:
         thread.of_variables.remove(watcher)
+
+
+@contextlib.contextmanager
+def in_remat() -> Iterator[None]:
+    outer, thread.is_in_remat = thread.is_in_remat, True
+    try:
+        yield
+    finally:
+        thread.is_in_remat = outer

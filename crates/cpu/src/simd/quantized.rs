@@ -17,7 +17,7 @@ pub(crate) trait Format {
 /// Evaluates an expression with `$format` naming the [`Format`] of some [`Blocks`].
 macro_rules! with_format {
     ($blocks:expr, $format:ident => $body:expr) => {
-        with_format!($blocks, $format => $body; 4 Halves, 5 Halves, 5 Pairs, 8 Halves, 4 Sixes, 5 Sixes, 6 Bytes)
+        with_format!($blocks, $format => $body; 4 Halves, 5 Halves, 4 Pairs, 5 Pairs, 8 Halves, 4 Sixes, 5 Sixes, 6 Bytes)
     };
     ($blocks:expr, $format:ident => $body:expr; $($bits:literal $scales:ident),*) => {
         match $blocks {

@@ -98,7 +98,7 @@ impl Blocks {
 
     /// Whether a file's block has its codes as we do.
     fn has_our_codes(self) -> bool {
-        self.file_length() == BLOCK && self.high_bits() == 0
+        self.scales == Scales::Halves && self.high_bits() == 0
     }
 
     /// Our layout of a file's whole blocks.

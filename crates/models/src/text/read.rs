@@ -6,12 +6,14 @@ use std::{fs, thread};
 
 use tinsmith_formats::{Map, Value, json};
 use tinsmith_layers::tensor::{Error, ErrorKind, Result};
+use tokenizers::pre_tokenizers::metaspace::{Metaspace, PrependScheme};
 use tokenizers::pre_tokenizers::sequence::Sequence;
 use tokenizers::pre_tokenizers::whitespace::WhitespaceSplit;
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, TruncationDirection};
 
 use super::{Tokenizer, failure};
 use crate::pretrained::files::unreadable;
+use crate::transformer::{Family, Naming};
 use crate::{Pretrained, TransformerConfig};
 
 const TOKENIZER: &str = "tokenizer.json";
@@ -65,9 +67,13 @@ fn read(source: &Pretrained) -> Result<Parse<'_>> {
     };
     let (json, sentences) = (json.map_err(|error| error.within(name))?, source.sentence_text_settings()?);
     let (class, is_like_bert) = (class.unwrap_or_default().to_owned(), other_class.is_none());
+    let is_llama = config.family == Family::Llama && config.decoder.naming == Naming::Llama;
     Ok(Box::new(move || {
         let mut inner = tokenizers::Tokenizer::from_bytes(json).map_err(|error| failure(error).within(name))?;
         follow_transformers(&mut inner, &settings, &class, is_like_bert)?;
+        if is_llama && class.starts_with("LlamaTokenizer") {
+            mark_spaces_as_llama(&mut inner, &settings)?;
+        }
         with_settings(inner, &config, &settings, sentences)
     }))
 }
@@ -95,6 +101,20 @@ fn follow_transformers(
         (inner.get_pre_tokenizer().cloned(), class.starts_with("T5Tokenizer"))
     {
         inner.with_pre_tokenizer(Some(Sequence::new(vec![WhitespaceSplit.into(), metaspace.into()])));
+    }
+    Ok(())
+}
+
+/// Llama 2's file puts a space after every special token. `transformers` does only if the settings say `legacy`.
+fn mark_spaces_as_llama(inner: &mut tokenizers::Tokenizer, settings: &Map<String, Value>) -> Result<()> {
+    if inner.get_pre_tokenizer().is_none() && inner.get_normalizer().is_some() {
+        let scheme = match ["add_prefix_space", "legacy"].map(|name| settings.get(name).and_then(Value::as_bool)) {
+            [Some(false), _] => PrependScheme::Never,
+            [_, Some(true)] => PrependScheme::Always,
+            _ => PrependScheme::First,
+        };
+        inner.with_normalizer(None::<NormalizerWrapper>).map_err(failure)?;
+        inner.with_pre_tokenizer(Some(Metaspace::new('▁', scheme, false)));
     }
     Ok(())
 }

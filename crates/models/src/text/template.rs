@@ -137,6 +137,10 @@ impl ChatTemplate {
         added.values().any(|token| token.special && text.contains(&token.content))
     }
 
+    pub(super) fn on_training_day(&self) -> Self {
+        Self { jinja: self.jinja.on_training_day(), ..self.clone() }
+    }
+
     pub(super) fn tokens(&self, text: &str) -> Result<Vec<u32>> {
         Ok(self.tokenizer.inner.encode_fast(text, false).map_err(failure)?.get_ids().into())
     }

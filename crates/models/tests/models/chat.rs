@@ -166,3 +166,30 @@ fn no_piece_of_text_ends_within_a_character() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn an_answer_is_learned_after_the_prompt_that_it_would_be_generated_after() -> Result<()> {
+    // As Mistral's: the system's text goes into the last turn, and only if that is a question.
+    let moving = template(
+        "{% for m in messages[1:] %}{% if m.role == 'user' %}[{{ messages[0].content if loop.last }}{{ m.content }}]\
+        {% else %} {{ m.content }}{{ eos_token }}{% endif %}{% endfor %}",
+    )?;
+    let before = [Message::system("the cat"), Message::user("is it far")];
+    let (tokens, start) = moving.encode_answered(&before, &Message::assistant("no"))?;
+    assert_eq!(tokens[..start], moving.encode(&before)?);
+    assert_eq!(tokens, template("[the catis it far] no{{ eos_token }}")?.encode(&before)?);
+
+    let forgetful = template("{% for m in messages %}{{ m.content.split('</think>')[-1] }}.{% endfor %}")?;
+    let error = forgetful.encode_answered(&before, &Message::assistant("<think>a long way</think>no")).unwrap_err();
+    assert!(error.message().contains("its thoughts"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn training_data_does_not_change_with_the_date() -> Result<()> {
+    let [dated, fixed] = ["{{ strftime_now('%d %b %Y') }}", "26 Jul 2024"]
+        .map(|date| template(&format!("{date}{{{{ messages[0].content }}}}")));
+    let answer = Message::assistant("no");
+    assert_eq!(dated?.encode_answered(&[], &answer)?, fixed?.encode_answered(&[], &answer)?);
+    Ok(())
+}

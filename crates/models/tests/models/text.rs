@@ -127,3 +127,17 @@ fn streamed_text_keeps_its_characters_whole_and_its_spaces() -> Result<()> {
     assert_eq!(tokenizer.stream(&[], cut).collect::<Result<Vec<_>>>()?, ["a", "\u{fffd}"]);
     Ok(())
 }
+
+#[test]
+fn llamas_older_tokenizer_marks_spaces_as_in_transformers() -> Result<()> {
+    let expected: serde_json::Value = serde_json::from_slice(&fs::read(fixture("llama_tokens.json"))?).unwrap();
+    for case in expected["cases"].as_array().unwrap() {
+        let folder = tempfile::tempdir()?;
+        fs::copy(fixture("llama/config.json"), folder.path().join("config.json"))?;
+        fs::write(folder.path().join("tokenizer.json"), expected["tokenizer"].to_string())?;
+        fs::write(folder.path().join("tokenizer_config.json"), case[0].to_string())?;
+        let tokens = Pretrained::open(&folder)?.tokenizer()?.encode_whole(expected["text"].as_str().unwrap())?;
+        assert_eq!(serde_json::json!(tokens), case[1], "{}", case[0]);
+    }
+    Ok(())
+}

@@ -10,6 +10,7 @@ from gguf import GGML_QUANT_SIZES, GGMLQuantizationType, dequantize, quantize
 
 # Where a block has its halves, which random bytes could make infinite.
 HALVES = {"q4_0": [0], "q5_0": [0], "q5_1": [0, 2], "q8_0": [0], "q4_k": [0, 2], "q5_k": [0, 2], "q6_k": [208]}
+HALVES["q4_1"] = [0, 2]
 
 rng = np.random.default_rng(0)
 lines = []

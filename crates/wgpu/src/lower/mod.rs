@@ -80,10 +80,6 @@ impl Launch {
     }
 }
 
-pub(crate) fn variant(name: &str, default: usize) -> usize {
-    std::env::var(format!("TS_{name}")).ok().and_then(|value| value.parse().ok()).unwrap_or(default)
-}
-
 /// The kernels of earlier steps that a step for one token runs in its own dispatch.
 #[derive(Clone, Copy, Default)]
 struct Earlier<'p> {

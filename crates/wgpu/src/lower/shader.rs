@@ -86,7 +86,7 @@ impl<'a> Shader<'a> {
     /// Writes `work`'s sizes and strides into the shader, though not its offsets. That is for the kernels of one token, whose
     /// sizes are the model's, and whose time goes mostly on fetching their code: each division by a parameter makes it longer.
     pub fn with_fixed_sizes<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        self.has_fixed_sizes = super::variant("FIXED", 1) == 1;
+        self.has_fixed_sizes = true;
         let result = work(self);
         self.has_fixed_sizes = false;
         result

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::sync_channel;
+use std::thread;
 
 use tinsmith_graph::Result;
 use tinsmith_graph::backend::HostData;
@@ -17,6 +18,9 @@ use crate::worker::Part;
 
 /// However small, each write holds a staging buffer until it is submitted, so it counts as this part of a chunk.
 const MOST_WRITES: usize = 256;
+/// A card's staging memory may lie across the bus, where one thread writes only 2 GB a second.
+const MOST_WRITERS: usize = 4;
+const BYTES_A_WRITER: usize = 2 << 20;
 
 impl Stream {
     pub fn upload(&mut self, region: &Region, data: &HostData) -> Result<()> {
@@ -48,7 +52,7 @@ impl Stream {
             if self.uploaded + counted > most {
                 self.submit(|_| {})?;
             }
-            self.write(&region.block.raw, offset, chunk);
+            self.write_side_by_side(&region.block.raw, offset, chunk);
             self.leaving.staging.push(self.pool.budget.claim_staging(chunk.len()));
             offset += chunk.len() as u64;
             self.uploaded += counted;
@@ -57,6 +61,21 @@ impl Stream {
             block.submission.store(self.submitted + 1, Ordering::Relaxed);
         }
         Ok(())
+    }
+
+    fn write_side_by_side(&self, buffer: &wgpu::Buffer, offset: u64, bytes: &[u8]) {
+        if bytes.len() < 2 * BYTES_A_WRITER || self.health.injected().is_some() {
+            return self.write(buffer, offset, bytes);
+        }
+        let (queue, share) = (&self.queue, bytes.len().div_ceil(MOST_WRITERS).next_multiple_of(BYTES_A_WRITER));
+        thread::scope(|scope| {
+            for (at, part) in bytes.chunks(share).enumerate().rev() {
+                let write = move || queue.write_buffer(buffer, offset + (at * share) as u64, part);
+                if at == 0 || thread::Builder::new().spawn_scoped(scope, write).is_err() {
+                    write();
+                }
+            }
+        });
     }
 
     /// Maps some bytes of a buffer that no unfinished work uses.

@@ -75,7 +75,8 @@ impl GgufFile {
                 Err(format!("its type, {theirs}, is not supported, only {names}"))
             }
         };
-        let (name, shape, file) = (name.clone(), shape.clone(), self.file.clone());
+        let (name, shape, file) =
+            (name.clone(), if shape.is_empty() { vec![1] } else { shape.clone() }, self.file.clone());
         Stored { name, shape, dtype, file, start: *start, interleaved: None }
     }
 }

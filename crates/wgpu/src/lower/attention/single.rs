@@ -5,12 +5,11 @@ use tinsmith_graph::kernel::{Kernel, View};
 use tinsmith_graph::layout::Layout;
 use tinsmith_shaders::{ATTENTION_MERGE, ATTENTION_SINGLE, ATTENTION_SINGLE_SUM, fill};
 
-use crate::self_test::Subject;
-
 use super::frame::{as_stored, forward_results, frame, operand, unroll};
 use super::{PANEL, Problem, prologue};
 use crate::lower::shader::{ACCESS_WORK, Shader};
 use crate::lower::{Form, Lowered, THREADS};
+use crate::self_test::Subject;
 
 /// Up to this many rounds, a second dispatch would cost more than spans save.
 const FEW_ROUNDS: usize = 6;
@@ -25,14 +24,10 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, problem: Problem<'_>, outputs: &[
     let (rows, panels) = (sizes.batch * sizes.queries * sizes.heads, sizes.value_depth.div_ceil(PANEL));
     let to_fill = (2 * lowered.target.tuning.cores / (rows * panels)).clamp(1, MAX_SPANS);
     // With cores to spare, a large workgroup takes the place of spans. Metal would refuse it its registers.
-    let (target, is_few) =
-        (lowered.target, |threads| sizes.keys <= crate::lower::variant("ROUNDS", FEW_ROUNDS) * threads / THREADS_A_KEY);
-    let large = crate::lower::variant("ATT", MOST_THREADS);
-    let may_be_large = target.vulkan
-        && target.form == Form::Fastest
-        && target.max_threads >= large
-        && target.workgroup_bytes >= 32 << 10;
-    let threads = if may_be_large && to_fill > 1 && !is_few(THREADS) && is_few(large) { large } else { THREADS };
+    let (target, is_few) = (lowered.target, |threads| sizes.keys <= FEW_ROUNDS * threads / THREADS_A_KEY);
+    let may_be_large = target.vulkan && target.form == Form::Fastest && target.max_threads >= MOST_THREADS;
+    let threads =
+        if may_be_large && to_fill > 1 && !is_few(THREADS) && is_few(MOST_THREADS) { MOST_THREADS } else { THREADS };
     let span = sizes.keys.div_ceil(if is_few(threads) { 1 } else { to_fill }).next_multiple_of(THREADS);
     let spans = sizes.keys.div_ceil(span);
     let parts = (spans > 1).then(|| {

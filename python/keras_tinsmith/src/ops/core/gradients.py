@@ -135,12 +135,12 @@ def remat(f: Callable[..., Any]) -> Callable[..., Any]:
 
         def again() -> None:
             # Variables, seeds among them, hold what they held then, and what is assigned to them is dropped.
-            with _keras_state(scopes), StatelessScope() as scope:
+            with watchers.in_remat(), _keras_state(scopes), StatelessScope() as scope:
                 scope.state_mapping.update(values)
                 f(*args, **kwargs)
 
         start = tape.position()
-        with watchers.variable_reads(on_read):
+        with watchers.in_remat(), watchers.variable_reads(on_read):
             result = f(*args, **kwargs)
         tape.recompute_from(start, again)
         return result
