@@ -88,13 +88,16 @@ def train(name: str) -> dict[str, float]:
 
 
 def main() -> None:
-    args = arguments(__doc__, WORKLOADS).parse_args()
+    parser = arguments(__doc__, WORKLOADS)
+    parser.add_argument("--tf32", action="store_true", help="keep JAX's default, which is TF32 on NVIDIA's GPUs")
+    args = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax.config.update("jax_platforms", "cuda" if args.device == "gpu" else "cpu")
-    # No TF32.
-    jax.config.update("jax_default_matmul_precision", "highest")
+    if not args.tf32:
+        jax.config.update("jax_default_matmul_precision", "highest")
+    peer = f"JAX {jax.__version__} jitted" + ", TF32" * args.tf32
     for name in args.workloads:
-        report(peer=f"JAX {jax.__version__} jitted", workload=name, device=args.device, precision="f32", **train(name))
+        report(peer=peer, workload=name, device=args.device, precision="f32", **train(name))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Times a language model beside llama.cpp, on the same GGUF files, as lines of JSON.
 
-The model has SmolLM2-1.7B's shape and random weights. It needs the `gguf` package, and these on the PATH: `llama-bench`,
-`llama-quantize`, and release builds of `tinsmith` and `xtask`.
+The model has SmolLM2-1.7B's shape and random weights. It needs the `gguf` package, and these on the PATH:
+`llama-bench`, `llama-quantize`, and release builds of `tinsmith` and `xtask`.
 """
 
 import argparse

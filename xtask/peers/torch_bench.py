@@ -1,4 +1,4 @@
-"""Times the benchmark workloads in PyTorch at its best, and prints one JSON object for each."""
+"""Times the benchmark workloads in PyTorch, and prints one JSON object for each."""
 
 import gc
 import time
@@ -89,12 +89,13 @@ def main() -> None:
     parser.add_argument("--precision", choices=["f32", "mixed"], nargs="+", default=["f32"])
     modes = "; ".join(f"{mode}: {meaning}" for mode, meaning in MODES.items())
     parser.add_argument("--mode", choices=list(MODES), nargs="+", default=["eager"], help=modes)
+    parser.add_argument("--tf32", action="store_true", help="keep PyTorch's defaults: TF32 in convolutions and RNNs")
     args = parser.parse_args()
     if args.device == "cpu" and args.mode != ["eager"]:
         parser.error("only --mode eager runs on the CPU")
     device = "cuda" if args.device == "gpu" else "cpu"
     torch.backends.cudnn.benchmark = True
-    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.allow_tf32 = args.tf32
     # Adam's moments decay into denormals, which are slow on a CPU.
     torch.set_flush_denormal(True)
     for name in args.workloads:
@@ -103,7 +104,7 @@ def main() -> None:
                 torch.manual_seed(0)
                 mixed = precision == "mixed"
                 figures = matmul(device, mixed) if name == "matmul" else train(name, device, mixed, mode)
-                peer = f"PyTorch {torch.__version__} {mode}"
+                peer = f"PyTorch {torch.__version__} {mode}" + ", TF32" * args.tf32
                 report(peer=peer, workload=name, device=args.device, precision=precision, **figures)
                 gc.collect()
                 torch.cuda.empty_cache()

@@ -11,7 +11,9 @@ NEW_TOKENS = 128
 
 
 def main() -> None:
-    args = arguments(__doc__, ["decode"]).parse_args()
+    parser = arguments(__doc__, ["decode"])
+    parser.add_argument("--compiled", action="store_true", help="with a static cache, which `generate` compiles for")
+    args = parser.parse_args()
     device = "cuda" if args.device == "gpu" else "cpu"
     torch.manual_seed(0)
     with torch.device(device):
@@ -19,6 +21,8 @@ def main() -> None:
         prompt = torch.randint(model.config.vocab_size, (1, PROMPT_TOKENS))
     model = model.half().eval()
     model.generation_config.eos_token_id = None
+    if args.compiled:
+        model.generation_config.cache_implementation = "static"
 
     def generate() -> None:
         tokens = model.generate(
@@ -29,7 +33,7 @@ def main() -> None:
 
     with torch.inference_mode():
         milliseconds = milliseconds_a_step(generate, lambda: None) / NEW_TOKENS
-    peer = f"transformers {transformers.__version__}"
+    peer = f"transformers {transformers.__version__}" + ", compiled" * args.compiled
     report(peer=peer, workload="decode", device=args.device, precision="f16", ms_per_step=milliseconds)
 
 

@@ -29,7 +29,7 @@ def fuse(plain: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_stock(layer: Any, names: list[str], x: Tensor) -> bool:
-    """Whether nothing would happen in these sublayers but a product and a sum, and the product is large enough to gain."""
+    """Whether these sublayers would only multiply and add, and the product is large enough to gain."""
     from keras.src import layers
 
     def is_plain(dense: Any) -> bool:

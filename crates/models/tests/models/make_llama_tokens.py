@@ -1,4 +1,7 @@
-"""Writes fixtures/llama_tokens.json: a tokenizer as Llama 2 saved it, and what `transformers` makes of it. Run it here."""
+"""Writes fixtures/llama_tokens.json: a tokenizer as Llama 2 saved it, and the tokens of `transformers`.
+
+Run it in this folder.
+"""
 
 import json
 import shutil

@@ -103,7 +103,7 @@ const VIEWS: &[Operation] = operations![x:
 ];
 
 const OTHERS: &[Operation] = operations![x:
-    Ok(x.zeros_like()), Ok(x.ones_like()), x + 1, 2.0 * x, x / x, x - x.flip(0), -x, x % 0.3, x.abs(), x.exp(),
+    Ok(x.zeros_like()), Ok(x.ones_like()), x + 1, 2.0 * x, x / x.flip(0), x - x.flip(0), -x, x % 0.3, x.abs(), x.exp(),
     x.log2(), x.pow(2), x.square(), x.less(0.1), x.equal(x), x.is_inf(), x.signbit(), x.round_to(1), x.round_to(-1),
     x.clip(-0.1, 0.1), x.floor_divide(0.3), x.divide_no_nan(x), x.logaddexp(x), x.atan2(x), x.asinh(), x.erfc(),
     x.greater(0)?.select(x, x), x.cast(DType::I32), x.cast(DType::Bool), x.cast(DType::F16), x + x.cast(DType::I32),
