@@ -8,7 +8,7 @@ use tinsmith_tests::assert_close;
 use crate::{normal, values};
 
 on_every_device!(
-    a_large_lstms_step_is_two_dispatches_each_way,
+    a_large_lstms_step_is_one_dispatch_each_way_on_a_gpu,
     a_small_cell_takes_its_sequence_in_one_kernel,
     dropout_masks_last_for_the_whole_sequence
 );
@@ -32,13 +32,16 @@ fn a_small_cell_takes_its_sequence_in_one_kernel(device: &Device) -> Result<()> 
     Ok(())
 }
 
-fn a_large_lstms_step_is_two_dispatches_each_way(device: &Device) -> Result<()> {
+fn a_large_lstms_step_is_one_dispatch_each_way_on_a_gpu(device: &Device) -> Result<()> {
     let lstm = LSTM::new(192).return_sequences(true).build_for([1, 8])?;
     let dispatches = |steps: usize, backward: bool| dispatches(device, &lstm, steps, backward);
     let each_step = |backward| Result::<u64>::Ok((dispatches(24, backward)? - dispatches(12, backward)?).div_ceil(12));
-    // The cell's gradient joins its product. Two copies of it then share dispatches, where the CPU counts each kernel.
+    // The CPU unrolls it, into a product and a map forwards, and a product and two copies backwards.
     let (forward, both) = (each_step(false)?, each_step(true)?);
-    assert!(forward == 2 && both <= if device.is_gpu() { 4 } else { 5 }, "{forward} forward, and {both} in all");
+    assert!(
+        if device.is_gpu() { (forward, both) == (1, 2) } else { forward == 2 && both <= 5 },
+        "{forward} forward, and {both} in all"
+    );
     Ok(())
 }
 

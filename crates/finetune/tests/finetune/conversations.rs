@@ -108,7 +108,7 @@ fn each_answer_is_learned_after_the_tokens_that_it_is_generated_after_and_has_an
     let apart = [format!("<s>{first}[<think>b</think>c<|end|>]"), format!("<s>{first}c<|end|>{second}[s<|end|>]")];
     assert_eq!(shown(Some("rewriting"), &[2, 4], &talk)?, apart);
     assert_eq!(shown(Some("strict"), &[2], &talk)?, ["<s><|turn|>a:[ <think>b</think>c</s>]<|turn|>d:[ s</s>]"]);
-    assert_eq!(shown(Some("strict"), &[2], &instructed)?, ["<s><|turn|>d: [s</s>]"]);
+    assert_eq!(shown(Some("strict"), &[2], &instructed)?, ["<s><|turn|>x: d:[ s</s>]"]);
 
     let asked = "<s><|turn|>user\nIs it far?<|end|>\n<|turn|>assistant\n";
     assert_eq!(shown(Some("plain"), &[2], &far())?, [format!("{asked}[ No.<|end|></s>]")]);

@@ -89,6 +89,13 @@ impl Tensor {
     #[track_caller]
     pub fn linear_transposed(&self, axis: usize, old: usize) -> Result<Self> {
         let new = self.shape()[axis];
+        if self.size() == 0 {
+            return Ok(self.constant(
+                0,
+                DType::F32,
+                &[&self.shape()[..axis], &[old], &self.shape()[axis + 1..]].concat(),
+            ));
+        }
         let halves @ [of_new, of_old] = self.half_widths(old, new)?;
         let reach = (2 * new).div_ceil(old).min(new);
         let own = Self::positions(&self.device, &[old, 1]).broadcast_to([old, reach])?;

@@ -27,8 +27,8 @@ fn train(device: &Device, folder: &Path, meddler: Meddler<'_>) -> Result<Vec<f32
     let x = Array::from_vec(Vec::from_iter((0..9600).map(|at| (at * at % 97) as f32 / 49.0 - 1.0)), [24, 400])?;
     let data = Dataset::new(x, Array::from_vec(vec![0.5f32; 24 * 20], [24, 20])?)?;
     device.scope(|| {
-        let model = Sequential::new([400]).add(Dense::new(20)).build()?;
-        let mut trainer = Trainer::new(SGD::new(0.1), MeanSquaredError::default());
+        let model = Sequential::new([400]).add(Dense::new(132)).add(Dense::new(4)).add(Dense::new(20)).build()?;
+        let mut trainer = Trainer::new(SGD::new(0.01), MeanSquaredError::default());
         let fit = trainer.fit(&model, &data).epochs(3).verbose(false).callback(meddler);
         fit.checkpoint(folder).checkpoint_every(Duration::MAX).resume(true).run()?;
         model.params()[0].value().to_vec()
