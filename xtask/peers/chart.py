@@ -18,7 +18,8 @@ def rows() -> list[tuple[str, list[float]]]:
     found = []
     for line in lines:
         name, *cells = (cell.strip() for cell in line.split("|")[1:5])
-        ours, *peers = (float(cell.split()[0]) for cell in cells)
+        # A peer that was not timed gets no bar.
+        ours, *peers = (float((cell or cells[0]).split()[0]) for cell in cells)
         found.append((name.replace("`", ""), [peer / ours for peer in peers]))
     return found
 
