@@ -11,16 +11,15 @@ TICKS = [0.25, 0.5, 1, 2, 4, 8, 16, 32, 64]
 LEFT, TOP, DOUBLING, ROW = 150, 56, 68, 30
 
 
-def rows() -> list[tuple[str, list[float]]]:
-    """Each workload, and how many times as fast it is as each of `SERIES`."""
+def rows() -> list[tuple[str, list[float | None]]]:
+    """Each workload, and how many times as fast it is as each of `SERIES` that was timed."""
     text = (DOCS / "performance.md").read_text(encoding="utf-8")
     lines = text[text.index(HEADER) :].split("\n\n")[0].splitlines()[2:]
     found = []
     for line in lines:
-        name, *cells = (cell.strip() for cell in line.split("|")[1:5])
-        # A peer that was not timed gets no bar.
-        ours, *peers = (float((cell or cells[0]).split()[0]) for cell in cells)
-        found.append((name.replace("`", ""), [peer / ours for peer in peers]))
+        name, ours, *peers = (cell.strip() for cell in line.split("|")[1:5])
+        speeds = [float(peer.split()[0]) / float(ours) if peer else None for peer in peers]
+        found.append((name.replace("`", ""), speeds))
     return found
 
 
@@ -48,6 +47,8 @@ def main() -> None:
     for row, (name, speeds) in enumerate(table):
         parts.append(label(LEFT - 10, TOP + ROW * row + 16, name, "end"))
         for index, (speed, (_, colour)) in enumerate(zip(speeds, SERIES, strict=True)):
+            if speed is None:
+                continue
             (start, end), y = sorted([across(1), across(speed)]), TOP + ROW * row + 12 * index
             parts += [bar(start, y, max(end - start, 1), colour), label(end + 4, y + 10, f"{speed:.3g}")]
     size = f'width="{across(TICKS[-1]) + 30}" height="{bottom + 26}"'
