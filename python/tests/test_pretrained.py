@@ -1,7 +1,9 @@
 """`tinsmith.generate`, `embed` and `finetune`, against what `transformers` makes of the tiny checkpoints."""
 
 import _thread
+import copy
 import json
+import pickle
 import threading
 from pathlib import Path
 from typing import Any
@@ -67,10 +69,24 @@ def test_embed_gives_a_row_for_each_text() -> None:
     assert embedder([]).shape == (0, rows.shape[1])
 
 
+def test_a_loaded_model_is_pickled_and_copied_by_its_arguments(monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
+    monkeypatch.chdir(FIXTURES)
+    loaded = [tinsmith.TextEmbedder("bert-base", precision="bf16"), tinsmith.TextGenerator("chat/model", raw=True)]
+    monkeypatch.chdir(tmp_path)
+    for copies in (pickle.loads(pickle.dumps(loaded)), copy.deepcopy(loaded)):
+        for first, second in zip(loaded, copies, strict=True):
+            np.testing.assert_array_equal(second(["a cat"]), first(["a cat"]))
+
+
 def test_only_answers_count_in_the_loss(tmp_path: Path) -> None:
     case = expected("adapters/conversations.json")
     lines = case["lines"]
-    scores = tinsmith.finetune(INSTRUCT, lines, validation_data=lines, out=tmp_path, epochs=1, learning_rate=0)
+    # As the records of a data frame from Parquet.
+    rows = [
+        {"messages": np.nan, "text": "unused"} | {k: np.array(v) if k == "messages" else v for k, v in line.items()}
+        for line in lines
+    ]
+    scores = tinsmith.finetune(INSTRUCT, lines, validation_data=rows, out=tmp_path, epochs=1, learning_rate=0)
     assert scores == {name: [pytest.approx(case["loss"], abs=1e-4)] for name in ["loss", "val_loss"]}
 
 
@@ -100,6 +116,16 @@ def test_a_classifier_learns_its_labels(tmp_path: Path) -> None:
     )
     assert scores["val_accuracy"][-1] == 1
     assert json.loads((tmp_path / "config.json").read_text())["id2label"] == {"0": "2", "1": "10"}
+
+
+def test_labels_are_read_as_the_command_reads_them(tmp_path: Path) -> None:
+    def classes(labels: Any) -> list[str]:
+        tinsmith.finetune(FIXTURES / "bert", ["a cat"] * 3, labels, out=tmp_path, epochs=1, verbose=False)
+        return list(json.loads((tmp_path / "config.json").read_text())["id2label"].values())
+
+    with pytest.warns(UserWarning, match='"good" is read as "Good"'):
+        assert classes(["Good", "good", "poor "]) == ["Good", "poor"]
+    assert classes(np.array([10.0, 2.0, 2.0])) == classes(["10", 2, 2.0]) == ["2", "10"]
 
 
 def test_ctrl_c_ends_a_run_and_other_threads_run_meanwhile(tmp_path: Path) -> None:
@@ -132,6 +158,12 @@ def test_ctrl_c_ends_a_run_and_other_threads_run_meanwhile(tmp_path: Path) -> No
         ("finetune", "bert", ["a", "b"], {}, ValueError, "labels"),
         ("finetune", "bert", ["a"], {"labels": [0, 1]}, ValueError, "1 texts, but 2 labels"),
         ("finetune", "bert", ["a", "b"], {"labels": [0.5, 1]}, TypeError, "whole number"),
+        ("finetune", "bert", ["a", "b", "c"], {"labels": ["x", "", "y"]}, ValueError, r"labels\[1\].*missing label"),
+        ("finetune", "bert", ["a", "b", "c"], {"labels": ["x", "y", "nan"]}, ValueError, r"labels\[2\].*missing"),
+        ("finetune", "bert", ["a", "b", "c"], {"labels": [np.nan, 0, 1]}, ValueError, r"labels\[0\].*missing"),
+        ("finetune", "bert", ["a", "b"], {"labels": [1, 1.0]}, ValueError, "at least two"),
+        ("finetune", "llama", ["a"], {"epochs": None}, TypeError, "^epochs: .*integer"),
+        ("generate", "llama", ["a"], {"max_new_tokens": None}, TypeError, "^max_new_tokens: .*integer"),
         ("finetune", "resnet", ["a"], {}, ValueError, "must be a language model"),
     ],
 )

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from tinsmith import _native
-from tinsmith._texts import Floats, Folder, strings
+from tinsmith._texts import Floats, Folder, anchored, strings
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +19,11 @@ class TextEmbedder:
 
     def __init__(self, model: Folder, *, precision: Floats | None = None, device: str | None = None) -> None:
         self._native = _native.Embedder(model, precision, device)
+        self._again = partial(type(self), anchored(model), precision=precision, device=device)
+
+    def __reduce__(self) -> tuple[Callable[[], TextEmbedder], tuple[()]]:
+        """A pickle or a copy holds the arguments, and loads the model again."""
+        return self._again, ()
 
     def __call__(self, texts: Iterable[str]) -> NDArray[np.float32]:
         """A row for each text, pooled and normalized as the checkpoint's `sentence-transformers` files say."""

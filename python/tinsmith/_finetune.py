@@ -1,6 +1,7 @@
 """Fine-tuning on lists."""
 
 import json
+import math
 import numbers
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,7 +11,7 @@ from tinsmith import _native
 from tinsmith._texts import Bits, Folder, listed, require_at_least, strings
 
 Samples: TypeAlias = Iterable[str | Mapping[str, Any]]
-Label: TypeAlias = str | int
+Label: TypeAlias = str | int | float
 
 
 def finetune(
@@ -56,17 +57,12 @@ def finetune(
         raise ValueError("raw is for a language model, which takes no labels")
 
     classes = None if labels is None else _classes("labels", labels)
-    # Numbers come first, in their own order.
-    names = [str(label) for label in sorted(set(classes or []), key=lambda label: (isinstance(label, str), label))]
-    if classes is not None and len(names) < 2:
-        raise ValueError("a classifier needs at least two different labels")
     validation = None
     if validation_data is not None:
         held_out = None if validation_labels is None else _classes("validation_labels", validation_labels)
         validation = _samples("validation_data", validation_data, held_out)
     settings = {
         "out": out,
-        "labels": names or None,
         "lora": lora,
         "quantize": quantize,
         "adapter": adapter,
@@ -84,18 +80,25 @@ def finetune(
     return _native.finetune(model, _samples("data", data, classes), validation, settings)
 
 
-def _classes(name: str, labels: Iterable[Any]) -> list[Label]:
-    classes: list[Label] = []
+def _classes(name: str, labels: Iterable[Any]) -> list[str]:
+    """Each label as a table's cell, since the command's rules then apply to it."""
+    cells = []
     for at, label in enumerate(listed(name, labels)):
         # NumPy's scalars become Python's.
         value = label.item() if getattr(label, "shape", None) == () else label
-        if not isinstance(value, str | numbers.Integral):
+        is_whole = isinstance(value, numbers.Integral) or (isinstance(value, float) and value.is_integer())
+        if not (isinstance(value, str) or is_whole or _is_missing(value)):
             raise TypeError(f"{name}[{at}] must be a string or a whole number, not {value!r}")
-        classes.append(value if isinstance(value, str) else int(value))
-    return classes
+        cells.append("" if value is None else str(value))
+    return cells
 
 
-def _samples(name: str, data: Samples, classes: list[Label] | None) -> tuple[list[str], list[str] | None]:
+def _is_missing(value: object) -> bool:
+    """In pandas, NaN stands for any missing value."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _samples(name: str, data: Samples, classes: list[str] | None) -> tuple[list[str], list[str] | None]:
     """Texts with their labels' names, or else the lines of a file of conversations."""
     samples = listed(name, data)
     if not samples:
@@ -104,7 +107,7 @@ def _samples(name: str, data: Samples, classes: list[Label] | None) -> tuple[lis
         return [_line(f"{name}[{at}]", sample) for at, sample in enumerate(samples)], None
     if len(classes) != len(samples):
         raise ValueError(f"{name} has {len(samples)} texts, but {len(classes)} labels")
-    return strings(name, samples), [str(label) for label in classes]
+    return strings(name, samples), classes
 
 
 def _line(name: str, sample: object) -> str:
@@ -112,5 +115,13 @@ def _line(name: str, sample: object) -> str:
         return json.dumps({"text": sample})
     if not isinstance(sample, Mapping):
         raise TypeError(f"{name} must be a string or a dictionary, not {sample!r}")
+
+    def plain(value: Any) -> object:
+        # From Parquet, pandas gives each list as an array.
+        if not hasattr(value, "tolist"):
+            raise TypeError(f"{name} must hold strings, lists and dictionaries, not {value!r}")
+        return value.tolist()
+
     # Its other keys may hold anything.
-    return json.dumps({key: sample.get(key) for key in ("messages", "tools", "prompt", "completion", "text")})
+    keys = ("messages", "tools", "prompt", "completion", "text")
+    return json.dumps({key: sample[key] for key in keys if not _is_missing(sample.get(key))}, default=plain)

@@ -1,11 +1,12 @@
 """Text from a language model."""
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TypedDict, Unpack
 
 from tinsmith import _native
-from tinsmith._texts import Bits, Floats, Folder, require_at_least, strings
+from tinsmith._texts import Bits, Floats, Folder, anchored, require_at_least, strings
 
 
 class GenerateOptions(TypedDict, total=False):
@@ -38,6 +39,14 @@ class TextGenerator:
         device: str | None = None,
     ) -> None:
         self._native = _native.Generator(model, adapter, quantize, raw, precision, device)
+        adapter = None if adapter is None else anchored(adapter)
+        self._again = partial(
+            type(self), anchored(model), adapter=adapter, quantize=quantize, raw=raw, precision=precision, device=device
+        )
+
+    def __reduce__(self) -> tuple[Callable[[], "TextGenerator"], tuple[()]]:
+        """A pickle or a copy holds the arguments, and loads the model again."""
+        return self._again, ()
 
     def __call__(
         self,

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from os import PathLike
+from pathlib import Path
 from typing import Literal, TypeAlias, TypeVar
 
 Folder: TypeAlias = str | PathLike[str]
@@ -26,6 +27,11 @@ def strings(name: str, texts: Iterable[object]) -> list[str]:
             raise TypeError(f"{name}[{at}] must be a string, not {text!r}")
         checked.append(text)
     return checked
+
+
+def anchored(model: Folder) -> Folder:
+    """A path that leads to the same place from any working folder. A Hugging Face name stays as it is."""
+    return str(Path(model).absolute()) if Path(model).exists() else model
 
 
 def require_at_least(least: int, **counts: int | None) -> None:

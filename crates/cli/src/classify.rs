@@ -19,7 +19,10 @@ use crate::progress::Progress;
 
 const IMAGES_A_BATCH: usize = 16;
 
+const MODEL: &str = "A Hugging Face name, such as dslim/bert-base-NER, or a folder with config.json and safetensors";
+
 #[derive(clap::Args)]
+#[command(mut_arg("name", |it| it.help(MODEL)))]
 pub struct Arguments {
     /// A table (CSV, TSV, JSON Lines, Parquet or .xlsx), or a .txt file with a text on each line; for ResNet or ViT, an image or a folder of them
     #[arg(long, value_name = "FILE")]
@@ -28,8 +31,8 @@ pub struct Arguments {
     /// a row for each entity or answer
     #[arg(long, value_name = "FILE.csv")]
     out: PathBuf,
-    /// The table's column of texts, if that is not plain. Give it twice for a model that takes pairs,
-    /// such as a question and its context
+    /// The table's column of texts. Give it twice for a model that takes pairs,
+    /// such as a question and its context [default: text, sentence, or the only one with words]
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
     #[command(flatten)]

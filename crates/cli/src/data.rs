@@ -118,6 +118,11 @@ impl Reading {
         TextTable::open_with(path, &self.options(), &Vec::from_iter(columns.into_iter().map(String::as_str)))
     }
 
+    /// The same, for offsets into its cells.
+    pub fn table_for_offsets(&self, path: &Path, columns: &[String]) -> Result<TextTable> {
+        TextTable::open_for_offsets(path, &self.options(), &Vec::from_iter(columns.iter().map(String::as_str)))
+    }
+
     /// A text file's lines, empty ones too, read as they are asked for.
     pub fn lines(&self, path: &Path) -> Result<impl Iterator<Item = Result<String>> + use<>> {
         read_lines(path, self.encoding.as_deref())
@@ -132,6 +137,12 @@ pub fn texts<'a>(table: &'a TextTable, columns: &[String]) -> Result<(Vec<&'a st
         [first, second] => Ok((table.column(first)?, Some(table.column(second)?))),
         _ => Err(Error::new(ErrorKind::Argument, "--text", "a model takes one text or two")),
     }
+}
+
+/// Each row's one text, with the spaces around it.
+pub fn texts_as_written<'a>(table: &'a TextTable, column: Option<&String>) -> Result<Vec<&'a str>> {
+    let usual = || table.text_column().map_err(|error| error.within("--text is needed"));
+    table.column_as_written(column.map_or_else(usual, |name| Ok(name.as_str()))?)
 }
 
 /// The tokens of each row's text, or of its pair of them.

@@ -10,7 +10,11 @@ use crate::data::{Reading, texts};
 use crate::output::{check_destination, ending, tell_notes};
 use crate::pretrained::{Model, with_outputs};
 
+const MODEL: &str =
+    "A Hugging Face name, such as sentence-transformers/all-MiniLM-L6-v2, or a folder with config.json and safetensors";
+
 #[derive(clap::Args)]
+#[command(mut_arg("name", |it| it.help(MODEL)))]
 pub struct Arguments {
     /// A text file with a document on each line, or a table (CSV, TSV, JSON Lines, Parquet or .xlsx)
     #[arg(long, value_name = "FILE")]
@@ -18,7 +22,7 @@ pub struct Arguments {
     /// Where to write the embeddings: a row for each line or row, empty ones too
     #[arg(long, value_name = "FILE.npy")]
     out: PathBuf,
-    /// The table's column of texts, if that is not plain
+    /// The table's column of texts [default: text, sentence, or the only one with words]
     #[arg(long, value_name = "COLUMN")]
     text: Option<String>,
     #[command(flatten)]

@@ -27,7 +27,11 @@ const BLOCKS_A_BATCH: usize = 8;
 /// The settings of `config.json` that say where a model came from, and nothing about what it computes.
 const PROVENANCE: [&str; 5] = ["_name_or_path", "transformers_version", "architectures", "dtype", "torch_dtype"];
 
+const ADAPTER: &str =
+    "A folder with a LoRA adapter for this model, from `--save adapter` or from peft, to go on training";
+
 #[derive(clap::Args)]
+#[command(mut_arg("adapter", |it| it.help(ADAPTER)))]
 pub struct Arguments {
     /// A Hugging Face name, such as google-bert/bert-base-uncased, a folder with config.json and safetensors, or a GGUF file
     #[arg(value_name = "MODEL")]

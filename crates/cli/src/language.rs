@@ -15,8 +15,7 @@ pub struct Changes {
     /// Rounds a language model's weights to so many bits, which takes less memory
     #[arg(long, value_enum, value_name = "BITS")]
     pub quantize: Option<Bits>,
-    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft. `finetune` goes on
-    /// training it
+    /// A folder with a LoRA adapter for this model, from `finetune --save adapter` or from peft
     #[arg(long, value_name = "DIR")]
     pub adapter: Option<PathBuf>,
 }

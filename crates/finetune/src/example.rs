@@ -22,7 +22,7 @@ pub enum Example {
 }
 
 impl Example {
-    /// Reads an object with `messages`, or with `text`, or with `prompt` and `completion`. Other keys are left alone.
+    /// Reads an object with `messages`, or else with `prompt` and `completion`, or else with `text`. Other keys are left alone.
     pub fn from_json(line: &str) -> Result<Self> {
         let json: Value = serde_json::from_str(line).map_err(|error| bad("not JSON", error_without_line(&error)))?;
         if is_set(&json["tools"]) {
@@ -33,7 +33,9 @@ impl Example {
                 let read = |(one, number)| message(one).map_err(|error| error.within(format_args!("message {number}")));
                 Ok(Self::Messages(all.iter().zip(1usize..).map(read).collect::<Result<_>>()?))
             }
-            Value::Null if !json["text"].is_null() => string(&json, "text").map(Self::Text),
+            Value::Null if !json["text"].is_null() && (json["prompt"].is_null() || json["completion"].is_null()) => {
+                string(&json, "text").map(Self::Text)
+            }
             Value::Null if !json["prompt"].is_null() || !json["completion"].is_null() => {
                 Ok(Self::Completion { prompt: string(&json, "prompt")?, completion: string(&json, "completion")? })
             }
@@ -55,12 +57,22 @@ fn message(json: &Value) -> Result<Message> {
     if let Some((key, _)) = others.find(|(_, value)| is_set(value)) {
         return Err(bad(format_args!("`{key}`"), "it is not supported, only `role` and `content`"));
     }
-    let content = string(json, "content")?;
+    let content = match &json["content"] {
+        Value::Array(parts) if !parts.is_empty() => parts.iter().map(text_part).collect::<Result<_>>()?,
+        _ => string(json, "content")?,
+    };
     match &*string(json, "role")? {
         "system" => Ok(Message::system(content)),
         "user" => Ok(Message::user(content)),
         "assistant" => Ok(Message::assistant(content)),
         role => Err(bad("`role`", format_args!("it must be system, user or assistant, not {role:?}"))),
+    }
+}
+
+fn text_part(part: &Value) -> Result<String> {
+    match part["text"].as_str().filter(|_| part["type"] == "text") {
+        Some(text) => Ok(text.into()),
+        None => Err(bad("`content`", r#"each of its parts must be a text, as in {"type": "text", "text": "No."}"#)),
     }
 }
 

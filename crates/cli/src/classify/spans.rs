@@ -1,16 +1,20 @@
 //! `classify` with a model that picks out spans of a text.
 
-use tinsmith::data::write_table;
+use tinsmith::data::{TextTable, write_table};
 use tinsmith::models::{Pretrained, QuestionAnswerer, Span, TokenClassifier};
 use tinsmith::prelude::*;
 use tinsmith::profile::waiting_for_input;
 
 use super::Arguments;
-use crate::data::texts;
-use crate::output::tell;
+use crate::data::texts_as_written;
+use crate::output::{tell, tell_notes};
 use crate::progress::Progress;
 
 impl Arguments {
+    fn table_for_offsets(&self, columns: &[String]) -> Result<TextTable> {
+        self.reading.table_for_offsets(&self.data, columns).inspect(|table| tell_notes(&self.data, table.notes()))
+    }
+
     /// Writes a row for each entity.
     pub(super) fn entities(&self, source: &Pretrained) -> Result<()> {
         if self.text.len() > 1 {
@@ -24,7 +28,10 @@ impl Arguments {
             if self.is_lines() {
                 return self.reading.lines(&self.data)?.collect();
             }
-            Ok(texts(&self.table(&self.text)?, &self.text)?.0.into_iter().map(String::from).collect())
+            Ok(texts_as_written(&self.table_for_offsets(&self.text)?, self.text.first())?
+                .into_iter()
+                .map(String::from)
+                .collect())
         };
         let (tokenizer, texts) = (source.tokenizer()?, waiting_for_input(read)?);
         let model = self.model.load::<TokenClassifier>(source)?;
@@ -46,8 +53,8 @@ impl Arguments {
         let ([question, context], false) = (columns, self.is_lines()) else {
             return Err(Error::new(ErrorKind::Argument, self.data.display(), advice));
         };
-        let table = waiting_for_input(|| self.table(columns))?;
-        let column = |name| table.column(name).map_err(|error| error.within(advice));
+        let table = waiting_for_input(|| self.table_for_offsets(columns))?;
+        let column = |name| table.column_as_written(name).map_err(|error| error.within(advice));
         let (questions, contexts) = (column(question)?, column(context)?);
         let (tokenizer, model) = (source.tokenizer()?, self.model.load::<QuestionAnswerer>(source)?);
         let (mut progress, mut rows, mut empty) = (Progress::new("questions", Some(questions.len())), Vec::new(), 0);

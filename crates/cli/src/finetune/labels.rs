@@ -1,7 +1,5 @@
 //! What the labels in a table of texts stand for: one class, several, or numbers.
 
-use std::collections::BTreeSet;
-
 use tinsmith::data::TextTable;
 use tinsmith::models::{Pretrained, ProblemType, TextTask};
 use tinsmith::prelude::*;
@@ -63,14 +61,13 @@ impl Labels {
                 (if are_flags { ProblemType::MultiLabel } else { ProblemType::Regression }, columns.to_vec())
             }
         };
-        let lower = |names: &[String]| BTreeSet::from_iter(names.iter().map(|name| name.to_lowercase()));
         let known = source.labels();
         // One number has no name to go by.
         let is_same_score = problem_type == ProblemType::Regression
             && source.text_task() == Some(TextTask::SequenceClassification)
             && known.len() == 1;
-        let are_known = names.len() == known.len() && (is_same_score || lower(&names) == lower(known));
-        Ok(Self { problem_type, names: if are_known { known.to_vec() } else { names } })
+        let names = if is_same_score && names.len() == 1 { known.to_vec() } else { source.own_labels_or(names) };
+        Ok(Self { problem_type, names })
     }
 
     pub fn targets(&self, table: &TextTable, columns: &[String]) -> Result<Targets> {

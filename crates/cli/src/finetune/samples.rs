@@ -10,7 +10,7 @@ use tinsmith::tensor::{Error, ErrorKind};
 
 use super::conversations;
 use super::labels::{Labels, Problem, Targets};
-use crate::data::{Reading, open, texts, tokens};
+use crate::data::{Reading, open, texts, texts_as_written, tokens};
 use crate::options::at_least_one;
 use crate::output::{tell, tell_notes};
 
@@ -27,7 +27,7 @@ pub struct Sources {
     /// Data of the same kind to score after each epoch
     #[arg(long, value_name = "FILE")]
     validation_data: Option<PathBuf>,
-    /// The table's column of texts, if that is not plain. Give it twice for pairs
+    /// The table's column of texts. Give it twice for pairs [default: text, sentence, or the only one with words]
     #[arg(long, value_name = "COLUMN")]
     text: Vec<String>,
     /// The table's column of labels. Repeat it for a column for each label or number [default: label, target or class]
@@ -143,13 +143,12 @@ impl Sources {
         let text = if self.reading.is_table(path, &self.text) {
             let table = self.reading.table(path, &self.text)?.without_empty_rows()?;
             tell_notes(path, table.notes());
-            let rows = texts(&table, &self.text)?.0;
             // A run that began with a checkpoint of version 1 goes on with the blocks that it had.
             if !as_version_1 {
-                let end = source.end_token()?;
+                let (rows, end) = (texts_as_written(&table, self.text.first())?, source.end_token()?);
                 return separate_texts(tokenizer, &rows, end).map_err(|error| error.within(path.display()));
             }
-            rows.join("\n") + "\n"
+            texts(&table, &self.text)?.0.join("\n") + "\n"
         } else {
             self.reading.lines(path)?.map(|line| Ok(line? + "\n")).collect::<Result<String>>()?
         };

@@ -53,4 +53,5 @@ fn chat_answers_each_line_in_the_light_of_those_before() {
 
     let (said, remarks, is_well) = chat(&format!("Is it far?\n{}\nIs that so?", "a".repeat(400)));
     assert!(said == answers[0] && remarks.contains("leave no room") && !is_well, "{remarks}");
+    assert!(remarks.contains("error: the conversation: "), "{remarks}");
 }

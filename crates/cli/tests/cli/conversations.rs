@@ -27,6 +27,33 @@ fn only_the_answers_count_whatever_the_file_is_called() {
 }
 
 #[test]
+fn the_same_examples_give_the_same_loss_in_every_format() {
+    let desk = desk_with("chat/model");
+    let loss = |name: &str, text: &str, flags: &str| {
+        fs::write(desk.path(name), text).unwrap();
+        let line = format!("finetune base --data {name} --out tuned --device cpu --learning-rate 0 --epochs 1{flags}");
+        score(&desk.run(&line).0, "loss")
+    };
+    let plain = loss("a.jsonl", r#"{"prompt": "far? ", "completion": " No.\n"}"#, "");
+    let line = r#"{"text": " other ", "prompt": "far? ", "completion": " No.\n"}"#;
+    let parts = json!([{ "type": "text", "text": " No" }, { "type": "text", "text": ".\n" }]);
+    let turns = json!([{ "role": "user", "content": "far? " }, { "role": "assistant", "content": parts }]);
+    let chat = json!({ "messages": turns, "text": "other" });
+    for (name, text) in [
+        ("a.jsonl", line.into()),
+        ("a.json", format!("[{line}]")),
+        ("a.csv", "text,prompt,completion\r\nother,far? ,\" No.\r\n\"\r\n".into()),
+        ("a.jsonl", chat.to_string()),
+        ("a.json", format!("{:#}", json!([chat]))),
+    ] {
+        assert_eq!(loss(name, &text, ""), plain, "{text}");
+    }
+    let text = loss("a.jsonl", r#"{"text": " other "}"#, "");
+    assert!(text == loss("a.jsonl", line, " --text text") && text != loss("a.jsonl", r#"{"text": "other"}"#, ""));
+    assert_eq!(loss("a.csv", "conversation,text\n7, other \n", ""), text);
+}
+
+#[test]
 fn a_tuned_model_answers_and_stops_merged_or_with_its_adapter() {
     let desk = desk_with("chat/model");
     fs::write(desk.path("far.jsonl"), json!({ "prompt": "far?", "completion": "No.", "id": 7 }).to_string()).unwrap();
@@ -68,6 +95,7 @@ fn a_bad_line_is_named_and_nothing_is_learned_as_raw_text() {
         (json!({ "messages": [question, answer], "tools": [1] }), "`tools`"),
         (json!({ "messages": "a" }), "`messages`: it must be a list"),
         (json!({ "prompt": "a", "completion": 3 }), "`completion`: it must be a string"),
+        (json!({ "messages": [{ "role": "user", "content": [{ "type": "image" }] }] }), "message 1: `content`: each"),
         (json!([1]), "its keys"),
     ];
     let cases = cases.map(|(line, words)| (line.to_string(), words));
@@ -77,6 +105,16 @@ fn a_bad_line_is_named_and_nothing_is_learned_as_raw_text() {
     }
     fs::write(desk.path("other.jsonl"), r#"{"conversations": [{"from": "human", "value": "a b"}]}"#).unwrap();
     desk.refuses("finetune base --data other.jsonl --out new", "it has a column `conversations`");
+    for (name, text, words) in [
+        ("nan.jsonl", good.replacen('{', r#"{"score": NaN, "#, 1), "line 1: not JSON"),
+        ("gap.csv", "prompt,completion\na,b\nc,\n".into(), "sample 2: `completion`: it is missing"),
+    ] {
+        fs::write(desk.path(name), text).unwrap();
+        desk.refuses(&format!("finetune base --data {name} --out new"), words);
+    }
+    fs::write(desk.path("list.jsonl"), r#"{"text": ["a", "b"]}"#).unwrap();
+    let remarks = run(&desk, "finetune base --data list.jsonl --out new", &[], "").1;
+    assert!(remarks.contains("a field of its own") && !remarks.contains("--ignore"), "{remarks}");
     assert!(!desk.path("new").exists());
 }
 

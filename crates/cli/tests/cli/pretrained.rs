@@ -95,3 +95,10 @@ fn classify_scores_a_folder_of_images() {
     let [alone, among] = [&table(&desk)[1], &all[2]].map(|row| row[1].parse::<f32>().unwrap());
     assert!((alone - among).abs() < 1e-5);
 }
+
+#[test]
+fn each_commands_help_offers_only_what_it_takes() {
+    let help = |command: &str| Desk::new().run(&format!("{command} --help")).0;
+    assert!(["embed", "classify"].map(help).iter().all(|help| !help.contains("GGUF") && !help.contains("gpt2")));
+    assert!(help("finetune").contains("go on training") && !help("generate").contains("training"));
+}

@@ -105,6 +105,23 @@ fn a_tables_entities_are_numbered_by_its_samples() {
 }
 
 #[test]
+fn offsets_count_every_character_of_a_cell() {
+    let texts = ["  the cat\r\nsat on\r\n\r\nthe mat", "a dog\nran\r\non the cat"];
+    for (name, header, before) in [("bert-tokens", "id,text", "7"), ("bert-answers", "question,context", "cat")] {
+        let (desk, _) = desk_with(name, "expected.json");
+        let rows = texts.map(|text| format!("\r\n{before},\"{text}\"\r\n")).concat();
+        fs::write(desk.path("in.csv"), format!("sep=,\r\n{header}\n{rows}")).unwrap();
+        desk.run(&format!("{CLASSIFY} in.csv"));
+        let rows = table(&desk).1;
+        assert!(rows.len() >= 2);
+        for row in rows {
+            let [line, start, end] = [0, 1, 2].map(|at| row[at].parse::<usize>().unwrap());
+            assert_eq!(texts[line - 1][start..end], row[3]);
+        }
+    }
+}
+
+#[test]
 fn an_overflow_in_f16_is_an_error_and_not_a_text_without_entities() {
     let (desk, _) = desk_with("bert-tokens", "expected.json");
     overflow(&desk, "layer.0.output.dense.weight");

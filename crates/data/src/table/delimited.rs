@@ -6,6 +6,7 @@ use tinsmith_tensor::Result;
 use super::cell::clean;
 use super::grid::{Grid, MAX_COLUMNS, check_size};
 use super::layout::{MAX_PREAMBLE, Row, SAMPLE_ROWS, commonest, lay_out};
+use super::line_ends::LineEnds;
 use super::message::{bad, quoted};
 use super::{Request, r_style};
 
@@ -13,7 +14,11 @@ use super::{Request, r_style};
 pub(super) const SEPARATORS: [u8; 4] = *b",|;\t";
 
 pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<String>) -> Result<Grid> {
+    let mut line_ends = LineEnds::default();
     if text.contains('\r') {
+        if request.keeps_line_ends {
+            line_ends = LineEnds::of(&text);
+        }
         text = text.replace("\r\n", "\n");
         text = text.replace('\r', "\n");
     }
@@ -33,7 +38,10 @@ pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<Stri
     // DOS ended a file with Ctrl-Z. Excel does not show its own hint, `sep=`, as a row.
     let text = text.trim_end_matches('\u{1a}');
     let (separator, text) = match *text.as_bytes() {
-        [b's', b'e', b'p', b'=', separator @ ..0x80, b'\n', ..] => (separator, &text[6..]),
+        [b's', b'e', b'p', b'=', separator @ ..0x80, b'\n', ..] => {
+            line_ends.passed = 1;
+            (separator, &text[6..])
+        }
         _ if has_single_spaces => (b' ', text),
         _ => (if is_spaced { b'\t' } else { find_separator(text, request) }, text),
     };
@@ -41,8 +49,8 @@ pub(super) fn read(mut text: String, request: &Request<'_>, notes: &mut Vec<Stri
         check_size(text.bytes().filter(|&byte| byte == separator).count(), 1, 0)?;
     }
     let has_quoting = !(separator == b'\t' && has_literal_quotes(text));
-    let checked =
-        rows(text, separator, has_quoting).map(|row| check_quotes(&row, text, separator, request).map(|()| row));
+    let checked = rows(text, separator, has_quoting)
+        .map(|row| check_quotes(&row, text, separator, request).map(|()| line_ends.restore(row, text)));
     let is_na_missing = has_quoting && r_style::quotes_every_text(text, separator);
     let mend = |row| if is_na_missing { r_style::with_plain_gaps(row, text, separator, request) } else { row };
     let mut grid = lay_out(checked.map(|row| row.map(mend)), &Request { is_spaced, ..request.clone() }, notes)?;

@@ -38,6 +38,8 @@ pub(super) struct Cells {
     pub problem: Option<String>,
     /// Whether the file has lists of plain values in it, and nothing worse. Their cells hold them as JSON.
     pub has_lists: bool,
+    /// Whether any cell has spaces around it.
+    has_margins: bool,
     /// Every cell, end to end.
     text: String,
     ends: Vec<u32>,
@@ -48,9 +50,10 @@ impl Cells {
         Self { name: tidy(clean(name)), ..Self::default() }
     }
 
-    /// Adds a cell, less the spaces around it.
     pub fn push(&mut self, cell: &str) -> Result<()> {
-        let cell = clean(cell);
+        let kept = clean(cell).len();
+        let cell = if kept == 0 { "" } else { cell };
+        self.has_margins |= kept < cell.len();
         self.text.try_reserve(cell.len()).and(self.ends.try_reserve(1)).map_err(no_room)?;
         self.text.push_str(cell);
         self.ends.push(self.text.len() as u32);
@@ -72,7 +75,13 @@ impl Cells {
         self.text.len()
     }
 
+    /// A cell, less the spaces around it.
     pub fn get(&self, row: usize) -> &str {
+        if self.has_margins { clean(self.written(row)) } else { self.written(row) }
+    }
+
+    /// A cell with those spaces, unless it has nothing else.
+    pub fn written(&self, row: usize) -> &str {
         let start = row.checked_sub(1).map_or(0, |above| self.ends[above]);
         &self.text[start as usize..self.ends[row] as usize]
     }
@@ -81,11 +90,11 @@ impl Cells {
         (0..self.len()).map(|row| self.get(row))
     }
 
-    /// Replaces each cell by what `change` gives for it and its row, or drops it.
+    /// Replaces each written cell by what `change` gives for it and its row, or drops it.
     pub fn rewrite(&mut self, mut change: impl FnMut(usize, &str) -> Option<String>) -> Result<()> {
         let old =
             Self { text: std::mem::take(&mut self.text), ends: std::mem::take(&mut self.ends), ..Self::default() };
-        old.iter().enumerate().filter_map(|(row, cell)| change(row, cell)).try_for_each(|cell| self.push(&cell))
+        (0..old.len()).filter_map(|row| change(row, old.written(row))).try_for_each(|cell| self.push(&cell))
     }
 }
 
@@ -95,6 +104,10 @@ pub(super) struct Grid {
     numbers: Vec<u32>,
     /// Whether `1.234` is a decimal unless the table shows otherwise, as it is with commas between the cells.
     pub favours_point: bool,
+    /// Whether the user can leave a column out, as where each is an input unless it is named.
+    pub can_ignore: bool,
+    /// Whether it stands for a program's list, whose items have an index and no row.
+    pub is_list: bool,
     /// The columns that have each name, in lower case.
     places: HashMap<String, Vec<usize>>,
     has_na_among_numbers: OnceLock<bool>,
@@ -132,7 +145,15 @@ impl Grid {
             is_leading &= is_unnamed;
             columns[at].is_left_out = is_blank || is_index;
         }
-        Ok(Self { columns, numbers, favours_point: true, places, has_na_among_numbers: OnceLock::new() })
+        Ok(Self {
+            columns,
+            numbers,
+            favours_point: true,
+            can_ignore: false,
+            is_list: false,
+            places,
+            has_na_among_numbers: OnceLock::new(),
+        })
     }
 
     /// The number of rows.
@@ -161,6 +182,9 @@ impl Grid {
     /// A column that is to be used.
     pub fn cells(&self, column: usize) -> Result<&Cells> {
         match &self.columns[column].problem {
+            Some(problem) if self.can_ignore => {
+                Err(self.column_error(column, format!("{problem}, or leave it out with --ignore")))
+            }
             Some(problem) => Err(self.column_error(column, problem)),
             None => Ok(&self.columns[column]),
         }
@@ -229,12 +253,17 @@ impl Grid {
 
     /// The cell and its row, to mention in an error about another.
     pub fn mention(&self, row: usize, column: usize) -> String {
-        format!("{} in row {}", quoted(self.cell(row, column)), self.numbers[row])
+        let place =
+            if self.is_list { format!("{}[{row}]", self.name(column)) } else { format!("row {}", self.numbers[row]) };
+        format!("{} in {place}", quoted(self.cell(row, column)))
     }
 
     /// An error that gives a cell's place and text, and then what is wrong with it.
     pub fn error(&self, row: usize, column: usize, what: impl Display) -> Error {
-        let place = format!("row {}, column {} ({})", self.numbers[row], column + 1, quoted(self.name(column)));
+        let place = match self.is_list {
+            true => format!("{}[{row}]", self.name(column)),
+            false => format!("row {}, column {} ({})", self.numbers[row], column + 1, quoted(self.name(column))),
+        };
         bad(place, format!("{} {what}", quoted(self.cell(row, column))))
     }
 

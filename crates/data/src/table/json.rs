@@ -8,7 +8,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use tinsmith_tensor::Result;
 
-use super::cell::spell;
+use super::cell::{clean, spell};
 use super::date::spelled;
 use super::grid::{Cells, Grid, check_size};
 use super::message::{bad, quoted};
@@ -80,7 +80,13 @@ pub(super) fn read(text: &str, schema: Option<&Schema>, notes: &mut Vec<String>)
         if let Some((unit, per_second)) = unit_of_dates(&column, stored.get(&column.name.to_lowercase()).copied()) {
             notes.push(format!("column {} is read as dates, in {unit} since 1970", quoted(&column.name)));
             column.rewrite(|_, cell| {
-                Some(cell.parse().ok().and_then(|count| spelled(count, per_second)).unwrap_or_else(|| cell.into()))
+                Some(
+                    clean(cell)
+                        .parse()
+                        .ok()
+                        .and_then(|count| spelled(count, per_second))
+                        .unwrap_or_else(|| cell.into()),
+                )
             })?;
         }
         ordered.push(column);
@@ -126,7 +132,7 @@ impl Table {
                 }
                 Value::Number(_) | Value::Bool(_) => value.to_string(),
                 Value::Array(_) | Value::Object(_) => {
-                    let fix = "give each value a field of its own, or leave it out with --ignore";
+                    let fix = "give each value a field of its own";
                     let is_plain = |item: &Value| item.is_string() || item.is_number();
                     let is_list = value.as_array().is_some_and(|items| items.iter().all(is_plain));
                     column.has_lists = is_list && (column.has_lists || column.problem.is_none());

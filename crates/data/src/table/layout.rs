@@ -120,7 +120,8 @@ pub(super) fn lay_out(
         bytes += row.cells.as_slice().len();
         check_size(numbers.len() + 1, width, bytes)?;
         marked.extend(row.has_comment_mark().then_some(numbers.len()));
-        columns.iter_mut().enumerate().try_for_each(|(at, column)| column.push(row.cell(at)))?;
+        let cell = |at| if request.is_prose { row.cells.get(at).unwrap_or_default() } else { row.cell(at) };
+        columns.iter_mut().enumerate().try_for_each(|(at, column)| column.push(cell(at)))?;
         numbers.try_reserve(1).map_err(no_room)?;
         numbers.push(row.number);
     }

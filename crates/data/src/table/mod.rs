@@ -10,6 +10,7 @@ mod grid;
 mod header;
 mod json;
 mod layout;
+mod line_ends;
 mod message;
 mod options;
 #[cfg(feature = "parquet")]
@@ -53,6 +54,8 @@ struct Request<'a> {
     is_prose: bool,
     /// Whether spaces part its cells, as NumPy writes them. It never numbers the columns in a header, as pandas does.
     is_spaced: bool,
+    /// Whether a line end within a cell stays as the file has it. If not, it is a line feed.
+    keeps_line_ends: bool,
     /// The columns that the user or the model expects, in lower case.
     names: HashSet<String>,
     /// How the model's training data was read.
@@ -65,6 +68,7 @@ impl<'a> Request<'a> {
             options,
             is_prose,
             is_spaced: false,
+            keeps_line_ends: false,
             schema: None,
             names: names.into_iter().map(|name| tidy(name.as_ref()).to_lowercase()).collect(),
         }
@@ -106,6 +110,7 @@ impl<'a> Request<'a> {
                 text => delimited::read(text, self, notes),
             },
         }?;
+        grid.can_ignore = !self.is_prose;
         suspects::settle_summaries(&mut grid, self, notes)?;
         Ok(grid)
     }

@@ -40,7 +40,7 @@ pub(super) fn read(path: &Path, notes: &mut Vec<String>) -> Result<Grid> {
         }
         let mut column = Cells::named(schema.get_column_root(leaf).name());
         if !is_flat(kind) {
-            let fix = "give each value a column of its own, or leave it out with --ignore";
+            let fix = "give each value a column of its own";
             column.problem = Some(format!("it holds lists or records; {fix}"));
             column.pad(rows)?;
         }
@@ -196,7 +196,7 @@ impl Chunk<'_> {
                 let is_null = levels.get(row).is_some_and(|&level| level < self.kind.max_def_level());
                 let cell = if is_null { Some(String::new()) } else { values.next().and_then(&text) };
                 if cell.is_none() && self.column.problem.is_none() {
-                    let reason = "it holds something other than numbers, dates or text; leave it out with --ignore";
+                    let reason = "it holds something other than numbers, dates or text; store it as one of those";
                     self.column.problem = Some(reason.into());
                 }
                 let cell = cell.unwrap_or_else(|| "…".into());

@@ -6,7 +6,7 @@ use tinsmith_tensor::Result;
 
 use super::categories::{self, Lookup, Spelling};
 use super::cell::Cell;
-use super::grid::Grid;
+use super::grid::{Cells, Grid};
 use super::message::{bad, listed};
 use super::{Request, TableOptions};
 
@@ -33,10 +33,31 @@ impl TextTable {
     /// The same with options, and the names of the columns that will be asked for, by which the header is known.
     #[track_caller]
     pub fn open_with(path: impl AsRef<Path>, options: &TableOptions, columns: &[&str]) -> Result<Self> {
-        let (path, mut notes, here) = (path.as_ref().to_owned(), Vec::new(), std::panic::Location::caller());
-        let grid = Request::new(options, true, columns).read(&path, &mut notes);
-        let grid = grid.map_err(|error| error.within(path.display()).at(here))?;
-        Ok(Self { grid, path, options: options.clone(), notes })
+        Self::read(path.as_ref(), &Request::new(options, true, columns))
+    }
+
+    /// Internal: the same for offsets into the cells, in which a carriage return before a line feed then stays.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn open_for_offsets(path: &Path, options: &TableOptions, columns: &[&str]) -> Result<Self> {
+        Self::read(path, &Request { keeps_line_ends: true, ..Request::new(options, true, columns) })
+    }
+
+    #[track_caller]
+    fn read(path: &Path, request: &Request<'_>) -> Result<Self> {
+        let (mut notes, here) = (Vec::new(), std::panic::Location::caller());
+        let grid = request.read(path, &mut notes).map_err(|error| error.within(path.display()).at(here))?;
+        Ok(Self { grid, path: path.into(), options: request.options.clone(), notes })
+    }
+
+    /// Internal: a program's list as a table's only column. Errors name `owner` in the place of a file.
+    #[doc(hidden)]
+    pub fn of_list(owner: &str, name: &str, items: &[String]) -> Result<Self> {
+        let (mut column, mut notes) = (Cells::named(name), Vec::new());
+        items.iter().try_for_each(|item| column.push(item))?;
+        let mut grid = Grid::new(vec![column], (1..=items.len() as u32).collect(), &mut notes)?;
+        grid.is_list = true;
+        Ok(Self { grid, path: owner.into(), options: TableOptions::default(), notes })
     }
 
     /// Leaves out the rows in which every cell is empty, which are nothing to train on.
@@ -60,6 +81,13 @@ impl TextTable {
     pub fn column(&self, name: &str) -> Result<Vec<&str>> {
         let cells = self.grid.need(name).and_then(|column| self.grid.cells(column));
         Ok(cells.map_err(|error| error.within(self.path.display()))?.iter().collect())
+    }
+
+    /// The same with the spaces around each cell, for a model to which they matter. A cell of nothing else is empty.
+    pub fn column_as_written(&self, name: &str) -> Result<Vec<&str>> {
+        let cells = self.grid.need(name).and_then(|column| self.grid.cells(column));
+        let cells = cells.map_err(|error| error.within(self.path.display()))?;
+        Ok((0..cells.len()).map(|row| cells.written(row)).collect())
     }
 
     /// The name of the column that holds the texts, if that is plain: it is called `text` or `sentence`, or is the only

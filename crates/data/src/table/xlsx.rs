@@ -129,12 +129,12 @@ impl Sheet {
             let mut cells = StringRecord::new();
             for &column in self.columns.keys() {
                 if self.places.get(next) == Some(&(row, column)) {
-                    cells.push_field(self.cells.get(next));
+                    cells.push_field(self.cells.written(next));
                     carried.extend(merges.get(&(row, column)).map(|&last| (column, (next, last))));
                     next += 1;
                 } else {
                     let above = carried.get(&column).filter(|&&(_, last)| row <= last);
-                    cells.push_field(above.map_or("", |&(cell, _)| self.cells.get(cell)));
+                    cells.push_field(above.map_or("", |&(cell, _)| self.cells.written(cell)));
                 }
             }
             Row { number: row + 1, cells, is_quoted: false }

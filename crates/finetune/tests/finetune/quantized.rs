@@ -54,9 +54,65 @@ fn a_young_adapter_survives_saving_and_exporting() -> Result<()> {
             assert!((loss(&source)? - last).abs() < gain / 50.0);
         }
     }
-    let before = fs::read(&file)?;
-    let error = in_file.with_quantization(DType::Q4_0)?.with_adapter(&adapter)?.export_gguf(&file).unwrap_err();
-    assert!(error.message().contains("would lose much of the adapter") && fs::read(&file)? == before, "{error}");
+    Ok(())
+}
+
+/// How much of the change from `base` to `tuned` is in the blocks' quantized matrices of `rounded`: 1 for all, 0 for none.
+fn share_kept(base: &Pretrained, tuned: &Pretrained, rounded: &Pretrained) -> Result<f32> {
+    let [base, tuned, rounded] = [base, tuned, rounded].map(|source| load::<LanguageModel>(source).named_params());
+    let (mut kept, mut whole) = (0.0, 0.0);
+    for (((path, base), (_, tuned)), (_, rounded)) in base.iter().zip(&tuned).zip(&rounded) {
+        if path.starts_with("blocks/") && rounded.value().dtype().is_quantized() {
+            let [base, tuned, rounded] = [base, tuned, rounded].map(|weight| weight.value().cast(DType::F32));
+            let base = base?;
+            let change = (tuned? - &base)?;
+            kept += ((rounded? - &base)? * &change)?.sum(..)?.item::<f32>()?;
+            whole += change.square()?.sum(..)?.item::<f32>()?;
+        }
+    }
+    Ok(kept / whole)
+}
+
+#[test]
+fn a_model_that_was_tuned_in_4_bits_keeps_its_tuning_when_it_is_quantized_again() -> Result<()> {
+    let folder = TempDir::new()?;
+    let path = |name: &str| folder.path().join(name);
+    let in_4_bits = |name: &str| Pretrained::open(path(name))?.with_quantization(DType::Q4_0);
+    for name in ["gguf/gpt2", "gguf/chat"] {
+        let base = checkpoint(name).with_quantization(DType::Q4_0)?;
+        let model = tuned(&base, 10, 2e-3)?.0;
+        base.save(&model, path("merged"))?;
+        let merged = Pretrained::open(path("merged"))?;
+        // As after more training in f32.
+        merged.save(&load::<LanguageModel>(&merged), path("again"))?;
+        let mut rounded = vec![in_4_bits("merged")?, in_4_bits("again")?];
+        if name == "gguf/chat" {
+            base.save_adapter(&model, path("adapter"))?;
+            base.export_gguf(path("base.gguf"))?;
+            let notes = checkpoint(name).with_adapter(path("adapter"))?.export_gguf(path("wide.gguf"))?;
+            assert!(notes.iter().any(|note| note.contains("llama-quantize")), "{notes:?}");
+            merged.export_gguf(path("merged.gguf"))?;
+            let sources =
+                [in_4_bits("merged")?, in_4_bits("wide.gguf")?, in_4_bits("base.gguf")?.with_adapter(path("adapter"))?];
+            for (at, source) in sources.iter().enumerate() {
+                let file = path(&format!("{at}.gguf"));
+                assert!(!source.export_gguf(&file)?.concat().contains("llama-quantize"));
+                rounded.push(Pretrained::open(file)?);
+            }
+            rounded.push(in_4_bits("merged.gguf")?);
+        }
+        let shares = rounded.iter().map(|rounded| share_kept(&base, &merged, rounded)).collect::<Result<Vec<_>>>()?;
+        assert!(shares.iter().all(|share| (0.8..1.2).contains(share)), "{name}: {shares:?}");
+
+        // Without the record, the weights fall back to their codes.
+        let (file, key) = (path("again/model.safetensors"), b"base_quantization");
+        let mut bytes = fs::read(&file)?;
+        let at = bytes.windows(key.len()).position(|window| window == key).unwrap();
+        bytes[at] = b'_';
+        fs::write(file, bytes)?;
+        let share = share_kept(&base, &merged, &in_4_bits("again")?)?;
+        assert!(share < 0.3, "{name}: {share}");
+    }
     Ok(())
 }
 

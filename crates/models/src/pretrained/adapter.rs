@@ -3,18 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::panic::Location;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
 use tinsmith_formats::{Config, Map, Value, invalid, json};
 use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Param, Result, Tensor};
 
-use super::files::Files;
+use super::dither::BASE_QUANTIZATION;
+use super::files::{Files, is_hub_name};
 use super::load::short_list;
 use super::names::WeightMapping;
 use super::options::{harmless, size};
-use super::save::StagingFolder;
+use super::save::{StagingFolder, metadata};
 use super::stored::Stored;
 use super::{ModelKind, Pretrained, weights};
 use crate::Architecture;
@@ -22,8 +23,8 @@ use crate::lora::{self, Adapter};
 
 pub(super) const SETTINGS: &str = "adapter_config.json";
 const WEIGHTS: &str = "adapter_model.safetensors";
-/// A key in that file's metadata, since `peft` warns of a setting that it does not know.
-const BASE_QUANTIZATION: &str = "base_quantization";
+/// The first two may hold a chat template, and the last two name the special tokens that it uses.
+const TEMPLATE_FILES: [&str; 3] = ["chat_template.jinja", "tokenizer_config.json", "special_tokens_map.json"];
 
 /// Where the adapter came from, and how it was trained. Its weights show which layers it is for.
 const HARMLESS: &str = "base_model_name_or_path revision peft_version auto_mapping inference_mode lora_dropout \
@@ -41,12 +42,14 @@ pub(super) struct AdapterFiles {
     targets: Vec<String>,
     /// What the checkpoint was quantized to while the adapter was trained.
     pub base_quantization: Option<DType>,
+    has_template: bool,
 }
 
 impl Pretrained {
     /// Loads a [`LanguageModel`](crate::LanguageModel) with the LoRA adapter in a folder, or of a name on the hub, that
     /// `peft` or [`save_adapter`](Self::save_adapter) wrote. It stays apart from the weights, so none of it is rounded away,
     /// and it is all that trains. One that was trained on a [quantized](Self::with_quantization) base gets that base by default.
+    /// A chat template in its folder replaces the model's.
     #[track_caller]
     pub fn with_adapter(self, name_or_folder: impl AsRef<Path>) -> Result<Self> {
         let (path, here) = (name_or_folder.as_ref(), Location::caller());
@@ -71,7 +74,26 @@ impl Pretrained {
 
     fn adapter_folder(&self, folder: &Path) -> Result<StagingFolder> {
         self.require_language_model()?;
-        StagingFolder::start_with(self, folder, &[], [SETTINGS, WEIGHTS])
+        let carried =
+            Vec::from_iter(self.adapter_with_template().into_iter().flat_map(|_| TEMPLATE_FILES.map(String::from)));
+        StagingFolder::start_with(self, folder, &carried, [SETTINGS, WEIGHTS])
+    }
+
+    /// The files of an adapter that has a chat template of its own, with which it was trained.
+    pub(crate) fn adapter_with_template(&self) -> Option<&Files> {
+        self.adapter.as_ref().filter(|adapter| adapter.has_template).map(|adapter| &adapter.files)
+    }
+
+    /// The file of this name that a saved model gets a copy of.
+    pub(super) fn file_to_carry(&self, name: &str) -> Result<Option<PathBuf>> {
+        let Some(files) = self.adapter_with_template().filter(|_| TEMPLATE_FILES.contains(&name)) else {
+            return self.files.find(name);
+        };
+        match files.find(name)? {
+            // The base's file of a template would hide one in the adapter's settings.
+            None if name != TEMPLATE_FILES[0] => self.files.find(name),
+            found => Ok(found),
+        }
     }
 
     fn require_language_model(&self) -> Result<()> {
@@ -93,16 +115,23 @@ fn factor_names(kernel: &str) -> [String; 2] {
 
 impl AdapterFiles {
     fn open(path: &Path) -> Result<Self> {
+        if !path.is_dir() && (path.exists() || !path.to_str().is_some_and(is_hub_name)) {
+            let fault = if path.exists() { "it is a file" } else { "there is no such folder" };
+            let reason = format!("{fault}; name the adapter's folder, which has {SETTINGS} and {WEIGHTS}");
+            return Err(Error::new(ErrorKind::Io, "cannot open it", reason));
+        }
         let files = Files::open(path)?;
         let json = files.json(SETTINGS)?.ok_or_else(|| files.missing(SETTINGS, ""))?;
         let (rank, scale) = Config::read(SETTINGS, &json, read_settings)?;
-        let (_, metadata) = weights::list_file(&files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
-        let base_quantization = metadata.get(BASE_QUANTIZATION).map(|name| {
-            let dtype = [DType::Q4_0, DType::Q8_0].into_iter().find(|dtype| dtype.to_string() == *name);
-            dtype.ok_or_else(|| Error::new(ErrorKind::Data, BASE_QUANTIZATION, format!("{name:?} is not supported")))
-        });
-        let (name, base_quantization) = (path.display().to_string(), base_quantization.transpose()?);
-        Ok(Self { name, files, rank, scale, targets: targets(&json), base_quantization })
+        let stored = weights::list_file(&files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
+        let (name, base_quantization) = (path.display().to_string(), stored.first().and_then(|tensor| tensor.base));
+        if let Some(other) = base_quantization.filter(|dtype| ![DType::Q4_0, DType::Q8_0].contains(dtype)) {
+            return Err(Error::new(ErrorKind::Data, BASE_QUANTIZATION, format!("\"{other}\" is not supported")));
+        }
+        let names_one = |settings: Map<String, Value>| settings.get("chat_template").is_some_and(|it| !it.is_null());
+        let has_template =
+            files.find(TEMPLATE_FILES[0])?.is_some() || files.json(TEMPLATE_FILES[1])?.is_some_and(names_one);
+        Ok(Self { name, files, rank, scale, targets: targets(&json), base_quantization, has_template })
     }
 
     /// The adapters for a model's weights, on the current device, each with its kernel.
@@ -111,7 +140,7 @@ impl AdapterFiles {
     }
 
     fn try_read(&self, mappings: &[WeightMapping]) -> Result<Vec<(Param, Adapter)>> {
-        let (stored, _) = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
+        let stored = weights::list_file(&self.files.need(WEIGHTS)?).map_err(|error| error.within(WEIGHTS))?;
         let mut stored = BTreeMap::from_iter(stored.into_iter().map(|tensor| (tensor.name.clone(), tensor)));
         if stored.is_empty() {
             return Err(misfit("it has no weights".into()));
@@ -237,8 +266,8 @@ fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Path) -> Resul
     draft.write(SETTINGS, |file| Ok(writeln!(file, "{settings:#}")?))?;
     let views =
         tensors.iter().map(|(name, shape, bytes)| Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytes)?)));
-    let base = source.holding().quantization.map(|dtype| (BASE_QUANTIZATION.into(), dtype.to_string()));
-    let metadata = Some(base.into_iter().chain([("format".into(), "pt".into())]).collect());
+    // The base's type is not among the settings, since `peft` warns of one that it does not know.
+    let metadata = Some(metadata(source.holding().quantization));
     let bytes = views.collect::<Result<Vec<_>, _>>().and_then(|views| safetensors::serialize(views, metadata));
     draft.write(WEIGHTS, |file| Ok(file.write_all(&bytes.map_err(invalid)?)?))?;
     draft.finish()

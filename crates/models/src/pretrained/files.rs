@@ -98,7 +98,7 @@ fn starts_as_gguf(path: &Path) -> bool {
 }
 
 /// `name` or `owner/name`.
-fn is_hub_name(name: &str) -> bool {
+pub(super) fn is_hub_name(name: &str) -> bool {
     let is_word = |word: &str| {
         word.starts_with(|c: char| c.is_ascii_alphanumeric())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

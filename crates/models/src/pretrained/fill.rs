@@ -9,6 +9,7 @@ use bytemuck::{Pod, cast_slice_mut};
 use half::{bf16, f16};
 use tinsmith_layers::tensor::{DType, Device, Element, Error, ErrorKind, Result, Tensor};
 
+use super::dither::dither;
 use super::names::WeightMapping;
 use super::stored::{Scratch, Stored, file_bytes};
 
@@ -118,8 +119,11 @@ impl Weight {
         }
         let by_outputs = match self.mapping.outputs_first {
             true => Tensor::from_bytes(&self.joined(scratch)?, [shape[1], shape[0]], dtype),
-            false => Tensor::from_vec_as(self.transposed::<f32>(DType::F32, scratch)?, [shape[1], shape[0]], dtype)
-                .map_err(|error| self.parts[0].blame(error)),
+            false => {
+                let mut floats = self.transposed::<f32>(DType::F32, scratch)?;
+                dither(&mut floats, self.parts[0].base, dtype);
+                Tensor::from_vec_as(floats, [shape[1], shape[0]], dtype).map_err(|error| self.parts[0].blame(error))
+            }
         };
         by_outputs?.transpose()
     }

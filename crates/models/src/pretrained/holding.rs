@@ -7,7 +7,7 @@ use super::stored::Stored;
 use super::{ModelKind, Pretrained};
 
 /// The elements that share a scale, in the types that a checkpoint can be quantized to.
-const BLOCK: usize = 32;
+pub(super) const BLOCK: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Holding {

@@ -3,6 +3,7 @@
 mod adapter;
 pub(crate) mod architectures;
 mod decoders;
+mod dither;
 pub(crate) mod files;
 mod fill;
 pub(crate) mod gguf;
@@ -157,6 +158,15 @@ impl Pretrained {
         self.new_labels.as_ref().unwrap_or(&self.options.labels)
     }
 
+    /// Internal: its own labels if these differ from them only in order and capitals, since a classifier then keeps its
+    /// head, and else these.
+    #[doc(hidden)]
+    pub fn own_labels_or(&self, labels: Vec<String>) -> Vec<String> {
+        let lower = |labels: &[String]| BTreeSet::from_iter(labels.iter().map(|label| label.to_lowercase()));
+        let own = self.labels();
+        if labels.len() == own.len() && lower(&labels) == lower(own) { own.to_vec() } else { labels }
+    }
+
     /// The token with which a [`LanguageModel`](crate::LanguageModel) ends a text: the first of those at which it
     /// stops generating.
     #[track_caller]
@@ -197,6 +207,7 @@ impl Pretrained {
     /// holds nothing but the files of a saved model.
     ///
     /// Any adapters are added into the weights, one at a time. Such a model, or a quantized one, is written in `f32`.
+    /// A quantized one records its type, so that it keeps its tuning when it is quantized again.
     #[track_caller]
     pub fn save<M: Architecture>(&self, model: &M, folder: impl AsRef<Path>) -> Result<()> {
         let here = Location::caller();

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -11,8 +12,9 @@ use tempfile::TempDir;
 use tinsmith_formats::{Map, Saving, Value, json, sync_file};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Param, Result};
 
+use super::dither::{BASE_QUANTIZATION, latest_base};
 use super::names::WeightMapping;
-use super::weights::{WEIGHTS, file_type};
+use super::weights::{self, WEIGHTS, file_type};
 use super::{CONFIG, Pretrained, ProblemType};
 use crate::Architecture;
 use crate::lora::Adapter;
@@ -80,11 +82,16 @@ impl StagingFolder {
 
     /// The same for a folder that gets the `carried` files from the checkpoint, and these `written` ones.
     pub fn start_with(source: &Pretrained, folder: &Path, carried: &[String], written: [&str; 2]) -> Result<Self> {
+        let is_named = |end: &str| folder.extension().is_some_and(|its| its.eq_ignore_ascii_case(end));
+        if (is_named("gguf") || is_named("onnx")) && !folder.is_dir() {
+            let reason = "the result is a folder; name one, and then `tinsmith export` makes such a file of it";
+            return Err(Error::new(ErrorKind::Argument, "cannot save there", reason));
+        }
         // A link stays a link, and its target is replaced.
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
         let mut found = Vec::new();
         for name in carried {
-            found.extend(source.files.find(name)?.map(|path| (name, path)));
+            found.extend(source.file_to_carry(name)?.map(|path| (name, path)));
         }
         if destination.exists() {
             refuse_base(source, &destination)?;
@@ -220,7 +227,10 @@ pub(super) fn save<M: Architecture>(source: &Pretrained, model: &M, folder: &Pat
     }
     let draft = StagingFolder::start::<M>(source, folder)?;
     draft.write(CONFIG, |file| Ok(writeln!(file, "{:#}", Value::Object(config))?))?;
-    write_weights(&mappings, &adapters, widens, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
+    // A model that was built from the settings alone has no file of weights to ask.
+    let earlier = weights::list(&source.files).ok().and_then(|stored| stored.first()?.base);
+    let base = latest_base(earlier, source.holding().quantization);
+    write_weights(&mappings, &adapters, widens, base, &draft.folder()).map_err(|error| error.within(WEIGHTS))?;
     draft.finish()
 }
 
@@ -272,8 +282,20 @@ impl View for Stored<'_> {
     }
 }
 
+/// For a file of weights that were tuned on a base of this quantized type.
+pub(super) fn metadata(base: Option<DType>) -> HashMap<String, String> {
+    let base = base.map(|dtype| (BASE_QUANTIZATION.into(), dtype.to_string()));
+    base.into_iter().chain([("format".into(), "pt".into())]).collect()
+}
+
 /// Adds the weights to a folder that has its `config.json`, as they are or widened to `f32`.
-fn write_weights(mappings: &[WeightMapping], adapters: &[(Param, Adapter)], widens: bool, folder: &Path) -> Result<()> {
+fn write_weights(
+    mappings: &[WeightMapping],
+    adapters: &[(Param, Adapter)],
+    widens: bool,
+    base: Option<DType>,
+    folder: &Path,
+) -> Result<()> {
     let (failure, path, mut tensors) = (&OnceCell::new(), folder.join(WEIGHTS), Vec::new());
     for mapping in mappings {
         let dtype = file_type(if widens { DType::F32 } else { mapping.param.value().dtype() })?;
@@ -288,7 +310,7 @@ fn write_weights(mappings: &[WeightMapping], adapters: &[(Param, Adapter)], wide
             tensors.push((format!("{norm}.num_batches_tracked"), count));
         }
     }
-    let written = safetensors::serialize_to_file(tensors, Some([("format".into(), "pt".into())].into()), &path);
+    let written = safetensors::serialize_to_file(tensors, Some(metadata(base)), &path);
     failure.get().cloned().map_or(Ok(()), Err)?;
     written.map_err(|error| match error {
         SafeTensorError::IoError(error) => error,

@@ -10,6 +10,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result, quantize};
 
+use super::dither::dither;
 use super::files::unreadable;
 
 /// The elements in a band, unless its rows have more. Its conversions then stay in a core's cache.
@@ -24,6 +25,8 @@ pub(super) struct Stored {
     pub start: u64,
     /// The rows of a head, if the file has each pair that rotates together side by side.
     pub interleaved: Option<usize>,
+    /// The quantized type whose codes its floats lie close to, if its model was tuned in one.
+    pub base: Option<DType>,
 }
 
 /// Memory that serves band after band, since fresh pages cost more than filling them does.
@@ -78,6 +81,7 @@ impl Stored {
             read(bytes)?;
             scratch.floats.resize(band.len() * width, 0.0);
             decode(bytes, own, &mut scratch.floats);
+            dither(&mut scratch.floats, self.base, dtype);
             encode(&scratch.floats, width, dtype, out).map_err(|error| self.blame(error))?;
         }
         if let Some(depth) = self.interleaved {

@@ -1,6 +1,6 @@
 //! What a checkpoint's safetensors files hold.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -10,6 +10,7 @@ use memmap2::Mmap;
 use safetensors::{Dtype, SafeTensors};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
+use super::dither::{BASE_QUANTIZATION, parse_base};
 use super::files::{Files, unreadable};
 use super::stored::Stored;
 
@@ -21,7 +22,7 @@ const FLOATS: [(DType, Dtype); 3] = [(DType::F32, Dtype::F32), (DType::F16, Dtyp
 /// Every tensor of the one file, or of the shards.
 pub(super) fn list(files: &Files) -> Result<Vec<Stored>> {
     if let Some(path) = files.find(WEIGHTS)? {
-        return Ok(list_file(&path).map_err(|error| error.within(WEIGHTS))?.0);
+        return list_file(&path).map_err(|error| error.within(WEIGHTS));
     }
     let Some(index) = files.json(INDEX)? else {
         return Err(files.missing(WEIGHTS, "; weights in other forms, such as pytorch_model.bin, are not read"));
@@ -31,25 +32,27 @@ pub(super) fn list(files: &Files) -> Result<Vec<Stored>> {
     let shards = shards.ok_or_else(|| Error::new(ErrorKind::Data, INDEX, "its `weight_map` must name files"))?;
     let mut all = Vec::new();
     for shard in shards {
-        all.extend(list_file(&files.need(shard)?).map_err(|error| error.within(shard))?.0);
+        all.extend(list_file(&files.need(shard)?).map_err(|error| error.within(shard))?);
     }
     Ok(all)
 }
 
-/// A file's tensors, and its metadata.
-pub(super) fn list_file(path: &Path) -> Result<(Vec<Stored>, HashMap<String, String>)> {
+/// A file's tensors.
+pub(super) fn list_file(path: &Path) -> Result<Vec<Stored>> {
     let file = Arc::new(File::open(path).map_err(unreadable)?);
     // This touches the header alone, and checks that the tensors cover the rest exactly.
     let header = SafeTensors::read_metadata(&map(&file).map_err(unreadable)?);
     let (header_bytes, header) =
         header.map_err(|error| Error::new(ErrorKind::Data, "it is damaged, cut short or not safetensors", error))?;
+    let base = header.metadata().as_ref().and_then(|all| all.get(BASE_QUANTIZATION));
+    let base = base.map(|name| parse_base(name)).transpose()?;
     let tensors = BTreeMap::from_iter(header.tensors()).into_iter().map(|(name, info)| {
         let start = (size_of::<u64>() + header_bytes + info.data_offsets.0) as u64;
         let dtype = FLOATS.iter().find(|float| float.1 == info.dtype).map(|float| float.0);
         let dtype = dtype.ok_or_else(|| format!("its type, {}, is not supported, only F32, F16 and BF16", info.dtype));
-        Stored { name, shape: info.shape.clone(), dtype, file: file.clone(), start, interleaved: None }
+        Stored { name, shape: info.shape.clone(), dtype, file: file.clone(), start, interleaved: None, base }
     });
-    Ok((tensors.collect(), header.metadata().clone().unwrap_or_default()))
+    Ok(tensors.collect())
 }
 
 #[expect(unsafe_code, reason = "the system's call to map a file")]

@@ -2,7 +2,7 @@
 
 use std::{fmt, mem};
 
-use tinsmith_layers::tensor::Result;
+use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 
 use super::{ChatTemplate, Message};
 use crate::language::Cache;
@@ -85,6 +85,11 @@ impl<'a> Chat<'a> {
     ) -> Result<Reply> {
         let mut messages = [&self.messages[..], &[Message::user(message)]].concat();
         let prompt = self.template.encode(&messages)?;
+        let (length, context) = (prompt.len(), self.model.config().max_length);
+        if length >= context && self.messages.iter().any(|earlier| earlier.role != "system") {
+            let reason = format!("its {length} tokens leave no room for more in the model's context of {context}");
+            return Err(Error::new(ErrorKind::Argument, "the conversation", reason));
+        }
         // The last token is read in any case, for its logits.
         let same = mem::take(&mut self.cached).into_iter().zip(&prompt).take_while(|(old, new)| old == *new).count();
         let (mut cache, cached_tokens) = (mem::take(&mut self.cache), same.min(prompt.len().saturating_sub(1)));

@@ -23,7 +23,7 @@ pub use chat::{Chat, Reply};
 pub use template::{ChatTemplate, Message};
 
 pub use entities::Entity;
-pub(crate) use gguf::{describe_tokenizer, is_phi3_tokenizer};
+pub(crate) use gguf::{describe_adapters_template, describe_tokenizer, is_phi3_tokenizer};
 pub use passages::Span;
 
 /// A checkpoint's tokenizer, from [`Pretrained::tokenizer`](crate::Pretrained::tokenizer).

@@ -1,5 +1,6 @@
 //! A checkpoint's chat template, which writes a conversation as the model was trained to see it.
 
+use std::collections::BTreeMap;
 use std::{fmt, fs};
 
 use minijinja::Value as Variable;
@@ -9,7 +10,7 @@ use tinsmith_layers::tensor::{Error, ErrorKind, Result};
 use super::jinja::Jinja;
 use super::{Tokenizer, failure, gguf};
 use crate::Pretrained;
-use crate::pretrained::files::unreadable;
+use crate::pretrained::files::{Files, unreadable};
 use crate::pretrained::gguf::{GgufFile, TOKENS, optional, required, token};
 
 const TEMPLATE: &str = "chat_template.jinja";
@@ -55,7 +56,7 @@ pub struct ChatTemplate {
 
 impl Pretrained {
     /// The template in `chat_template.jinja`, or else in `tokenizer_config.json`, if either has one; or a GGUF file's.
-    /// `tokenizer` is this checkpoint's.
+    /// One in the folder of its [adapter](Self::with_adapter) comes first. `tokenizer` is this checkpoint's.
     #[track_caller]
     pub fn chat_template(&self, tokenizer: &Tokenizer) -> Result<Option<ChatTemplate>> {
         self.blame(read(self, tokenizer))
@@ -77,19 +78,26 @@ fn read(source: &Pretrained, tokenizer: &Tokenizer) -> Result<Option<ChatTemplat
 
 /// Where the template is, and its source.
 pub(super) fn text(source: &Pretrained) -> Result<Option<(&'static str, String)>> {
-    let (place, text) = match (source.gguf(), source.files.find(TEMPLATE)?) {
+    let adapter = source.adapter_with_template();
+    let files = adapter.unwrap_or(&source.files);
+    let (place, text) = match (source.gguf().filter(|_| adapter.is_none()), files.find(TEMPLATE)?) {
         (Some(file), _) => {
             let text = optional(file.metadata(), gguf::TEMPLATE, "a string", |value| value.as_text())?;
             (gguf::TEMPLATE, text.map(str::to_owned))
         }
         (_, Some(path)) => (TEMPLATE, Some(fs::read_to_string(path).map_err(|it| unreadable(it).within(TEMPLATE))?)),
-        (_, None) => (SETTINGS, in_settings(&source.files.json(SETTINGS)?.unwrap_or_default())?),
+        (_, None) => (SETTINGS, in_settings(&files.json(SETTINGS)?.unwrap_or_default())?),
     };
     Ok(text.filter(|text| !text.trim().is_empty()).map(|text| (place, text)))
 }
 
-/// The text of each that the checkpoint names.
+/// The text of each that the checkpoint names, or that its adapter does beside a template.
 pub(super) fn special_tokens(source: &Pretrained) -> Result<Vec<(&'static str, String)>> {
+    let adapters = source.adapter_with_template().map_or(Ok(Vec::new()), named_in)?;
+    Ok(BTreeMap::from_iter(named_by_base(source)?.into_iter().chain(adapters)).into_iter().collect())
+}
+
+fn named_by_base(source: &Pretrained) -> Result<Vec<(&'static str, String)>> {
     if let Some(metadata) = source.gguf().map(GgufFile::metadata) {
         let (texts, mut named) = (required(metadata, TOKENS, "an array of strings", |it| it.as_texts())?, Vec::new());
         for (name, key) in gguf::SPECIAL_TOKENS {
@@ -98,8 +106,12 @@ pub(super) fn special_tokens(source: &Pretrained) -> Result<Vec<(&'static str, S
         }
         return Ok(named);
     }
-    let settings = source.files.json(SETTINGS)?.unwrap_or_default();
-    let older = source.files.json("special_tokens_map.json")?.unwrap_or_default();
+    named_in(&source.files)
+}
+
+pub(super) fn named_in(files: &Files) -> Result<Vec<(&'static str, String)>> {
+    let settings = files.json(SETTINGS)?.unwrap_or_default();
+    let older = files.json("special_tokens_map.json")?.unwrap_or_default();
     let special = |name| {
         let token = settings.get(name).or(older.get(name))?;
         Some((name, token.get("content").unwrap_or(token).as_str()?.to_owned()))

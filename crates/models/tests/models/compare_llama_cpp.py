@@ -17,7 +17,9 @@ from make_fixtures import FIXTURES
 from make_gguf import FAMILIES, TEXTS
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROSE = (Path(__file__).parents[4] / "docs/architecture.md").read_text()
+# A page as a release had it, so that the figures do not change with the manual.
+PAGE = "696ffb1:docs/architecture.md"
+PROSE = subprocess.check_output(["git", "show", PAGE], cwd=Path(__file__).parent, encoding="utf-8")
 
 
 def output_of(*command: object) -> str:

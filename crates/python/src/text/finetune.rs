@@ -1,10 +1,10 @@
 //! Fine-tuning of a language model on examples, or of a classifier on texts with labels.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use pyo3::prelude::*;
-use tinsmith::data::Dataset;
+use tinsmith::data::{Dataset, TextTable};
 use tinsmith::finetune::{Example, Examples, FineTuner, held_for_training, labelled_texts};
 use tinsmith::layers::{Precision, set_seed};
 use tinsmith::models::{Architecture, BertClassifier, LanguageModel, ModelKind, Pretrained, ProblemType, Tokenizer};
@@ -12,7 +12,7 @@ use tinsmith::tensor::{self as engine, Error, ErrorKind};
 use tinsmith::train::callbacks::{Callback, Run};
 use tinsmith::train::{Fit, save_or_rescue};
 
-use super::{check_signals, choose_device, refusal, warn, with_changes};
+use super::{by_keyword, check_signals, choose_device, refusal, warn, with_changes};
 use crate::error::Result;
 
 /// A language model's samples are long.
@@ -28,8 +28,6 @@ type Scores = BTreeMap<String, Vec<f64>>;
 #[pyo3(from_item_all)]
 pub struct Settings {
     out: PathBuf,
-    /// The labels' names, in the order that a new head gets.
-    labels: Option<Vec<String>>,
     lora: Option<usize>,
     quantize: Option<i64>,
     adapter: Option<PathBuf>,
@@ -52,15 +50,16 @@ pub fn finetune(
     model: PathBuf,
     training: Data,
     validation: Option<Data>,
-    settings: Settings,
+    settings: &Bound<'_, PyAny>,
 ) -> Result<Scores> {
+    let settings: Settings = settings.extract().map_err(|error| by_keyword(py, error))?;
     let data = [("data", Some(&training)), ("validation_data", validation.as_ref())];
     let data = Vec::from_iter(data.into_iter().filter_map(|(name, data)| Some((name, data?))));
     Ok(py.detach(|| {
         let source = with_changes(Pretrained::open(model)?, settings.quantize, settings.adapter.as_deref())?;
-        match (source.kind(), &settings.labels) {
+        match (source.kind(), &training.1) {
             (ModelKind::LanguageModel, None) => settings.language_model(source, &data),
-            (ModelKind::TextEncoder, Some(labels)) => settings.classifier(source, labels, &data),
+            (ModelKind::TextEncoder, Some(_)) => settings.classifier(source, &data),
             (ModelKind::LanguageModel, Some(_)) => Err(refusal("labels", "a language model takes none")),
             (ModelKind::TextEncoder, None) => Err(refusal("labels", "an encoder such as BERT needs one for each text")),
             _ => Err(refusal("the model", "it must be a language model such as Llama, or an encoder such as BERT")),
@@ -87,22 +86,28 @@ impl Settings {
         self.train::<LanguageModel>(source, &datasets, Some(SAMPLES_A_BATCH))
     }
 
-    fn classifier(&self, source: Pretrained, labels: &[String], data: &[(&str, &Data)]) -> engine::Result<Scores> {
+    fn classifier(&self, source: Pretrained, data: &[(&str, &Data)]) -> engine::Result<Scores> {
         let tokenizer = self.max_length.into_iter().try_fold(source.tokenizer()?, Tokenizer::with_max_length)?;
-        // In the checkpoint's own order it keeps its head.
-        let are_its_own = BTreeSet::from_iter(labels) == BTreeSet::from_iter(source.labels());
-        let labels = if are_its_own { source.labels() } else { labels }.to_vec();
-        let classes = BTreeMap::from_iter(labels.iter().zip(0..));
+        // The labels are read as a table's column is.
+        let table = |name: &str, labels: &Option<Vec<String>>| {
+            let column = name.replace("data", "labels");
+            TextTable::of_list(name, &column, labels.as_deref().unwrap_or_default()).map(|table| (table, column))
+        };
+        let (mut training, column) = table(data[0].0, &data[0].1.1)?;
+        let labels = source.own_labels_or(training.classes(&column)?);
+        training.notes().iter().try_for_each(|note| warn(note))?;
         let dataset = |&(name, (texts, names)): &(&str, &Data)| {
             let texts = texts.iter().map(|text| tokenizer.encode(text)).collect::<engine::Result<Vec<_>>>()?;
             if let cut @ 1.. = texts.iter().filter(|text| text.truncated).count() {
                 warn(&format!("{name}: texts that were cut to {} tokens: {cut}", tokenizer.max_length()))?;
             }
-            let unknown = |label| refusal(name, format!("the label '{label}' is not among those of the training data"));
-            let class = |label| classes.get(label).copied().ok_or_else(|| unknown(label));
-            labelled_texts(&tokenizer, &texts, &names.iter().flatten().map(class).collect::<engine::Result<Vec<_>>>()?)
+            let (table, column) = table(name, names)?;
+            labelled_texts(&tokenizer, &texts, &table.class_numbers(&column, &labels)?)
         };
         let datasets = data.iter().map(dataset).collect::<engine::Result<Vec<_>>>()?;
+        if labels.len() < 2 {
+            return Err(refusal("labels", "a classifier needs at least two different labels"));
+        }
         let source = source.with_labels(labels)?.with_problem_type(ProblemType::SingleLabel);
         self.train::<BertClassifier>(source, &datasets, None)
     }

@@ -8,7 +8,7 @@ use tinsmith::models::{
 };
 use tinsmith::tensor as engine;
 
-use super::{check_signals, choose_device, load, refusal, warn, with_changes, with_precision};
+use super::{by_keyword, check_signals, choose_device, load, refusal, warn, with_changes, with_precision};
 use crate::error::Result;
 
 #[pyclass(module = "tinsmith", frozen)]
@@ -65,7 +65,8 @@ impl Generator {
         })?)
     }
 
-    fn generate(&self, py: Python<'_>, prompts: Vec<String>, settings: Settings) -> Result<Vec<String>> {
+    fn generate(&self, py: Python<'_>, prompts: Vec<String>, settings: &Bound<'_, PyAny>) -> Result<Vec<String>> {
+        let settings: Settings = settings.extract().map_err(|error| by_keyword(py, error))?;
         Ok(py.detach(|| self.texts(&prompts, &settings))?)
     }
 }

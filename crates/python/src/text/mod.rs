@@ -6,6 +6,7 @@ mod generate;
 
 use std::path::Path;
 
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use tinsmith::models::{Architecture, ModelKind, Pretrained};
 use tinsmith::tensor::{self as engine, DType, Device, Error, ErrorKind};
@@ -51,6 +52,14 @@ fn load<M: Architecture>(source: &Pretrained, device: &Device) -> engine::Result
         loaded.notes.pop();
     }
     loaded.notes.iter().try_for_each(|note| warn(note)).map(|()| loaded.model)
+}
+
+/// PyO3 reports a setting of a wrong type as a field of ours, where the user gave a keyword of that name.
+fn by_keyword(py: Python<'_>, error: PyErr) -> PyErr {
+    match (error.to_string().rsplit_once("Settings."), error.cause(py)) {
+        (Some((_, keyword)), Some(cause)) => PyTypeError::new_err(format!("{keyword}: {}", cause.value(py))),
+        _ => error,
+    }
 }
 
 fn refusal(subject: &str, reason: impl std::fmt::Display) -> Error {

@@ -9,10 +9,11 @@ use tinsmith_formats::write_atomically;
 use tinsmith_layers::tensor::{DType, Device, Error, ErrorKind, Param, Result};
 
 use super::describe::Description;
-use super::{LONG_ROPE_FACTORS, ROPE_FACTORS, TOKENS, element_type, interleaved};
+use super::{BASE_QUANTIZATION, LONG_ROPE_FACTORS, ROPE_FACTORS, TOKENS, element_type, interleaved};
 use crate::lora::Adapter;
 use crate::pretrained::architectures::Loadable;
-use crate::pretrained::holding::Holding;
+use crate::pretrained::dither::{dither, latest_base};
+use crate::pretrained::holding::{BLOCK, Holding};
 use crate::pretrained::load::{Located, locate, quantization_note};
 use crate::pretrained::stored::{Scratch, Stored, aligned, decode, encode, file_bytes, transpose_rows};
 use crate::{LanguageModel, Pretrained};
@@ -47,13 +48,6 @@ struct Output<'a> {
     interleaved: Option<usize>,
 }
 
-/// Sums of squares, over the matrices that were quantized both before and after an adapter was added.
-#[derive(Default)]
-struct Rounding {
-    adapter: f64,
-    error: f64,
-}
-
 fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
     let mut description = source.blame(describe(source))?;
     let located = source.blame(locate::<LanguageModel>(source))?;
@@ -68,24 +62,30 @@ fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
     if let Some((_, code)) = usual.filter(|_| is_changed || source.gguf().is_none()) {
         description.metadata.insert("general.file_type".into(), code.into());
     }
+    let bases = Vec::from_iter(outputs.iter().filter(|it| it.could_be_quantized()).filter_map(Output::tuned_in));
+    let base = bases.iter().max_by_key(|&base| bases.iter().filter(|&other| other == base).count());
+    description.metadata.remove(BASE_QUANTIZATION);
+    description.metadata.extend(base.map(|base| (BASE_QUANTIZATION.into(), Value::Text(base.to_string()))));
     let factors = description.factors.iter().map(|(name, factors)| info(name, &[factors.len()], DType::F32));
     let tensors = outputs.iter().map(|it| info(&it.name, &it.stored.shape, it.dtype)).chain(factors);
     let header = Header { metadata: description.metadata, tensors: tensors.collect::<Result<_>>()? };
 
-    let (mut rounding, mut failure) = (Rounding::default(), None);
+    let mut failure = None;
     let written = write_atomically(path, |file| {
         let outcome = header.write(file, |index, file| match outputs.get(index) {
-            Some(output) => output.write(file, &mut rounding),
+            Some(output) => output.write(file),
             None => Ok(file.write_all(bytemuck::cast_slice(&description.factors[index - outputs.len()].1))?),
         });
         // The writer takes only errors of its own kind, so ours waits here.
-        failure = outcome.and_then(|()| rounding.check()).err();
+        failure = outcome.err();
         if failure.is_some() { Err(io::ErrorKind::Other.into()) } else { Ok(()) }
     });
     failure.map_or(Ok(()), |error| Err(error.within(path.display())))?;
     written?;
     source.files.adopt();
-    description.notes.extend(quantization_note(source, &located.weights).filter(|_| rounding.adapter == 0.0));
+    let is_rounded_again =
+        outputs.iter().any(|it| it.adapter.is_some() && it.base.is_quantized() && it.dtype.is_quantized());
+    description.notes.extend(quantization_note(source, &located.weights).filter(|_| !is_rounded_again));
     let merged = Vec::from_iter(outputs.iter().filter(|output| output.adapter.is_some()).map(|output| output.dtype));
     description.notes.extend(merged.first().map(|dtype| match dtype.is_quantized() {
         true => {
@@ -94,6 +94,12 @@ fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
         false => {
             format!("the {} matrices that the adapter changes are in f32, which rounds none of it away", merged.len())
         }
+    }));
+    description.notes.extend(base.map(|base| {
+        format!(
+            "the model was tuned in {base}, and `llama-quantize` can round this file back to the untuned one; \
+             `export --quantize` makes a small file that keeps the tuning"
+        )
     }));
     Ok(description.notes)
 }
@@ -110,6 +116,7 @@ fn describe(source: &Pretrained) -> Result<Description> {
     let mut description = Description::default();
     description.metadata.clone_from(file.metadata());
     description.metadata.remove("general.alignment");
+    crate::text::describe_adapters_template(source, &mut description.metadata)?;
     for name in LONG_ROPE_FACTORS.into_iter().chain([ROPE_FACTORS]) {
         description.factors.extend(file.tensor(name).map(|it| it.to_floats()).transpose()?.map(|it| (name, it)));
     }
@@ -142,7 +149,7 @@ fn outputs<'a>(
             let (own, held) = (stored.dtype()?, holding.dtype(mapping, stored.dtype()?));
             let (base, dtype) = match (adapter, asked) {
                 (None, _) => (held, held),
-                // Floats lie anywhere between two codes, so rounding the sum keeps the adapter's term on average.
+                // Floats lie anywhere between two codes, or are dithered to, so rounding keeps the term on average.
                 (Some(_), Some(asked)) if held.is_quantized() => (own, asked),
                 (Some(_), _) => (held, DType::F32),
             };
@@ -165,7 +172,17 @@ fn info(name: &str, shape: &[usize], dtype: DType) -> Result<TensorInfo> {
 }
 
 impl Output<'_> {
-    fn write(&self, file: &mut impl Write, rounding: &mut Rounding) -> Result<()> {
+    fn could_be_quantized(&self) -> bool {
+        let is_matrix = self.name.starts_with("blk.") && self.stored.shape.len() == 2;
+        is_matrix && !self.dtype.is_quantized() && self.stored.width().is_multiple_of(BLOCK)
+    }
+
+    /// The quantized type whose codes its numbers lie on or close to, before anything is added to them.
+    fn tuned_in(&self) -> Option<DType> {
+        latest_base(self.stored.base, Some(self.base).filter(|base| base.is_quantized()))
+    }
+
+    fn write(&self, file: &mut impl Write) -> Result<()> {
         let (width, mut scratch, mut words) = (self.stored.width(), Scratch::default(), Vec::new());
         for band in self.stored.bands(self.interleaved.unwrap_or(1)) {
             let size = band.len() * width;
@@ -180,14 +197,10 @@ impl Output<'_> {
                 };
                 let mut sums = vec![0.0; size];
                 decode(bytes, self.base, &mut sums);
+                dither(&mut sums, self.tuned_in(), self.dtype);
                 sums.iter_mut().zip(&term).for_each(|(sum, term)| *sum += term);
                 bytes = aligned(&mut words, file_bytes(self.dtype, size));
                 encode(&sums, width, self.dtype, bytes).map_err(|error| self.stored.blame(error))?;
-                if self.base.is_quantized() && self.dtype.is_quantized() {
-                    let mut rounded = vec![0.0; size];
-                    decode(bytes, self.dtype, &mut rounded);
-                    rounding.add(&term, &sums, &rounded);
-                }
             }
             if let Some(depth) = self.interleaved {
                 transpose_rows(bytes, file_bytes(self.dtype, width), [2, depth / 2]);
@@ -195,22 +208,5 @@ impl Output<'_> {
             file.write_all(bytes)?;
         }
         Ok(())
-    }
-}
-
-impl Rounding {
-    fn add(&mut self, term: &[f32], sums: &[f32], rounded: &[f32]) {
-        self.adapter += term.iter().map(|&term| f64::from(term).powi(2)).sum::<f64>();
-        self.error += sums.iter().zip(rounded).map(|(sum, rounded)| f64::from(sum - rounded).powi(2)).sum::<f64>();
-    }
-
-    /// A quantized weight lies on a code, and falls back to it unless the adapter moves it by half a step.
-    fn check(&self) -> Result<()> {
-        if self.error <= self.adapter / 4.0 {
-            return Ok(());
-        }
-        let reason = "the model is quantized already, and rounding it again would lose much of the adapter; \
-            leave out `--quantize`, or name the model that it was quantized from";
-        Err(Error::new(ErrorKind::Argument, "cannot export it", reason))
     }
 }

@@ -15,12 +15,15 @@ use std::sync::Arc;
 use tinsmith_formats::gguf::{ElementType, Header, Metadata, TensorInfo, Value};
 use tinsmith_layers::tensor::{DType, Error, ErrorKind, Result};
 
+use super::dither::parse_base;
 use super::files::unreadable;
 use super::stored::Stored;
 use crate::TransformerConfig;
 use crate::transformer::Naming;
 
 const ARCHITECTURE: &str = "general.architecture";
+/// Ours: the type that the matrices of floats were held in while they were tuned.
+const BASE_QUANTIZATION: &str = "tinsmith.base_quantization";
 pub(crate) const TOKENS: &str = "tokenizer.ggml.tokens";
 
 /// Tensors that hold settings: what divides the frequency of each pair that rotates.
@@ -37,13 +40,16 @@ pub(crate) const USUAL_ENDS: [&str; 7] =
 pub(crate) struct GgufFile {
     file: Arc<File>,
     header: Header,
+    base: Option<DType>,
 }
 
 impl GgufFile {
     pub fn open(path: &Path) -> Result<Self> {
         let file = File::open(path).map_err(unreadable)?;
         let header = Header::read(BufReader::new(&file), file.metadata().map_err(unreadable)?.len())?;
-        Ok(Self { file: file.into(), header })
+        let base = optional(&header.metadata, BASE_QUANTIZATION, "a string", Value::as_text)?;
+        let base = base.map(parse_base).transpose()?;
+        Ok(Self { file: file.into(), header, base })
     }
 
     pub fn metadata(&self) -> &Metadata {
@@ -77,7 +83,7 @@ impl GgufFile {
         };
         let (name, shape, file) =
             (name.clone(), if shape.is_empty() { vec![1] } else { shape.clone() }, self.file.clone());
-        Stored { name, shape, dtype, file, start: *start, interleaved: None }
+        Stored { name, shape, dtype, file, start: *start, interleaved: None, base: self.base }
     }
 }
 

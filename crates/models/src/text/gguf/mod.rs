@@ -5,7 +5,7 @@ mod write;
 
 pub(crate) use read::is_phi3_tokenizer;
 pub(super) use read::read;
-pub(crate) use write::describe_tokenizer;
+pub(crate) use write::{describe_adapters_template, describe_tokenizer};
 
 const MODEL: &str = "tokenizer.ggml.model";
 const PRE_TOKENIZER: &str = "tokenizer.ggml.pre";

@@ -45,6 +45,18 @@ pub(crate) fn describe_tokenizer(source: &Pretrained, notes: &mut Vec<String>) -
     Ok(metadata)
 }
 
+/// Puts an adapter's own template, with the tokens that it names, in the place of a GGUF file's.
+pub(crate) fn describe_adapters_template(source: &Pretrained, metadata: &mut Metadata) -> Result<()> {
+    let Some(files) = source.adapter_with_template() else { return Ok(()) };
+    metadata.extend(template::text(source)?.map(|(_, text)| (TEMPLATE.into(), Entry::Text(text))));
+    for (name, text) in template::named_in(files)? {
+        let id = metadata.get(TOKENS).and_then(|all| all.as_texts()?.iter().position(|token| *token == text));
+        let key = SPECIAL_TOKENS.into_iter().find(|known| known.0 == name);
+        metadata.extend(key.zip(id).map(|((_, key), id)| (key.into(), (id as u32).into())));
+    }
+    Ok(())
+}
+
 fn refusal(reason: String) -> Error {
     Error::new(ErrorKind::Argument, "cannot export its tokenizer", reason)
 }
