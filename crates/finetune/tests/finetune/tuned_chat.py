@@ -1,7 +1,7 @@
 """Tunes a real instruct model in 4 bits on chats in a new style, and checks its answers to held-out ones.
 
-`peft` must load the adapter and agree, and llama.cpp, whose `llama-completion` must be on the path, must answer in that
-style from the exported files.
+`peft` must load the adapter and agree. llama.cpp, whose `llama-completion` and `llama-quantize` must be on the path, must
+answer in that style from the exported files, and give the very same answers once it computes in f32.
 """
 
 import argparse
@@ -24,8 +24,6 @@ SYSTEM = "Be brief."
 THINGS = "apples boats cats drums eggs forks goats hats jars kites lamps maps nails owls pens ropes shoes tents".split()
 HELD_OUT = ["violins", "whales", "zebras", "candles"]
 STYLE = r"Ahoy! .*: \d\. Over\."
-# llama.cpp rounds what it multiplies by a quantized head to 8 bits, so of two tokens this close it may take either.
-NEAR_TIE = 0.1
 
 
 def chat(thing: str, count: int) -> Messages:
@@ -60,8 +58,11 @@ def scored(model: Any, words: Any, asked: Messages, answer: str) -> tuple[torch.
     return model(torch.cat([prompt, target], 1)).logits[0, prompt.shape[1] - 1 : -1], target[0]
 
 
-def check_with_peft(generate: list[object], model: Any, words: Any, held_out: list[Messages], our_loss: float) -> None:
-    losses = []
+def check_with_peft(
+    generate: list[object], model: Any, words: Any, held_out: list[Messages], our_loss: float
+) -> dict[str, str]:
+    """Gives the answer to each question."""
+    losses, answers = [], {}
     for *asked, answer in held_out:
         prompt = words.apply_chat_template(asked, add_generation_prompt=True, return_tensors="pt")["input_ids"]
         losses.append(
@@ -73,16 +74,18 @@ def check_with_peft(generate: list[object], model: Any, words: Any, held_out: li
         print(f"{asked[1]['content']} {ours!r}", flush=True)
         if ours != theirs or not re.fullmatch(STYLE, ours):
             raise SystemExit(f"with peft: {theirs!r}")
+        answers[asked[1]["content"]] = ours
     their_loss = torch.cat(losses).mean().item()
     print(f"val_loss {our_loss}, and with peft {their_loss:.4f}")
     if abs(our_loss - their_loss) > 1e-3:
         raise SystemExit("they differ")
+    return answers
 
 
-def from_llama_cpp(file: Path, question: str) -> str:
+def from_llama_cpp(file: Path, question: str, *options: str) -> str:
     """It applies the file's own template, and marks a text that the model ended."""
     flags = "--jinja --single-turn --temp 0 -n 50 -c 256 --no-display-prompt --no-warmup --log-verbosity 1".split()
-    text = output_of("llama-completion", "-m", file, "-sys", SYSTEM, "-p", question, *flags).strip()
+    text = output_of("llama-completion", "-m", file, "-sys", SYSTEM, "-p", question, *flags, *options).strip()
     print(f"llama.cpp, from {file.stat().st_size >> 20} MiB: {text!r}", flush=True)
     if not re.fullmatch(STYLE + r" \[end of text\]", text):
         raise SystemExit("it is not in the new style, or did not stop")
@@ -108,15 +111,16 @@ def main() -> None:
         scores = output_of(command, "finetune", name, *data, *settings, "--out", adapter)
         model: Any = peft.PeftModel.from_pretrained(in_4_bits(name), adapter).eval()
         words, loss = hf.AutoTokenizer.from_pretrained(name), float(scores.split("val_loss: ")[1].split()[0])
-        check_with_peft([command, "generate", name, "--adapter", adapter], model, words, held_out, loss)
-        for flags in ([], ["--quantize=4"]):
+        answers = check_with_peft([command, "generate", name, "--adapter", adapter], model, words, held_out, loss)
+        for flags in (["--quantize=4"], []):
             output_of(command, "export", name, "--adapter", adapter, *flags, "--out", file)
-            for *asked, _ in held_out:
-                logits, tokens = scored(model, words, asked, from_llama_cpp(file, asked[1]["content"]))
-                gap = (logits.amax(1) - logits.gather(1, tokens[:, None])[:, 0]).max().item()
-                print(f"  the logits of its tokens are at most {gap:.3f} below peft's greatest")
-                if gap > NEAR_TIE and not flags:
-                    raise SystemExit("it is another model")
+            for question in answers:
+                from_llama_cpp(file, question)
+        # llama.cpp rounds what it multiplies by a quantized matrix to 8 bits, which can turn a near tie.
+        output_of("llama-quantize", "--allow-requantize", file, wide := folder / "f32.gguf", "F32")
+        for question, answer in answers.items():
+            if from_llama_cpp(wide, question, *"-ctk f32 -ctv f32 -fa off".split()) != answer:
+                raise SystemExit("it is another model")
 
 
 if __name__ == "__main__":
