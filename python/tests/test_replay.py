@@ -310,6 +310,15 @@ def test_a_variable_that_no_layer_owns_is_state():
     assert not compare(layers.Identity, loss=lambda y, predicted: weight * (y - predicted) ** 2, callback=callback)
 
 
+def test_a_column_that_was_made_by_transposing_can_be_assigned_between_replays():
+    column = keras.Variable(ops.transpose(ops.convert_to_tensor(X[:1])))
+    product = keras_tinsmith.function(lambda x: ops.matmul(x, column))
+    for row in (0, 0, 0, 0, 1):
+        if row:
+            column.assign(X[row].reshape(5, 1))
+        np.testing.assert_allclose(product(X), X @ X[row, :, None], atol=1e-5)
+
+
 def test_a_function_replays_a_loop_of_ones_own(recordings):
     def losses(wrap):
         keras.utils.set_random_seed(0)

@@ -102,10 +102,11 @@ impl Tensor {
         matches!(&self.data, Data::Stored(value) if value.elements == self.size()) && self.layout.is_packed()
     }
 
-    /// Whether it is a matrix that is all of a buffer, column by column.
+    /// Whether it is a matrix that is all of a buffer, column by column. A single row or column counts as in order.
     pub(crate) fn is_whole_transposed(&self) -> bool {
         matches!(&self.data, Data::Stored(value) if value.elements == self.size())
-            && matches!((self.shape(), &self.layout.strides[..]), (&[rows, _], &[1, last]) if rows > 1 && last == rows as isize)
+            && matches!((self.shape(), &self.layout.strides[..]), (&[rows, _], &[1, last]) if last == rows as isize)
+            && !self.layout.is_packed()
     }
 
     /// The elements in a new buffer, unseen by recorders.
