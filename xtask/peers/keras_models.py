@@ -17,6 +17,7 @@ class Job(NamedTuple):
     y: Array
     batch: int
     loss: str = "sparse_categorical_crossentropy"
+    metrics: tuple[str, ...] = ()
 
 
 MODELS: dict[str, Callable[[], Job]] = {}
@@ -54,6 +55,10 @@ def classifier(x: Array, batch: int, *stack: Callable[[Any], Any], classes: int 
     return Job(keras.Model(given, scores), x, ids(classes, len(x), *scores.shape[1:-1]), batch)
 
 
+def scored(job: Job) -> Job:
+    return job._replace(metrics=("accuracy",))
+
+
 def application(build: Callable[..., keras.Model], side: int = 224) -> Job:
     body = build(weights=None, include_top=False, pooling="avg", input_shape=(side, side, 3))
     return classifier(floats(256, side, side, 3), 32, body)
@@ -82,7 +87,37 @@ def mean_of_positions(x: Any) -> Any:
 
 @listed
 def mlp() -> Job:
-    return classifier(floats(60000, 28, 28), 32, layers.Flatten(), layers.Dense(128, "relu"), layers.Dropout(0.2))
+    stack = [layers.Flatten(), layers.Dense(128, "relu"), layers.Dropout(0.2)]
+    return scored(classifier(floats(60000, 28, 28), 32, *stack))
+
+
+@listed
+def bilstm() -> Job:
+    both_ways = [layers.Bidirectional(layers.LSTM(64, return_sequences=is_inner)) for is_inner in (True, False)]
+    return scored(classifier(ids(20000, 640, 200), 32, layers.Embedding(20000, 128), *both_ways, classes=2))
+
+
+@listed
+def recommender() -> Job:
+    stack = [layers.Embedding(1_000_000, 32), layers.Flatten(), layers.Dense(256, "relu")]
+    return scored(classifier(ids(1_000_000, 40960, 26), 4096, *stack, classes=2))
+
+
+@listed
+def transformer() -> Job:
+    def block(x: Any) -> Any:
+        x = layers.LayerNormalization()(x + layers.Dropout(0.1)(layers.MultiHeadAttention(8, 32)(x, x)))
+        inner = chain(x, layers.Dense(1024, "gelu"), layers.Dense(256), layers.Dropout(0.1))
+        return layers.LayerNormalization()(x + inner)
+
+    stack = [layers.Embedding(20000, 256), *[block] * 4, layers.GlobalAveragePooling1D()]
+    return scored(classifier(ids(20000, 1280, 256), 64, *stack, classes=2))
+
+
+@listed
+def resnet50_small() -> Job:
+    model = keras.applications.ResNet50(weights=None, input_shape=(32, 32, 3), classes=100)
+    return scored(Job(model, floats(1920, 32, 32, 3), ids(100, 1920), 64))
 
 
 @listed

@@ -50,7 +50,7 @@ def main(after_first_epoch: Callable[[], object] = lambda: None) -> None:
     keras.mixed_precision.set_global_policy("mixed_float16" if args.precision == "mixed" else "float32")
     for name in args.models or MODELS:
         job = MODELS[name]()
-        job.model.compile("adam", job.loss)
+        job.model.compile("adam", job.loss, metrics=list(job.metrics))
         first, *later = epoch_seconds(job, after_first_epoch)
         step = 1000 * statistics.median(later) * job.batch / len(job.y)
         report(model=name, backend=keras.backend.backend(), precision=args.precision, ms_per_step=step, first_s=first)
