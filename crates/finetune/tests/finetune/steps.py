@@ -98,7 +98,7 @@ def compare(source: str, table: Path) -> None:
         tokenizer: Any = hf.AutoTokenizer.from_pretrained(source)
         tokenizer.save_pretrained(folder)
         Path(temporary, "cases.json").write_text(json.dumps({str(folder): classifier(folder, case)}))
-        test = [os.environ.get("CARGO", "cargo"), "test", "-q", "-p", "tinsmith-finetune", "--features", "text"]
+        test = [os.environ.get("CARGO", "cargo"), "test", "-q", "--workspace"]
         variables = os.environ | {"TINSMITH_CASES": f"{temporary}/cases.json"}
         subprocess.run([*test, "--test", "finetune", "--", "--ignored", "--nocapture"], env=variables, check=True)
 
