@@ -60,7 +60,11 @@ fn {{name}}(group: u32, thread: u32) {
         let at = sample * GATES * units + unit;
         kept = {{kept}};
     }
-    {{steps}}
+    var row = select(kept * state.x, vec4<f32>(), {{is_backward}});
+    for (var turn = {{first}}; turn < {{end}} + u32({{is_backward}}); turn++) {
+        let is_step = is_mine & (turn < {{end}});
+        {{turn}}
+    }
     if (is_mine) {
         {{store_state}}
     }

@@ -109,7 +109,12 @@ fn {{name}}(group: u32, thread: u32) {
         let at = sample * GATES * units + unit;
         kept = {{kept}};
     }
-    {{steps}}
+    // Going forward, the first dispatch only publishes the first state: its turn wraps round.
+    let turn = done - u32(!{{is_backward}});
+    let is_step = is_mine & (turn < {{length}});
+    var row: vec4<f32>;
+    {{turn}}
+    publish(thread, corner, done, row);
     if (is_mine) {
         {{store_state}}
     }

@@ -101,8 +101,6 @@ templates! {
     RECURRENCE_CELLS = "recurrence_cells.wgsl";
     RECURRENCE_FORWARD = "recurrence_forward.wgsl";
     RECURRENCE_LARGE = "recurrence_large.wgsl";
-    RECURRENCE_LARGE_BACKWARD = "recurrence_large_backward.wgsl";
-    RECURRENCE_LARGE_FORWARD = "recurrence_large_forward.wgsl";
     RECURRENCE_MEMORY = "recurrence_memory.wgsl";
     RECURRENCE_ROUND = "recurrence_round.wgsl";
     REDUCE = "reduce.wgsl";

@@ -9,8 +9,8 @@ use tinsmith_graph::kernel::{Kernel, View};
 use tinsmith_graph::op::Fixed;
 use tinsmith_graph::recurrence::{Extras, Recurrence, SUMS};
 use tinsmith_shaders::{
-    MAP, RECURRENCE, RECURRENCE_BACKWARD, RECURRENCE_CELLS, RECURRENCE_FORWARD, RECURRENCE_LARGE,
-    RECURRENCE_LARGE_BACKWARD, RECURRENCE_LARGE_FORWARD, RECURRENCE_MEMORY, RECURRENCE_ROUND, fill,
+    MAP, RECURRENCE, RECURRENCE_BACKWARD, RECURRENCE_CELLS, RECURRENCE_FORWARD, RECURRENCE_LARGE, RECURRENCE_MEMORY,
+    RECURRENCE_ROUND, fill,
 };
 
 use super::address::{Axes, address};
@@ -102,9 +102,8 @@ fn add(
     let sizes = [slices, span, turns.start, turns.end].map(|size| shader.param(size));
     holes.extend(["slices", "span", "first", "end"].into_iter().zip(sizes));
     holes.extend([("first_state", vector(shader, &inputs[2], &state_places(op), 2)), ("shared", shared.to_owned())]);
-    let steps = if op.is_backward { RECURRENCE_BACKWARD } else { RECURRENCE_FORWARD };
-    let rounds = RECURRENCE_ROUND.repeat(4);
-    let whole = fill(RECURRENCE, &[("steps", &steps), ("round", &RECURRENCE_ROUND), ("four_rounds", &rounds)]);
+    let (turn, rounds) = (turn(op, "{{name}}_multiply(thread, job, place, row)"), RECURRENCE_ROUND.repeat(4));
+    let whole = fill(RECURRENCE, &[("turn", &turn), ("round", &RECURRENCE_ROUND), ("four_rounds", &rounds)]);
     let groups = batch.div_ceil(samples);
     finish(shader, &format!("{}.s{samples}", name(op)), [groups, groups * turns.len() * step_work], &whole, &holes);
 }
@@ -133,19 +132,18 @@ fn large(lowered: &mut Lowered<'_>, kernel @ (op, inputs, outputs): Parts<'_>) {
         ("factors", shader.load4(rows, F32, "at")),
         ("publish", shader.store4(rows, F32, "at", "values")),
     ]);
-    let step = if op.is_backward { RECURRENCE_LARGE_BACKWARD } else { RECURRENCE_LARGE_FORWARD };
+    let whole = fill(RECURRENCE_LARGE, &[("turn", &turn(op, "multiply(thread, corner, done)"))]);
     let in_step = padded_batch / LARGE_SIDE * units.div_ceil(LARGE_SIDE);
     let groups = in_step * (steps + 1);
     let work = groups.saturating_mul(STEP_WORK + 4 * LARGE_SIDE * LARGE_SIDE * gates * width);
     shader.groups_in_turn = Some(in_step);
-    finish(
-        &mut shader,
-        &format!("{}.large", name(op)),
-        [groups, work],
-        &fill(RECURRENCE_LARGE, &[("steps", &step)]),
-        &holes,
-    );
+    finish(&mut shader, &format!("{}.large", name(op)), [groups, work], &whole, &holes);
     lowered.push(shader);
+}
+
+/// The body of a step, around an expression for the recurrent product.
+fn turn(op: &Recurrence, product: &str) -> String {
+    fill(if op.is_backward { RECURRENCE_BACKWARD } else { RECURRENCE_FORWARD }, &[("product", &product)])
 }
 
 fn name(op: &Recurrence) -> String {
@@ -170,7 +168,7 @@ fn holes(shader: &mut Shader<'_>, (op, inputs, outputs): Parts<'_>) -> Holes {
     // Either direction, with one shader.
     let (start, stride) = if op.counts_down() { (steps - 1, usize::MAX) } else { (0, 1) };
     holes.push(("moment", format!("{} + turn * {}", shader.param(start), shader.param(stride))));
-    holes.push(("saved", format!("{}u", cell.saved())));
+    holes.extend([("saved", format!("{}u", cell.saved())), ("is_backward", op.is_backward.to_string())]);
 
     let rows = [0, 1, 2, 3].map(|row| {
         let start = address(shader, inputs[1].layout.offset, inputs[1].shift, &[]);
@@ -191,7 +189,7 @@ fn holes(shader: &mut Shader<'_>, (op, inputs, outputs): Parts<'_>) -> Holes {
         let place = address(shader, layout.offset, *shift, &axes);
         holes.push(("gradient", shader.load(*slot, F32, &place)));
         holes.push(("old", load(shader, &inputs[0], &at[cell.saved() - 1])));
-        store(shader, &outputs[0], &at[..SUMS], "slopes")
+        store(shader, &outputs[0], &at[..SUMS], "row")
     } else {
         let stores = [
             store(shader, &outputs[2], &at[..SUMS], "next.blocks"),
