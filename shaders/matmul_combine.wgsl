@@ -6,14 +6,23 @@
 
 var<workgroup> totals: array<vec4<f32>, THREADS>;
 
+// Zeros past the last split, with no branch.
+fn split_sums(wanted: u32, at: u32) -> vec4<f32> {
+    let split = min(wanted, {{splits}} - 1u);
+    let count = {{count}};
+    return select(vec4<f32>(), {{load}}, split == wanted);
+}
+
 fn {{name}}(group: u32, thread: u32) {
     let lanes = {{lanes}};
     let across = THREADS / lanes;
     let at = 4u * (group * across + thread % across);
     let count = {{count}};
     var total = vec4<f32>();
-    for (var split = thread / across; (split < {{splits}}) & (at < count); split += lanes) {
-        total += {{load}};
+    // Four loads wait for memory together.
+    for (var split = thread / across; split < select(0u, {{splits}}, at < count); split += 4u * lanes) {
+        let pair = split_sums(split, at) + split_sums(split + lanes, at);
+        total += pair + (split_sums(split + 2u * lanes, at) + split_sums(split + 3u * lanes, at));
     }
     totals[thread] = total;
     workgroupBarrier();

@@ -20,7 +20,9 @@ const MOST_THREADS: usize = 1024;
 const SPLIT_FROM_STEPS: usize = 32;
 /// And one that would take more than this always has, which also bounds the rounding error of a sum.
 const MOST_STEPS: usize = 1024;
-/// The partial results that a thread folds.
+/// A long loop takes this many steps at a time, so that their loads wait for memory together.
+const UNROLLED: usize = 4;
+/// The partial results that a thread folds at a time.
 const FINAL_STEPS: usize = 5;
 /// The elements that neighbouring threads read across rows: at best a cache line or two, and at the least a part of one.
 /// Fewer neighbours leave more lanes for each row, which can save splitting it.
@@ -107,7 +109,8 @@ impl Geometry {
 
     /// The steps that a thread takes in a pass.
     fn steps(&self) -> usize {
-        self.extent.div_ceil(self.lanes * self.element_width()).div_ceil(self.parts)
+        let steps = self.extent.div_ceil(self.lanes * self.element_width()).div_ceil(self.parts);
+        if self.parts > 1 { steps.next_multiple_of(UNROLLED) } else { steps }
     }
 
     /// The elements in a part.

@@ -3,19 +3,17 @@
 use std::fmt::Write;
 
 use tinsmith_graph::func::Func;
-use tinsmith_graph::kernel::{Expr, Program, Reg, Store};
+use tinsmith_graph::kernel::{Expr, Instr, Program, Reg, Store};
 use tinsmith_graph::op::Reducer;
 use tinsmith_graph::{Class, DType};
 use tinsmith_shaders::{FOLD, FOLD_SUBGROUPS, fill};
 
-use super::{Geometry, Partials, Stage, reductions};
+use super::{FINAL_STEPS, Geometry, Partials, Stage, UNROLLED, reductions};
 use crate::lower::expr::{Indices, Writer, apply};
 use crate::lower::shader::{Shader, scalar_type};
 
 /// The most words that the threads put in workgroup memory at once: 8 KiB.
 const FOLDED_AT_ONCE: usize = 2048;
-/// A long loop takes this many steps at a time, so that their loads wait for memory together.
-const UNROLLED: usize = 4;
 
 pub(super) fn write(shader: &mut Shader<'_>, program: &Program, geometry: &Geometry, stage: Stage) -> String {
     let wide_group = geometry.wide.then_some(if geometry.across { 2 } else { 1 });
@@ -45,28 +43,31 @@ impl Passes<'_, '_, '_> {
         let (row_stores, element_stores): (Vec<&Store>, Vec<&Store>) = program.stores.iter().partition(|s| s.per_row);
         let folding_passes = reductions(program).map(|(reg, ..)| pass_of(reg)).max().unwrap_or(0);
         // Elements are stored in the last pass, since a store may overwrite what an earlier pass loads.
-        let storing_pass = match self.stage {
-            Stage::Final(_) => None,
-            _ => element_stores.iter().map(|store| pass_of(store.value).max(folding_passes.saturating_sub(1))).max(),
-        };
+        let storing_pass =
+            element_stores.iter().map(|store| pass_of(store.value).max(folding_passes.saturating_sub(1))).max();
         let steps = self.geometry.steps();
         let copies = if steps > UNROLLED { UNROLLED } else { 1 };
         let copies = copies.max(self.shader.target.unrolling(steps * (folding_passes + 1)));
 
+        // All loads come first, so that they wait for memory together.
+        self.row_values(|instr| matches!(instr.expr, Expr::Load(_)));
         if steps == 1 && program.revisits_rows() {
             self.hold_loads();
+        }
+        if let Stage::Final(partials) = self.stage {
+            self.load_partials(partials);
         }
         for pass in 0..=folding_passes {
             if let (Stage::Partial(partials), 1) = (self.stage, pass) {
                 return self.store_partials(partials);
             }
-            self.row_values(pass);
+            self.row_values(|instr| instr.pass == pass && !matches!(instr.expr, Expr::Load(_) | Expr::Reduce(..)));
             let folds: Vec<_> = reductions(program).filter(|&(reg, ..)| pass_of(reg) == pass + 1).collect();
             let stores = if storing_pass == Some(pass) { &element_stores[..] } else { &[] };
-            if !folds.is_empty() || !stores.is_empty() {
+            if !matches!(self.stage, Stage::Final(_)) && folds.len() + stores.len() > 0 {
                 self.pass(&folds, stores, copies);
-                self.fold_lanes(&folds);
             }
+            self.fold_lanes(&folds);
         }
 
         let is_loaded =
@@ -95,55 +96,69 @@ impl Passes<'_, '_, '_> {
         self.out += &fill("if (live & (lane == 0u)) {\n    {{body}}\n}\n", &[("body", &body)]);
     }
 
-    fn row_values(&mut self, pass: usize) {
-        for (reg, instr) in self.program.instrs.iter().enumerate() {
-            if instr.per_row && instr.pass == pass && !matches!(instr.expr, Expr::Reduce(..)) {
-                let value = self.writer.value(self.shader, reg);
-                _ = writeln!(self.out, "var r{reg}: {};\nif (live) {{ r{reg} = {value}; }}", self.writer.type_of(reg));
-            }
+    /// Works out those of a row's values that `is_due` picks.
+    fn row_values(&mut self, is_due: impl Fn(&Instr) -> bool) {
+        let mut values = String::new();
+        for (reg, _) in self.program.instrs.iter().enumerate().filter(|(_, instr)| instr.per_row && is_due(instr)) {
+            _ = writeln!(values, "r{reg} = {};", self.writer.value(self.shader, reg));
+            _ = writeln!(self.out, "var r{reg}: {};", self.writer.type_of(reg));
         }
+        if !values.is_empty() {
+            self.out += &fill("if (live) {\n    {{values}}\n}\n", &[("values", &values)]);
+        }
+    }
+
+    fn start_total(&mut self, reg: Reg, reducer: Reducer) {
+        self.writer.wide[reg] = self.geometry.row_width() == 4;
+        let start = identity(reducer, self.program.instrs[reg].class);
+        _ = writeln!(self.out, "var r{reg} = {}({start});", self.writer.type_of(reg));
+    }
+
+    /// Folds a thread's share of the partial results. Past the end it loads the last again, since a branch would make
+    /// each load wait for the one before.
+    fn load_partials(&mut self, partials: Partials) {
+        let (program, mut step) = (self.program, String::new());
+        for ((reg, reducer, _), address) in
+            reductions(program).zip(self.partial_addresses(partials, "min(at, end - 1u)"))
+        {
+            self.start_total(reg, reducer);
+            let class = program.instrs[reg].class;
+            let value =
+                format!("bitcast<{}>({})", scalar_type(class), self.shader.load(partials.slot, DType::I32, &address));
+            let total = combine(reducer, class, &format!("r{reg}"), &value);
+            _ = writeln!(step, "r{reg} = select(r{reg}, {total}, at < end);");
+        }
+        let steps = (step + "at += step;\n").repeat(FINAL_STEPS);
+        self.out += &fill("while (at < end) {\n    {{steps}}\n}\n", &[("steps", &steps)]);
     }
 
     /// One loop over a thread's share of its row.
     fn pass(&mut self, folds: &[(Reg, Reducer, Reg)], stores: &[&Store], copies: usize) {
         let instrs = &self.program.instrs;
-        for &(reg, reducer, _) in folds {
-            self.writer.wide[reg] = self.geometry.row_width() == 4;
-            let start = identity(reducer, instrs[reg].class);
-            _ = writeln!(self.out, "var r{reg} = {}({start});", self.writer.type_of(reg));
+        folds.iter().for_each(|&(reg, reducer, _)| self.start_total(reg, reducer));
+        let mut needed = vec![false; instrs.len()];
+        folds.iter().map(|fold| fold.2).chain(stores.iter().map(|s| s.value)).for_each(|reg| needed[reg] = true);
+        for reg in (0..instrs.len()).rev() {
+            needed[reg] &= !instrs[reg].per_row && !self.held.contains(&reg);
+            if needed[reg] {
+                instrs[reg].expr.operands().iter().for_each(|&operand| needed[operand] = true);
+            }
         }
-        let (mut body, mut writes) = (String::new(), String::new());
-        if let Stage::Final(partials) = self.stage {
-            for (&(reg, reducer, _), address) in folds.iter().zip(self.partial_addresses(partials, "at")) {
-                let class = instrs[reg].class;
-                let word = self.shader.load(partials.slot, DType::I32, &address);
-                let value = format!("bitcast<{}>({word})", scalar_type(class));
-                _ = writeln!(body, "r{reg} = {};", combine(reducer, class, &format!("r{reg}"), &value));
+        let mut body: String =
+            (0..instrs.len()).filter(|&reg| needed[reg]).map(|reg| self.writer.define(self.shader, reg)).collect();
+        for &(reg, reducer, operand) in folds {
+            let join = |a: &str, b: &str| combine(reducer, instrs[reg].class, a, b);
+            let values = [0, 1, 2, 3].map(|lane| self.writer.lane(operand, lane));
+            for lane in 0..self.geometry.row_width() {
+                let value = match self.geometry.element_width() {
+                    4 => join(&join(&values[0], &values[1]), &join(&values[2], &values[3])),
+                    _ => values[lane].clone(),
+                };
+                let total = self.writer.lane(reg, lane);
+                _ = writeln!(body, "{total} = {};", join(&total, &value));
             }
-        } else {
-            let mut needed = vec![false; instrs.len()];
-            folds.iter().map(|fold| fold.2).chain(stores.iter().map(|s| s.value)).for_each(|reg| needed[reg] = true);
-            for reg in (0..instrs.len()).rev() {
-                needed[reg] &= !instrs[reg].per_row && !self.held.contains(&reg);
-                if needed[reg] {
-                    instrs[reg].expr.operands().iter().for_each(|&operand| needed[operand] = true);
-                }
-            }
-            body.extend((0..instrs.len()).filter(|&reg| needed[reg]).map(|reg| self.writer.define(self.shader, reg)));
-            for &(reg, reducer, operand) in folds {
-                let join = |a: &str, b: &str| combine(reducer, instrs[reg].class, a, b);
-                let values = [0, 1, 2, 3].map(|lane| self.writer.lane(operand, lane));
-                for lane in 0..self.geometry.row_width() {
-                    let value = match self.geometry.element_width() {
-                        4 => join(&join(&values[0], &values[1]), &join(&values[2], &values[3])),
-                        _ => values[lane].clone(),
-                    };
-                    let total = self.writer.lane(reg, lane);
-                    _ = writeln!(body, "{total} = {};", join(&total, &value));
-                }
-            }
-            writes.extend(stores.iter().map(|store| self.writer.store(self.shader, store)));
         }
+        let writes: String = stores.iter().map(|store| self.writer.store(self.shader, store)).collect();
         let step = fill("{\n    {{body}}\n    at += step;\n}\n", &[("body", &format!("{body}{writes}"))]);
         self.out += "at = first;\n";
         if copies > 1 {
