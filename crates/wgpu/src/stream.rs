@@ -28,7 +28,8 @@ use crate::tuning::Tuning;
 
 const MOST_IN_FLIGHT: usize = 4;
 /// A submission with this many dispatches is sent off, so that the GPU need not wait for the rest to be encoded.
-const MOST_DISPATCHES: usize = 256;
+/// It goes by the submissions in flight: after a read there is none, and the GPU is idle until the next.
+const MOST_DISPATCHES: [usize; MOST_IN_FLIGHT + 1] = [48, 96, 192, 256, 256];
 const FIRST_STAGING_BYTES: usize = 64 << 10;
 const PARAMS_BYTES: usize = 128 << 10;
 /// The largest alignment that an adapter may ask of a uniform buffer's offset.
@@ -200,7 +201,8 @@ impl Stream {
             } else {
                 self.dispatch(ready, regions, args, groups);
             }
-            let is_full = |open: &Open| open.dispatches >= MOST_DISPATCHES || open.work >= most;
+            let most_dispatches = MOST_DISPATCHES[self.in_flight.len().min(MOST_IN_FLIGHT)];
+            let is_full = |open: &Open| open.dispatches >= most_dispatches || open.work >= most;
             if self.open.as_ref().is_some_and(is_full) || self.params.len() >= PARAMS_BYTES {
                 self.submit(|_| {})?;
             }
