@@ -232,7 +232,7 @@ impl Placement {
                 Some(_) => self.stay(cpu, "too little was left once the GPU had opened"),
                 None => self.stay(cpu, NO_GPU),
             },
-            Phase::Trying { cpu, .. } if blocks >= BLOCKS && best <= cpu => {
+            Phase::Trying { cpu, .. } if (blocks >= BLOCKS && best <= cpu) || best < cpu / 4.0 => {
                 self.settle(self.device.clone(), &format!("{} a step; CPU {}", duration(best), duration(cpu)));
             }
             Phase::Trying { cpu, .. } if blocks >= MOST_BLOCKS || (blocks >= BLOCKS && best > 2.0 * cpu) => {
