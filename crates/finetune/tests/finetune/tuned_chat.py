@@ -1,7 +1,7 @@
 """Tunes a real instruct model in 4 bits on chats in a new style, and checks its answers to held-out ones.
 
-`peft` must load the adapter and agree. llama.cpp, whose `llama-completion` and `llama-quantize` must be on the path, must
-answer in that style from the exported files, and give the very same answers once it computes in f32.
+`peft` must load the adapter and agree. llama.cpp, whose `llama-completion` and `llama-quantize` must be on the path,
+must answer in that style from the exported files, and give the very same answers once it computes in f32.
 """
 
 import argparse
