@@ -36,8 +36,9 @@ impl Arguments {
         let (tokenizer, texts) = (source.tokenizer()?, waiting_for_input(read)?);
         let model = self.model.load::<TokenClassifier>(source)?;
         let (mut progress, mut rows) = (Progress::new("texts", Some(texts.len())), Vec::new());
-        for (entities, line) in model.entities(&tokenizer, &texts).zip(1..) {
-            rows.extend(entities?.into_iter().map(|entity| row(line, entity.span, Some(entity.label))));
+        let read = Vec::from_iter(texts.iter().map(|text| with_line_feeds(text)));
+        for ((entities, text), line) in model.entities(&tokenizer, &read).zip(&texts).zip(1..) {
+            rows.extend(entities?.into_iter().map(|entity| row(line, text, &entity.span, Some(entity.label))));
             progress.advance();
         }
         progress.finish();
@@ -58,11 +59,13 @@ impl Arguments {
         let (questions, contexts) = (column(question)?, column(context)?);
         let (tokenizer, model) = (source.tokenizer()?, self.model.load::<QuestionAnswerer>(source)?);
         let (mut progress, mut rows, mut empty) = (Progress::new("questions", Some(questions.len())), Vec::new(), 0);
-        for (answer, line) in model.answers(&tokenizer, questions.into_iter().zip(contexts)).zip(1..) {
+        let read = Vec::from_iter(questions.iter().zip(&contexts).map(|(a, b)| [a, b].map(|it| with_line_feeds(it))));
+        let pairs = read.iter().map(|[question, context]| (question.as_str(), context.as_str()));
+        for ((answer, context), line) in model.answers(&tokenizer, pairs).zip(&contexts).zip(1..) {
             let answer = answer?;
             empty += usize::from(answer.is_none());
             let blank = || [line.to_string()].into_iter().chain(vec![String::new(); 4]).collect();
-            rows.push(answer.map_or_else(blank, |span| row(line, span, None)));
+            rows.push(answer.map_or_else(blank, |span| row(line, context, &span, None)));
             progress.advance();
         }
         progress.finish();
@@ -73,7 +76,17 @@ impl Arguments {
     }
 }
 
-fn row(line: usize, Span { start, end, text, score, .. }: Span, label: Option<String>) -> Vec<String> {
+/// What the model reads, so that a file saved on Windows gets the same results as any other.
+fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n")
+}
+
+/// Places a span of [`with_line_feeds`] in the text as it was written.
+fn row(line: usize, written: &str, span: &Span, label: Option<String>) -> Vec<String> {
+    let starts = written.char_indices().map(|(byte, _)| byte).chain([written.len()]).enumerate();
+    let starts = starts.filter(|&(_, byte)| !(written[..byte].ends_with('\r') && written[byte..].starts_with('\n')));
+    let [(start, from), (end, to)] =
+        [span.start, span.end].map(|place| starts.clone().nth(place).expect("a span lies in its text"));
     let place = [line, start, end].map(|number| number.to_string());
-    place.into_iter().chain([text]).chain(label).chain([format!("{score:?}")]).collect()
+    place.into_iter().chain([written[from..to].into()]).chain(label).chain([format!("{:?}", span.score)]).collect()
 }

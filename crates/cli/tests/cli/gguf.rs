@@ -55,8 +55,8 @@ fn an_adapters_own_template_is_used_and_handed_on() {
     let tune = "finetune base --data far.jsonl --device cpu --epochs 1 --learning-rate 0";
     desk.run(&format!("{tune} --lora 2 --save adapter --out adapter"));
     desk.run("export base --out base.gguf");
-    // It shows itself, and its own end token, by refusing a system turn.
-    let template = "{% if messages[0].role == 'system' %}{{ raise_exception('ours ' + eos_token) }}{% endif %}\
+    // It shows itself, and its own end token and the base's start token, by refusing a system turn.
+    let template = "{% if messages[0].role == 'system' %}{{ raise_exception('ours ' + eos_token + bos_token) }}{% endif %}\
         {% for it in messages %}{{ it.content }}<|end|>{% endfor %}";
     for in_settings in [true, false] {
         let settings = json!({ "eos_token": "<|end|>", "chat_template": in_settings.then_some(template) });
@@ -69,7 +69,7 @@ fn an_adapters_own_template_is_used_and_handed_on() {
         desk.run(&format!("{tune} --adapter adapter --out merged"));
         desk.run(&format!("{tune} --adapter adapter --save adapter --out next"));
         for model in ["base --adapter adapter", "base.gguf --adapter next", "a.gguf", "b.gguf", "merged"] {
-            desk.refuses(&format!("generate {model} --system a --prompt b --device cpu"), "ours <|end|>");
+            desk.refuses(&format!("generate {model} --system a --prompt b --device cpu"), "ours <|end|><s>");
         }
     }
     assert!(run(&desk, "chat base --adapter adapter --system a", &[], "b\n").1.contains("ours <|end|>"));

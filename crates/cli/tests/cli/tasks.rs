@@ -122,6 +122,20 @@ fn offsets_count_every_character_of_a_cell() {
 }
 
 #[test]
+fn windows_line_ends_change_no_score() {
+    for (name, header) in [("roberta-tokens", "id,text"), ("roberta-answers", "question,context")] {
+        let (desk, _) = desk_with(name, "expected.json");
+        let [unix, windows] = ["\n", "\r\n"].map(|end| {
+            fs::write(desk.path("in.csv"), format!("{header}{end}cat,\"the cat{end}sat on the mat\"{end}")).unwrap();
+            desk.run(&format!("{CLASSIFY} in.csv --text {}", header.replace("id,", "").replace(',', " --text ")));
+            Vec::from_iter(table(&desk).1.into_iter().filter_map(|mut row| row.pop()))
+        });
+        assert!(!unix.is_empty());
+        assert_eq!(windows, unix);
+    }
+}
+
+#[test]
 fn an_overflow_in_f16_is_an_error_and_not_a_text_without_entities() {
     let (desk, _) = desk_with("bert-tokens", "expected.json");
     overflow(&desk, "layer.0.output.dense.weight");

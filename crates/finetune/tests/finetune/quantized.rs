@@ -99,6 +99,10 @@ fn a_model_that_was_tuned_in_4_bits_keeps_its_tuning_when_it_is_quantized_again(
                 assert!(!source.export_gguf(&file)?.concat().contains("llama-quantize"));
                 rounded.push(Pretrained::open(file)?);
             }
+            let in_8_bits = Pretrained::open(path("base.gguf"))?.with_quantization(DType::Q8_0)?;
+            in_8_bits.with_adapter(path("adapter"))?.export_gguf(path("eight.gguf"))?;
+            let record = b"base_quantization";
+            assert!(fs::read(path("eight.gguf"))?.windows(record.len()).any(|window| window == record));
             rounded.push(in_4_bits("merged.gguf")?);
         }
         let shares = rounded.iter().map(|rounded| share_kept(&base, &merged, rounded)).collect::<Result<Vec<_>>>()?;

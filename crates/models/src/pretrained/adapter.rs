@@ -1,9 +1,10 @@
 //! A language model's LoRA adapters, as the folder that `peft` writes and loads.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
+use std::fs::File;
+use std::io::{Cursor, Read, Write};
 use std::panic::Location;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -84,16 +85,22 @@ impl Pretrained {
         self.adapter.as_ref().filter(|adapter| adapter.has_template).map(|adapter| &adapter.files)
     }
 
-    /// The file of this name that a saved model gets a copy of.
-    pub(super) fn file_to_carry(&self, name: &str) -> Result<Option<PathBuf>> {
-        let Some(files) = self.adapter_with_template().filter(|_| TEMPLATE_FILES.contains(&name)) else {
-            return self.files.find(name);
-        };
-        match files.find(name)? {
+    /// What a saved model gets in the file of this name: the base's, unless an adapter's template replaces it.
+    pub(super) fn file_to_carry(&self, name: &str) -> Result<Option<Box<dyn Read>>> {
+        let found = match self.adapter_with_template().filter(|_| TEMPLATE_FILES.contains(&name)) {
+            None => self.files.find(name)?,
             // The base's file of a template would hide one in the adapter's settings.
-            None if name != TEMPLATE_FILES[0] => self.files.find(name),
-            found => Ok(found),
-        }
+            Some(files) if name == TEMPLATE_FILES[0] => files.find(name)?,
+            // The base's special tokens hold unless the adapter names others.
+            Some(files) => {
+                let mut settings = self.files.json(name)?.unwrap_or_default();
+                settings.remove("chat_template");
+                settings.extend(files.json(name)?.into_iter().flatten().filter(|(_, value)| !value.is_null()));
+                let text = (!settings.is_empty()).then(|| format!("{:#}\n", Value::Object(settings)));
+                return Ok(text.map(|text| Box::new(Cursor::new(text)) as _));
+            }
+        };
+        found.map(|path| Ok(Box::new(File::open(path)?) as _)).transpose()
     }
 
     fn require_language_model(&self) -> Result<()> {

@@ -91,7 +91,7 @@ impl StagingFolder {
         let destination = fs::canonicalize(folder).or_else(|_| std::path::absolute(folder))?;
         let mut found = Vec::new();
         for name in carried {
-            found.extend(source.file_to_carry(name)?.map(|path| (name, path)));
+            found.extend(source.file_to_carry(name)?.map(|contents| (name, contents)));
         }
         if destination.exists() {
             refuse_base(source, &destination)?;
@@ -110,8 +110,8 @@ impl StagingFolder {
         let draft = Self { temporary, destination, _saving };
         fs::create_dir(draft.folder())?;
         draft.check_replaceable()?;
-        for (name, path) in found {
-            draft.write(name, |file| Ok(io::copy(&mut File::open(path)?, file).map(drop)?))?;
+        for (name, mut contents) in found {
+            draft.write(name, |file| Ok(io::copy(&mut contents, file).map(drop)?))?;
         }
         Ok(draft)
     }

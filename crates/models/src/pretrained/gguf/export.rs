@@ -62,7 +62,7 @@ fn export(source: &Pretrained, path: &Path) -> Result<Vec<String>> {
     if let Some((_, code)) = usual.filter(|_| is_changed || source.gguf().is_none()) {
         description.metadata.insert("general.file_type".into(), code.into());
     }
-    let bases = Vec::from_iter(outputs.iter().filter(|it| it.could_be_quantized()).filter_map(Output::tuned_in));
+    let bases = Vec::from_iter(outputs.iter().filter(|it| it.could_be_rounded_back()).filter_map(Output::tuned_in));
     let base = bases.iter().max_by_key(|&base| bases.iter().filter(|&other| other == base).count());
     description.metadata.remove(BASE_QUANTIZATION);
     description.metadata.extend(base.map(|base| (BASE_QUANTIZATION.into(), Value::Text(base.to_string()))));
@@ -116,7 +116,7 @@ fn describe(source: &Pretrained) -> Result<Description> {
     let mut description = Description::default();
     description.metadata.clone_from(file.metadata());
     description.metadata.remove("general.alignment");
-    crate::text::describe_adapters_template(source, &mut description.metadata)?;
+    crate::text::describe_adapters_template(source, &mut description.metadata, &mut description.notes)?;
     for name in LONG_ROPE_FACTORS.into_iter().chain([ROPE_FACTORS]) {
         description.factors.extend(file.tensor(name).map(|it| it.to_floats()).transpose()?.map(|it| (name, it)));
     }
@@ -172,9 +172,11 @@ fn info(name: &str, shape: &[usize], dtype: DType) -> Result<TensorInfo> {
 }
 
 impl Output<'_> {
-    fn could_be_quantized(&self) -> bool {
+    /// Whether it is written more finely than it was tuned, so that rounding it again could undo the tuning.
+    fn could_be_rounded_back(&self) -> bool {
         let is_matrix = self.name.starts_with("blk.") && self.stored.shape.len() == 2;
-        is_matrix && !self.dtype.is_quantized() && self.stored.width().is_multiple_of(BLOCK)
+        let is_finer = !self.dtype.is_quantized() || (self.dtype == DType::Q8_0 && self.tuned_in() != Some(self.dtype));
+        is_matrix && is_finer && self.stored.width().is_multiple_of(BLOCK)
     }
 
     /// The quantized type whose codes its numbers lie on or close to, before anything is added to them.

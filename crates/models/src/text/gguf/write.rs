@@ -35,10 +35,8 @@ pub(crate) fn describe_tokenizer(source: &Pretrained, notes: &mut Vec<String>) -
     entries.extend(template::text(source)?.map(|(_, text)| (TEMPLATE, Entry::Text(text))));
     let mut metadata = Metadata::from_iter(entries.into_iter().map(|(key, value)| (key.into(), value)));
     name_tokens(&mut metadata, source, &tokenizer)?;
-    let known = end_tokens(&metadata)?;
-    for lost in config.end_tokens.iter().filter(|token| !known.contains(token)) {
-        notes.push(format!("a GGUF file names at most three end tokens, so llama.cpp will not stop at token {lost}"));
-    }
+    let ends = Vec::from_iter(config.end_tokens.iter().copied().filter(|&id| (id as usize) < config.vocabulary));
+    name_further_ends(&mut metadata, &ends, notes)?;
     if super::read(&metadata)?.encode_fast(PROBE, true).map_err(failure)?.get_ids() != tokenizer.encode_whole(PROBE)? {
         return Err(refusal("llama.cpp would give a text other tokens than this one does".into()));
     }
@@ -46,15 +44,23 @@ pub(crate) fn describe_tokenizer(source: &Pretrained, notes: &mut Vec<String>) -
 }
 
 /// Puts an adapter's own template, with the tokens that it names, in the place of a GGUF file's.
-pub(crate) fn describe_adapters_template(source: &Pretrained, metadata: &mut Metadata) -> Result<()> {
+pub(crate) fn describe_adapters_template(
+    source: &Pretrained,
+    metadata: &mut Metadata,
+    notes: &mut Vec<String>,
+) -> Result<()> {
     let Some(files) = source.adapter_with_template() else { return Ok(()) };
+    let ends = end_tokens(metadata)?;
     metadata.extend(template::text(source)?.map(|(_, text)| (TEMPLATE.into(), Entry::Text(text))));
     for (name, text) in template::named_in(files)? {
         let id = metadata.get(TOKENS).and_then(|all| all.as_texts()?.iter().position(|token| *token == text));
         let key = SPECIAL_TOKENS.into_iter().find(|known| known.0 == name);
         metadata.extend(key.zip(id).map(|((_, key), id)| (key.into(), (id as u32).into())));
     }
-    Ok(())
+    match token(metadata, END_KEYS[0])? == ends.first().copied() {
+        true => Ok(()),
+        false => name_further_ends(metadata, &ends, notes),
+    }
 }
 
 fn refusal(reason: String) -> Error {
@@ -134,8 +140,17 @@ fn name_tokens(metadata: &mut Metadata, source: &Pretrained, tokenizer: &Tokeniz
         let in_settings = named.iter().find(|it| it.0 == name).and_then(|it| tokenizer.inner.token_to_id(&it.1));
         metadata.extend(added.or(in_settings).or(in_config).filter(is_row).map(|id| (key.into(), id.into())));
     }
+    Ok(())
+}
+
+/// Gives the keys after the end-of-text token's to the other `ends`.
+fn name_further_ends(metadata: &mut Metadata, ends: &[u32], notes: &mut Vec<String>) -> Result<()> {
     let first = token(metadata, END_KEYS[0])?;
-    let further = config.end_tokens.iter().copied().filter(|id| is_row(id) && Some(*id) != first);
+    let further = ends.iter().copied().filter(|&id| Some(id) != first);
     metadata.extend(END_KEYS[1..].iter().zip(further).map(|(key, id)| ((*key).into(), id.into())));
+    let known = end_tokens(metadata)?;
+    for lost in ends.iter().filter(|token| !known.contains(token)) {
+        notes.push(format!("a GGUF file names at most three end tokens, so llama.cpp will not stop at token {lost}"));
+    }
     Ok(())
 }
