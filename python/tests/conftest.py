@@ -1,4 +1,5 @@
 import os
+import random
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,12 @@ import pytest
 
 import keras_tinsmith  # noqa: F401  # isort: skip
 from tinsmith import Device
+
+
+@pytest.fixture(autouse=True)
+def same_weights_in_every_run():
+    """Keras's initializers take their seeds from here. `set_random_seed` would also change how a device is chosen."""
+    random.seed(0)
 
 
 @pytest.fixture(scope="session")
