@@ -7,6 +7,7 @@ import random
 import time
 import types
 import warnings
+import weakref
 
 import keras
 import numpy as np
@@ -114,6 +115,18 @@ def test_a_callbacks_change_counts_from_the_next_step(change, recordings):
     assert not compare(Scaled, callback=at_step(16, CHANGES[change]))
     assert len(recordings) <= 12
     assert train(Scaled, False)[1][-1] != train(Scaled, False, at_step(16, CHANGES[change]))[1][-1]
+
+
+def test_a_dictionary_and_a_list_are_followed_through_proxies():
+    table, items = Options(scale=1.0), type("Items", (list,), {})([1.0])
+    proxies = weakref.proxy(table), weakref.proxy(items)
+
+    def middle():
+        table["scale"] = items[0] = 1.0
+        return layers.Lambda(lambda x: x * proxies[0]["scale"] * proxies[1][0])
+
+    assert not compare(middle, callback=at_step(16, lambda _: table.update(scale=0.5)))
+    assert not compare(middle, callback=at_step(16, lambda _: items.__setitem__(0, 0.5)))
 
 
 def test_a_stock_layers_attribute_and_a_closure_are_followed():

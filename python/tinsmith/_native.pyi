@@ -187,6 +187,12 @@ class Program:
         It gives the number of steps, and the outputs of all or of the last.
         """
 
+def contents(containers: list[Any]) -> list[Any]:
+    """The keys and values of each dictionary, or the items of each list, followed by that container."""
+
+def have_contents(containers: list[Any], contents: list[Any]) -> bool:
+    """Whether `contents(containers)` would give these very objects."""
+
 def is_capturing() -> bool: ...
 def cond(
     predicate: Tensor, if_true: Callable[[], list[Tensor]], if_false: Callable[[], list[Tensor]]

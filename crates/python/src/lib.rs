@@ -1,5 +1,6 @@
 //! `tinsmith._native`, the engine as Python sees it. `python/tinsmith/_native.pyi` describes each name.
 
+mod contents;
 mod device;
 mod error;
 mod export;
@@ -33,6 +34,7 @@ fn command(py: Python<'_>, launcher: Vec<OsString>, arguments: Vec<OsString>) ->
 fn _native(module: &Bound<'_, PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     add_functions!(module: command);
+    contents::register(module)?;
     device::register(module)?;
     export::register(module)?;
     ops::register(module)?;

@@ -54,6 +54,12 @@ class Namespace(NamedTuple):
     only: tuple[Any, ...] | None = None
     skipped: frozenset[str] = frozenset()
 
+    def is_whole(self) -> bool:
+        """Whether it is a dictionary that seldom changes unless a watched name does. A model's own often changes."""
+        # By its type, since a proxy for a dictionary passes `isinstance`.
+        is_ordinary = getattr(type(self.values), "get", None) is dict.get
+        return is_ordinary and self.only is None and self.skipped is not _SKIPPED_IN_MODELS
+
     def names(self) -> list[Any]:
         if self.only is not None:
             return list(self.only)

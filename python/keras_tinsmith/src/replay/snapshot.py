@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from keras_tinsmith.src.replay.reach import MOST_ITEMS, Namespace, Reach, place_of
+from tinsmith import _native as native
 
 _ABSENT = object()
 
@@ -33,21 +34,29 @@ class Snapshot:
 
     def _take(self) -> None:
         """Keeps it in flat lists, so that the usual check, which finds nothing, runs no Python for each value."""
-        groups = [(each, self._watched(each)) for each in self.reach.namespaces]
-        # One call reads all the names of an ordinary dictionary, as an object's attributes are.
-        plain = [(each, names) for each, names in groups if _is_plain(each, names)]
-        others = [(each, name) for each, names in groups if not _is_plain(each, names) for name in names]
-        self._names = [(each, name) for each, names in plain for name in names] + others
-        self._readers = [operator.itemgetter(*names) for _, names in plain]
-        self._dictionaries = [each.values for each, _ in plain]
-        self._getters = [namespace.values.get for namespace, _ in others]
-        self._keys = [name for _, name in others]
+        namespaces, collections = self.reach.namespaces, self.reach.collections
+        self._names = [(each, name) for each in namespaces for name in self._watched(each)]
         self._values = [namespace.values.get(name, _ABSENT) for namespace, name in self._names]
-        self._sized = [each.values for each in self.reach.namespaces if each.only is None] + self.reach.collections
-        self._lengths = list(map(len, self._sized))
-        self._short = [collection for collection in self.reach.collections if len(collection) <= MOST_ITEMS]
+        self._lengths = list(map(len, collections))
+        self._short = [collection for collection in collections if len(collection) <= MOST_ITEMS]
         self._items = [list(collection) for collection in self._short]
-        self._all_items = list(chain.from_iterable(self._items))
+
+        # The engine compares dictionaries, as objects' attributes are, and lists. The rest is for Python.
+        in_engine = {id(each.values): each.values for each in namespaces if each.is_whole()}
+        in_engine |= {id(each): each for each in self._short if issubclass(type(each), list)}
+        for owner, _ in self._ignored:
+            in_engine.pop(owner, None)
+        self._containers = list(in_engine.values())
+        self._contents = native.contents(self._containers)
+
+        others = [at for at, (each, _) in enumerate(self._names) if id(each.values) not in in_engine]
+        self._getters = [self._names[at][0].values.get for at in others]
+        self._keys = [self._names[at][1] for at in others]
+        self._iterated = [collection for collection in self._short if id(collection) not in in_engine]
+        self._held = [*(self._values[at] for at in others), *chain.from_iterable(self._iterated)]
+        sized = [each.values for each in namespaces if each.only is None] + collections
+        self._sized = [each for each in sized if id(each) not in in_engine]
+        self._sizes = list(map(len, self._sized))
 
     def _watched(self, namespace: Namespace) -> list[Any]:
         names = namespace.names()
@@ -57,13 +66,13 @@ class Snapshot:
             else names
         )
 
-    def _values_are_same(self) -> bool:
-        plain = chain.from_iterable(map(operator.call, self._readers, self._dictionaries))
-        others = map(operator.call, self._getters, self._keys, repeat(_ABSENT))
-        try:
-            return all(map(operator.is_, chain(plain, others), self._values))
-        except KeyError:
-            return False
+    def _is_untouched(self) -> bool:
+        values = map(operator.call, self._getters, self._keys, repeat(_ABSENT))
+        return (
+            native.have_contents(self._containers, self._contents)
+            and list(map(len, self._sized)) == self._sizes
+            and all(map(operator.is_, chain(values, chain.from_iterable(self._iterated)), self._held))
+        )
 
     def ignore(self, places: Iterable[tuple[int, Any]]) -> None:
         """Stops watching some names, each given by `place_of`."""
@@ -78,11 +87,7 @@ class Snapshot:
             for array, saved in self._arrays
             if array.tobytes() != saved
         ]
-        if (
-            self._values_are_same()
-            and list(map(len, self._sized)) == self._lengths
-            and all(map(operator.is_, chain.from_iterable(self._short), self._all_items))
-        ):
+        if self._is_untouched():
             return changes
         changes += self._changed_names() + self._changed_collections()
         if not changes:
@@ -116,9 +121,8 @@ class Snapshot:
 
     def _changed_collections(self) -> list[Change]:
         items = {id(collection): saved for collection, saved in zip(self._short, self._items, strict=True)}
-        lengths = self._lengths[len(self._sized) - len(self.reach.collections) :]
         changes = []
-        for collection, length in zip(self.reach.collections, lengths, strict=True):
+        for collection, length in zip(self.reach.collections, self._lengths, strict=True):
             saved = items.get(id(collection))
             if len(collection) != length or (saved is not None and not all(map(_is_same_value, saved, collection))):
                 changes.append(Change(self._name_of(collection), partial(_restock, collection, saved, length)))
@@ -129,10 +133,6 @@ class Snapshot:
             _describe(*name) for name, value in zip(self._names, self._values, strict=True) if value is collection
         )
         return next(holders, f"a {type(collection).__name__}")
-
-
-def _is_plain(namespace: Namespace, names: list[Any]) -> bool:
-    return type(namespace.values) is dict and namespace.only is None and len(names) > 1
 
 
 def _describe(namespace: Namespace, name: Any) -> str:
