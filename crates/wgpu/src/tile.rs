@@ -57,6 +57,11 @@ impl Tile {
         self.inner == Inner::Matrices
     }
 
+    /// The multiply-adds in a thread's round, each an instruction. Cooperative matrices need too few to count.
+    pub(crate) fn loop_length(&self) -> usize {
+        if self.uses_matrices() { 0 } else { self.rows * self.columns * self.depth / self.threads }
+    }
+
     /// The `[rows, columns]` that each subgroup makes: as square as can be. `None` if that is less than a matrix.
     pub(crate) fn subgroup_share(&self, matrices: Matrices) -> Option<[usize; 2]> {
         let mut share = [self.rows, self.columns];

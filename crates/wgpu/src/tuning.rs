@@ -138,7 +138,8 @@ impl Cost {
     }
 }
 
-/// GPUs with registers and workgroup memory for large tiles. Measured on an H100 and an H200, which have the same processor.
+/// GPUs with registers and workgroup memory for large tiles. The costs are fitted to some 380 products of real
+/// models on an H100, each timed after a kernel that empties the caches, less [`FETCH_CYCLES`].
 /// Through Vulkan a core's workgroups share about 96 KiB, so no tile takes more than half of that.
 pub(crate) const DISCRETE: Tuning = Tuning {
     name: "discrete",
@@ -152,30 +153,36 @@ pub(crate) const DISCRETE: Tuning = Tuning {
     attention_shares: [&[share(64, 16, 32), share(32, 16, 32)]; 3],
     matrix_groups: usize::MAX,
     half_tiles: None,
-    combine: Combine::TYPICAL,
+    combine: Combine { start: 6400, per_1024_sums: 320 },
     tiles: &[
-        (Tile::new([96, 128, 16], [12, 8], 1).ahead(), cost(2040, 4080, 14_500, 2)),
-        (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1430, 2400, 5500, 3)),
-        (Tile::new([64, 64, 16], [8, 8], 1), cost(800, 2600, 2200, 6)),
-        (Tile::new([64, 48, 16], [4, 12], 1).ahead(), cost(630, 1600, 1500, 6)),
-        (Tile::new([128, 32, 16], [8, 4], 1).ahead(), cost(950, 1600, 1900, 4)),
-        (Tile::new([64, 32, 32], [8, 4], 2).ahead(), cost(950, 1600, 1900, 4)),
+        (Tile::new([128, 128, 8], [8, 8], 1).ahead(), cost(1245, 1510, 1710, 2)),
+        (Tile::new([96, 128, 16], [12, 8], 1).ahead(), cost(1780, 3100, 5500, 2)),
+        (Tile::new([128, 64, 16], [8, 8], 1).ahead(), cost(1205, 2090, 2060, 3)),
+        (Tile::new([64, 64, 16], [8, 8], 1), cost(700, 1530, 1140, 6)),
+        (Tile::new([64, 64, 8], [8, 4], 1).ahead(), cost(350, 1100, 310, 5)),
+        (Tile::new([64, 48, 16], [4, 12], 1).ahead(), cost(510, 1970, 870, 6)),
+        (Tile::new([128, 32, 16], [8, 4], 1).ahead(), cost(700, 1620, 740, 4)),
+        (Tile::new([64, 32, 32], [8, 4], 2).ahead(), cost(720, 1700, 710, 4)),
+        (Tile::new([64, 32, 16], [4, 4], 1).ahead(), cost(410, 1060, 120, 8)),
         (Tile::new([32, 32, 64], [4, 4], 4), cost(1250, 1900, 1500, 2)),
-        (Tile::new([32, 32, 16], [4, 4], 2), cost(420, 1100, 450, 6)),
-        (Tile::new([16, 16, 128], [4, 4], 16), cost(1000, 1650, 1050, 2)),
+        (Tile::new([32, 32, 32], [4, 4], 2).ahead(), cost(400, 1260, 240, 5)),
+        (Tile::new([32, 32, 16], [4, 4], 2), cost(310, 1650, 240, 6)),
+        (Tile::new([16, 16, 128], [4, 4], 16), cost(1000, 1650, 600, 3)),
         (Tile::new([8, 8, 256], [4, 4], 64), cost(1200, 1800, 1200, 2)),
         (Tile::direct([1, 16, 1024], 128), cost(1000, 2100, 600, 4)),
         (Tile::direct([1, 16, 512], 64), cost(1200, 2000, 500, 4)),
         (Tile::direct([4, 16, 256], 64), cost(900, 1600, 800, 3)),
         (Tile::direct([16, 4, 256], 64), cost(900, 1600, 800, 3)),
-        (Tile::matrices([128, 128, 64], 128), cost(2000, 2900, 7000, 2)),
-        (Tile::matrices([128, 128, 32], 128), cost(1150, 1750, 7800, 2)),
-        (Tile::matrices([128, 96, 64], 128), cost(1750, 2500, 5300, 2)),
-        (Tile::matrices([128, 64, 64], 128), cost(1350, 2050, 3500, 2)),
-        (Tile::matrices([128, 48, 64], 128), cost(1150, 1800, 2800, 2)),
-        (Tile::matrices([128, 32, 64], 128), cost(900, 1600, 2200, 2)),
-        (Tile::matrices([64, 64, 64], 128), cost(830, 1460, 1500, 3)),
-        (Tile::matrices([32, 32, 64], 128), cost(420, 1200, 1200, 3)),
+        (Tile::matrices([128, 128, 64], 128), cost(1600, 3190, 5110, 2)),
+        (Tile::matrices([128, 128, 32], 128), cost(800, 1600, 5400, 2)),
+        (Tile::matrices([128, 96, 64], 128), cost(1450, 2710, 3880, 2)),
+        (Tile::matrices([128, 64, 64], 128), cost(1130, 2240, 2240, 2)),
+        (Tile::matrices([128, 64, 64], 256), cost(1050, 1700, 1590, 2)),
+        (Tile::matrices([128, 48, 64], 128), cost(1090, 1930, 1000, 3)),
+        (Tile::matrices([128, 32, 64], 128), cost(740, 1840, 780, 3)),
+        (Tile::matrices([128, 32, 64], 256), cost(750, 1490, 850, 2)),
+        (Tile::matrices([64, 64, 64], 128), cost(610, 1560, 880, 4)),
+        (Tile::matrices([32, 32, 64], 128), cost(350, 1280, 90, 6)),
     ],
 };
 
@@ -210,13 +217,13 @@ pub(crate) const APPLE: Tuning = Tuning {
 };
 
 /// GPUs imitated on the CPU. They are for testing, so they take the kernels of a real card, but for the
-/// two largest tiles, which they are slow to compile.
+/// three largest tiles, which they are slow to compile.
 pub(crate) const SOFTWARE: Tuning = Tuning {
     name: "software",
     cores: 8,
     submission_work: 1_000_000_000,
     max_bindings: 28,
-    tiles: DISCRETE.tiles.split_at(2).1,
+    tiles: DISCRETE.tiles.split_at(3).1,
     ..DISCRETE
 };
 
@@ -227,6 +234,10 @@ pub(crate) const SMALLEST_TILE: Tile = Tile::new([32, 32, 16], [4, 4], 1);
 const MOST_SPLIT_SUMS: usize = 16 << 20;
 /// A product of `f32` with fewer multiplications is not worth the test of the matrix units.
 const F32_MATRICES_FROM: usize = 1 << 26;
+
+/// In a model each kernel follows others, and so starts by waiting for its own code: this long for each instruction.
+/// `tune` repeats a kernel to time it, and so does not see that.
+const FETCH_CYCLES: usize = 16;
 
 /// A product, as far as it matters for choosing its tile.
 #[derive(Clone, Copy)]
@@ -293,7 +304,7 @@ impl Tuning {
         let try_matrices = job.element_bytes == 2 || multiplications >= F32_MATRICES_FROM;
         let tiles = self.tiles_for(job.element_bytes).iter().filter(|&&(tile, _)| job.suits(tile, try_matrices));
         let mut ranked: Vec<_> = tiles.map(|&(tile, cost)| (self.best_split(job, tile, cost), tile)).collect();
-        ranked.sort_by_key(|&((cycles, _), _)| cycles);
+        ranked.sort_by_key(|&((cycles, _), tile)| cycles.saturating_add(FETCH_CYCLES * tile.loop_length()));
         let best = ranked.into_iter().find(|&(_, tile)| fits(tile));
         best.map_or_else(|| (SMALLEST_TILE, self.splits_of_smallest(job)), |((_, splits), tile)| (tile, splits))
     }
