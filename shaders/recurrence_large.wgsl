@@ -16,15 +16,35 @@ fn row_at(turn: u32, gate: u32, sample: u32) -> u32 {
 
 fn factors(at: u32) -> vec4<f32> { return {{factors}}; }
 
-// Four terms of the sums for four units, which are the rows, of four samples.
-fn terms(weights: mat4x4<f32>, at: u32) -> mat4x4<f32> {
+// Four steps of depth, of four units and of eight samples.
+struct Round { weights: mat4x4<f32>, low: mat4x4<f32>, high: mat4x4<f32> }
+// The units are the rows.
+struct Sums { low: mat4x4<f32>, high: mat4x4<f32> }
+
+fn four_samples(at: u32) -> mat4x4<f32> {
     let width = {{width}};
-    return weights * mat4x4(factors(at), factors(at + width), factors(at + 2u * width), factors(at + 3u * width));
+    return mat4x4(factors(at), factors(at + width), factors(at + 2u * width), factors(at + 3u * width));
 }
 
-fn weights_at(at: u32) -> mat4x4<f32> {
+fn round_at(column: u32, row: u32, depth: u32) -> Round {
     let width = {{width}};
-    return mat4x4<f32>({{weights}});
+    let at = column + depth * width;
+    return Round(mat4x4<f32>({{weights}}), four_samples(row + depth), four_samples(row + 4u * width + depth));
+}
+
+fn with_terms(sums: vec4<f32>, weights: mat4x4<f32>, by: vec4<f32>) -> vec4<f32> {
+    let half = fma(weights[1], by.yyyy, fma(weights[0], by.xxxx, sums));
+    return fma(weights[3], by.wwww, fma(weights[2], by.zzzz, half));
+}
+
+fn with_product(sums: mat4x4<f32>, weights: mat4x4<f32>, by: mat4x4<f32>) -> mat4x4<f32> {
+    return mat4x4(
+        with_terms(sums[0], weights, by[0]), with_terms(sums[1], weights, by[1]),
+        with_terms(sums[2], weights, by[2]), with_terms(sums[3], weights, by[3]));
+}
+
+fn with_round(sums: Sums, next: Round) -> Sums {
+    return Sums(with_product(sums.low, next.weights, next.low), with_product(sums.high, next.weights, next.high));
 }
 
 // Adds up the slices for half of the samples. A thread whose own sample is among them gets a total for each gate.
@@ -55,24 +75,22 @@ fn multiply(thread: u32, corner: vec2<u32>, done: u32) -> vec4<f32> {
     let column = gate * width * width + min(corner.y + thread % 4u * 4u, width - 4u);
     let row = row_at(done + 1u, gate, corner.x + thread / 4u % 2u * 8u);
     let end = select(0u, width, (gate < GATES) & (done > 0u));
-    var low = mat4x4<f32>();
-    var high = mat4x4<f32>();
+    let stride = 4u * SLICES;
+    var sums = Sums();
     var depth = thread / 8u % SLICES * 4u;
-    // Two rounds at a time, so that their loads wait for memory together.
-    for (; depth + 4u * SLICES < end; depth += 8u * SLICES) {
-        let next = depth + 4u * SLICES;
-        let first = weights_at(column + depth * width);
-        let second = weights_at(column + next * width);
-        low += terms(first, row + depth) + terms(second, row + next);
-        high += terms(first, row + 4u * width + depth) + terms(second, row + 4u * width + next);
-    }
     if (depth < end) {
-        let last = weights_at(column + depth * width);
-        low += terms(last, row + depth);
-        high += terms(last, row + 4u * width + depth);
+        // Each round is on its way from memory while the one before is multiplied.
+        var first = round_at(column, row, depth);
+        for (; depth + stride < end; depth += 2u * stride) {
+            let second = round_at(column, row, depth + stride);
+            sums = with_round(sums, first);
+            first = round_at(column, row, min(depth + 2u * stride, end - 4u));
+            sums = with_round(sums, second);
+        }
+        if (depth < end) { sums = with_round(sums, first); }
     }
-    let of_low = add_slices(thread, 0u, low);
-    return of_low + add_slices(thread, 1u, high);
+    let of_low = add_slices(thread, 0u, sums.low);
+    return of_low + add_slices(thread, 1u, sums.high);
 }
 
 // Stores each thread's element of each gate's row. They change hands first, to go in whole vectors.
