@@ -1,6 +1,6 @@
 // Four neighbouring columns of one token. What lies past the edges is left out.
 fn {{result}}_store(head: Head, token: u32, column: u32, values: vec4<f32>) {
-    let address = ((head.batch * {{tokens}} + token) * {{heads}} + head.index) * {{depth}} + column;
+    let address = {{start}} + (head.batch * {{tokens}} + token) * {{pitch}} + head.index * {{depth}} + column;
     if ((token < {{tokens}}) & (column < {{depth}})) {
         {{store}}
     }

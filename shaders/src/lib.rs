@@ -86,6 +86,7 @@ templates! {
     MATMUL_ROUND_AHEAD = "matmul_round_ahead.wgsl";
     MATMUL_SLICES = "matmul_slices.wgsl";
     MATMUL_SLICES_SUBGROUPS = "matmul_slices_subgroups.wgsl";
+    MATMUL_TURNS = "matmul_turns.wgsl";
     MATRIX_TEST = "matrix_test.wgsl";
     MATVEC = "matvec.wgsl";
     MATVEC_FLOATS = "matvec_floats.wgsl";

@@ -62,6 +62,7 @@ impl Cpu {
             fuse: self.engine.options.fuse,
             max_bindings: 64,
             max_side_by_side: 1,
+            places_gradients: false,
             half_bytes: 2,
             binding_bytes: usize::MAX,
         }

@@ -25,7 +25,8 @@ pub enum Kernel {
     /// Runs the program on each result of the product, which it sees as [`Expr::Product`]. Its domain is
     /// [`Product::grid`]. It never stores to a slot that it reads, and never uses the fault record.
     Product { op: Product, a: View, b: View, program: Program },
-    /// Outputs are packed, flat and whole, are written in full, and share no slot with an input.
+    /// Outputs are packed, flat and whole, are written in full, and share no slot with an input. Only where a back end
+    /// asks for it, one of attention's gradients may be a part of a concatenation: a row for each token, with gaps.
     /// The node's operands are `inputs` where they are in memory, and `args` where they are run-time scalars.
     Fixed { op: Fixed, inputs: Vec<View>, args: Vec<Arg>, outputs: Vec<View> },
 }
@@ -138,6 +139,12 @@ impl Kernel {
         };
         let loads = self.program().into_iter().flat_map(|program| &program.instrs).filter_map(|i| i.expr.access());
         views.into_iter().map(|view| view.slot).chain(loads.map(|access| access.slot))
+    }
+
+    /// The slots in which it writes over a part of what another kernel wrote. It must follow that one as a reader would.
+    pub fn updates(&self) -> impl Iterator<Item = SlotId> + '_ {
+        let stores = self.program().into_iter().flat_map(|program| &program.stores);
+        stores.filter(|store| store.to.walk.shift.is_some()).map(|store| store.to.slot)
     }
 
     /// The slots that it writes, some perhaps twice.

@@ -12,8 +12,14 @@ use tinsmith_reference::Reference;
 use tinsmith_tensor::record::{GatedCell, RecurrentPass};
 use tinsmith_tensor::{DType, Device, Keep, Param, Tensor};
 
-const METAL: Options =
-    Options { fuse: true, max_bindings: 28, max_side_by_side: 16, half_bytes: 2, binding_bytes: usize::MAX };
+const METAL: Options = Options {
+    fuse: true,
+    max_bindings: 28,
+    max_side_by_side: 16,
+    places_gradients: true,
+    half_bytes: 2,
+    binding_bytes: usize::MAX,
+};
 
 /// The reference back end, keeping the last graph that it was given.
 #[derive(Default)]
@@ -212,4 +218,21 @@ fn a_batch_norm_reads_its_input_once_for_both_moments() {
     let plan = plan_of(|| input(&[64, 9, 8]).normalized([0, 1], &input(&[8]), &input(&[8]), 1e-3, true));
     let kernels = Vec::from_iter(plan.steps.iter().flat_map(|step| &step.kernels));
     assert!(matches!(kernels[..], [Kernel::Reduce(_), Kernel::Map(_)]), "{kernels:?}");
+}
+
+#[test]
+fn tiny_maps_that_wait_for_nothing_share_the_first_ones_step() {
+    let plan = plan_of(|| (0..3).try_fold(input(&[8, 8]), |x, _| x.matmul(&input(&[8, 8]).exp()?)));
+    assert_eq!(outline(&plan), "map+map+map product product product");
+    let plan = plan_of(|| (0..3).try_fold(input(&[8, 8]), |x, _| x.matmul(&x.sum(Keep(0))?.broadcast_to([8, 8])?)));
+    assert_eq!(outline(&plan), "reduce product reduce product reduce product");
+}
+
+#[test]
+fn the_map_that_reads_a_tensor_also_copies_it_into_a_concatenation() {
+    let plan = plan_of(|| {
+        let grown = |x: Tensor| Tensor::concat([&x, &x.exp()?.matmul(&input(&[x.dim(1)?, 32]))?], 1);
+        grown(grown(input(&[8192, 64]).matmul(&input(&[64, 64]))?)?)
+    });
+    assert_eq!(outline(&plan), "product product map product");
 }

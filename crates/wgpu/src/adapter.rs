@@ -106,6 +106,7 @@ pub(crate) fn open(options: &GpuOptions) -> Result<Opened> {
             // One is kept for a scratch buffer.
             max_bindings: (bindings as usize).min(tuning.max_bindings).saturating_sub(1).max(6),
             max_side_by_side: 16,
+            places_gradients: true,
             half_bytes: if features.contains(Features::SHADER_F16) { 2 } else { 4 },
             binding_bytes: limits.max_storage_buffer_binding_size as usize / WINDOW_ALIGNMENT * WINDOW_ALIGNMENT,
         },

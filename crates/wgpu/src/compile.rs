@@ -79,7 +79,7 @@ type Refusals = Vec<(usize, Refusal)>;
 
 fn attempt(gpu: &Gpu, plan: &Plan, lowered: Lowered<'_>) -> Result<Result<Compiled, Refusals>> {
     let (Lowered { scratch, launches, cases, .. }, engine) = (lowered, &gpu.engine);
-    let pool = &engine.shared.pool;
+    let (pool, scratch) = (&engine.shared.pool, scratch.sizes());
     scratch.iter().try_for_each(|&bytes| pool.check_size(bytes))?;
     let slots = [&plan.slots[..], &[0], &scratch].concat();
     launches.iter().try_for_each(|launch| check_bindings(&gpu.opened.target, launch, &slots))?;

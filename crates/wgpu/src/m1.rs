@@ -15,7 +15,14 @@ use crate::tuning::{APPLE, all_tiles};
 pub(crate) fn target() -> Target {
     Target {
         tuning: &APPLE,
-        planner: Options { fuse: true, max_bindings: 27, max_side_by_side: 16, half_bytes: 2, binding_bytes: 1 << 32 },
+        planner: Options {
+            fuse: true,
+            max_bindings: 27,
+            max_side_by_side: 16,
+            places_gradients: true,
+            half_bytes: 2,
+            binding_bytes: 1 << 32,
+        },
         max_bindings: 28,
         immediate_bytes: 256,
         workgroup_bytes: 32 << 10,

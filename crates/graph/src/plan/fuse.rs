@@ -5,6 +5,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Options;
 use super::group::{Form, Group};
 use super::tasks::{Link, TaskId, Tasks};
+use crate::op::Op;
 
 /// Two joined groups run at the later one's place, and so must whatever follows from the earlier one.
 /// Moving more than this many would lose the recorded order, which is what keeps memory low.
@@ -21,6 +22,7 @@ pub(super) fn fuse(tasks: &Tasks<'_>, options: &Options) -> Vec<Group> {
     if options.fuse {
         // Joins that save a whole store come first, as each join can rule others out.
         while fuser.join_sole_consumers() || fuser.join_any_consumers() || fuser.join_sibling_reductions() {}
+        fuser.join_copies_to_readers();
     }
     let mut order: Vec<_> =
         fuser.groups.into_iter().zip(fuser.ranks).filter_map(|(g, rank)| Some((rank, g?))).collect();
@@ -95,6 +97,28 @@ impl<'a, 'g> Fuser<'a, 'g> {
             }
         }
         changed
+    }
+
+    /// A part of a concatenation that is only a copy, as in a DenseNet, is made by a map that reads the same value.
+    fn join_copies_to_readers(&mut self) {
+        let tasks = self.tasks;
+        let mut copies = FxHashMap::default();
+        for (id, task) in tasks.list.iter().enumerate().filter(|(_, task)| tasks.is_concatenated(task)) {
+            let is_alone = self.groups[self.homes[id]].as_ref().is_some_and(|group| group.tasks.len() == 1);
+            copies.extend(tasks.whole_value(&task.operands[0]).filter(|_| is_alone).map(|value| (value, id)));
+        }
+        for (id, task) in tasks.list.iter().enumerate().filter(|(_, task)| matches!(task.op(), Some(Op::Map(_)))) {
+            for value in task.operands.iter().filter_map(|operand| tasks.whole_value(operand)) {
+                let is_map = self.groups[self.homes[id]].as_ref().is_some_and(|group| group.form == Form::Map);
+                if let Some(&copy) = copies.get(&value)
+                    && is_map
+                    && self.ranks[self.homes[copy]] < self.ranks[self.homes[id]]
+                    && self.join(copy, id)
+                {
+                    copies.remove(&value);
+                }
+            }
+        }
     }
 
     /// Joins the groups of two tasks, if they may be.

@@ -31,11 +31,13 @@ pub(super) fn lower(tasks: &Tasks<'_>, group: &Group) -> Option<Kernel> {
                     Some(Kernel::Product { op: op.clone(), a, b, program: program(op.grid(&node.shape)) })
                 }
                 Op::Fixed(op) => {
-                    let whole = |slot: ValueId| {
-                        let value = tasks.graph.values[slot];
-                        View { slot, dtype: value.dtype, layout: Layout::packed(&[value.elements]), shift: None }
+                    let output = |id: ValueId| {
+                        let value = tasks.graph.values[id];
+                        let whole = || (id, Layout::packed(&[value.elements]));
+                        let (slot, layout) = tasks.placed.get(&id).cloned().unwrap_or_else(whole);
+                        View { slot, dtype: value.dtype, layout, shift: None }
                     };
-                    let outputs = task.results.clone().map(whole).collect();
+                    let outputs = task.results.clone().map(output).collect();
                     let args = task.operands.iter().filter_map(Operand::arg).collect();
                     Some(Kernel::Fixed { op: op.clone(), inputs: views.collect(), args, outputs })
                 }

@@ -26,6 +26,8 @@ pub struct Options {
     pub max_bindings: usize,
     /// The most small, independent map and reduce kernels to put side by side in one step.
     pub max_side_by_side: usize,
+    /// Whether attention's gradients can be written as parts of a concatenation: see [`Kernel::Fixed`].
+    pub places_gradients: bool,
     /// The bytes that a half takes in memory: 2, or 4 where they are not supported.
     pub half_bytes: usize,
     /// A larger slot counts against `max_bindings` once for each window of this many bytes.
@@ -85,7 +87,7 @@ fn arrange(
     options: &Options,
     mut made: impl FnMut(&mut dyn Iterator<Item = usize>, &Kernel),
 ) -> (Vec<ValueId>, Vec<(Step, Vec<usize>)>) {
-    let tasks = tasks::Tasks::new(graph);
+    let tasks = tasks::Tasks::new(graph, options);
     let mut kernels = Vec::new();
     for group in &fuse::fuse(&tasks, options) {
         if let Some(kernel) = lower::lower(&tasks, group) {

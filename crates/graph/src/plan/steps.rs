@@ -21,6 +21,9 @@ const TWIN_REACH: usize = 32;
 /// How many kernels ahead a cast of an input looks for others, and the most elements that are cast so early.
 const CAST_REACH: usize = 256;
 const MOST_CAST: usize = 1 << 22;
+/// A step of at most this many elements joins an earlier one if it can, and looks back this many steps for it.
+const TINY: usize = 1 << 12;
+const HOIST_REACH: usize = 64;
 
 /// Each step comes with the places that its kernels had in `kernels`.
 pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Vec<(Step, Vec<usize>)> {
@@ -33,26 +36,42 @@ pub(super) fn pack(graph: &Graph, kernels: Vec<Kernel>, options: &Options) -> Ve
         if joins {
             gather_casts(&mut wave, &mut coming, graph, options);
         }
-        let is_small = matches!(&wave.kernels[..], [Kernel::Map(program) | Kernel::Reduce(program)]
-            if program.sizes().iter().product::<usize>() <= SMALL);
+        let is_small = wave.kernels.len() == 1 && wave.is_within(SMALL);
         if let Some(is_held_up) = joins.then(|| find_twin(&wave, &coming, graph, options)).flatten() {
             join_twin(wave, &mut coming, &is_held_up);
             continue;
         }
         let earliest = waiting.iter().rposition(|other| other.conflicts_with(&wave)).map_or(0, |index| index + 1);
         if !(is_small && joins) {
-            steps.extend(waiting.drain(..earliest).chain([wave]).map(Wave::into_step));
+            steps.extend(waiting.drain(..earliest).chain([wave]));
         } else if let Some(host) =
             waiting.iter_mut().skip(earliest).find(|other| other.has_room_for(&wave, graph, options))
         {
             host.absorb(wave);
         } else {
             waiting.push_back(wave);
-            steps.extend(waiting.drain(..waiting.len().saturating_sub(MAX_WAITING)).map(Wave::into_step));
+            steps.extend(waiting.drain(..waiting.len().saturating_sub(MAX_WAITING)));
         }
     }
-    steps.extend(waiting.into_iter().map(Wave::into_step));
-    steps
+    steps.extend(waiting);
+    if joins { hoist_tiny(steps, graph, options) } else { steps }.into_iter().map(Wave::into_step).collect()
+}
+
+/// Some kernels are recorded just before they are needed, though they could have run long before, as the key of each
+/// dropout could. Those have had no company to wait for.
+fn hoist_tiny(waves: Vec<Wave>, graph: &Graph, options: &Options) -> Vec<Wave> {
+    let mut kept: Vec<Wave> = Vec::new();
+    for wave in waves {
+        // A part of a large concatenation stays, or all of that would take memory early.
+        let is_tiny = wave.is_within(TINY) && wave.writes.iter().all(|&value| graph.values[value].elements <= SMALL);
+        let reach = if is_tiny { HOIST_REACH } else { 0 };
+        let mut passed = kept.iter_mut().rev().take(reach).take_while(|earlier| !earlier.conflicts_with(&wave));
+        match passed.find(|earlier| earlier.is_within(SMALL) && earlier.has_room_for(&wave, graph, options)) {
+            Some(host) => host.absorb(wave),
+            None => kept.push(wave),
+        }
+    }
+    kept
 }
 
 /// In mixed precision each layer casts its weights just before it needs them. The first such cast takes later ones along.
@@ -113,17 +132,22 @@ impl Wave {
         let instrs = || kernel.program().into_iter().flat_map(|program| &program.instrs);
         let applies = |wanted: Func| instrs().any(|instr| matches!(instr.expr, Expr::Apply(func, _) if func == wanted));
         let (checks, commits) = (applies(Func::Check), applies(Func::Commit));
-        // An update writes over what another kernel wrote, so it must follow that one as a reader would.
-        let stores = kernel.program().into_iter().flat_map(|program| &program.stores);
-        let updated = stores.filter(|store| store.to.walk.shift.is_some()).map(|store| store.to.slot);
         Self {
-            reads: kernel.reads().chain(updated).collect(),
+            reads: kernel.reads().chain(kernel.updates()).collect(),
             writes: kernel.writes().collect(),
             checks,
             commits,
             kernels: vec![kernel],
             places: vec![place],
         }
+    }
+
+    /// Whether it has only maps and reductions, each of at most so many elements.
+    fn is_within(&self, elements: usize) -> bool {
+        self.kernels.iter().all(|kernel| {
+            matches!(kernel, Kernel::Map(program) | Kernel::Reduce(program)
+                if program.sizes().iter().product::<usize>() <= elements)
+        })
     }
 
     /// If it only casts an input of the run to a new value of another type, the elements of that value.
@@ -152,7 +176,8 @@ impl Wave {
         let slots: FxHashSet<_> = [self, other].into_iter().flat_map(|wave| wave.reads.union(&wave.writes)).collect();
         let fault = self.checks || self.commits || other.checks || other.commits;
         let bindings: usize = slots.into_iter().map(|&value| options.bindings_of(&graph.values[value])).sum();
-        self.kernels.len() < options.max_side_by_side && bindings + usize::from(fault) <= options.max_bindings
+        self.kernels.len() + other.kernels.len() <= options.max_side_by_side
+            && bindings + usize::from(fault) <= options.max_bindings
     }
 
     fn absorb(&mut self, other: Self) {

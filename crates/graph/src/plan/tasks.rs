@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
+use super::Options;
 use crate::func::Func;
 use crate::graph::{Arg, Graph, Node, Operand, ValueId};
 use crate::layout::Layout;
-use crate::op::Op;
+use crate::op::{Fixed, Op};
 
 pub(super) type TaskId = usize;
 
@@ -52,6 +55,8 @@ pub(super) struct Tasks<'g> {
     pub graph: &'g Graph,
     pub list: Vec<Task<'g>>,
     pub producers: Vec<Option<TaskId>>,
+    /// Results of fixed kernels that go straight to their place in a concatenation, which is another value.
+    pub placed: FxHashMap<ValueId, (ValueId, Layout)>,
 }
 
 impl<'g> Task<'g> {
@@ -82,13 +87,22 @@ impl<'g> Task<'g> {
 }
 
 impl<'g> Tasks<'g> {
-    pub fn new(graph: &'g Graph) -> Self {
-        let mut tasks = Self { graph, list: Vec::new(), producers: vec![None; graph.values.len()] };
+    pub fn new(graph: &'g Graph, options: &Options) -> Self {
+        let (list, placed) = Default::default();
+        let mut tasks = Self { graph, list, producers: vec![None; graph.values.len()], placed };
         let mut faults = FaultOrder::default();
         let needed = graph.needed();
+        let mut reads = Vec::from_iter(graph.values.iter().map(|value| usize::from(value.held)));
+        let operands =
+            graph.nodes.iter().zip(&needed).filter(|(_, is)| **is).flat_map(|(node, _)| graph.operands_of(node));
+        operands.filter_map(Operand::value).for_each(|value| reads[value] += 1);
         for (position, node) in graph.nodes.iter().enumerate().filter(|&(position, _)| needed[position]) {
             match node.op {
-                Op::Concat { axis } => tasks.push_concat(node, axis, position),
+                Op::Concat { axis } => {
+                    let is_one_binding = options.bindings_of(&graph.values[node.results.start]) == 1;
+                    let may_place = options.fuse && options.places_gradients && is_one_binding;
+                    tasks.push_concat(node, axis, position, |value| may_place && reads[value] == 1);
+                }
                 Op::Update { offset } => tasks.push_update(node, offset, position),
                 Op::Map(func) if func.uses_fault() => faults.push(&mut tasks, node, func, position),
                 _ => _ = tasks.push_node(node, position),
@@ -127,21 +141,52 @@ impl<'g> Tasks<'g> {
         self.list[first].consumers.push(Edge { to: second, link: Link::Apart });
     }
 
+    /// The value that an operand views, if it has each element once and in order.
+    pub fn whole_value(&self, operand: &Operand) -> Option<ValueId> {
+        operand.value().filter(|&value| link(operand, self.graph.values[value].elements) == Link::Same)
+    }
+
+    pub fn is_concatenated(&self, task: &Task<'_>) -> bool {
+        matches!((&task.work, &self.graph.nodes[task.node].op), (Work::Part { .. }, Op::Concat { .. }))
+    }
+
     /// Each part is a task of its own, so that whatever computes it can write it straight to its place.
-    fn push_concat(&mut self, node: &'g Node, axis: usize, position: usize) {
+    /// `may_place` says whether a value may exist only there.
+    fn push_concat(&mut self, node: &'g Node, axis: usize, position: usize, may_place: impl Fn(ValueId) -> bool) {
         let mut place = Layout::packed(&node.shape);
         let mut parts = Vec::new();
         for operand in self.graph.operands_of(node) {
             place.shape[axis] = operand.layout.shape[axis];
             let producer = operand.value().and_then(|value| self.producers[value]);
-            let early = producer.map_or(position, |producer| self.list[producer].position);
-            let work = Work::Part { value: node.results.start, place: place.clone(), shift: None };
-            let part = self.push(work, std::slice::from_ref(operand), 0..0, early);
-            self.list[part].node = position;
-            parts.push(part);
+            if let (Some(value), Some(producer)) = (self.whole_value(operand), producer)
+                && may_place(value)
+                && self.can_write(producer, value, &place.collapsed())
+            {
+                self.placed.insert(value, (node.results.start, place.collapsed()));
+                parts.push(producer);
+            } else {
+                let early = producer.map_or(position, |producer| self.list[producer].position);
+                let work = Work::Part { value: node.results.start, place: place.clone(), shift: None };
+                let part = self.push(work, std::slice::from_ref(operand), 0..0, early);
+                self.list[part].node = position;
+                parts.push(part);
+            }
             place.offset += place.shape[axis] * place.strides[axis] as usize;
         }
         self.push_join(&parts, node.results.clone(), position);
+    }
+
+    /// Whether `value` is one of attention's gradients, and `place` has a row for each token, aligned for vectors.
+    /// That is so where one product made the queries, the keys and the values.
+    fn can_write(&self, producer: TaskId, value: ValueId, place: &Layout) -> bool {
+        let task = &self.list[producer];
+        let (Some(Op::Fixed(Fixed::AttentionGradients { .. })), &[_, width], &[pitch, 1]) =
+            (task.op(), &place.shape[..], &place.strides[..])
+        else {
+            return false;
+        };
+        let of_token: usize = task.operands[value - task.results.start].layout.shape[2..].iter().product();
+        width == of_token && (place.offset | pitch as usize).is_multiple_of(4)
     }
 
     /// A copy of the base, and then the part over it. The copy vanishes if it can take the base's buffer.

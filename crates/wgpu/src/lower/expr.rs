@@ -164,6 +164,19 @@ pub(super) fn work(program: &Program) -> usize {
     program.sizes().iter().product::<usize>().saturating_mul(each)
 }
 
+/// About how many instructions one element of the program takes.
+pub(super) fn length(program: &Program) -> usize {
+    use Func::*;
+    let each = program.instrs.iter().map(|instr| match instr.expr {
+        Expr::Apply(Erf | Pow | Sin | Cos | Tanh | Expm1 | Log1p, _) => 30,
+        Expr::Apply(Random | Sigmoid | Exp | Log | Div | Rem, _) => 12,
+        Expr::Apply(Min | Max | Sqrt | Rsqrt | Eq | Ne | Lt | Le, _) | Expr::Gather { .. } => 4,
+        Expr::Apply(..) | Expr::Load(_) | Expr::Position(_) | Expr::Reduce(..) => 1,
+        Expr::Arg(_) | Expr::Product => 0,
+    });
+    each.sum()
+}
+
 /// `func` of scalars, the first of which is of `class`. The named functions are in `functions.wgsl`.
 pub(super) fn apply(func: Func, class: Class, [a, b, c]: [&str; 3]) -> String {
     use Func::*;

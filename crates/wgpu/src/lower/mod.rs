@@ -16,9 +16,11 @@ mod quantized;
 mod recurrence;
 mod reduce;
 mod scatter;
+mod scratch;
 pub(crate) mod service;
 mod shader;
 mod sort;
+mod tail;
 mod target;
 mod unroll;
 mod window;
@@ -35,7 +37,9 @@ use crate::self_test::{Case, Subject};
 pub(crate) use binding::check_bindings;
 pub(crate) use depthwise::goes_in_strips;
 pub(crate) use recurrence::LARGE_SIDE;
+use scratch::{Purpose, Scratch};
 use shader::Shader;
+use tail::Tail;
 pub use target::Form;
 pub(crate) use target::Target;
 
@@ -96,10 +100,8 @@ pub(crate) struct Lowered<'a> {
     target: &'a Target,
     slots: &'a [usize],
     fault: SlotId,
-    /// The bytes of each scratch buffer. They hold nothing from one step to the next.
-    pub scratch: Vec<usize>,
-    /// The bytes that this step needs of those that it uses.
-    scratch_in_use: Vec<usize>,
+    pub scratch: Scratch,
+    tail: Option<Tail<'a>>,
     pub launches: Vec<(Source, Launch)>,
     /// For each step, the self-tests that speak for its kernels.
     pub cases: Vec<Vec<Case>>,
@@ -108,14 +110,14 @@ pub(crate) struct Lowered<'a> {
 impl<'a> Lowered<'a> {
     /// `targets` gives the target of each step. They differ in their form alone.
     pub fn new(plan: &'a Plan, targets: impl Fn(usize) -> &'a Target) -> Self {
-        let (scratch, scratch_in_use, launches, cases) = Default::default();
         let (target, slots, fault) = (targets(0), &plan.slots, plan.slots.len());
-        let mut lowered = Self { target, slots, fault, scratch, scratch_in_use, launches, cases };
+        let (scratch, (tail, launches, cases)) = (Scratch::new(fault + 1), Default::default());
+        let mut lowered = Self { target, slots, fault, scratch, tail, launches, cases };
         let mut earlier = Earlier::default();
         for (index, step) in plan.steps.iter().enumerate() {
-            let first = lowered.launches.len();
             lowered.target = targets(index);
             lowered.cases.push(Vec::new());
+            lowered.weigh_tail(step);
             let next = plan.steps.get(index + 1).filter(|_| targets(index + 1).form == Form::Fastest);
             let next = next.filter(|_| earlier.twin.is_none());
             if let Some(row) = next.and_then(|next| product::prologue::find(&lowered, step, next)) {
@@ -127,20 +129,23 @@ impl<'a> Lowered<'a> {
             } else {
                 lowered.step(step, std::mem::take(&mut earlier));
             }
-            for (source, launch) in &mut lowered.launches[first..] {
-                launch.step = index;
-                lowered.target.sabotage.inspect(|sabotage| sabotage.spoil(source, &lowered.cases[index]));
-            }
+        }
+        lowered.run_tail();
+        for (source, launch) in &mut lowered.launches {
+            lowered.target.sabotage.inspect(|sabotage| sabotage.spoil(source, &lowered.cases[launch.step]));
         }
         lowered
     }
 
     fn step(&mut self, step: &Step, earlier: Earlier<'_>) {
-        self.scratch_in_use.clear();
-        let mut shader = self.shader();
-        if let [Kernel::Reduce(program)] = &step.kernels[..] {
-            shader.threads = reduce::threads_alone(self.target, program);
-        }
+        self.release_scratch();
+        let threads = match &step.kernels[..] {
+            [Kernel::Reduce(program)] => reduce::threads_alone(self.target, program),
+            _ => THREADS,
+        };
+        let takes_tail = threads == THREADS && matches!(step.kernels[0], Kernel::Map(_) | Kernel::Reduce(_));
+        let mut shader = if takes_tail { self.shader_with_tail() } else { self.shader() };
+        shader.threads = threads;
         let mut splits = reduce::Splits::new(self.shader());
         for kernel in &step.kernels {
             if let Some((subject, dtype)) = Subject::of(kernel) {
@@ -190,7 +195,7 @@ impl<'a> Lowered<'a> {
         }
         recurrence::lower(self, &step.kernels);
         self.push(shader);
-        self.push(splits.finals);
+        self.end_reductions(splits.finals);
     }
 
     /// Notes that this step must not run unless a self-test of `subject` has passed.
@@ -205,28 +210,28 @@ impl<'a> Lowered<'a> {
 
     /// Runs `shader` after those pushed before it.
     fn push(&mut self, shader: Shader<'_>) {
-        self.launches.extend(shader.finish(|slot| match slot.checked_sub(self.fault) {
+        self.push_for(self.cases.len() - 1, shader);
+    }
+
+    fn push_for(&mut self, step: usize, shader: Shader<'_>) {
+        let finished = shader.finish(|slot| self.bytes(slot));
+        self.launches.extend(finished.map(|(source, launch)| (source, Launch { step, ..launch })));
+    }
+
+    fn bytes(&self, slot: SlotId) -> usize {
+        match slot.checked_sub(self.fault) {
             None => self.slots[slot],
             Some(0) => 0,
-            Some(number) => self.scratch_in_use[number - 1],
-        }));
+            Some(_) => self.scratch.bytes_in_use(slot),
+        }
     }
 
     /// A buffer of 32-bit words for the rest of this step.
     fn scratch(&mut self, words: usize) -> SlotId {
-        if self.scratch_in_use.len() == self.scratch.len() {
-            self.scratch.push(0);
-        }
-        self.scratch_in_use.push(0);
-        let slot = self.fault + self.scratch_in_use.len();
-        self.grow_scratch(slot, words);
+        // Otherwise there would be two large ones.
+        self.run_tail_of_product();
+        let slot = self.scratch.take(Purpose::Other);
+        self.scratch.grow(slot, words);
         slot
-    }
-
-    fn grow_scratch(&mut self, slot: SlotId, words: usize) {
-        for sizes in [&mut self.scratch, &mut self.scratch_in_use] {
-            let bytes = &mut sizes[slot - self.fault - 1];
-            *bytes = (4 * words).max(*bytes);
-        }
     }
 }

@@ -128,6 +128,11 @@ impl<'a> Shader<'a> {
         })
     }
 
+    /// Each buffer that it binds, and whether it writes to it.
+    pub fn slots(&self) -> impl Iterator<Item = (SlotId, bool)> {
+        self.bindings.iter().map(|binding| (binding.slot, binding.is_written()))
+    }
+
     fn access(&mut self, slot: SlotId, dtype: DType, stores: bool, four: bool) -> usize {
         let index = self.bind(slot, dtype);
         self.bindings[index].used[usize::from(stores)][usize::from(four)] = true;

@@ -60,7 +60,7 @@ impl Test {
         let plan = Plan::new(&case.build(false).graph, &target.planner);
         let Lowered { scratch, launches, .. } = Lowered::new(&plan, |_| &target);
         let shaders = fingerprint(Vec::from_iter(launches.iter().map(|(source, launch)| (source, &launch.words))));
-        Self { case, plan, scratch, launches, shaders }
+        Self { case, plan, scratch: scratch.sizes(), launches, shaders }
     }
 
     fn kernel(&self) -> &str {

@@ -48,6 +48,7 @@ impl Draft {
     pub fn new(build: Build, target: &Target) -> Self {
         let plan = Plan::new(&build.graph, &target.planner);
         let Lowered { scratch, launches, .. } = Lowered::new(&plan, |_| target);
+        let scratch = scratch.sizes();
         Self { build, plan, scratch, launches }
     }
 }

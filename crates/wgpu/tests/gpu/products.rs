@@ -2,6 +2,7 @@
 
 use tinsmith_graph::DType::{self, F16, F32};
 use tinsmith_graph::backend::Backend;
+use tinsmith_graph::func::Func;
 use tinsmith_graph::window::{Conv, Direction, Window};
 use tinsmith_wgpu::{Gpu, GpuOptions, Tile, all_tiles};
 
@@ -34,6 +35,20 @@ fn every_tile_handles_ragged_edges() {
         for (shape, flips, splits) in [([2, 132, 576, 136], [false, false], 2), ([1, 261, 35, 133], [true, true], 1)] {
             check(&gpu, (tile, splits), dtype, shape, &dense(dtype, shape, flips));
         }
+    }
+}
+
+#[test]
+fn a_long_epilogue_reaches_every_sum_of_a_thread() {
+    let Some(gpu) = open(GpuOptions::default().poison(true)) else { return };
+    for (size, share, columns) in [([48, 32, 16], [12, 8], 68), ([64, 64, 8], [8, 4], 71), ([32, 32, 16], [4, 4], 36)] {
+        let mut build = Build::default();
+        let [a, b, residual] = [[101, 20], [20, columns], [101, columns]].map(|shape| build.random(F32, &shape));
+        let product = build.matmul(&a, &b);
+        let squashed = build.map(Func::Erf, &[&product]);
+        let result = build.map(Func::Add, &[&squashed, &residual]);
+        [product, result].iter().for_each(|result| build.hold(result, true));
+        check(&gpu, (Tile::new(size, share, 1), 1), F32, columns, &build);
     }
 }
 

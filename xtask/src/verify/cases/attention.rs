@@ -105,6 +105,17 @@ fn tiles(cases: &mut Cases) {
         let inputs = [query, key, value, integers([2], -99..99)];
         cases.add("attention: a seed on the device", inputs, seeded).measured(TERMS).native_only();
     }
+    // The gradients go straight to their places in that of the whole, unless those are not aligned for vectors.
+    for (dtype, depth, kv_heads) in [(F32, 16, 1), (F16, 16, 2), (F32, 40, 2), (F32, 6, 2), (F32, 5, 1)] {
+        let projected = move |[x]: [&Tensor; 1]| {
+            let part = |first: usize, heads: usize| {
+                x.slice(2, first * depth..(first + heads) * depth)?.reshape([2, 70, heads, depth])
+            };
+            part(0, 2)?.attention(&part(2, kv_heads)?, &part(2 + kv_heads, kv_heads)?, &tiled())
+        };
+        let whole = normal([2, 70, (2 + 2 * kv_heads) * depth]).of(dtype);
+        cases.add("attention: parts of one tensor", [whole], projected).measured(TERMS).native_only();
+    }
     let tall = Shape([2, 200, 9], [2, 2], [8, 8]);
     add(cases, "more queries than keys", tall.operands(F32), tiled().causal(true)).native_only();
     add_masked(cases, "padding", plain.operands(F32), bools([2, 1, 1, 150]), dropping(tiled())).native_only();

@@ -50,6 +50,23 @@ pub fn cases(cases: &mut Cases) {
     // The epilogue reads an operand that the product loads eight halves at a time.
     let inputs = [normal([256, 256]).of(F16), normal([256, 256]).of(F16)];
     cases.add("product tiles: residual", inputs, |[x, weight]| x.matmul(weight)? + x).values_only();
+    // A card takes its largest tiles for the first two, and finishes their sums in a loop.
+    for ([m, k, n], is_long) in [([16_300, 256, 256], true), ([4200, 3072, 768], true), ([8500, 40, 60], false)] {
+        let inputs = [normal([m, k]), normal([k, n]), normal([n]), normal([m, n])];
+        let block = |[x, weight, bias, residual]: [&Tensor; 4]| layer([x, weight, bias])?.gelu()? + residual;
+        cases.add("product tiles: a long epilogue", inputs, block).values_only().long = is_long;
+    }
+    // Split sums are added up beside later kernels: those that need none of them, or that fill the same tensor.
+    for dtype in [F32, F16] {
+        let sums = |[x, y]: [&Tensor; 2]| {
+            let [first, second] = [x.transpose()?.matmul(y)?, y.transpose()?.matmul(&x.tanh()?)?];
+            let joined = Tensor::concat([&y.sum(Keep(0))?, &first, &x.square()?.sum(Keep(0))?, &second], 0)?;
+            let updated = x.transpose()?.matmul(x)?.slice_update(0, 4, &y.max(Keep(0))?)?;
+            Ok([joined, updated, (x * y.mean(Keep(0))?)?])
+        };
+        let inputs = [normal([9000, 32]).of(dtype), normal([9000, 32]).of(dtype)];
+        cases.add("product tiles: split sums among other work", inputs, sums).values_only();
+    }
     // The product makes its own row, and a later kernel reads that too.
     for (length, dtype) in [(768, F16), (1284, F32), (40, F32)] {
         let inputs = [normal([1, length]), normal([length, 250]), normal([250])].map(|input| input.of(dtype));

@@ -65,15 +65,25 @@ fn operand_as(shader: &mut Shader<'_>, name: &str, view: &View, scalar: &str) ->
 
 /// Defines `NAME_store` and `NAME_store_block`, for an output of this shape.
 pub(super) fn result(shader: &mut Shader<'_>, name: &str, view: &View, shape: &[usize]) -> String {
-    let [tokens, heads, depth] = [1, 2, 3].map(|axis| shader.param(shape[axis]));
+    let pitch = if view.layout.is_packed() { shape[2] * shape[3] } else { stride(view, 0) };
+    let [tokens, depth, pitch, start] = [shape[1], shape[3], pitch, view.layout.offset].map(|size| shader.param(size));
     let store = if shape[3].is_multiple_of(4) {
         shader.store4(view.slot, view.dtype, "address", "values")
     } else {
         let store = shader.store(view.slot, view.dtype, "address + $nu", "values[$n]");
         format!("if (column + $nu < {depth}) {{ {} }}", store.trim_end())
     };
-    let holes = [("tokens", &tokens as _), ("heads", &heads as _), ("depth", &depth as _), ("store", &store as _)];
-    fill(ATTENTION_RESULT, &[&holes[..], &[("result", &name as &dyn std::fmt::Display)]].concat())
+    fill(
+        ATTENTION_RESULT,
+        &[
+            ("result", &name),
+            ("tokens", &tokens),
+            ("depth", &depth),
+            ("pitch", &pitch),
+            ("start", &start),
+            ("store", &store),
+        ],
+    )
 }
 
 /// The two outputs of the forward pass, for `tokens` queries.

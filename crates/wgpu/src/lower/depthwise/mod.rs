@@ -33,7 +33,7 @@ pub(super) fn lower(
     let in_strips = goes_in_strips(direction, conv) && lowered.target.form != Form::Smallest;
     if direction == Direction::Filter {
         let partials = if in_strips { strips::sum_shares } else { sum_shares }(lowered, conv, a, b);
-        return add_shares(lowered, &partials, program);
+        return lowered.end_product(|shader| add_shares(shader, &partials, program));
     }
     if in_strips {
         return strips::lower(lowered, direction, conv, [a, b], program);
@@ -154,13 +154,12 @@ fn sum_shares(lowered: &mut Lowered<'_>, conv: &Conv, source: &View, response: &
     partials
 }
 
-fn add_shares(lowered: &mut Lowered<'_>, partials: &View, program: &Program) {
+fn add_shares(shader: &mut Shader<'_>, partials: &View, program: &Program) {
     let ([_, taps, channels], shares) = (program.sizes(), partials.layout.shape[0]);
     let (count, wide) = (taps * channels, channels.is_multiple_of(4));
     let (width, lanes) = (if wide { 4 } else { 1 }, THREADS / shares.div_ceil(4).next_power_of_two().min(THREADS));
-    let mut shader = lowered.shader();
-    let partial = vector(&mut shader, partials, "share * count + element", wide);
-    let finish = epilogue(&mut shader, program, Channels { count: channels, width });
+    let partial = vector(shader, partials, "share * count + element", wide);
+    let finish = epilogue(shader, program, Channels { count: channels, width });
     let sizes = [lanes, count, shares, channels].map(|size| shader.param(size));
     shader.kernel(
         "depthwise.filter.total",
@@ -178,5 +177,4 @@ fn add_shares(lowered: &mut Lowered<'_>, partials: &View, program: &Program) {
             ("finish", &finish),
         ],
     );
-    lowered.push(shader);
 }

@@ -4,7 +4,7 @@ use tinsmith_graph::DType;
 use tinsmith_graph::kernel::{Expr, Program, SlotId};
 use tinsmith_shaders::{MATMUL_FINISH, fill};
 
-use crate::lower::expr::{Indices, Writer};
+use crate::lower::expr::{Indices, Writer, length};
 use crate::lower::shader::Shader;
 
 pub(super) struct Finish {
@@ -13,6 +13,8 @@ pub(super) struct Finish {
     pub wide: bool,
     /// Whether it reads anything that differs from row to row, such as a residual.
     pub loads_matrices: bool,
+    /// About how many instructions it takes for each sum.
+    pub length: usize,
 }
 
 /// Runs the program on each sum, at the place that the product gives it.
@@ -31,7 +33,11 @@ pub(super) fn with_program(shader: &mut Shader<'_>, program: &Program, rows: usi
         }
     }
     let product = if shader.target.plant_fault { "sums * select(1.0, 1.01, sum_row + 1u == size.x)" } else { "sums" };
-    Finish { loads_matrices, ..write(shader, [rows, columns], "place", [product, &values, &stores, &samples]) }
+    Finish {
+        loads_matrices,
+        length: length(program),
+        ..write(shader, [rows, columns], "place", [product, &values, &stores, &samples])
+    }
 }
 
 /// Stores the sums as `[layers, rows, pitch]`.
@@ -68,5 +74,5 @@ fn write(
             ("finish", &finish),
         ],
     );
-    Finish { wgsl, wide, loads_matrices: false }
+    Finish { wgsl, wide, loads_matrices: false, length: 0 }
 }

@@ -124,7 +124,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
     let unrolling = target.unrolling(split_depth / tile.depth);
     let inner = Loop { shader: &mut shader, tile, operands: fetchers, unrolling, prologue };
     let inner = match tile.inner {
-        Inner::Registers(share) => registers::write(inner, share),
+        Inner::Registers(share) => registers::write(inner, share, &finish),
         Inner::Direct(share) => direct::write(inner, share),
         Inner::Matrices => matrices::write(inner, dtype, &finish),
     };
@@ -159,7 +159,7 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, product: &dyn Product, program: &
     );
     lowered.push(shader);
     if let Some(scratch) = scratch {
-        combine(lowered, product, program, scratch, splits);
+        lowered.end_product(|shader| combine(shader, product, program, scratch, splits));
     }
 }
 
@@ -183,16 +183,15 @@ pub(super) fn choose(lowered: &Lowered<'_>, product: &dyn Product) -> (Tile, usi
     target.forced_tile.filter(|&(tile, _)| fits(tile)).unwrap_or_else(|| target.tuning.choose(job, fits))
 }
 
-fn combine(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, scratch: usize, splits: usize) {
+fn combine(shader: &mut Shader<'_>, product: &dyn Product, program: &Program, scratch: usize, splits: usize) {
     let [batches, rows, columns] = product.sizes();
     let pitch = columns.next_multiple_of(4);
     let count = batches * rows * pitch;
-    let spare = lowered.target.tuning.busy_threads() / (count / 4);
+    let spare = shader.target.tuning.busy_threads() / (count / 4);
     let lanes = 1 << spare.min(splits / 4).clamp(1, 32).ilog2();
 
-    let mut shader = lowered.shader();
-    let finish = finish::with_program(&mut shader, program, rows, columns);
-    let batches = product.define_batches(&mut shader, 1);
+    let finish = finish::with_program(shader, program, rows, columns);
+    let batches = product.define_batches(shader, 1);
     let load = shader.load4(scratch, DType::F32, "split * count + at");
     let params = [lanes, count, splits, pitch, rows].map(|value| shader.param(value));
     let template = fill(MATMUL_COMBINE, &[("batches", &batches), ("finish", &finish.wgsl), ("load", &load)]);
@@ -209,5 +208,4 @@ fn combine(lowered: &mut Lowered<'_>, product: &dyn Product, program: &Program, 
             ("rows", &params[4]),
         ],
     );
-    lowered.push(shader);
 }

@@ -2,12 +2,18 @@
 
 use std::fmt::Write;
 
-use tinsmith_shaders::{MATMUL_REGISTERS, MATMUL_ROUND, MATMUL_ROUND_AHEAD, MATMUL_SLICES, fill};
+use tinsmith_shaders::{MATMUL_REGISTERS, MATMUL_ROUND, MATMUL_ROUND_AHEAD, MATMUL_SLICES, MATMUL_TURNS, fill};
 
 use super::Loop;
 use super::fetch::Fetcher;
+use super::finish::Finish;
 use crate::lower::expr::LANES;
 use crate::tile::Tile;
+
+/// The most instructions that a thread's epilogues may take together without a loop.
+const MOST_UNROLLED: usize = 400;
+/// The rows that each turn of that loop finishes.
+const ROWS_IN_TURN: usize = 2;
 
 /// Each thread's sums. Its rows and columns come in fours, spread over the tile so that neighbours read neighbouring
 /// vectors.
@@ -52,6 +58,30 @@ impl Sums {
         });
         let lines: String = lines.collect();
         if self.slices == 1 { lines } else { fill(MATMUL_SLICES, &[("publish", &lines)]) }
+    }
+
+    /// `None` unless the epilogue is so long that a copy for each sum would take longer to fetch than a loop does to run.
+    fn results_in_turns(&self, finish: &Finish) -> Option<String> {
+        let [rows, columns] = self.share;
+        if self.slices > 1 || finish.length * rows * columns <= MOST_UNROLLED {
+            return None;
+        }
+        let [mut warm, mut calls, mut shift] = [const { String::new() }; 3];
+        for (row, quad) in self.each() {
+            let column = format!("corner.y + 4u * (across + {}u)", quad * self.threads_across);
+            if row < ROWS_IN_TURN {
+                _ = writeln!(calls, "finish(layer, row + {row}u, {column}, sum{row}_{quad});");
+            } else {
+                _ = writeln!(shift, "sum{}_{quad} = sum{row}_{quad};", row - ROWS_IN_TURN);
+            }
+            if row < ROWS_IN_TURN && finish.loads_matrices {
+                _ = writeln!(warm, "warm += sample_inputs(layer, next + {row}u, {column});");
+            }
+        }
+        Some(fill(
+            MATMUL_TURNS,
+            &[("own_rows", &rows), ("at_once", &ROWS_IN_TURN), ("warm", &warm), ("calls", &calls), ("shift", &shift)],
+        ))
     }
 
     /// Reads both operands for one of a thread's steps of depth.
@@ -126,7 +156,11 @@ impl Stage {
     }
 }
 
-pub(super) fn write(Loop { shader, tile, mut operands, unrolling, .. }: Loop<'_, '_>, share: [usize; 2]) -> String {
+pub(super) fn write(
+    Loop { shader, tile, mut operands, unrolling, .. }: Loop<'_, '_>,
+    share: [usize; 2],
+    finish: &Finish,
+) -> String {
     let sums = Sums::new(tile, share);
     let (sides, halves) = ([tile.rows, tile.columns], 1 + usize::from(tile.ahead));
     let stages = |padded| [0, 1].map(|at| Stage::new(&operands[at], sides[at], tile, shader.target.vulkan, padded));
@@ -206,7 +240,7 @@ pub(super) fn write(Loop { shader, tile, mut operands, unrolling, .. }: Loop<'_,
             ("staged", &(halves * vectors(stages)).max(sums.shared_vectors())),
             ("declare", &declare),
             ("rounds", &fill("{\n    {{round}}\n}\n", &[("round", &round)]).repeat(unrolling)),
-            ("results", &sums.results()),
+            ("results", &sums.results_in_turns(finish).unwrap_or_else(|| sums.results())),
         ],
     )
 }

@@ -5,7 +5,9 @@ use naga::valid::{ValidationFlags, Validator};
 use tinsmith_graph::DType::{F16, F32};
 use tinsmith_graph::attention::Scalars;
 use tinsmith_graph::func::Func;
-use tinsmith_graph::op::{Fixed, Reducer};
+use tinsmith_graph::graph::Operand;
+use tinsmith_graph::layout::Layout;
+use tinsmith_graph::op::{Fixed, Op, Reducer};
 use tinsmith_graph::plan::Plan;
 use tinsmith_graph::window::Direction;
 
@@ -138,4 +140,36 @@ fn attention_on_matrices_translates_to_metal() {
         assert!(metal.contains("simdgroup_multiply_accumulate"), "{name}");
         assert!(metal.contains("simdgroup_barrier(metal::mem_flags::mem_threadgroup)"), "{name}");
     }
+}
+
+#[test]
+fn a_split_product_is_added_up_beside_the_next_map_that_does_not_need_it() {
+    let names = |is_needed: bool| {
+        let mut build = Build::default();
+        let [a, b, other] = [[32, 20_000], [20_000, 32], [600, 1024]].map(|shape| build.random(F32, &shape));
+        let product = build.matmul(&a, &b);
+        let first = Operand { layout: Layout::repeated(&[600, 1024]), ..product.clone() };
+        let sum = build.map(Func::Add, &[&other, if is_needed { &first } else { &other }]);
+        [product, sum].iter().for_each(|result| build.hold(result, true));
+        Vec::from_iter(on_apple(&build).into_iter().skip(1).map(|source| source.name))
+    };
+    assert_eq!(names(false), ["matmul.combine + map.vec4"]);
+    assert_eq!(names(true), ["matmul.combine", "map.vec4"]);
+}
+
+#[test]
+fn the_gradients_of_attention_are_joined_with_no_copy_unless_one_is_needed_by_itself() {
+    let dispatches = |is_held: bool| {
+        let (mut build, shape) = (Build::default(), [2, 70, 2, 24]);
+        let mut operands = Vec::from([(); 4].map(|()| build.random(F32, &shape)));
+        operands.push(build.random(F32, &[2, 70, 2, 3]));
+        operands.extend(Scalars::TYPES.map(|dtype| build.scalar(dtype, 0, &[])));
+        let op = Fixed::AttentionGradients { dropout: false };
+        let parts = build.fixed(op, &Vec::from_iter(&operands), &[(F32, &shape[..]); 3]);
+        parts.iter().zip([false, is_held, false]).for_each(|(part, is_held)| build.hold(part, is_held));
+        let joined = build.node(Op::Concat { axis: 2 }, &Vec::from_iter(&parts), F32, &[2, 70, 6, 24]);
+        build.hold(&joined, true);
+        on_apple(&build).len()
+    };
+    assert_eq!([dispatches(false), dispatches(true)], [2, 3]);
 }

@@ -8,6 +8,7 @@ use tinsmith_shaders::REDUCE;
 
 use super::expr::work;
 use super::map::WIDE_FROM;
+use super::scratch::Purpose;
 use super::shader::Shader;
 use super::{Form, Lowered, THREADS, Target};
 use crate::tuning::Tuning;
@@ -161,10 +162,10 @@ pub(super) fn lower(lowered: &mut Lowered<'_>, shader: &mut Shader<'_>, splits: 
     if geometry.parts == 1 {
         return kernel(shader, program, &geometry, Stage::Unsplit);
     }
-    let slot = *splits.scratch.get_or_insert_with(|| lowered.scratch(0));
+    let slot = *splits.scratch.get_or_insert_with(|| lowered.scratch.take(Purpose::Partials));
     let partials = Partials { slot, start: splits.words };
     splits.words += geometry.parts * reductions * rows;
-    lowered.grow_scratch(slot, splits.words);
+    lowered.scratch.grow(slot, splits.words);
     kernel(shader, program, &geometry, Stage::Partial(partials));
     let geometry = Geometry::of_parts(rows, geometry.parts);
     kernel(&mut splits.finals, program, &geometry, Stage::Final(partials));
