@@ -64,6 +64,11 @@ def application(build: Callable[..., keras.Model], side: int = 224) -> Job:
     return classifier(floats(256, side, side, 3), 32, body)
 
 
+def with_own_head(build: Callable[..., keras.Model], side: int, batch: int, steps: int) -> Job:
+    model = build(weights=None, input_shape=(side, side, 3), classes=100)
+    return scored(Job(model, floats(batch * steps, side, side, 3), ids(100, batch * steps), batch))
+
+
 def normed_conv(filters: int, size: int = 3, strides: int = 1) -> Callable[[Any], Any]:
     convolve = layers.Conv2D(filters, size, strides, "same", use_bias=False)
     return lambda x: chain(x, convolve, layers.BatchNormalization(), layers.ReLU())
@@ -116,8 +121,17 @@ def transformer() -> Job:
 
 @listed
 def resnet50_small() -> Job:
-    model = keras.applications.ResNet50(weights=None, input_shape=(32, 32, 3), classes=100)
-    return scored(Job(model, floats(1920, 32, 32, 3), ids(100, 1920), 64))
+    return with_own_head(keras.applications.ResNet50, side=32, batch=64, steps=30)
+
+
+@listed
+def mobilenet_v3() -> Job:
+    return with_own_head(keras.applications.MobileNetV3Large, side=224, batch=32, steps=10)
+
+
+@listed
+def densenet121() -> Job:
+    return with_own_head(keras.applications.DenseNet121, side=224, batch=32, steps=6)
 
 
 @listed
