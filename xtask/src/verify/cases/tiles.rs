@@ -52,7 +52,9 @@ pub fn cases(cases: &mut Cases) {
     cases.add("product tiles: residual", inputs, |[x, weight]| x.matmul(weight)? + x).values_only();
     // A card takes its largest tiles for the first two, and finishes their sums in a loop.
     for ([m, k, n], is_long) in [([16_300, 256, 256], true), ([4200, 3072, 768], true), ([8500, 40, 60], false)] {
-        let inputs = [normal([m, k]), normal([k, n]), normal([n]), normal([m, n])];
+        // Scaled as a layer's weights are. Far larger sums would round by more than the limit allows where GELU makes them small.
+        let bound = (3.0 / k as f64).sqrt();
+        let inputs = [normal([m, k]), uniform([k, n], -bound, bound), normal([n]), normal([m, n])];
         let block = |[x, weight, bias, residual]: [&Tensor; 4]| layer([x, weight, bias])?.gelu()? + residual;
         cases.add("product tiles: a long epilogue", inputs, block).values_only().long = is_long;
     }
